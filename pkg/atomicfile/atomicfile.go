@@ -1,0 +1,84 @@
+// Package atomicfile replaces files so that a reader, or a restart after a power cut, finds the
+// old content or the new, never a part.
+package atomicfile
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// Write gives path this content and mode, making missing directories with mode 0755. A file that
+// already has both is left alone, so that its watchers are not woken.
+func Write(path string, content []byte, mode fs.FileMode) error {
+	if holds(path, content, mode) {
+		return nil
+	}
+	if err := replace(path, content, mode); err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	return nil
+}
+
+// WriteJSON stores value as JSON that only its owner can read.
+func WriteJSON[T any](path string, value T) error {
+	content, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return fmt.Errorf("encode %s: %w", path, err)
+	}
+	return Write(path, append(content, '\n'), 0o600)
+}
+
+// ReadJSON reads what WriteJSON stored. A missing file gives an error that is fs.ErrNotExist.
+func ReadJSON[T any](path string) (T, error) {
+	var value T
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return value, err
+	}
+	if err := json.Unmarshal(content, &value); err != nil {
+		return value, fmt.Errorf("decode %s: %w", path, err)
+	}
+	return value, nil
+}
+
+func holds(path string, content []byte, mode fs.FileMode) bool {
+	info, err := os.Stat(path)
+	if err != nil || info.Mode().Perm() != mode || info.Size() != int64(len(content)) {
+		return false
+	}
+	current, err := os.ReadFile(path)
+	return err == nil && bytes.Equal(current, content)
+}
+
+func replace(path string, content []byte, mode fs.FileMode) error {
+	dir := filepath.Dir(path)
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	temp, err := os.CreateTemp(dir, "."+filepath.Base(path)+".*")
+	if err != nil {
+		return err
+	}
+	_, err = temp.Write(content)
+	if err = errors.Join(err, temp.Chmod(mode), temp.Sync(), temp.Close()); err == nil {
+		err = os.Rename(temp.Name(), path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(temp.Name()))
+	}
+	return SyncDir(dir)
+}
+
+// SyncDir makes a rename inside dir survive a power cut.
+func SyncDir(dir string) error {
+	handle, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(handle.Sync(), handle.Close())
+}

@@ -1,0 +1,83 @@
+package config
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// Cluster holds the settings that every node shares. Servers send it to agents, and nodes cache
+// it on disk, so its JSON form is a stored format: add fields, never rename them.
+type Cluster struct {
+	PodRanges     []netip.Prefix `json:"cluster-cidr"` // one a family; the first is the primary
+	ServiceRanges []netip.Prefix `json:"service-cidr"` // same families and order as PodRanges
+	DNS           []netip.Addr   `json:"cluster-dns"`
+	Domain        string         `json:"cluster-domain"`
+	NodePorts     PortRange      `json:"service-node-port-range"`
+
+	Backend           Backend    `json:"flannel-backend"`
+	FlannelExternalIP bool       `json:"flannel-external-ip"`
+	IPv6Masquerade    bool       `json:"flannel-ipv6-masq"` // unless set, true for a ULA pod range
+	Egress            EgressMode `json:"egress-selector-mode"`
+
+	Disabled         []Component `json:"disable"`
+	DisableKubeProxy bool        `json:"disable-kube-proxy"`
+	ServiceLBPool    []AddrRange `json:"servicelb-pool"`
+}
+
+// Enabled reports whether the disable key leaves component on.
+func (c Cluster) Enabled(component Component) bool {
+	return !slices.Contains(c.Disabled, component)
+}
+
+// APIServiceAddr returns the ClusterIP of the kubernetes Service.
+func (c Cluster) APIServiceAddr() netip.Addr {
+	return c.ServiceRanges[0].Addr().Next()
+}
+
+// Component is a name in the disable key.
+type Component string
+
+// The built-in components.
+const (
+	CoreDNS   Component = "coredns"
+	ServiceLB Component = "servicelb"
+)
+
+// Backend is how pod traffic travels between nodes.
+type Backend string
+
+// The values of flannel-backend.
+const (
+	BackendVXLAN     Backend = "vxlan"
+	BackendHostGW    Backend = "host-gw"
+	BackendWireGuard Backend = "wireguard-native"
+	BackendNone      Backend = "none"
+)
+
+// EgressMode says which of the apiserver's connections go through the tunnel.
+type EgressMode string
+
+// The values of egress-selector-mode.
+const (
+	EgressDisabled EgressMode = "disabled"
+	EgressAgent    EgressMode = "agent"
+	EgressPod      EgressMode = "pod"
+	EgressCluster  EgressMode = "cluster"
+)
+
+// PortRange is a span of ports, both ends included.
+type PortRange struct {
+	First uint16 `json:"first"`
+	Last  uint16 `json:"last"`
+}
+
+// AddrRange is a span of addresses of one family, both ends included.
+type AddrRange struct {
+	First netip.Addr `json:"first"`
+	Last  netip.Addr `json:"last"`
+}
+
+// Contains reports whether addr lies in the range.
+func (r AddrRange) Contains(addr netip.Addr) bool {
+	return r.First.Compare(addr) <= 0 && addr.Compare(r.Last) <= 0
+}

@@ -1,0 +1,133 @@
+// Package config turns flags, config.yaml and the environment into one checked Config. A single
+// table of keys drives all three, the validation and the reference page.
+package config
+
+import (
+	"io/fs"
+	"net/netip"
+)
+
+// Role is what a machine is in the cluster.
+type Role string
+
+// A server is an agent plus a control plane.
+const (
+	RoleServer Role = "server"
+	RoleAgent  Role = "agent"
+)
+
+// Config is a machine's checked configuration, with defaults filled in. What depends on the host,
+// such as an unset node address, is left empty for the plan to decide.
+type Config struct {
+	Role    Role
+	DataDir string // absolute
+	Logging Logging
+	Join    Join
+	Node    Node
+	Network Network
+	Runtime Runtime
+	// Control and Cluster are zero on an agent, which takes Cluster from its server.
+	Control Control
+	Cluster Cluster
+}
+
+// Logging says how much is logged, and where.
+type Logging struct {
+	Debug     bool
+	Verbosity int    // v
+	VModule   string // vmodule
+	File      string // log
+	AlsoToErr bool   // alsologtostderr
+}
+
+// Join is how a machine finds and enters its cluster.
+type Join struct {
+	ServerURL string // server: https://host:port, with the port filled in
+	Token     Secret
+	TokenFile string // beats Token; read at start, not by Load
+	ProxyPort uint16 // lb-server-port
+}
+
+// Node describes this machine's Node and its kubelet.
+type Node struct {
+	Name                  string // lower case; the host name unless set
+	Labels                map[string]string
+	Taints                []string // key=value:Effect
+	ResolvConf            string
+	ProtectKernelDefaults bool
+	KubeletArgs           []Arg
+	KubeProxyArgs         []Arg
+}
+
+// Network holds this machine's own network choices.
+type Network struct {
+	NodeIPs        []netip.Addr
+	ExternalIPs    []netip.Addr
+	BindAddress    netip.Addr // invalid means every address
+	FlannelIface   string
+	FlannelConf    string
+	FlannelCNIConf string
+	FlannelMTU     int // the pods' MTU; 0 derives it
+	VPNAuth        Secret
+	VPNAuthFile    string // beats VPNAuth; read at start, not by Load
+	IPTablesMode   IPTablesMode
+	// ServiceLBListen narrows where this node serves LoadBalancer Services: interface names
+	// and ranges. Empty means everywhere.
+	ServiceLBListen []string
+}
+
+// Runtime configures the container runtime.
+type Runtime struct {
+	Snapshotter string
+	PauseImage  string // empty means the built-in one
+}
+
+// Control configures a server's control plane.
+type Control struct {
+	Port             uint16 // https-listen-port
+	AdvertiseAddress netip.Addr
+	AdvertisePort    uint16
+	TLSSANs          []string
+	AgentToken       Secret
+	AgentTokenFile   string
+	Kubeconfig       Kubeconfig
+	DisableAgent     bool
+	DisableScheduler bool
+	APIServerArgs    []Arg
+	ControllerArgs   []Arg
+	SchedulerArgs    []Arg
+}
+
+// Kubeconfig says how the admin's kubeconfig is written.
+type Kubeconfig struct {
+	Path  string
+	Mode  fs.FileMode
+	Group string
+}
+
+// Arg is one item of a pass-through key such as kubelet-arg.
+type Arg struct {
+	Name  string // without leading dashes
+	Value string // "true" for a bare name
+	Merge Merge
+}
+
+// Merge is how an Arg combines with skerry's own value for the same flag.
+type Merge string
+
+// The forms name=v, name+=v and name-=v.
+const (
+	Replace Merge = ""
+	Append  Merge = "+"
+	Prepend Merge = "-"
+)
+
+// IPTablesMode names one of the two kernel interfaces behind the iptables command.
+type IPTablesMode string
+
+// The values of iptables-mode.
+const (
+	IPTablesAuto   IPTablesMode = "auto"
+	IPTablesNFT    IPTablesMode = "nft"
+	IPTablesLegacy IPTablesMode = "legacy"
+)

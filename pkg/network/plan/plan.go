@@ -1,0 +1,58 @@
+// Package plan decides, once, what a node's network is. Every other package reads addresses,
+// ranges, MTUs and modes from a Plan and detects none of them. Nothing here touches the host.
+package plan
+
+import (
+	"net/netip"
+
+	"skerry/pkg/config"
+)
+
+// Plan is one node's network. It is immutable: when a fact changes, a new one is computed.
+type Plan struct {
+	NodeName string
+	Server   bool
+	Cluster  config.Cluster
+
+	// Internal and External hold at most one address a family, the primary family first.
+	Internal []netip.Addr
+	External []netip.Addr
+	// PodRanges are this node's share of the cluster's. They are empty until a server assigns them.
+	PodRanges []netip.Prefix
+	// Advertise is where a server tells the cluster to find its API. It is zero on an agent.
+	Advertise netip.AddrPort
+
+	Overlay  Overlay
+	Firewall Firewall
+
+	// Labels and Annotations are what the Node must carry.
+	Labels      map[string]string
+	Annotations map[string]string
+}
+
+// Firewall says which kernel interface each writer of rules uses.
+type Firewall struct {
+	NFTables bool                // the kernel has nf_tables
+	IPTables config.IPTablesMode // nft or legacy; empty on a host with no iptables command
+	Proxy    ProxyMode
+	Reason   string
+}
+
+// ProxyMode is kube-proxy's mode.
+type ProxyMode string
+
+// kube-proxy's modes.
+const (
+	ProxyNFTables ProxyMode = "nftables"
+	ProxyIPTables ProxyMode = "iptables"
+	ProxyIPVS     ProxyMode = "ipvs"
+)
+
+// PodBridge is the device that a node's pods are attached to.
+const PodBridge = "cni0"
+
+// Annotations by which a node asks the servers for its addresses. Each is a comma-separated list.
+const (
+	InternalIPAnnotation = "skerry.io/internal-ip"
+	ExternalIPAnnotation = "skerry.io/external-ip"
+)
