@@ -16,6 +16,8 @@ type End struct {
 	Name string
 	// Addrs are addresses with their prefix lengths, such as "10.0.0.1/24" and "fd00::1/64".
 	Addrs []string
+	// MAC is random when left out.
+	MAC net.HardwareAddr
 }
 
 // Veth joins two namespaces and returns when the link carries packets.
@@ -23,9 +25,9 @@ func Veth(t T, a, b End) {
 	t.Helper()
 	err := a.NS.Do(func() error {
 		attrs := netlink.NewLinkAttrs()
-		attrs.Name = a.Name
+		attrs.Name, attrs.HardwareAddr = a.Name, a.MAC
 		pair := netlink.NewVeth(attrs)
-		pair.PeerName, pair.PeerNamespace = b.Name, netlink.NsFd(b.NS.Fd())
+		pair.PeerName, pair.PeerHardwareAddr, pair.PeerNamespace = b.Name, b.MAC, netlink.NsFd(b.NS.Fd())
 		return netlink.LinkAdd(pair)
 	})
 	for _, step := range []func(End) error{End.configure, End.awaitCarrier} {

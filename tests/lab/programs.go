@@ -1,0 +1,51 @@
+package lab
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+)
+
+// checkout is the nearest folder above the working directory that holds the lab's source.
+var checkout = sync.OnceValue(func() string {
+	dir, _ := os.Getwd()
+	for ; len(dir) > 1; dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "tests/lab/cmd")); err == nil {
+			return dir
+		}
+	}
+	return ""
+})
+
+// Binary is the path of the skerry under test: dist/skerry, or $SKERRY_LAB_BINARY.
+func Binary() string {
+	return cmp.Or(os.Getenv("SKERRY_LAB_BINARY"), filepath.Join(checkout(), "dist/skerry"))
+}
+
+func programPath(name string) string { return filepath.Join(checkout(), ".build/lab", name) }
+
+// buildPrograms builds the lab's own programs, unless a script did so before it became root.
+var buildPrograms = sync.OnceValue(func() error {
+	if checkout() == "" {
+		return errors.New("the lab must be run from inside skerry's checkout")
+	}
+	if os.Getenv("SKERRY_LAB_PREBUILT") != "" {
+		return nil
+	}
+	cmd := exec.Command("go", "build", "-ldflags=-s", "-o", programPath("")+"/", "./tests/lab/cmd/...")
+	cmd.Dir, cmd.Env = checkout(), append(os.Environ(), "CGO_ENABLED=0")
+	out, err := cmd.CombinedOutput()
+	return commandError(cmd.Args, err, string(out))
+})
+
+// hostPrograms lists what every host has in /usr/local/bin. A lab of networks alone needs no skerry.
+func hostPrograms() map[string]string {
+	programs := map[string]string{"probe": programPath("probe")}
+	if _, err := os.Stat(Binary()); err == nil {
+		programs["skerry"] = Binary()
+	}
+	return programs
+}

@@ -1,0 +1,108 @@
+package lab
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Translation is what a router does to the addresses of its inside LAN.
+type Translation int
+
+const (
+	// NoNAT routes in both directions. Hosts on the outside LAN get a route to the inside one.
+	NoNAT Translation = iota
+	// PortPreservingNAT masquerades, keeps source ports where it can, and lets only replies in.
+	PortPreservingNAT
+	// PortRandomisingNAT does the same with a random source port for every flow.
+	PortRandomisingNAT
+)
+
+// Router is a host that joins two LANs: eth0 is outside, and eth1 is the inside LAN's gateway.
+// Its NAT covers both families, and never hairpins.
+type Router struct {
+	*Host
+}
+
+const natRules = `
+table inet nat {
+	chain inbound { type nat hook prerouting priority dstnat; }
+	chain outbound {
+		type nat hook postrouting priority srcnat
+		oifname eth0 masquerade %s
+	}
+	chain forward {
+		type filter hook forward priority filter
+		iifname eth0 ct state new ct status & dnat == 0 drop
+	}
+	chain input {
+		type filter hook input priority filter
+		meta l4proto { icmp, ipv6-icmp } accept
+		# Refusing instead would leave a conntrack entry that spoils hole punching.
+		iifname eth0 ct state new drop
+		iifname eth1 fib daddr . iif type != local drop
+	}
+}`
+
+// Router makes the gateway of inside.
+func (l *Lab) Router(t T, name string, inside, outside *LAN, translation Translation) *Router {
+	t.Helper()
+	r := &Router{l.Host(t, name, outside)}
+	r.connect(t, inside, inside.Gateway())
+	r.Run(t, "echo 1 >/proc/sys/net/ipv4/ip_forward; echo 1 >/proc/sys/net/ipv6/conf/all/forwarding")
+	switch translation {
+	case PortPreservingNAT:
+		r.nft(t, fmt.Sprintf(natRules, ""))
+	case PortRandomisingNAT:
+		r.nft(t, fmt.Sprintf(natRules, "fully-random"))
+	case NoNAT:
+		for _, prefix := range inside.Ranges {
+			if via := r.Addrs().Like(prefix.Addr()); via.IsValid() {
+				outside.routes = append(outside.routes, route{to: prefix, via: via})
+			}
+		}
+		for _, nic := range outside.nics {
+			if nic.present {
+				nic.addRoutes(t)
+			}
+		}
+	}
+	return r
+}
+
+// OneToOne gives a host behind a NAT router outside addresses of its own, as a cloud does, and
+// returns them. The host itself, and its neighbours, cannot reach them.
+func (r *Router) OneToOne(t T, host *Host) Addrs {
+	t.Helper()
+	public := r.NICs[0].LAN.Allocate()
+	r.NICs[0].changeAddrs(t, "add", public)
+	var rules []string
+	var mapped Addrs
+	for _, outer := range public {
+		inner, family := host.Addrs().Like(outer), "ip6"
+		if !inner.IsValid() {
+			continue
+		}
+		if outer.Is4() {
+			family = "ip"
+		}
+		mapped = append(mapped, outer)
+		rules = append(rules,
+			fmt.Sprintf("add rule inet nat inbound iifname eth0 %s daddr %s dnat %[1]s to %[3]s", family, outer, inner),
+			fmt.Sprintf("insert rule inet nat outbound oifname eth0 %s saddr %s snat %[1]s to %[3]s", family, inner, outer))
+	}
+	r.nft(t, strings.Join(rules, "\n"))
+	return mapped
+}
+
+// ChangePublicAddress moves a NAT router to new outside addresses, and forgets its flows.
+func (r *Router) ChangePublicAddress(t T) {
+	t.Helper()
+	r.NICs[0].Renumber(t)
+	r.Run(t, "conntrack --flush")
+}
+
+func (r *Router) nft(t T, rules string) {
+	t.Helper()
+	_, err := r.ExecInput(rules+"\n", "nft", "--file", "-")
+	must(t, err)
+}
