@@ -5,10 +5,11 @@ package host
 import (
 	"net/netip"
 	"slices"
+	"strings"
 )
 
-// Facts is the host's network at one moment. It leaves out what comes and goes with pods (the
-// ports of a bridge that are veths, and veths that have only link-local addresses).
+// Facts is the host's network at one moment. It leaves out what comes and goes with pods: veths
+// and traffic-shaping devices that have no address, and their routes.
 type Facts struct {
 	Interfaces []Interface // ordered by index
 	Routes     []Route     // unicast routes of every table but the local one
@@ -24,6 +25,28 @@ type Interface struct {
 	Up       bool // set up by the admin; it may lack a carrier
 	Loopback bool
 	Addrs    []Addr // in the kernel's order, without IPv6 link-local ones
+}
+
+// Own reports whether the cluster made the interface, in this run or an earlier one.
+func (i Interface) Own() bool {
+	return i.Name == "cni0" || i.namedLike("flannel", "skerry", "kube-ipvs", "nodelocaldns")
+}
+
+// ForGuests reports whether the interface is a bridge that leads only to the host's own
+// containers or virtual machines.
+func (i Interface) ForGuests() bool {
+	// Docker names the bridge of a user's network "br-" and twelve hex digits.
+	dockerNetwork := i.namedLike("br-") && len(i.Name) == 15
+	return i.Kind == "bridge" && (dockerNetwork || i.namedLike("docker", "podman", "cni-", "virbr", "lxcbr", "lxdbr", "incusbr"))
+}
+
+// Tunnel reports whether the interface is a VPN's.
+func (i Interface) Tunnel() bool {
+	return i.Kind == "tuntap" || i.Kind == "wireguard"
+}
+
+func (i Interface) namedLike(prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(i.Name, prefix) })
 }
 
 // Addr is an address of an interface.

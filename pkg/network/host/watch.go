@@ -1,0 +1,81 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"skerry/pkg/latest"
+)
+
+const (
+	// settleTime lets a burst of changes, such as a new DHCP lease, be seen as one.
+	settleTime = 200 * time.Millisecond
+	retryTime  = time.Second
+)
+
+// Watch keeps the interfaces and routes in facts current until ctx ends. It leaves the facts
+// about the firewall as they were read at the start, because a node keeps its mode while it runs.
+func Watch(ctx context.Context, facts *latest.Value[Facts], log *slog.Logger) error {
+	events, err := subscribe()
+	if err != nil {
+		return fmt.Errorf("watch the host's network: %w", err)
+	}
+	defer func() { _ = events.Close() }()
+	changed := make(chan struct{}, 1)
+	go relay(events, changed)
+
+	due := time.After(0)
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-changed:
+			if due == nil {
+				due = time.After(settleTime)
+			}
+		case <-due:
+			due = nil
+			current, err := readNetwork()
+			if err != nil {
+				log.Debug("reading the host's network", "error", err)
+				due = time.After(retryTime)
+				continue
+			}
+			current.Firewall = facts.Get().Firewall
+			facts.Set(current)
+		}
+	}
+}
+
+func subscribe() (*os.File, error) {
+	const groups = unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR |
+		unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	return os.NewFile(uintptr(fd), "netlink"), nil
+}
+
+// relay does not parse the messages: each, like the error for lost ones, means "read again".
+func relay(events *os.File, changed chan<- struct{}) {
+	header := make([]byte, unix.SizeofNlMsghdr)
+	for {
+		if _, err := events.Read(header); err != nil && !errors.Is(err, unix.ENOBUFS) {
+			return
+		}
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	}
+}

@@ -1,0 +1,135 @@
+package plan
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"skerry/pkg/config"
+	"skerry/pkg/health"
+	"skerry/pkg/network/host"
+)
+
+// Inputs is all that a plan depends on.
+type Inputs struct {
+	Config    config.Config
+	Cluster   config.Cluster
+	Facts     host.Facts
+	PodRanges []netip.Prefix // this node's, once assigned
+	// Previous is the plan that the node is running on, and zero at a start. A running node keeps
+	// the addresses that it chose, and gets warnings for some faults that would stop a start.
+	Previous Plan
+}
+
+func (in Inputs) running() bool { return len(in.Previous.Internal) > 0 }
+
+// Compute decides a node's network. It returns warnings beside the plan. Its error is a
+// health.Problem.
+func Compute(in Inputs) (Plan, []health.Problem, error) {
+	p := Plan{
+		NodeName:  in.Config.Node.Name,
+		Server:    in.Config.Role == config.RoleServer,
+		Cluster:   in.Cluster,
+		PodRanges: in.PodRanges,
+		Labels:    map[string]string{},
+	}
+	var warnings []health.Problem
+	for _, decide := range []func(Inputs, *Plan) ([]health.Problem, error){
+		decideFirewall, decideInternal, decideExternal, checkRanges, decideAdvertise, decideServiceRoutes, annotate,
+	} {
+		found, err := decide(in, &p)
+		if err != nil {
+			return Plan{}, nil, err
+		}
+		warnings = append(warnings, found...)
+	}
+	overlay, found, err := decideOverlay(in, p)
+	if err != nil {
+		return Plan{}, nil, err
+	}
+	p.Overlay = overlay
+	return p, append(warnings, found...), nil
+}
+
+func decideExternal(in Inputs, p *Plan) ([]health.Problem, error) {
+	p.External = p.inFamilyOrder(in.Config.Network.ExternalIPs)
+	return nil, nil
+}
+
+// decideAdvertise keeps to the primary family: the apiserver refuses any other.
+func decideAdvertise(in Inputs, p *Plan) ([]health.Problem, error) {
+	if !p.Server {
+		return nil, nil
+	}
+	control, primary := in.Config.Control, p.Families()[0]
+	if addr := control.AdvertiseAddress; addr.IsValid() && FamilyOf(addr) != primary {
+		return nil, health.New("advertise-family", "advertise-address %s is %s, but the first service-cidr is %s", addr, FamilyOf(addr), primary).
+			Fix("set advertise-address to an %s address of this host, or remove it", primary)
+	}
+	choices := slices.Concat([]netip.Addr{control.AdvertiseAddress}, p.External, []netip.Addr{in.Config.Network.BindAddress}, p.Internal)
+	if found, ok := bestCandidate(in, primary); ok {
+		choices = append(choices, found.addr)
+	}
+	addr, ok := primary.Addr(slices.DeleteFunc(choices, func(addr netip.Addr) bool { return !addr.IsGlobalUnicast() }))
+	if !ok {
+		return nil, health.New("no-primary-address", "the first cluster-cidr, %s, is %s, and this server has no %s address", p.Cluster.PodRanges[0], primary, primary).
+			Fix("give the host one, or put %s ranges first in cluster-cidr and service-cidr", primary.other())
+	}
+	port := control.AdvertisePort
+	if port == 0 {
+		port = control.Port
+	}
+	p.Advertise = netip.AddrPortFrom(addr, port)
+	return nil, nil
+}
+
+// decideServiceRoutes finds the service ranges to which the host has no route. The kernel looks
+// for one before any rule can translate a ClusterIP.
+func decideServiceRoutes(in Inputs, p *Plan) ([]health.Problem, error) {
+	for _, services := range p.Cluster.ServiceRanges {
+		routed := slices.ContainsFunc(in.Facts.Routes, func(route host.Route) bool {
+			return route.Table == host.MainTable && route.Interface != PodBridge && covers(route.Dst, services)
+		})
+		if !routed {
+			p.ServiceRoutes = append(p.ServiceRoutes, services)
+		}
+	}
+	return nil, nil
+}
+
+func annotate(_ Inputs, p *Plan) ([]health.Problem, error) {
+	p.Annotations = map[string]string{
+		InternalIPAnnotation:     commaList(p.Internal),
+		IPTablesModeAnnotation:   p.Firewall.iptablesName(),
+		ProxyModeAnnotation:      string(p.Firewall.Proxy),
+		FirewallReasonAnnotation: p.Firewall.Reason,
+	}
+	if len(p.External) > 0 {
+		p.Annotations[ExternalIPAnnotation] = commaList(p.External)
+	}
+	return nil, nil
+}
+
+// inFamilyOrder returns the first of addrs in each family, the primary family first.
+func (p Plan) inFamilyOrder(addrs []netip.Addr) []netip.Addr {
+	var ordered []netip.Addr
+	primary := p.Families()[0]
+	for _, family := range []Family{primary, primary.other()} {
+		if addr, ok := family.Addr(addrs); ok {
+			ordered = append(ordered, addr.Unmap())
+		}
+	}
+	return ordered
+}
+
+func commaList(addrs []netip.Addr) string {
+	texts := make([]string, len(addrs))
+	for i, addr := range addrs {
+		texts[i] = addr.String()
+	}
+	return strings.Join(texts, ",")
+}
+
+func covers(outer, inner netip.Prefix) bool {
+	return outer.Bits() <= inner.Bits() && outer.Contains(inner.Addr())
+}
