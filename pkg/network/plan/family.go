@@ -19,6 +19,13 @@ func FamilyOf(addr netip.Addr) Family {
 	return IPv6
 }
 
+func (f Family) other() Family {
+	if f == IPv4 {
+		return IPv6
+	}
+	return IPv4
+}
+
 // Addr returns the first of addrs that is of this family.
 func (f Family) Addr(addrs []netip.Addr) (netip.Addr, bool) {
 	for _, addr := range addrs {

@@ -21,6 +21,8 @@ type Plan struct {
 	PodRanges []netip.Prefix
 	// Advertise is where a server tells the cluster to find its API. It is zero on an agent.
 	Advertise netip.AddrPort
+	// ServiceRoutes are the service ranges to which the host has no route of its own.
+	ServiceRoutes []netip.Prefix
 
 	Overlay  Overlay
 	Firewall Firewall
@@ -28,6 +30,9 @@ type Plan struct {
 	// Labels and Annotations are what the Node must carry.
 	Labels      map[string]string
 	Annotations map[string]string
+
+	// guessed is true when no route spoke for Internal, so that a later one may overrule it.
+	guessed bool
 }
 
 // Firewall says which kernel interface each writer of rules uses.
@@ -36,6 +41,8 @@ type Firewall struct {
 	IPTables config.IPTablesMode // nft or legacy; empty on a host with no iptables command
 	Proxy    ProxyMode
 	Reason   string
+	// The path of each mode's iptables command; empty where the host lacks it.
+	NFTCommand, LegacyCommand string
 }
 
 // ProxyMode is kube-proxy's mode.
@@ -51,8 +58,18 @@ const (
 // PodBridge is the device that a node's pods are attached to.
 const PodBridge = "cni0"
 
+// Gateway returns the address that a node has in one of its own pod ranges.
+func Gateway(podRange netip.Prefix) netip.Addr { return podRange.Masked().Addr().Next() }
+
 // Annotations by which a node asks the servers for its addresses. Each is a comma-separated list.
 const (
 	InternalIPAnnotation = "skerry.io/internal-ip"
 	ExternalIPAnnotation = "skerry.io/external-ip"
+)
+
+// Annotations that show a node's firewall modes to people.
+const (
+	IPTablesModeAnnotation   = "skerry.io/iptables-mode" // nft, legacy or none
+	ProxyModeAnnotation      = "skerry.io/proxy-mode"
+	FirewallReasonAnnotation = "skerry.io/firewall-reason"
 )
