@@ -1,0 +1,140 @@
+package cni
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"skerry/pkg/network/plan"
+	"skerry/pkg/network/sysctl"
+)
+
+// serviceRouteMetric marks the routes to service ranges, and lets any other route win.
+const serviceRouteMetric = 4096
+
+func findBridge() (netlink.Link, error) {
+	link, err := netlink.LinkByName(plan.PodBridge)
+	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
+		return nil, nil
+	}
+	return link, err
+}
+
+func removeBridge() error {
+	link, err := findBridge()
+	if link == nil {
+		return err
+	}
+	return netlink.LinkDel(link)
+}
+
+// ensureBridge does not wait for the first pod, and mends what the bridge plugin never would.
+func ensureBridge(p plan.Plan) error {
+	bridge, err := findBridge()
+	if err != nil {
+		return err
+	}
+	created := bridge == nil
+	if created {
+		if bridge, err = createBridge(p.Overlay.PodMTU); err != nil {
+			return fmt.Errorf("create %s: %w", plan.PodBridge, err)
+		}
+	}
+	if created || bridge.Attrs().MTU != p.Overlay.PodMTU {
+		if err := errors.Join(mendPods(bridge, p), netlink.LinkSetMTU(bridge, p.Overlay.PodMTU)); err != nil {
+			return fmt.Errorf("give %s and its pods MTU %d: %w", plan.PodBridge, p.Overlay.PodMTU, err)
+		}
+	}
+	// A pod must not become the host's router. Where these cannot be written, the steps below say what fails.
+	_ = sysctl.Ensure(sysctl.OfInterface("ipv6", plan.PodBridge, "accept_ra"), "0")
+	if _, ok := plan.IPv6.Prefix(p.PodRanges); ok {
+		_ = sysctl.Ensure(sysctl.OfInterface("ipv6", plan.PodBridge, "accept_dad"), "0")
+		_ = sysctl.Ensure(sysctl.OfInterface("ipv6", plan.PodBridge, "disable_ipv6"), "0")
+	}
+	if bridge.Attrs().Flags&net.FlagUp == 0 {
+		if err := netlink.LinkSetUp(bridge); err != nil {
+			return fmt.Errorf("set %s up: %w", plan.PodBridge, err)
+		}
+	}
+	if err := setGateways(bridge, p.PodRanges); err != nil {
+		return err
+	}
+	return setServiceRoutes(bridge, p.ServiceRoutes)
+}
+
+func createBridge(mtu int) (netlink.Link, error) {
+	attrs := netlink.NewLinkAttrs()
+	attrs.Name, attrs.MTU = plan.PodBridge, mtu
+	// A bridge with no address of its own borrows a port's, and so changes it as pods come and go.
+	attrs.HardwareAddr = make(net.HardwareAddr, 6)
+	_, _ = rand.Read(attrs.HardwareAddr)
+	attrs.HardwareAddr[0] = attrs.HardwareAddr[0]&^1 | 2
+	if err := netlink.LinkAdd(&netlink.Bridge{LinkAttrs: attrs}); err != nil {
+		return nil, err
+	}
+	return netlink.LinkByName(plan.PodBridge)
+}
+
+func setGateways(bridge netlink.Link, ranges []netip.Prefix) error {
+	var missing []netip.Prefix
+	for _, subnet := range ranges {
+		missing = append(missing, netip.PrefixFrom(plan.Gateway(subnet), subnet.Bits()))
+	}
+	current, err := netlink.AddrList(bridge, netlink.FAMILY_ALL)
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return fmt.Errorf("list the addresses of %s: %w", plan.PodBridge, err)
+	}
+	for _, addr := range current {
+		if i := slices.IndexFunc(missing, sameAs(addr.IPNet)); i >= 0 {
+			missing = slices.Delete(missing, i, i+1)
+		} else if !addr.IP.IsLinkLocalUnicast() {
+			if err := netlink.AddrDel(bridge, &addr); err != nil {
+				return fmt.Errorf("take %s off %s: %w", addr.IPNet, plan.PodBridge, err)
+			}
+		}
+	}
+	for _, gateway := range missing {
+		if err := netlink.AddrReplace(bridge, &netlink.Addr{IPNet: ipNet(gateway), Flags: unix.IFA_F_NODAD}); err != nil {
+			return fmt.Errorf("put %s on %s: %w", gateway, plan.PodBridge, err)
+		}
+	}
+	return nil
+}
+
+func setServiceRoutes(bridge netlink.Link, ranges []netip.Prefix) error {
+	missing := slices.Clone(ranges)
+	current, err := netlink.RouteList(bridge, netlink.FAMILY_ALL)
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return fmt.Errorf("list the routes of %s: %w", plan.PodBridge, err)
+	}
+	for _, r := range current {
+		if r.Priority != serviceRouteMetric {
+			continue
+		}
+		if i := slices.IndexFunc(missing, sameAs(r.Dst)); i >= 0 {
+			missing = slices.Delete(missing, i, i+1)
+		} else if err := netlink.RouteDel(&netlink.Route{LinkIndex: r.LinkIndex, Dst: r.Dst, Priority: r.Priority}); err != nil {
+			return fmt.Errorf("remove the route to %s: %w", r.Dst, err)
+		}
+	}
+	for _, dst := range missing {
+		if err := netlink.RouteReplace(&netlink.Route{LinkIndex: bridge.Attrs().Index, Dst: ipNet(dst), Priority: serviceRouteMetric}); err != nil {
+			return fmt.Errorf("add a route to %s: %w", dst, err)
+		}
+	}
+	return nil
+}
+
+func ipNet(prefix netip.Prefix) *net.IPNet {
+	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
+}
+
+func sameAs(network *net.IPNet) func(netip.Prefix) bool {
+	return func(prefix netip.Prefix) bool { return prefix.String() == network.String() }
+}

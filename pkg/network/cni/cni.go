@@ -1,0 +1,84 @@
+// Package cni attaches pods to the node: it writes the container runtime's network configuration
+// from the plan, and keeps the bridge that the configuration names in step with it.
+package cni
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"skerry/pkg/atomicfile"
+	"skerry/pkg/config"
+	"skerry/pkg/health"
+	"skerry/pkg/latest"
+	"skerry/pkg/network/plan"
+)
+
+const checkInterval = 5 * time.Second
+
+// Options configures Run.
+type Options struct {
+	Plan *latest.Value[plan.Plan]
+	// ConfDir is where the container runtime looks for network configurations.
+	ConfDir string
+	// RunDir holds the pods' address leases. It must outlive skerry, and should not outlive a reboot.
+	RunDir string
+	// Custom is what ReadCustom returned for flannel-cni-conf. It replaces skerry's configuration.
+	Custom []byte
+	Board  *health.Board
+}
+
+// Run keeps the configuration and the bridge as the plan has them, until ctx ends.
+func Run(ctx context.Context, opts Options) error {
+	check := time.NewTicker(checkInterval)
+	defer check.Stop()
+	for {
+		p, changed := opts.Plan.Watch()
+		var problems []health.Problem
+		if err := apply(p, opts); err != nil {
+			problems = append(problems, health.New("pod-bridge", "setting up the pods' network: %v", err).
+				Fix("check that the kernel has the bridge and veth modules, and that %s can be written", opts.ConfDir))
+		}
+		opts.Board.Set("cni", problems...)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-changed:
+		case <-check.C:
+		}
+	}
+}
+
+func apply(p plan.Plan, opts Options) error {
+	path := filepath.Join(opts.ConfDir, fileName)
+	switch {
+	case p.Cluster.Backend == config.BackendNone:
+		return withdraw(path)
+	case len(p.PodRanges) == 0:
+		return nil
+	case opts.Custom != nil:
+		return atomicfile.Write(path, opts.Custom, 0o644)
+	}
+	content, err := render(p, opts.RunDir)
+	if err != nil {
+		return err
+	}
+	if err := ensureBridge(p); err != nil {
+		return err
+	}
+	return atomicfile.Write(path, content, 0o644)
+}
+
+// withdraw takes the file as proof that the bridge is skerry's: other networks use its name too.
+func withdraw(path string) error {
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err := removeBridge(); err != nil {
+		return err
+	}
+	return os.Remove(path)
+}

@@ -1,0 +1,56 @@
+package cni
+
+import (
+	"errors"
+	"path/filepath"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+
+	"skerry/pkg/network/plan"
+)
+
+// podNamespaces matches the network namespaces that containerd makes.
+const podNamespaces = "/var/run/netns/cni-*"
+
+// mendPods puts running pods on the bridge, with the plan's MTU. A bridge drops, without a word,
+// what is too large for a port.
+func mendPods(bridge netlink.Link, p plan.Plan) error {
+	paths, err := filepath.Glob(podNamespaces)
+	for _, path := range paths {
+		err = errors.Join(err, mendPod(path, bridge, p))
+	}
+	return err
+}
+
+// mendPod passes over a pod that is being made or removed, and one of another network.
+func mendPod(path string, bridge netlink.Link, p plan.Plan) error {
+	namespace, err := netns.GetFromPath(path)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = namespace.Close() }()
+	pod, err := netlink.NewHandleAt(namespace, unix.NETLINK_ROUTE)
+	if err != nil {
+		return nil
+	}
+	defer pod.Close()
+	inside, err := pod.LinkByName("eth0")
+	if err != nil {
+		return nil
+	}
+	addrs, _ := pod.AddrList(inside, netlink.FAMILY_ALL)
+	ours := slices.ContainsFunc(addrs, func(addr netlink.Addr) bool { return ipNet(p.PodRanges[0]).Contains(addr.IP) })
+	port, err := netlink.LinkByIndex(inside.Attrs().ParentIndex)
+	if err != nil || !ours || port.Type() != "veth" {
+		return nil
+	}
+	return errors.Join(
+		pod.LinkSetMTU(inside, p.Overlay.PodMTU),
+		netlink.LinkSetMTU(port, p.Overlay.PodMTU),
+		netlink.LinkSetMaster(port, bridge),
+		netlink.LinkSetHairpin(port, true),
+	)
+}
