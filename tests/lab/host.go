@@ -38,6 +38,7 @@ type boot struct {
 	spec machine.Spec
 	net  *netns.Namespace
 	init *helper
+	over atomic.Bool
 }
 
 // Host makes a host with a link to each LAN. Its default route and its resolver are the first
@@ -104,8 +105,8 @@ func (h *Host) Reboot(t T) {
 }
 
 func (h *Host) halt() error {
-	b := h.boot.Swap(nil)
-	if b == nil {
+	b := h.boot.Load()
+	if b == nil || b.over.Swap(true) {
 		return nil
 	}
 	defer b.net.Close()
@@ -116,7 +117,7 @@ func (h *Host) halt() error {
 }
 
 func (h *Host) running() (*boot, error) {
-	if b := h.boot.Load(); b != nil {
+	if b := h.boot.Load(); b != nil && !b.over.Load() {
 		return b, nil
 	}
 	return nil, errors.New(h.Name + " is powered off")

@@ -1,0 +1,107 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"skerry/tests/lab"
+)
+
+// With BE_THE_DEMO set, the test binary is the demo.
+func TestMain(m *testing.M) {
+	if os.Getenv("BE_THE_DEMO") != "" {
+		main()
+	}
+	os.Exit(m.Run())
+}
+
+func demo(args ...string) *exec.Cmd {
+	cmd := exec.Command(os.Args[0], args...)
+	cmd.Env = append(os.Environ(), "BE_THE_DEMO=1", "SUDO_UID=")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	return cmd
+}
+
+// traces lists the helper processes of the demo with the given id, and its lab's folder.
+func traces(t *testing.T, pid string) []string {
+	t.Helper()
+	out, err := exec.Command("ps", "-ww", "-o", "pid=,args=", "--ppid", pid).Output()
+	dir := regexp.MustCompile(`sweep (\S+)`).FindSubmatch(out)
+	if err != nil || dir == nil {
+		t.Fatalf("the demo has no lab: %v\n%s", err, out)
+	}
+	paths := []string{string(dir[1])}
+	for line := range strings.Lines(string(out)) {
+		paths = append(paths, filepath.Join("/proc", strings.Fields(line)[0], "exe"))
+	}
+	return paths
+}
+
+func gone(paths []string) error {
+	for _, path := range paths {
+		if _, err := os.Stat(path); err == nil {
+			return fmt.Errorf("%s is still there", path)
+		}
+	}
+	return nil
+}
+
+func TestDemoShowsEachClientsAddressAndCanBeKept(t *testing.T) {
+	out, err := demo("-keep").CombinedOutput()
+	end := regexp.MustCompile(`(?m)^  kill (\d+)$`).FindStringSubmatch(string(out))
+	if err != nil || end == nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	t.Logf("%s", out)
+	kill := func() { _ = exec.Command("sh", "-c", end[0]).Run() }
+	left := traces(t, end[1])
+	defer lab.Eventually(t, "the demo to be removed", func() error { return gone(left) })
+	defer kill()
+
+	for _, row := range []string{
+		`on the LAN +192.168.1.12 .* 192.168.1.12\n`,
+		`on the VPN +100.64.0.2 .* 100.64.0.2\n`,
+		`the node itself +192.168.1.11 .* 192.168.1.11\n`,
+	} {
+		if !regexp.MustCompile(row).Match(out) {
+			t.Errorf("no row matches %q", row)
+		}
+	}
+	kubectl := regexp.MustCompile(`nsenter .*`).Find(out)
+	if pods, err := exec.Command("sh", "-c", string(kubectl)).CombinedOutput(); err != nil || !strings.Contains(string(pods), "web") {
+		t.Errorf("%s: %v\n%s", kubectl, err, pods)
+	}
+}
+
+func TestDemoRemovesEverythingOnCtrlC(t *testing.T) {
+	cmd := demo()
+	out, err := cmd.StdoutPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	cmd.Stderr = os.Stderr
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	var left []string
+	for lines := bufio.NewScanner(out); lines.Scan(); {
+		if strings.Contains(lines.Text(), "Starting skerry agent") {
+			left = traces(t, fmt.Sprint(cmd.Process.Pid))
+			_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGINT)
+		}
+	}
+	_ = cmd.Wait()
+	if status := cmd.ProcessState.ExitCode(); status != 130 {
+		t.Errorf("the demo ended with status %d, want 130", status)
+	}
+	if err := gone(left); err != nil {
+		t.Error(err)
+	}
+}
