@@ -7,16 +7,24 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"skerry/tests/lab"
 )
 
-// With BE_THE_DEMO set, the test binary is the demo.
+// With DEMO_FOR set to a test's process id, the test binary is the demo, and ends with that test.
 func TestMain(m *testing.M) {
-	if os.Getenv("BE_THE_DEMO") != "" {
+	if test, err := strconv.Atoi(os.Getenv("DEMO_FOR")); err == nil {
+		go func() {
+			for syscall.Kill(test, 0) == nil {
+				time.Sleep(time.Second)
+			}
+			os.Exit(1)
+		}()
 		main()
 	}
 	os.Exit(m.Run())
@@ -24,8 +32,8 @@ func TestMain(m *testing.M) {
 
 func demo(args ...string) *exec.Cmd {
 	cmd := exec.Command(os.Args[0], args...)
-	cmd.Env = append(os.Environ(), "BE_THE_DEMO=1", "SUDO_UID=")
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.Env = append(os.Environ(), fmt.Sprint("DEMO_FOR=", os.Getpid()), "SUDO_UID=")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	return cmd
 }
 

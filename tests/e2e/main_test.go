@@ -36,41 +36,69 @@ type site struct {
 	VPNClient *lab.Host
 	// VPN holds each member's addresses there, by name.
 	VPN map[string]lab.Addrs
+	// StartUp is what the plain site's server printed at its first start.
+	StartUp string
 }
 
-var (
-	sharedSite  site
-	sharedStart sync.Once
-	sharedReady bool
-)
+// fixture is a site that starts for the first test that asks for it, and lasts until the last.
+type fixture struct {
+	site
+	once  sync.Once
+	ready bool
+}
 
-// shared returns the site that tests share, and starts it for the first of them. A test leaves
-// it as it found it, with skerry running on every node.
+var sharedFixture, plainFixture fixture
+
+// shared returns the site that most tests use. A test leaves it as it found it, with skerry
+// running on every node.
 func shared(t *testing.T) *site {
 	t.Helper()
-	s := &sharedSite
-	sharedStart.Do(func() {
-		s.Lab = lab.Open(t)
-		s.Lab.KeepLogsOnFailure(t)
-		s.start(t)
-		sharedReady = true
+	return sharedFixture.get(t, (*site).start)
+}
+
+// plain returns a site that is only its router and an IPv4 server with no configuration at all.
+// Tests may restart that server.
+func plain(t *testing.T) *site {
+	t.Helper()
+	return plainFixture.get(t, func(s *site, t *testing.T) {
+		s.Home, s.Internet = s.Lab.LAN(t, "192.168.1.0/24"), s.Lab.LAN(t, "203.0.113.0/24")
+		s.connect(t)
+		s.Cluster = lab.StartServer(t, s.Lab.Host(t, "server", s.Home), lab.Options{})
+		s.WaitReady(t)
+		s.Server.Skerry.WaitFor(t, "skerry agent")
+		s.StartUp = s.Server.Skerry.Output()
 	})
-	if !sharedReady {
-		t.Fatal("the shared cluster did not start: see the first failure")
+}
+
+func (f *fixture) get(t *testing.T, start func(*site, *testing.T)) *site {
+	t.Helper()
+	f.once.Do(func() {
+		f.Lab = lab.Open(t)
+		f.Lab.KeepLogsOnFailure(t)
+		start(&f.site, t)
+		f.ready = true
+	})
+	if !f.ready {
+		t.Fatal("this test's cluster did not start: see the first failure")
 	}
-	s.Lab.KeepLogsOnFailure(t)
-	s.WaitReady(t)
-	return s
+	f.Lab.KeepLogsOnFailure(t)
+	f.WaitReady(t)
+	return &f.site
+}
+
+// connect joins the home LAN to the internet.
+func (s *site) connect(t *testing.T) {
+	s.Router = s.Lab.Router(t, "router", s.Home, s.Internet, lab.PortPreservingNAT)
+	s.Outside = s.Lab.Host(t, "outside", s.Internet)
+	s.Outside.Serve(t, ":80")
+	s.Router.ServeDNS(t, s.Home.Gateway()[0], map[string]lab.Addrs{"outside.test": s.Outside.Addrs()})
 }
 
 func (s *site) start(t *testing.T) {
 	l := s.Lab
 	s.Home = l.LAN(t, "192.168.1.0/24", "fd00:1::/64")
 	s.Internet = l.LAN(t, "203.0.113.0/24", "2001:db8::/64")
-	s.Router = l.Router(t, "router", s.Home, s.Internet, lab.PortPreservingNAT)
-	s.Outside = l.Host(t, "outside", s.Internet)
-	s.Outside.Serve(t, ":80")
-	s.Router.ServeDNS(t, s.Home.Gateway()[0], map[string]lab.Addrs{"outside.test": s.Outside.Addrs()})
+	s.connect(t)
 
 	s.Cluster = lab.StartServer(t, l.Host(t, "server", s.Home), lab.Options{Config: dualStack})
 	s.Agent = s.Join(t, l.Host(t, "agent", s.Home), lab.Options{})
@@ -90,9 +118,12 @@ func (s *site) start(t *testing.T) {
 
 func TestMain(m *testing.M) {
 	status := m.Run()
-	if sharedSite.Lab != nil {
-		if err := sharedSite.Lab.Close(); err != nil {
-			fmt.Fprintln(os.Stderr, "removing the shared lab:", err)
+	for _, l := range []*lab.Lab{sharedFixture.Lab, plainFixture.Lab} {
+		if l == nil {
+			continue
+		}
+		if err := l.Close(); err != nil {
+			fmt.Fprintln(os.Stderr, "removing a shared lab:", err)
 			status = 1
 		}
 	}

@@ -93,6 +93,7 @@ func briefly() (context.Context, context.CancelFunc) {
 func (c *Cluster) Join(t T, host *Host, options Options) *Node {
 	t.Helper()
 	host.WriteFile(t, "/etc/skerry/token", c.Token)
+	host.Run(t, "chmod 600 /etc/skerry/token")
 	agent := NewNode(t, host, options, "agent", "--server", c.URL, "--token-file", "/etc/skerry/token")
 	agent.Up(t)
 	host.lab.update(func() { c.Nodes = append(c.Nodes, agent) })
