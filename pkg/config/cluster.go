@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 )
@@ -13,6 +14,9 @@ type Cluster struct {
 	DNS           []netip.Addr   `json:"cluster-dns"`
 	Domain        string         `json:"cluster-domain"`
 	NodePorts     PortRange      `json:"service-node-port-range"`
+	// The node masks are zero unless the user chose them: read them through NodeMask.
+	NodeMaskIPv4 int `json:"node-cidr-mask-size-ipv4,omitempty"`
+	NodeMaskIPv6 int `json:"node-cidr-mask-size-ipv6,omitempty"`
 
 	Backend           Backend    `json:"flannel-backend"`
 	FlannelExternalIP bool       `json:"flannel-external-ip"`
@@ -71,6 +75,8 @@ type PortRange struct {
 	Last  uint16 `json:"last"`
 }
 
+func (r PortRange) String() string { return fmt.Sprintf("%d-%d", r.First, r.Last) }
+
 // AddrRange is a span of addresses of one family, both ends included.
 type AddrRange struct {
 	First netip.Addr `json:"first"`
@@ -80,4 +86,11 @@ type AddrRange struct {
 // Contains reports whether addr lies in the range.
 func (r AddrRange) Contains(addr netip.Addr) bool {
 	return r.First.Compare(addr) <= 0 && addr.Compare(r.Last) <= 0
+}
+
+func (r AddrRange) String() string {
+	if r.First == r.Last {
+		return r.First.String()
+	}
+	return r.First.String() + "-" + r.Last.String()
 }

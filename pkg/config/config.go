@@ -20,6 +20,7 @@ const (
 // such as an unset node address, is left empty for the plan to decide.
 type Config struct {
 	Role    Role
+	Strict  bool   // strict-config
 	DataDir string // absolute
 	Logging Logging
 	Join    Join

@@ -1,0 +1,66 @@
+package config
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"skerry/pkg/health"
+)
+
+// checkNode derives and checks what both roles have. If the files could not all be read, a key
+// that seems to be missing may be in one of them.
+func (l *loader) checkNode(filesComplete bool) {
+	c := &l.config
+	if !l.isSet("node-name") {
+		name, err := parseDNSName(l.in.Hostname)
+		if err != nil {
+			l.fail(origin{}, health.New(codeValue, "the host name %q cannot name a Node", l.in.Hostname).Fix("set node-name, and %v", err))
+		}
+		c.Node.Name = name
+	}
+	if len(c.Node.Name) > 63 {
+		l.fail(l.where("node-name"), health.New(codeValue, "the node's name has %d characters, and must fit in a label", len(c.Node.Name)).
+			Fix("set a node-name of at most 63"))
+	}
+	switch {
+	case c.Role == RoleAgent && !l.isSet("server") && filesComplete:
+		l.fail(origin{}, health.New(codeValue, "an agent needs a server to join").Fix("set server: https://HOST:6443, or pass --server"))
+	case c.Role == RoleServer && l.isSet("server"):
+		l.fail(l.where("server"), health.New(codeLacking, "server cannot be honoured on a server: skerry runs one server on SQLite, and no other can join it").
+			Fix("run this machine as an agent, or remove the key to start a new cluster"))
+	}
+	l.checkOneEachFamily("node-ip", c.Network.NodeIPs)
+	l.checkOneEachFamily("node-external-ip", c.Network.ExternalIPs)
+	if vpn, err := ParseVPNAuth(c.Network.VPNAuth); err == nil && strings.HasPrefix(strings.ToLower(vpn.ControlURL), "http:") {
+		l.warn(l.where("vpn-auth"), health.New(codeValue, "the controlServerURL of vpn-auth is plain http, so the server's identity is not checked").
+			Fix("use https"))
+	}
+}
+
+func (l *loader) checkOneEachFamily(name string, addrs []netip.Addr) bool {
+	if len(addrs) < 2 || (len(addrs) == 2 && addrs[0].Is4() != addrs[1].Is4()) {
+		return true
+	}
+	l.refused[name] = true
+	l.fail(l.where(name), health.New(codeValue, "%s has several values of one IP family, given at %s", name, l.sourceOf(keysByName[name])).
+		Fix("keep at most one for IPv4 and one for IPv6"))
+	return false
+}
+
+func (l *loader) checkControl() {
+	c := &l.config
+	if c.Control.AdvertisePort == 0 {
+		c.Control.AdvertisePort = c.Control.Port
+	}
+	if c.Control.Port == c.Join.ProxyPort {
+		l.fail(l.where("https-listen-port", "lb-server-port"),
+			health.New(codeConflict, "https-listen-port and lb-server-port are both %d", c.Control.Port).Fix("give lb-server-port another port"))
+	}
+	known := []string{string(CoreDNS), string(ServiceLB)}
+	for _, it := range l.items("disable") {
+		if near, ok := nearest(it.text, known); ok && !slices.Contains(known, strings.ToLower(it.text)) {
+			l.warn(it.at, health.New(codeValue, "disable names %s, which is no built-in component", quote(it.text)).Fix("did you mean %s?", near))
+		}
+	}
+}

@@ -1,0 +1,103 @@
+// Package command puts the table of keys on the command line: the flags of server and agent, and
+// the config command. It imports nothing of upstream Kubernetes, so it is quick to test.
+package command
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/urfave/cli/v3"
+
+	"skerry/pkg/config"
+)
+
+// Probes tell Load what it cannot know from the configuration.
+type Probes struct {
+	IPv6Only  func() bool
+	FlagNames func(component string) []string
+}
+
+// Flags returns the flags of role's command.
+func Flags(role config.Role) []cli.Flag {
+	flags := []cli.Flag{fileFlag()}
+	for _, f := range config.Flags(role) {
+		flags = append(flags, bind(f))
+	}
+	return flags
+}
+
+func fileFlag() cli.Flag {
+	return &cli.StringFlag{
+		Name: "config", Aliases: []string{"c"}, TakesFile: true, Local: true, DefaultText: config.DefaultFile,
+		Usage: "read `FILE`, and then the drop-ins in FILE.d",
+	}
+}
+
+func bind(f config.Flag) cli.Flag {
+	hideDefault := f.Default == ""
+	switch {
+	case f.Boolean:
+		return &cli.BoolFlag{
+			Name: f.Name, Aliases: f.Aliases, Usage: f.Usage, Hidden: f.Hidden, Local: true,
+			DefaultText: f.Default, HideDefault: hideDefault,
+		}
+	case f.List:
+		return &cli.GenericFlag{
+			Name: f.Name, Aliases: f.Aliases, Usage: f.Usage, Hidden: f.Hidden, Local: true,
+			DefaultText: f.Default, HideDefault: hideDefault, Value: list{new([]string)},
+		}
+	}
+	return &cli.StringFlag{
+		Name: f.Name, Aliases: f.Aliases, Usage: f.Usage, Hidden: f.Hidden, Local: true,
+		DefaultText: f.Default, HideDefault: hideDefault,
+	}
+}
+
+// list collects a repeated flag. The library's own would split kubelet-arg on commas.
+type list struct{ items *[]string }
+
+func (l list) Set(text string) error {
+	*l.items = append(*l.items, text)
+	return nil
+}
+
+func (l list) Get() any       { return slices.Clone(*l.items) }
+func (l list) String() string { return strings.Join(*l.items, ",") }
+
+// Load reads the configuration of a command that has Flags. With an empty role, the role key decides.
+func Load(cmd *cli.Command, role config.Role, probes Probes) (config.Result, error) {
+	if cmd.Args().Present() {
+		// The word is not quoted, since it may be a token that lost its flag.
+		return config.Result{}, fmt.Errorf("%s takes only flags, and was given a bare word; write a switch as --name=false, and a file as --config FILE", cmd.FullName())
+	}
+	hostname, err := os.Hostname()
+	if err != nil {
+		return config.Result{}, fmt.Errorf("read the host name: %w", err)
+	}
+	in := config.Input{
+		Role: role, File: cmd.String("config"), Flags: map[string][]string{},
+		Getenv: os.Getenv, Hostname: hostname, IPv6Only: probes.IPv6Only(), FlagNames: probes.FlagNames,
+	}
+	for _, f := range config.Flags(role) {
+		switch {
+		case !cmd.IsSet(f.Name):
+		case f.Boolean:
+			in.Flags[f.Name] = []string{strconv.FormatBool(cmd.Bool(f.Name))}
+		case f.List:
+			in.Flags[f.Name], _ = cmd.Value(f.Name).([]string)
+		default:
+			in.Flags[f.Name] = []string{cmd.String(f.Name)}
+		}
+	}
+	// Left to --role, a different role in the file would be overridden and not reported.
+	if given := in.Flags["role"]; role == "" && len(given) > 0 {
+		if named := config.Role(given[0]); named == config.RoleServer || named == config.RoleAgent {
+			in.Role = named
+			delete(in.Flags, "role")
+		}
+	}
+	return config.Load(in)
+}

@@ -1,0 +1,156 @@
+package config
+
+import "slices"
+
+// Reasons and remedies that several of k3s's keys share.
+var (
+	noEtcd = lack{
+		reason:  "skerry runs one server on SQLite and has no etcd",
+		instead: "remove the key, and back up the data directory's server folder",
+	}
+	noDatastore = lack{
+		reason:  "skerry runs one server on SQLite and takes no other datastore",
+		instead: "remove the key",
+	}
+	noSplit = lack{
+		reason:  "a skerry server runs the whole control plane",
+		instead: "remove the key; to keep pods off the server, use node-taint or disable-agent",
+	}
+	onePort = lack{
+		reason:  "skerry serves the API, joining and the tunnel on one port",
+		instead: "remove the key, and use https-listen-port and bind-address",
+	}
+	noHelm = lack{
+		reason:  "skerry has no Helm controller",
+		instead: "remove the key, and install charts with helm",
+	}
+	ownCloud = lack{
+		reason:  "skerry itself gives Nodes their addresses and runs no separate cloud controller",
+		instead: "remove the key, and use node-ip and node-external-ip",
+	}
+	ownRuntime = lack{
+		reason:  "skerry runs pods with its own containerd and runc",
+		instead: "remove the key",
+	}
+	noMirrors = lack{
+		reason:  "skerry does not mirror or rename registries",
+		instead: "remove the key, and put image archives in the data directory's agent/images",
+	}
+	noEncryption = lack{
+		reason:  "skerry does not manage keys for encrypting Secrets",
+		instead: "pass your own file with kube-apiserver-arg: encryption-provider-config=FILE",
+	}
+	noDNSAddresses = lack{
+		reason:  "skerry gives Nodes IP addresses and a host name only",
+		instead: "remove the key; for a name in the API's certificate, use tls-san",
+	}
+)
+
+func (l lack) unless(harmless ...string) lack {
+	l.harmless = harmless
+	return l
+}
+
+// off returns switches that are harmless while false.
+func off(l lack, names ...string) []*key {
+	return each(boolean, l.unless("false"), names...)
+}
+
+func each(s shape, l lack, names ...string) []*key {
+	rows := make([]*key, len(names))
+	for i, name := range names {
+		rows[i] = lacking(name, s, l)
+	}
+	return rows
+}
+
+func secret(rows []*key) []*key {
+	for _, k := range rows {
+		k.secret = true
+	}
+	return rows
+}
+
+var lackingNodeKeys = slices.Concat(
+	off(lack{reason: "skerry adds no suffix to a node's name", instead: "give each machine its own node-name"}, "with-node-id"),
+	each(commaList, noDNSAddresses, "node-internal-dns", "node-external-dns"),
+	off(lack{reason: "skerry's runtime is built without an SELinux policy", instead: "remove the key"}, "selinux"),
+	off(ownRuntime, "docker", "nonroot-devices"),
+	each(scalar, ownRuntime, "container-runtime-endpoint", "image-service-endpoint"),
+	each(scalar, ownRuntime.unless("runc"), "default-runtime"),
+	each(scalar, noMirrors, "private-registry"),
+	off(noMirrors, "disable-default-registry-endpoint"),
+	each(list, noMirrors, "airgap-extra-registry"),
+	each(scalar, lack{reason: "skerry has no key for credential providers", instead: "pass the flag of this name with kubelet-arg"},
+		"image-credential-provider-bin-dir", "image-credential-provider-config"),
+	off(lack{reason: "skerry serves no profiles of its own", instead: "remove the key"}, "enable-pprof"),
+	off(lack{reason: "skerry needs root", instead: "remove the key, and run it as root"}, "rootless"),
+	off(lack{reason: "skerry bundles no iptables", instead: "remove the key; iptables-mode chooses among the host's"}, "prefer-bundled-bin"),
+	off(lack{reason: "a node always reaches the API through its local proxy", instead: "remove the key; lb-server-port moves the proxy"},
+		"disable-apiserver-lb"),
+)
+
+var lackingServerKeys = forServers(slices.Concat(
+	each(scalar, onePort.unless("0"), "supervisor-port", "apiserver-port"),
+	each(scalar, onePort, "apiserver-bind-address"),
+	each(boolean, lack{
+		harmless: []string{"true"},
+		reason:   "skerry never certifies a name just because a client asks for it", instead: "list the names in tls-san",
+	}, "tls-san-security"),
+	each(scalar, lack{
+		harmless: []string{"kube-system"},
+		reason:   "skerry's load balancer runs no pods", instead: "remove the key",
+	}, "servicelb-namespace"),
+	[]*key{withEnv("KUBECONFIG_NAME", lacking("write-kubeconfig-name", scalar, lack{
+		harmless: []string{"default"},
+		reason:   "the kubeconfig's context is always named default", instead: "rename it in your copy with kubectl config rename-context",
+	}))},
+
+	off(lack{reason: noEtcd.reason, instead: "remove the key, and join the other machines as agents"}, "cluster-init"),
+	off(noEtcd, "cluster-reset", "etcd-expose-metrics", "etcd-snapshot-compress", "etcd-s3", "etcd-s3-insecure", "etcd-s3-skip-ssl-verify"),
+	each(boolean, noEtcd.unless("true", "false"), "etcd-disable-snapshots"),
+	each(list, noEtcd, "etcd-arg"),
+	each(scalar, noEtcd, "cluster-reset-restore-path", "etcd-snapshot-name", "etcd-snapshot-dir", "etcd-snapshot-schedule-cron",
+		"etcd-snapshot-retention", "etcd-snapshot-reconcile-interval", "etcd-s3-endpoint", "etcd-s3-region", "etcd-s3-bucket",
+		"etcd-s3-folder", "etcd-s3-endpoint-ca", "etcd-s3-bucket-lookup-type", "etcd-s3-retention", "etcd-s3-timeout", "etcd-s3-config-secret"),
+	secret(each(scalar, noEtcd, "etcd-s3-access-key", "etcd-s3-secret-key", "etcd-s3-session-token", "etcd-s3-proxy")),
+	secret(each(scalar, noDatastore, "datastore-endpoint")),
+	each(scalar, noDatastore, "datastore-cafile", "datastore-certfile", "datastore-keyfile"),
+	off(noDatastore, "kine-tls"),
+	off(noSplit, "disable-apiserver", "disable-controller-manager", "disable-etcd"),
+
+	off(ownCloud, "disable-cloud-controller"),
+	each(list, ownCloud, "kube-cloud-controller-manager-arg", "kube-cloud-controller-arg"),
+	each(boolean, lack{
+		harmless: []string{"true"},
+		reason:   "skerry does not enforce NetworkPolicy", instead: "set it to true; for policies, use flannel-backend: none and a CNI that enforces them",
+	}, "disable-network-policy"),
+	each(boolean, noHelm.unless("true"), "disable-helm-controller"),
+	each(list, noHelm, "helm-controller-arg"),
+	each(scalar, noHelm, "helm-job-image"),
+	each(scalar, lack{reason: "skerry has no volume provisioner", instead: "remove the key, and set the path in the provisioner that you deploy"},
+		"default-local-storage-path"),
+	off(noMirrors, "embedded-registry"),
+	each(scalar, lack{reason: "skerry's own images are built in and need no registry", instead: "remove the key"}, "system-default-registry"),
+	off(lack{reason: "skerry serves no metrics of its own", instead: "remove the key, and scrape the apiserver and the kubelets"}, "supervisor-metrics"),
+	off(noEncryption, "secrets-encryption"),
+	each(scalar, noEncryption.unless("aescbc"), "secrets-encryption-provider"),
+))
+
+func withEnv(suffix string, k *key) *key {
+	k.env = suffix
+	return k
+}
+
+// retired maps names that are no keys, but are often taken for one, to what replaces them.
+var retired = map[string]string{
+	"no-deploy":         "use disable",
+	"cluster-secret":    "use token",
+	"no-flannel":        "use flannel-backend: none",
+	"disable-selinux":   "remove the key",
+	"disable-traefik":   "use disable: traefik",
+	"disable-servicelb": "use disable: servicelb",
+	"url":               "use server",
+	"server-url":        "use server",
+	"config":            "a file cannot name another; put the other in the drop-in directory",
+}

@@ -1,0 +1,178 @@
+package config
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+)
+
+// Where skerry keeps things unless told otherwise.
+const (
+	DefaultFile       = "/etc/skerry/config.yaml"
+	DefaultKubeconfig = "/etc/skerry/skerry.yaml"
+	DefaultDataDir    = "/var/lib/skerry"
+)
+
+var nodeKeys = []*key{
+	{
+		name: "role", derived: "the command's",
+		usage:   "server or agent; the other role's command then refuses the file",
+		differs: "New.",
+		value:   one(oneOf(RoleServer, RoleAgent), func(c *Config) *Role { return &c.Role }),
+	},
+	{
+		name: "strict-config", fallback: "true",
+		usage:   "false turns unknown keys, and a server's keys on an agent, into warnings",
+		differs: "New. A k3s server drops unknown keys with a warning.",
+		value:   toggle(func(c *Config) *bool { return &c.Strict }),
+	},
+	{
+		name: "data-dir", aliases: []string{"d"}, fallback: DefaultDataDir,
+		usage:   "directory that holds all state",
+		differs: "Its own default. The files in it are not k3s's.",
+		value:   one(parsePath, func(c *Config) *string { return &c.DataDir }),
+	},
+	{
+		name: "debug", usage: "log skerry's own debug messages",
+		value: toggle(func(c *Config) *bool { return &c.Logging.Debug }),
+	},
+	{
+		name: "v", fallback: "0", usage: "log level of the Kubernetes components",
+		value: one(between(0, 100), func(c *Config) *int { return &c.Logging.Verbosity }),
+	},
+	{
+		name: "vmodule", usage: "log levels by source file, as pattern=level,...",
+		value: one(parseVModule, func(c *Config) *string { return &c.Logging.VModule }),
+	},
+	{
+		name: "log", aliases: []string{"l"}, usage: "file to log to, in place of standard error",
+		value: one(parsePath, func(c *Config) *string { return &c.Logging.File }),
+	},
+	{
+		name: "alsologtostderr", usage: "with log, write to standard error too",
+		value: toggle(func(c *Config) *bool { return &c.Logging.AlsoToErr }),
+	},
+	{
+		name: "server", aliases: []string{"s"}, env: "URL",
+		usage:   "URL of the server that an agent joins",
+		differs: "Refused on a server: a cluster has one server. A URL with no port means 443, as in k3s; a bare host means https and 6443.",
+		value:   one(parseServerURL, func(c *Config) *string { return &c.Join.ServerURL }),
+	},
+	{
+		name: "token", aliases: []string{"t"}, secret: true, derived: "random on a new server",
+		usage: "secret that admits nodes to the cluster",
+		value: one(verbatim[Secret], func(c *Config) *Secret { return &c.Join.Token }),
+	},
+	{
+		name: "token-file", usage: "file that holds the token; it beats token",
+		value: one(parsePath, func(c *Config) *string { return &c.Join.TokenFile }),
+	},
+	{
+		name: "lb-server-port", fallback: "6444", usage: "loopback port on which this node's components reach the API",
+		value: one(parsePort, func(c *Config) *uint16 { return &c.Join.ProxyPort }),
+	},
+	{
+		name: "node-name", derived: "the host name", usage: "name of this Node, in lower case",
+		value: one(parseDNSName, func(c *Config) *string { return &c.Node.Name }),
+	},
+	{
+		name: "node-label", usage: "label for this Node, as key=value",
+		differs: "A label that a node may not give itself is refused before the kubelet starts.",
+		value:   binding{shape: commaList, set: addLabel, get: labelList},
+	},
+	{
+		name: "node-taint", usage: "taint with which this Node registers, as key=value:Effect",
+		value: many(commaList, parseTaint, func(c *Config) *[]string { return &c.Node.Taints }),
+	},
+	{
+		name: "resolv-conf", derived: "the host's real resolvers", usage: "resolver file for pods",
+		differs: "There is no fallback to a public resolver.",
+		value:   one(parsePath, func(c *Config) *string { return &c.Node.ResolvConf }),
+	},
+	{
+		name: "protect-kernel-defaults", usage: "make the kubelet refuse unexpected sysctls and not set them",
+		value: toggle(func(c *Config) *bool { return &c.Node.ProtectKernelDefaults }),
+	},
+	{
+		name: "kubelet-arg", usage: "flag for the kubelet, as name=value",
+		value: many(list, parseArg, func(c *Config) *[]Arg { return &c.Node.KubeletArgs }),
+	},
+	{
+		name: "kube-proxy-arg", usage: "flag for kube-proxy, as name=value",
+		differs: "kube-proxy runs in nftables mode where it can; proxy-mode asks for another.",
+		value:   many(list, parseArg, func(c *Config) *[]Arg { return &c.Node.KubeProxyArgs }),
+	},
+	{
+		name: "snapshotter", fallback: "overlayfs", usage: "containerd's snapshotter: overlayfs or native",
+		differs: "fuse-overlayfs and stargz are not built in.",
+		value:   one(oneOf("overlayfs", "native"), func(c *Config) *string { return &c.Runtime.Snapshotter }),
+	},
+	{
+		name: "pause-image", derived: "built in", usage: "image of the pod sandbox",
+		differs: "The default needs no registry.",
+		value:   one(parseWord, func(c *Config) *string { return &c.Runtime.PauseImage }),
+	},
+}
+
+var networkKeys = []*key{
+	{
+		name: "node-ip", aliases: []string{"i"}, derived: "from flannel-iface or the default route",
+		usage: "this node's internal address, one for each IP family",
+		value: many(commaList, parseHostAddr, func(c *Config) *[]netip.Addr { return &c.Network.NodeIPs }),
+	},
+	{
+		name: "node-external-ip", usage: "this node's external address, one for each IP family",
+		value: many(commaList, parseHostAddr, func(c *Config) *[]netip.Addr { return &c.Network.ExternalIPs }),
+	},
+	{
+		name: "bind-address", derived: "every address", usage: "address on which the API and the kubelet listen",
+		value: one(parseBindAddr, func(c *Config) *netip.Addr { return &c.Network.BindAddress }),
+	},
+	{
+		name: "flannel-iface", derived: "the one with node-ip", usage: "interface that carries pod traffic between nodes",
+		differs: "Without it the pod network follows node-ip, which k3s's flannel ignores.",
+		value:   one(parseInterface, func(c *Config) *string { return &c.Network.FlannelIface }),
+	},
+	{
+		name: "flannel-conf", usage: "flannel's net-conf.json, for backend options",
+		value: one(parsePath, func(c *Config) *string { return &c.Network.FlannelConf }),
+	},
+	{
+		name: "flannel-cni-conf", usage: "CNI configuration to use in place of the generated one",
+		value: one(parsePath, func(c *Config) *string { return &c.Network.FlannelCNIConf }),
+	},
+	{
+		name: "flannel-mtu", derived: "the interface's, less the backend's overhead", usage: "MTU of this node's pods",
+		differs: "New.",
+		value:   one(parseMTU, func(c *Config) *int { return &c.Network.FlannelMTU }),
+	},
+	{
+		name: "vpn-auth", secret: true,
+		usage: "VPN to join, as name=tailscale,joinKey=KEY[,controlServerURL=URL][,extraArgs=ARGS]",
+		value: one(checkVPNAuth, func(c *Config) *Secret { return &c.Network.VPNAuth }),
+	},
+	{
+		name: "vpn-auth-file", usage: "file that holds vpn-auth; it beats vpn-auth",
+		value: one(parsePath, func(c *Config) *string { return &c.Network.VPNAuthFile }),
+	},
+	{
+		name: "iptables-mode", fallback: string(IPTablesAuto),
+		usage:   "auto, nft or legacy; auto goes by where the host's rules are",
+		differs: "New.",
+		value:   one(oneOf(IPTablesAuto, IPTablesNFT, IPTablesLegacy), func(c *Config) *IPTablesMode { return &c.Network.IPTablesMode }),
+	},
+	{
+		name: "servicelb-listen", derived: "everywhere",
+		usage:   "interfaces and ranges on which this node serves LoadBalancer Services",
+		differs: "New.",
+		value:   many(commaList, parseListen, func(c *Config) *[]string { return &c.Network.ServiceLBListen }),
+	},
+}
+
+func labelList(c *Config) any {
+	var labels []string
+	for _, name := range slices.Sorted(maps.Keys(c.Node.Labels)) {
+		labels = append(labels, name+"="+c.Node.Labels[name])
+	}
+	return labels
+}
