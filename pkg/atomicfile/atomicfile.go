@@ -82,3 +82,19 @@ func SyncDir(dir string) error {
 	}
 	return errors.Join(handle.Sync(), handle.Close())
 }
+
+// Symlink makes path a link to target, in place of whatever file it was.
+func Symlink(target, path string) error {
+	if current, err := os.Readlink(path); err == nil && current == target {
+		return nil
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	temp := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
+	_ = os.Remove(temp)
+	if err := os.Symlink(target, temp); err != nil {
+		return err
+	}
+	return os.Rename(temp, path)
+}

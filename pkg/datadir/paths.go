@@ -1,0 +1,40 @@
+// Package datadir knows where skerry keeps its files, and guards the data directory with a lock
+// and a format version.
+package datadir
+
+import "path/filepath"
+
+// Places outside the data directory.
+const (
+	RunDir           = "/run/skerry"
+	ContainerdState  = RunDir + "/containerd"
+	ContainerdSocket = ContainerdState + "/containerd.sock"
+	DatastoreSocket  = RunDir + "/kine/kine.sock"
+	// RunningLink leads to the data directory of the node that runs here.
+	RunningLink = RunDir + "/data-dir"
+	// ResolverDir is mounted into the CoreDNS pod.
+	ResolverDir = RunDir + "/dns"
+
+	AdminKubeconfig = "/etc/skerry/skerry.yaml"
+	// NodePassword is not in the data directory, so that a machine keeps its name when that is wiped.
+	NodePassword = "/etc/skerry/node/password"
+)
+
+// Dir is the absolute path of a data directory.
+type Dir string
+
+// Server returns a path under server/, the control plane's state.
+func (d Dir) Server(elem ...string) string { return d.under("server", elem) }
+
+// Agent returns a path under agent/, the node's state.
+func (d Dir) Agent(elem ...string) string { return d.under("agent", elem) }
+
+// Payload returns a path under data/, where the embedded programs are unpacked.
+func (d Dir) Payload(elem ...string) string { return d.under("data", elem) }
+
+// Logs returns the directory of upstream's logs.
+func (d Dir) Logs() string { return d.under("logs", nil) }
+
+func (d Dir) under(top string, elem []string) string {
+	return filepath.Join(string(d), top, filepath.Join(elem...))
+}

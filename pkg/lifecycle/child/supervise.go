@@ -1,0 +1,166 @@
+// Package child runs parts of skerry as child processes of the same binary. A child dies with its
+// parent and is restarted with backoff. Its settings reach it through a pipe, never through its
+// arguments or environment, where others could read them.
+package child
+
+import (
+	"bytes"
+	"context"
+	"encoding/gob"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"skerry/pkg/health"
+	"skerry/pkg/latest"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/logging"
+)
+
+// Command is the hidden subcommand under which children run.
+const Command = "internal"
+
+const (
+	stopGrace    = time.Second
+	firstBackoff = 250 * time.Millisecond
+	maxBackoff   = 15 * time.Second
+	steadyAfter  = 30 * time.Second
+)
+
+// Process describes a child whose settings are an S.
+type Process[S any] struct {
+	Name string
+	// Spec holds the child's settings. A change restarts it.
+	Spec *latest.Value[S]
+	// Env returns additions to the child's environment. It may be nil.
+	Env func(S) []string
+	// Reached is told of each stage that the child reports. It may be nil.
+	Reached  func(Stage)
+	Logs     logging.Files
+	Log      *slog.Logger
+	Problems *health.Board
+}
+
+// Run keeps the child running until ctx ends. It returns an error only if the first child refuses
+// to start; a later refusal is retried, because a running node must not stop over it.
+func (p Process[S]) Run(ctx context.Context) error {
+	output := p.Logs.Open(p.Name)
+	defer func() { _ = output.Close() }()
+	backoff := firstBackoff
+	for first := true; ctx.Err() == nil; first = false {
+		spec, changed := p.Spec.Watch()
+		runCtx, cancel := context.WithCancel(ctx)
+		go func() {
+			select {
+			case <-changed:
+				cancel()
+			case <-runCtx.Done():
+			}
+		}()
+		steady := time.AfterFunc(steadyAfter, func() { p.Problems.Set(p.Name) })
+		tail := &lastLine{}
+		refusal, err := p.runOnce(runCtx, spec, io.MultiWriter(tail, output))
+		wanted := runCtx.Err() != nil
+		cancel()
+		if !steady.Stop() {
+			backoff = firstBackoff
+		}
+		switch {
+		case wanted:
+			continue
+		case refusal != nil && first:
+			return *refusal
+		case refusal != nil:
+			p.Problems.Set(p.Name, *refusal)
+		default:
+			p.Problems.Set(p.Name, health.New("process-exited", "%s stopped (%v) and is being restarted; its last line: %s",
+				p.Name, err, tail).Fix("if this repeats, read %s", p.Logs.Path(p.Name)))
+		}
+		lifecycle.Sleep(ctx, backoff)
+		backoff = min(2*backoff, maxBackoff)
+	}
+	return nil
+}
+
+func (p Process[S]) runOnce(ctx context.Context, spec S, output io.Writer) (*health.Problem, error) {
+	var encoded bytes.Buffer
+	if err := gob.NewEncoder(&encoded).Encode(spec); err != nil {
+		return nil, fmt.Errorf("encode settings: %w", err)
+	}
+	reports, reportsEnd, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = reports.Close() }()
+
+	// /proc/self/exe is this very version, even after the file was swapped for another.
+	cmd := exec.CommandContext(ctx, "/proc/self/exe")
+	cmd.Args = []string{"skerry", Command, p.Name}
+	cmd.Env = slices.DeleteFunc(os.Environ(), parentOnly)
+	if p.Env != nil {
+		cmd.Env = append(cmd.Env, p.Env(spec)...)
+	}
+	cmd.Dir = "/"
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = &encoded, output, output
+	cmd.ExtraFiles = []*os.File{reportsEnd}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = stopGrace
+
+	// The kernel sends Pdeathsig when the thread that forked ends, not the process.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	err = cmd.Start()
+	_ = reportsEnd.Close()
+	if err != nil {
+		return nil, err
+	}
+	refusal := make(chan *health.Problem, 1)
+	go func() { refusal <- p.relay(reports) }()
+	if err = cmd.Wait(); err == nil {
+		err = errExited
+	}
+	return <-refusal, err
+}
+
+// relay passes on what the child reports until it exits, and returns its refusal, if any.
+func (p Process[S]) relay(reports io.Reader) (refusal *health.Problem) {
+	decoder := json.NewDecoder(reports)
+	for {
+		var r report
+		if decoder.Decode(&r) != nil {
+			return refusal
+		}
+		switch {
+		case r.Refusal != nil:
+			refusal = r.Refusal
+		case r.Line != "":
+			p.Log.Info(r.Line)
+		case p.Reached != nil:
+			p.Reached(r.Stage)
+		}
+	}
+}
+
+// parentOnly picks the variables that configure the parent. Some hold secrets, and containerd
+// would hand them on to every shim.
+func parentOnly(variable string) bool {
+	return slices.ContainsFunc([]string{"SKERRY_", "K3S_", "NOTIFY_SOCKET="}, func(prefix string) bool {
+		return strings.HasPrefix(variable, prefix)
+	})
+}
+
+// Path returns a PATH variable with dirs in front, and with the sbin directories that cron and
+// sudo may have left out.
+func Path(dirs ...string) string {
+	dirs = slices.Concat(dirs, []string{os.Getenv("PATH"), "/usr/local/sbin:/usr/sbin:/sbin:/usr/bin:/bin"})
+	return "PATH=" + strings.Join(slices.DeleteFunc(dirs, func(dir string) bool { return dir == "" }), ":")
+}
