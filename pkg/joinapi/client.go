@@ -1,0 +1,149 @@
+package joinapi
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/netip"
+	"time"
+
+	"skerry/pkg/health"
+	"skerry/pkg/pki"
+)
+
+const (
+	dialTimeout    = 3 * time.Second
+	requestTimeout = 10 * time.Second
+)
+
+// Client calls the join API of a cluster's servers. An error that is a health.Problem is a
+// refusal; any other may pass with time.
+type Client struct {
+	token pki.Token
+	tls   *tls.Config
+	http  *http.Client
+}
+
+// NewClient returns a client that trusts ca. It proves itself with token and, whenever nodeCert
+// can load one, with the node's certificate.
+func NewClient(ca []byte, token pki.Token, nodeCert func() (tls.Certificate, error)) *Client {
+	return newClient(token, &tls.Config{
+		RootCAs: pki.Pool(ca),
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			if cert, err := nodeCert(); err == nil {
+				return &cert, nil
+			}
+			return &tls.Certificate{}, nil
+		},
+	})
+}
+
+func newClient(token pki.Token, config *tls.Config) *Client {
+	config.ServerName = ServerName
+	config.NextProtos = []string{ALPN, "http/1.1"}
+	config.MinVersion = tls.VersionTLS13
+	client := &Client{token: token, tls: config}
+	client.http = &http.Client{
+		Timeout: requestTimeout,
+		Transport: &http.Transport{
+			DialTLSContext:  func(ctx context.Context, _, address string) (net.Conn, error) { return client.Dial(ctx, address) },
+			IdleConnTimeout: 30 * time.Second,
+		},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	return client
+}
+
+// FetchCA returns the authority of the server at address, checked against the token's hash. It
+// sends no secret, since nothing is known of the server yet.
+func FetchCA(ctx context.Context, address string, token pki.Token) ([]byte, error) {
+	client := newClient(pki.Token{}, &tls.Config{InsecureSkipVerify: true})
+	defer client.Close()
+	ca, err := client.exchange(ctx, address, CAPath, nil)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := pki.ParseCert(ca); err != nil {
+		return nil, fmt.Errorf("%s is not a skerry server: %w", address, err)
+	}
+	if token.CAHash != "" && token.CAHash != pki.HashCA(ca) {
+		return nil, health.New(WrongCA, "the server at %s does not match the CA hash in the token", address).
+			Fix("check the server's address, and copy the token again from server/token in its data directory")
+	}
+	return ca, nil
+}
+
+// Dial opens a verified connection to the join API at address.
+func (c *Client) Dial(ctx context.Context, address string) (net.Conn, error) {
+	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: c.tls}
+	return dialer.DialContext(ctx, "tcp", address)
+}
+
+// Ping returns who answers at address, and what the address resolved to.
+func (c *Client) Ping(ctx context.Context, address string) (Pong, netip.AddrPort, error) {
+	var remote netip.AddrPort
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
+		remote, _ = netip.ParseAddrPort(info.Conn.RemoteAddr().String())
+	}})
+	pong, err := call[Pong](ctx, c, address, PingPath, nil)
+	return pong, remote, err
+}
+
+// Settings returns the cluster's settings.
+func (c *Client) Settings(ctx context.Context, address string) (Settings, error) {
+	return call[Settings](ctx, c, address, SettingsPath, nil)
+}
+
+// Enrol returns the node's certificates.
+func (c *Client) Enrol(ctx context.Context, address string, enrolment Enrolment) (Certificates, error) {
+	body, err := json.Marshal(enrolment)
+	if err != nil {
+		return nil, err
+	}
+	return call[Certificates](ctx, c, address, EnrolPath, body)
+}
+
+// Close drops the client's idle connections. It stays usable.
+func (c *Client) Close() { c.http.CloseIdleConnections() }
+
+func call[T any](ctx context.Context, c *Client, address, path string, body []byte) (T, error) {
+	var answer T
+	content, err := c.exchange(ctx, address, path, body)
+	if err == nil {
+		err = json.Unmarshal(content, &answer)
+	}
+	return answer, err
+}
+
+func (c *Client) exchange(ctx context.Context, address, path string, body []byte) ([]byte, error) {
+	method := http.MethodGet
+	if body != nil {
+		method = http.MethodPost
+	}
+	request, err := http.NewRequestWithContext(ctx, method, "https://"+address+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	if c.token.Password != "" {
+		request.SetBasicAuth(string(c.token.User), c.token.Password.Reveal())
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, withoutURL(err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	content, err := io.ReadAll(io.LimitReader(response.Body, MaxBody))
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode != http.StatusOK {
+		return nil, statusError(response, content)
+	}
+	return content, nil
+}

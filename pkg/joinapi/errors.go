@@ -1,0 +1,50 @@
+package joinapi
+
+import (
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+
+	"skerry/pkg/health"
+)
+
+// ErrStarting is the answer of a server whose apiserver is not up yet.
+var ErrStarting = errors.New("the server is still starting")
+
+func statusError(response *http.Response, body []byte) error {
+	if response.StatusCode == http.StatusServiceUnavailable {
+		return ErrStarting
+	}
+	var refusal health.Problem
+	if response.StatusCode < http.StatusInternalServerError && json.Unmarshal(body, &refusal) == nil && refusal.Code != "" {
+		return refusal
+	}
+	return fmt.Errorf("the server answered %s", response.Status)
+}
+
+// withoutURL drops the route and the local port, so that the same fault reads the same each time.
+func withoutURL(err error) error {
+	if opErr, ok := errors.AsType[*net.OpError](err); ok {
+		return opErr.Err
+	}
+	if urlErr, ok := errors.AsType[*url.Error](err); ok {
+		return urlErr.Err
+	}
+	return err
+}
+
+// UnreachableSource is the name under which Unreachable stands on a board.
+const UnreachableSource = "server"
+
+// Unreachable explains that the server at address is being waited for.
+func Unreachable(address string, err error) health.Problem {
+	problem := health.New("server-unreachable", "cannot reach the server at https://%s (%v), retrying", address, err)
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return problem.Fix("check both machines' clocks; if the cluster was made anew, give its full token")
+	}
+	return problem.Fix("check that skerry runs there, and that a firewall lets this port through")
+}

@@ -1,0 +1,85 @@
+// Package joinapi is the protocol between a node and a server's join API, and its client. Agents
+// of older releases speak it too: add fields and routes, never change them.
+package joinapi
+
+import (
+	"net/netip"
+
+	"skerry/pkg/config"
+	"skerry/pkg/health"
+)
+
+const (
+	// ALPN, offered in the TLS greeting, tells the server's port that a connection is for the
+	// join API and not for the apiserver.
+	ALPN = "skerry"
+	// ServerName is in every server's certificate and in no other, so a node can verify a server
+	// at whatever address a NAT gives it.
+	ServerName = "server.skerry.internal"
+	// MaxBody bounds every request and answer, in bytes.
+	MaxBody = 256 << 10
+)
+
+// The routes. CAPath and PingPath need no credential.
+const (
+	CAPath       = "/cacerts"
+	PingPath     = "/v1/ping"
+	SettingsPath = "/v1/settings"
+	EnrolPath    = "/v1/enrol"
+	TunnelPath   = "/v1/tunnel"
+)
+
+// The codes of refusals that no retry can mend.
+const (
+	WrongToken   health.Code = "token-rejected"
+	WrongCA      health.Code = "ca-hash-mismatch"
+	NameTaken    health.Code = "node-password-rejected"
+	BadEnrolment health.Code = "enrolment-invalid"
+)
+
+// Pong is a server's answer to a ping.
+type Pong struct {
+	Server string `json:"server"`
+}
+
+// Settings is what a node takes from the cluster.
+type Settings struct {
+	Cluster   config.Cluster `json:"cluster"`
+	Servers   []Server       `json:"servers"`
+	ClientCA  []byte         `json:"clientCA"`
+	GossipKey []byte         `json:"gossipKey"`
+}
+
+// Server is one server and the addresses at which it may be reached.
+type Server struct {
+	Name  string           `json:"name"`
+	Addrs []netip.AddrPort `json:"addrs"`
+}
+
+// Credential names one of a node's certificates.
+type Credential string
+
+// A node's certificates.
+const (
+	KubeletClient  Credential = "client-kubelet"
+	KubeletServing Credential = "serving-kubelet"
+	KubeProxy      Credential = "client-kube-proxy"
+	// Reader may read Nodes, Services and EndpointSlices, for the node's network.
+	Reader Credential = "client-reader"
+)
+
+// Credentials lists every certificate that a node asks for.
+func Credentials() []Credential {
+	return []Credential{KubeletClient, KubeletServing, KubeProxy, Reader}
+}
+
+// Enrolment asks for a node's certificates. The private keys stay on the node.
+type Enrolment struct {
+	Node     string                `json:"node"`
+	Password string                `json:"password"`
+	Addrs    []netip.Addr          `json:"addrs"`
+	Requests map[Credential][]byte `json:"requests"`
+}
+
+// Certificates is the answer to an Enrolment, in PEM.
+type Certificates map[Credential][]byte

@@ -1,0 +1,120 @@
+// Package pki makes the cluster's authorities, certificates and tokens.
+package pki
+
+import (
+	"crypto"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"fmt"
+	"net/netip"
+	"time"
+)
+
+const (
+	authorityLifetime = 10 * 365 * 24 * time.Hour
+	leafLifetime      = 365 * 24 * time.Hour
+	// clockSkew lets a machine whose clock is behind accept a new certificate.
+	clockSkew = 24 * time.Hour
+)
+
+// earliestPlausible keeps a board that boots in 1970 from making an authority that has expired
+// by the time its clock is set.
+var earliestPlausible = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
+
+// Pair is a certificate and its private key, in PEM.
+type Pair struct {
+	Cert []byte `json:"cert"`
+	Key  []byte `json:"key"`
+}
+
+// Authority is a Pair that signs certificates.
+type Authority Pair
+
+// Identity is what a certificate says of its holder. One with no names and no addresses is a
+// client's; any other is a server's.
+type Identity struct {
+	Name     string
+	Groups   []string
+	DNSNames []string
+	Addrs    []netip.Addr
+}
+
+// NewAuthority makes a self-signed authority.
+func NewAuthority(name string, now time.Time) (Authority, error) {
+	key, keyPEM, err := newKey()
+	if err != nil {
+		return Authority{}, err
+	}
+	from := now
+	if from.Before(earliestPlausible) {
+		from = earliestPlausible
+	}
+	template := &x509.Certificate{
+		Subject:               pkix.Name{CommonName: fmt.Sprintf("%s@%d", name, now.Unix())},
+		NotBefore:             now.Add(-clockSkew),
+		NotAfter:              from.Add(authorityLifetime),
+		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+		BasicConstraintsValid: true,
+		IsCA:                  true,
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	if err != nil {
+		return Authority{}, fmt.Errorf("sign authority %s: %w", name, err)
+	}
+	return Authority{Cert: encode(certBlock, der), Key: keyPEM}, nil
+}
+
+// Issue makes a new key and certifies it.
+func (a Authority) Issue(id Identity, now time.Time) (Pair, error) {
+	key, keyPEM, err := newKey()
+	if err != nil {
+		return Pair{}, err
+	}
+	cert, err := a.Sign(id, key.Public(), now)
+	return Pair{Cert: cert, Key: keyPEM}, err
+}
+
+// Sign certifies that the holder of public's private key is id.
+func (a Authority) Sign(id Identity, public crypto.PublicKey, now time.Time) ([]byte, error) {
+	parent, err := ParseCert(a.Cert)
+	if err != nil {
+		return nil, err
+	}
+	signer, err := parseKey(a.Key)
+	if err != nil {
+		return nil, err
+	}
+	template := &x509.Certificate{
+		Subject:     pkix.Name{CommonName: id.Name, Organization: id.Groups},
+		DNSNames:    id.DNSNames,
+		NotBefore:   now.Add(-clockSkew),
+		NotAfter:    now.Add(leafLifetime),
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}
+	for _, addr := range id.Addrs {
+		template.IPAddresses = append(template.IPAddresses, addr.AsSlice())
+	}
+	if len(id.DNSNames)+len(id.Addrs) > 0 {
+		template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, parent, public, signer)
+	if err != nil {
+		return nil, fmt.Errorf("sign certificate for %s: %w", id.Name, err)
+	}
+	return encode(certBlock, der), nil
+}
+
+// Pool returns a pool that trusts the authorities in certs, which is PEM.
+func Pool(certs []byte) *x509.CertPool {
+	pool := x509.NewCertPool()
+	pool.AppendCertsFromPEM(certs)
+	return pool
+}
+
+// IssuedClient reports whether cert is a current client certificate from this authority.
+func (a Authority) IssuedClient(cert *x509.Certificate) bool {
+	_, err := cert.Verify(x509.VerifyOptions{Roots: Pool(a.Cert), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
+	return err == nil
+}

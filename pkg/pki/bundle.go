@@ -1,0 +1,115 @@
+package pki
+
+import (
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/pbkdf2"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"skerry/pkg/config"
+)
+
+const (
+	sealVersion = 1
+	sealRounds  = 200_000
+	keyBytes    = 32
+	rsaBits     = 2048
+)
+
+// ErrWrongPassword means that a sealed bundle was sealed with another password.
+var ErrWrongPassword = errors.New("the password does not open the cluster's authorities")
+
+// Bundle holds every secret that makes a cluster itself. Its JSON form is a stored format.
+type Bundle struct {
+	Server        Authority `json:"server"`
+	Client        Authority `json:"client"`
+	RequestHeader Authority `json:"requestHeader"`
+	// ServiceAccountKey is RSA, which every verifier of service account tokens accepts.
+	ServiceAccountKey []byte `json:"serviceAccountKey"`
+	// GossipKey protects what nodes say to each other without a server.
+	GossipKey []byte `json:"gossipKey"`
+}
+
+// NewBundle makes the secrets of a new cluster.
+func NewBundle(now time.Time) (Bundle, error) {
+	server, serverErr := NewAuthority("skerry-server-ca", now)
+	client, clientErr := NewAuthority("skerry-client-ca", now)
+	requestHeader, requestHeaderErr := NewAuthority("skerry-request-header-ca", now)
+	accountKey, accountErr := rsa.GenerateKey(rand.Reader, rsaBits)
+	if err := errors.Join(serverErr, clientErr, requestHeaderErr, accountErr); err != nil {
+		return Bundle{}, err
+	}
+	return Bundle{
+		Server: server, Client: client, RequestHeader: requestHeader,
+		ServiceAccountKey: encode("RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(accountKey)),
+		GossipKey:         randomBytes(keyBytes),
+	}, nil
+}
+
+type sealed struct {
+	Version int    `json:"version"`
+	Salt    []byte `json:"salt"`
+	Data    []byte `json:"data"`
+}
+
+// Seal encrypts the bundle with AES-256-GCM under a key derived from password.
+func (b Bundle) Seal(password config.Secret) ([]byte, error) {
+	plain, err := json.Marshal(b)
+	if err != nil {
+		return nil, err
+	}
+	box := sealed{Version: sealVersion, Salt: randomBytes(keyBytes)}
+	aead, err := box.cipher(password)
+	if err != nil {
+		return nil, err
+	}
+	box.Data = aead.Seal(nil, nil, plain, nil)
+	return json.Marshal(box)
+}
+
+// OpenBundle reverses Seal.
+func OpenBundle(data []byte, password config.Secret) (Bundle, error) {
+	var box sealed
+	if err := json.Unmarshal(data, &box); err != nil {
+		return Bundle{}, fmt.Errorf("decode the cluster's authorities: %w", err)
+	}
+	if box.Version != sealVersion {
+		return Bundle{}, fmt.Errorf("the cluster's authorities have format %d, and this skerry reads %d", box.Version, sealVersion)
+	}
+	aead, err := box.cipher(password)
+	if err != nil {
+		return Bundle{}, err
+	}
+	plain, err := aead.Open(nil, nil, box.Data, nil)
+	if err != nil {
+		return Bundle{}, ErrWrongPassword
+	}
+	var bundle Bundle
+	err = json.Unmarshal(plain, &bundle)
+	return bundle, err
+}
+
+func (s sealed) cipher(password config.Secret) (cipher.AEAD, error) {
+	key, err := pbkdf2.Key(sha256.New, password.Reveal(), s.Salt, sealRounds, keyBytes)
+	if err != nil {
+		return nil, err
+	}
+	block, err := aes.NewCipher(key)
+	if err != nil {
+		return nil, err
+	}
+	return cipher.NewGCMWithRandomNonce(block)
+}
+
+func randomBytes(n int) []byte {
+	bytes := make([]byte, n)
+	_, _ = rand.Read(bytes) // It cannot fail.
+	return bytes
+}

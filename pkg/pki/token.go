@@ -1,0 +1,105 @@
+package pki
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"unicode"
+
+	"skerry/pkg/config"
+	"skerry/pkg/health"
+)
+
+const (
+	tokenPrefix   = "K10"
+	maxTokenBytes = 1024
+	passwordBytes = 16
+)
+
+var fullToken = regexp.MustCompile(`^` + tokenPrefix + `([0-9a-f]{64})::(server|node):(.+)$`)
+
+// TokenUser says what a token lets a machine become.
+type TokenUser string
+
+// The users of k3s's token format.
+const (
+	ServerUser TokenUser = "server"
+	NodeUser   TokenUser = "node"
+)
+
+// Token lets a machine join. Its full form is K10<hash>::<user>:<password>.
+type Token struct {
+	// CAHash is empty in a bare password, whose holder trusts the first server that it meets.
+	CAHash   string
+	User     TokenUser
+	Password config.Secret
+}
+
+// ParseToken reads a full token or a bare password.
+func ParseToken(secret config.Secret) (Token, error) {
+	text := strings.TrimSpace(secret.Reveal())
+	malformed := func(why string) (Token, error) {
+		return Token{}, health.New("token-malformed", "the token %s", why).
+			Fix("copy the whole line from server/token in the server's data directory")
+	}
+	switch {
+	case text == "":
+		return malformed("is empty")
+	case len(text) > maxTokenBytes:
+		return malformed("is longer than 1,024 bytes")
+	case strings.ContainsFunc(text, unicode.IsControl):
+		return malformed("has a line break or another control character")
+	case !strings.HasPrefix(text, tokenPrefix):
+		return Token{User: NodeUser, Password: config.Secret(text)}, nil
+	}
+	parts := fullToken.FindStringSubmatch(text)
+	if parts == nil {
+		return malformed("starts with K10 but is not K10<64 hex digits>::<server or node>:<password>")
+	}
+	return Token{CAHash: parts[1], User: TokenUser(parts[2]), Password: config.Secret(parts[3])}, nil
+}
+
+// LoadToken reads the token in file or, with no file, parses inline. With neither it returns the
+// zero Token.
+func LoadToken(inline config.Secret, file string) (Token, error) {
+	if file == "" {
+		if inline == "" {
+			return Token{}, nil
+		}
+		return ParseToken(inline)
+	}
+	content, err := readStart(file, 2*maxTokenBytes)
+	if err != nil {
+		return Token{}, health.New("token-unreadable", "cannot read the token: %v", err).
+			Fix("put the token in that file, or name another file")
+	}
+	return ParseToken(config.Secret(strings.TrimPrefix(string(content), "\ufeff")))
+}
+
+// Full returns the token's full form.
+func (t Token) Full() config.Secret {
+	return config.Secret(tokenPrefix + t.CAHash + "::" + string(t.User) + ":" + t.Password.Reveal())
+}
+
+// HashCA returns the hash by which a token names the server's authority.
+func HashCA(certPEM []byte) string {
+	sum := sha256.Sum256(certPEM)
+	return hex.EncodeToString(sum[:])
+}
+
+// NewPassword returns 32 random hex digits.
+func NewPassword() config.Secret {
+	return config.Secret(hex.EncodeToString(randomBytes(passwordBytes)))
+}
+
+func readStart(path string, limit int64) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return io.ReadAll(io.LimitReader(file, limit))
+}
