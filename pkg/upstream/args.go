@@ -1,0 +1,82 @@
+// Package upstream runs Kubernetes, containerd and kine: options in, a blocking run out. It is the
+// only package that imports them. Most of it keeps process-wide state and may exit the process, so
+// it runs in skerry's children.
+package upstream
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"skerry/pkg/config"
+)
+
+// Flags are a component's command-line flags, by name.
+type Flags map[string]string
+
+// Logging adds the flags that set how much the component logs.
+func (f Flags) Logging(logging config.Logging) Flags {
+	if logging.Verbosity > 0 {
+		f["v"] = strconv.Itoa(logging.Verbosity)
+	}
+	if logging.VModule != "" {
+		f["vmodule"] = logging.VModule
+	}
+	return f
+}
+
+// With returns the command line after the user's pass-through arguments are applied.
+func (f Flags) With(extra []config.Arg) []string {
+	values := map[string][]string{}
+	for name, value := range f {
+		values[name] = []string{value}
+	}
+	for _, arg := range extra {
+		if arg.Merge == config.Replace {
+			delete(values, arg.Name)
+		}
+	}
+	for _, arg := range extra {
+		if arg.Merge == config.Prepend {
+			values[arg.Name] = slices.Insert(values[arg.Name], 0, arg.Value)
+		} else {
+			values[arg.Name] = append(values[arg.Name], arg.Value)
+		}
+	}
+	var args []string
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		for _, value := range values[name] {
+			args = append(args, "--"+name+"="+value)
+		}
+	}
+	return args
+}
+
+// List joins values as Kubernetes's list flags want them.
+func List[T interface{ String() string }](values []T) string {
+	texts := make([]string, len(values))
+	for i, value := range values {
+		texts[i] = value.String()
+	}
+	return strings.Join(texts, ",")
+}
+
+// shareLogging gives every command line the logging flags of all. Components of one process share
+// one logger, and refuse to start if they disagree about it.
+func shareLogging(commandLines ...*[]string) {
+	var shared []string
+	for _, args := range commandLines {
+		*args = slices.DeleteFunc(slices.Clone(*args), func(arg string) bool {
+			name, _, _ := strings.Cut(strings.TrimPrefix(arg, "--"), "=")
+			logging := name == "v" || name == "vmodule" || name == "logging-format" || strings.HasPrefix(name, "log-")
+			if logging {
+				shared = append(shared, arg)
+			}
+			return logging
+		})
+	}
+	for _, args := range commandLines {
+		*args = append(*args, shared...)
+	}
+}

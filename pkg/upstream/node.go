@@ -1,0 +1,30 @@
+package upstream
+
+import (
+	"context"
+
+	logsapi "k8s.io/component-base/logs/api/v1"
+	proxy "k8s.io/kubernetes/cmd/kube-proxy/app"
+	kubelet "k8s.io/kubernetes/cmd/kubelet/app"
+)
+
+// RunKubelet runs the kubelet and, unless proxyArgs is empty, kube-proxy, until one of them stops.
+// kube-proxy starts once beforeProxy returns.
+func RunKubelet(ctx context.Context, kubeletArgs, proxyArgs []string, beforeProxy func()) error {
+	logsapi.ReapplyHandling = logsapi.ReapplyHandlingIgnoreUnchanged
+	withProxy := len(proxyArgs) > 0
+	shareLogging(&kubeletArgs, &proxyArgs)
+	kubeletCommand, proxyCommand := kubelet.NewKubeletCommand(ctx), proxy.NewProxyCommand()
+	if err := proxyCommand.ParseFlags(proxyArgs); err != nil {
+		return badArgument("kube-proxy-arg", err)
+	}
+	failed := make(chan error, 2)
+	go func() { failed <- stopped("kubelet", kubeletCommand.RunE(kubeletCommand, kubeletArgs)) }()
+	if withProxy {
+		go func() {
+			beforeProxy()
+			failed <- stopped("kube-proxy", proxyCommand.RunE(proxyCommand, nil))
+		}()
+	}
+	return <-failed
+}

@@ -1,0 +1,33 @@
+package upstream
+
+import (
+	"context"
+	"os"
+
+	containerd "github.com/containerd/containerd/v2/cmd/containerd/command"
+	ctr "github.com/containerd/containerd/v2/cmd/ctr/app"
+	_ "k8s.io/client-go/plugin/pkg/client/auth" // kubeconfigs that use OIDC
+	"k8s.io/component-base/cli"
+	"k8s.io/component-base/logs"
+	kubectl "k8s.io/kubectl/pkg/cmd"
+	kubectlutil "k8s.io/kubectl/pkg/cmd/util"
+
+	_ "github.com/containerd/containerd/v2/cmd/containerd/builtins" // containerd's plugins
+)
+
+// RunContainerd runs containerd until it is signalled.
+func RunContainerd(ctx context.Context, configFile string) error {
+	return containerd.App().Run(ctx, []string{"containerd", "--config", configFile})
+}
+
+// Ctr runs containerd's command-line client.
+func Ctr(ctx context.Context, args []string) error {
+	return ctr.New().Run(ctx, append([]string{"ctr"}, args...))
+}
+
+// Kubectl runs kubectl, which exits the process with its own status if it fails.
+func Kubectl(args []string) {
+	os.Args = append([]string{"kubectl"}, args...)
+	_, _ = logs.GlogSetter(kubectl.GetLogVerbosity(os.Args))
+	kubectlutil.CheckErr(cli.RunNoErrOutput(kubectl.NewDefaultKubectlCommand()))
+}
