@@ -1,0 +1,40 @@
+package firewall
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"skerry/pkg/config"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/network/xtables"
+)
+
+// LinkTools fills dir with iptables commands of the plan's mode. A program that has dir first in
+// its PATH writes its rules in that mode.
+func LinkTools(dir string, firewall plan.Firewall) error {
+	if err := errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, 0o755)); err != nil {
+		return fmt.Errorf("link the iptables commands: %w", err)
+	}
+	if firewall.IPTables == "" {
+		return nil
+	}
+	for _, ipv6 := range []bool{false, true} {
+		link := xtables.Command{Path: filepath.Join(dir, "iptables"), IPv6: ipv6}
+		target := xtables.Command{Path: commandPath(firewall, firewall.IPTables), IPv6: ipv6}
+		for _, suffix := range []string{"", "-save", "-restore"} {
+			if err := os.Symlink(target.Program(suffix), link.Program(suffix)); err != nil {
+				return fmt.Errorf("link the iptables commands: %w", err)
+			}
+		}
+	}
+	return nil
+}
+
+func commandPath(firewall plan.Firewall, mode config.IPTablesMode) string {
+	if mode == config.IPTablesLegacy {
+		return firewall.LegacyCommand
+	}
+	return firewall.NFTCommand
+}

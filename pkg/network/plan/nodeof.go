@@ -1,0 +1,45 @@
+package plan
+
+import (
+	"net/netip"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// ControlPlaneLabel is on the Nodes of servers.
+const ControlPlaneLabel = "node-role.kubernetes.io/control-plane"
+
+// NodeOf returns what the network needs to know of a Node object.
+func NodeOf(object *corev1.Node) Node {
+	node := Node{
+		Name: object.Name, Server: object.Labels[ControlPlaneLabel] == "true",
+		Labels: object.Labels, Annotations: map[string]string{},
+	}
+	for _, address := range object.Status.Addresses {
+		addr, err := netip.ParseAddr(address.Address)
+		switch {
+		case err != nil:
+		case address.Type == corev1.NodeInternalIP:
+			node.Internal = append(node.Internal, addr)
+		case address.Type == corev1.NodeExternalIP:
+			node.External = append(node.External, addr)
+		}
+	}
+	for _, text := range object.Spec.PodCIDRs {
+		if prefix, err := netip.ParsePrefix(text); err == nil {
+			node.PodRanges = append(node.PodRanges, prefix)
+		}
+	}
+	for _, condition := range object.Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			node.Ready = condition.Status == corev1.ConditionTrue
+		}
+	}
+	for key, value := range object.Annotations {
+		if domain, _, _ := strings.Cut(key, "/"); domain == "skerry.io" || strings.HasSuffix(domain, ".skerry.io") {
+			node.Annotations[key] = value
+		}
+	}
+	return node
+}

@@ -1,0 +1,35 @@
+// Package splice joins two connections into one.
+package splice
+
+import (
+	"context"
+	"io"
+	"net"
+)
+
+// Join copies both ways until both have ended or ctx does, then closes a and b. The end of one
+// direction is passed on and the other goes on, so that no last words are lost.
+func Join(ctx context.Context, a, b net.Conn) {
+	closeBoth := func() {
+		_ = a.Close()
+		_ = b.Close()
+	}
+	defer closeBoth()
+	defer context.AfterFunc(ctx, closeBoth)()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		forward(a, b)
+	}()
+	forward(b, a)
+	<-done
+}
+
+func forward(to, from net.Conn) {
+	_, _ = io.Copy(to, from)
+	if half, ok := to.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite()
+	} else {
+		_ = to.Close()
+	}
+}

@@ -1,0 +1,112 @@
+package tunnel
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"skerry/pkg/latest"
+	"skerry/pkg/network/splice"
+)
+
+// catchUp is how long an agent waits to hear of a pod that the server already knows.
+const catchUp = 2 * time.Second
+
+// Hold asks for a tunnel at url over conn, which is authenticated as the node, and serves it until
+// it breaks, the offer's mode changes or ctx ends. It closes conn.
+func Hold(ctx context.Context, conn net.Conn, url string, offer *latest.Value[Offer]) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	mode := offer.Get().Mode
+	go func() {
+		_, _ = offer.Await(ctx, func(o Offer) bool { return o.Mode != mode })
+		cancel()
+	}()
+
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return err
+	}
+	request.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {protocol}, modeHeader: {string(mode)}}
+	upgraded, err := upgrade(conn, request)
+	if err != nil {
+		return err
+	}
+	session, err := yamux.Client(upgraded, muxConfig())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = session.Close() }()
+	for {
+		stream, err := session.Accept()
+		if err != nil {
+			return err
+		}
+		go serveStream(ctx, stream, offer)
+	}
+}
+
+func upgrade(conn net.Conn, request *http.Request) (net.Conn, error) {
+	_ = conn.SetDeadline(time.Now().Add(pingTimeout))
+	if err := request.Write(conn); err != nil {
+		return nil, err
+	}
+	reader := bufio.NewReader(conn)
+	response, err := http.ReadResponse(reader, request)
+	if err != nil {
+		return nil, err
+	}
+	_ = response.Body.Close()
+	if response.StatusCode != http.StatusSwitchingProtocols {
+		return nil, fmt.Errorf("the server answered %s", response.Status)
+	}
+	return buffered{Conn: conn, reader: reader}, conn.SetDeadline(time.Time{})
+}
+
+func serveStream(ctx context.Context, stream net.Conn, offer *latest.Value[Offer]) {
+	defer func() { _ = stream.Close() }()
+	destination, err := receive[Destination](stream)
+	if err != nil {
+		return
+	}
+	target, err := connect(ctx, destination, offer)
+	if err != nil {
+		_ = send(stream, verdict{Refusal: err.Error()})
+		return
+	}
+	if send(stream, verdict{}) != nil {
+		_ = target.Close()
+		return
+	}
+	splice.Join(ctx, stream, target)
+}
+
+func connect(ctx context.Context, destination Destination, offer *latest.Value[Offer]) (net.Conn, error) {
+	patience, cancel := context.WithTimeout(ctx, catchUp)
+	defer cancel()
+	current, _ := offer.Await(patience, func(o Offer) bool {
+		_, err := o.admit(destination)
+		return err == nil
+	})
+	target, err := current.admit(destination)
+	if err != nil {
+		return nil, err
+	}
+	return dial(ctx, target.String())
+}
+
+// dial returns only the reason of a failure; its caller names the destination.
+func dial(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", address)
+	if opErr, ok := errors.AsType[*net.OpError](err); ok {
+		return nil, opErr.Err
+	}
+	return conn, err
+}

@@ -1,0 +1,130 @@
+package tunnel
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+	"time"
+
+	"skerry/pkg/config"
+	"skerry/pkg/network/splice"
+)
+
+const maxReason = 500
+
+// Router answers the apiserver's CONNECT requests, through a tunnel or directly.
+type Router struct {
+	Hub *Hub
+	// Mode applies to nodes that are not connected, and so have not said what they admit.
+	Mode config.EgressMode
+	// Self is the server's own node, and Kubelet is where its kubelet listens.
+	Self    string
+	Kubelet netip.AddrPort
+	// Sites returns the cluster's nodes, with their pods as far as those bear on the destination.
+	Sites func(ctx context.Context, about Destination) ([]Site, error)
+	// Dialed is told how each dial went.
+	Dialed func(tunneled bool, err error)
+}
+
+// Serve answers on listener until that fails. Whoever can connect to it may ask for any dial.
+func (r *Router) Serve(ctx context.Context, listener net.Listener) error {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return err
+		}
+		go r.serve(ctx, conn)
+	}
+}
+
+func (r *Router) serve(ctx context.Context, conn net.Conn) {
+	defer func() { _ = conn.Close() }()
+	target, err := r.connect(ctx, conn)
+	if err != nil {
+		// Only the status line reaches the user, so the reason goes there.
+		_, _ = fmt.Fprintf(conn, "HTTP/1.1 502 %s\r\nContent-Length: 0\r\n\r\n", statusText(err))
+		return
+	}
+	_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\n\r\n")
+	splice.Join(ctx, conn, target)
+}
+
+func (r *Router) connect(ctx context.Context, conn net.Conn) (net.Conn, error) {
+	_ = conn.SetReadDeadline(time.Now().Add(dialTimeout))
+	request, err := http.ReadRequest(bufio.NewReader(conn))
+	if err = errors.Join(err, conn.SetReadDeadline(time.Time{})); err != nil {
+		return nil, err
+	}
+	if request.Method != http.MethodConnect {
+		return nil, errors.New("only CONNECT is served")
+	}
+	destination, err := ParseDestination(request.RequestURI)
+	if err != nil {
+		return nil, err
+	}
+	return r.Dial(ctx, destination)
+}
+
+// Dial connects to destination as the table says.
+func (r *Router) Dial(ctx context.Context, destination Destination) (conn net.Conn, err error) {
+	var way route
+	defer func() { r.Dialed(way.tunneled, err) }()
+	sites, err := r.Sites(ctx, destination)
+	if err != nil {
+		return nil, fmt.Errorf("look up %s: %w", destination, err)
+	}
+	if way, err = decide(sites, r.Self, r.modes(), destination); err != nil {
+		return nil, err
+	}
+	how := "directly"
+	if way.tunneled {
+		how = "through its tunnel"
+		conn, err = r.Hub.dial(ctx, way.site.Name, destination)
+	} else {
+		conn, err = dial(ctx, r.directAddress(way, destination))
+	}
+	switch {
+	case err == nil:
+		return conn, nil
+	case way.kind == elsewhere:
+		return nil, fmt.Errorf("cannot reach %s: %w", destination, err)
+	}
+	return nil, fmt.Errorf("cannot reach %s on node %s %s: %w", destination, way.site.Name, how, err)
+}
+
+func (r *Router) modes() func(string) config.EgressMode {
+	connected := r.Hub.Modes()
+	return func(node string) config.EgressMode {
+		if mode, ok := connected[node]; ok {
+			return mode
+		}
+		return r.Mode
+	}
+}
+
+func (r *Router) directAddress(way route, destination Destination) string {
+	switch {
+	case way.kind == kubelet && way.site.Name == r.Self:
+		return r.Kubelet.String()
+	case way.kind == kubelet && destination.Name != "" && len(way.site.Addrs) > 0:
+		return netip.AddrPortFrom(way.site.Addrs[0], destination.Port).String()
+	}
+	return destination.String()
+}
+
+// statusText keeps an agent's words from ending the status line.
+func statusText(err error) string {
+	text := strings.Map(func(r rune) rune {
+		if r < ' ' || r > '~' {
+			return ' '
+		}
+		return r
+	}, err.Error())
+	return text[:min(len(text), maxReason)]
+}

@@ -1,0 +1,71 @@
+package tunnel
+
+import (
+	"bufio"
+	"encoding/binary"
+	"encoding/json"
+	"io"
+	"net"
+	"time"
+
+	"github.com/hashicorp/yamux"
+)
+
+// A tunnel is an HTTP upgrade to yamux. The server opens each stream with a Destination, the agent
+// replies with a verdict, and the bytes follow.
+const (
+	protocol   = "skerry-tunnel/1"
+	modeHeader = "Skerry-Egress-Mode"
+
+	// A dead link is noticed within pingInterval + pingTimeout.
+	pingInterval = 4 * time.Second
+	pingTimeout  = 8 * time.Second
+	dialTimeout  = 10 * time.Second
+	// window lets a stream fill 160 Mbit/s at 50 ms even though it is renewed only when half used.
+	// It also bounds what a stalled reader holds.
+	window = 2 << 20
+)
+
+type verdict struct {
+	Refusal string `json:"refusal,omitempty"`
+}
+
+func muxConfig() *yamux.Config {
+	config := yamux.DefaultConfig()
+	config.KeepAliveInterval = pingInterval
+	config.ConnectionWriteTimeout = pingTimeout
+	config.MaxStreamWindowSize = window
+	config.LogOutput = io.Discard
+	return config
+}
+
+// send writes one message behind its length, so that receive reads no byte of what follows.
+func send[T Destination | verdict](w io.Writer, message T) error {
+	body, err := json.Marshal(message)
+	if err == nil {
+		_, err = w.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(body))), body...))
+	}
+	return err
+}
+
+func receive[T Destination | verdict](r io.Reader) (T, error) {
+	var message T
+	var length uint16
+	if err := binary.Read(r, binary.BigEndian, &length); err != nil {
+		return message, err
+	}
+	body := make([]byte, length)
+	if _, err := io.ReadFull(r, body); err != nil {
+		return message, err
+	}
+	err := json.Unmarshal(body, &message)
+	return message, err
+}
+
+// buffered is a connection of which reader may already hold some bytes.
+type buffered struct {
+	net.Conn
+	reader *bufio.Reader
+}
+
+func (b buffered) Read(p []byte) (int, error) { return b.reader.Read(p) }
