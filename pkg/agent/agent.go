@@ -1,0 +1,131 @@
+// Package agent wires a node: its membership, its plan, its network, the container runtime and the
+// kubelet. A server's own node is the same, and joins through loopback.
+package agent
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/url"
+	"time"
+
+	"skerry/pkg/agent/apiproxy"
+	"skerry/pkg/agent/membership"
+	"skerry/pkg/agent/nodeview"
+	"skerry/pkg/agent/preflight"
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/joinapi"
+	"skerry/pkg/latest"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/logging"
+	"skerry/pkg/network/cni"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/pki"
+)
+
+// Env is what the command line gives a node besides its configuration.
+type Env struct {
+	Started  time.Time
+	Log      *slog.Logger
+	Logs     logging.Files
+	Problems *health.Board
+	// Announce says that the node is ready, followed by these lines.
+	Announce func(lines ...string)
+}
+
+// Node is a machine that has passed every check and has changed nothing yet.
+type Node struct {
+	cfg config.Config
+	env Env
+	dir datadir.Dir
+
+	member  *membership.Member
+	view    *nodeview.View
+	writer  *nodeview.Writer
+	planner *planner
+
+	proxyPort net.Listener
+	customCNI []byte
+	// proxyRestarts counts requests to restart kube-proxy.
+	proxyRestarts latest.Value[int]
+}
+
+// Run runs an agent until ctx ends.
+func Run(ctx context.Context, cfg config.Config, env Env) error {
+	claim, err := preflight.Check(cfg)
+	if err != nil {
+		return err
+	}
+	defer claim.Release()
+	token, err := pki.LoadToken(cfg.Join.Token, cfg.Join.TokenFile)
+	if err != nil {
+		return err
+	}
+	server, err := url.Parse(cfg.Join.ServerURL)
+	if err != nil {
+		return fmt.Errorf("parse the server's URL: %w", err)
+	}
+	node, err := newNode(cfg, env, server.Host)
+	if err != nil {
+		return err
+	}
+	if err := node.member.Contact(ctx, token); err != nil {
+		return err
+	}
+	node.restoreView()
+	if err := node.planner.start(); err != nil {
+		return err
+	}
+	if err := claim.Create(); err != nil {
+		return err
+	}
+	return lifecycle.Run(ctx, env.Log, env.Started, node.Units(func() { env.Announce() }))
+}
+
+// OnServer returns a server's own node. Its units need DatastoreUnit and APIUnit before them.
+func OnServer(cfg config.Config, env Env) (*Node, error) {
+	node, err := newNode(cfg, env, apiproxy.Addr(cfg.Control.Port).String())
+	if err != nil {
+		return nil, err
+	}
+	node.member.Settings.Set(joinapi.Settings{Cluster: cfg.Cluster})
+	return node, node.planner.start()
+}
+
+// Plan returns the node's plan.
+func (n *Node) Plan() *latest.Value[plan.Plan] { return &n.planner.plan }
+
+func newNode(cfg config.Config, env Env, server string) (*Node, error) {
+	dir := datadir.Dir(cfg.DataDir)
+	n := &Node{
+		cfg: cfg, env: env, dir: dir,
+		member: &membership.Member{Node: cfg.Node.Name, Dir: dir, Server: server, Log: env.Log, Problems: env.Problems},
+		view:   &nodeview.View{Name: cfg.Node.Name, Log: env.Log},
+		writer: &nodeview.Writer{},
+	}
+	n.planner = &planner{cfg: cfg, settings: &n.member.Settings, nodes: &n.view.Nodes, log: env.Log, problems: env.Problems}
+	if cfg.Control.DisableAgent {
+		return n, nil
+	}
+	var err error
+	if path := cfg.Network.FlannelCNIConf; path != "" {
+		if n.customCNI, err = cni.ReadCustom(path); err != nil {
+			return nil, err
+		}
+	}
+	n.proxyPort, err = apiproxy.Listen(cfg.Join.ProxyPort)
+	return n, err
+}
+
+func (n *Node) restoreView() {
+	n.view.Restore(n.dir.Agent("nodes.json"), pki.HashCA(n.member.Settings.Get().ClientCA))
+}
+
+func (n *Node) onServer() bool { return n.cfg.Role == config.RoleServer }
+
+func (n *Node) access(credential joinapi.Credential) pki.Access {
+	return n.member.Access(apiproxy.Addr(n.cfg.Join.ProxyPort), credential)
+}

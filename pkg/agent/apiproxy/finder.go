@@ -1,0 +1,130 @@
+// Package apiproxy finds the addresses at which this node can reach its servers, and gives the
+// node's components one loopback port that always leads to such an address.
+package apiproxy
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"skerry/pkg/health"
+	"skerry/pkg/joinapi"
+	"skerry/pkg/latest"
+)
+
+const (
+	// The address in use is checked often. The others, which may lead nowhere, are checked only
+	// when it fails, and now and then.
+	checkInterval  = 4 * time.Second
+	surveyInterval = time.Minute
+	retryInterval  = time.Second
+	pingTimeout    = 4 * time.Second
+)
+
+// Route is an address at which a server has proved itself.
+type Route struct {
+	Server string
+	// Address is host:port as it is dialled, and Remote is what that resolved to.
+	Address string
+	Remote  netip.AddrPort
+}
+
+// Finder keeps the list of routes.
+type Finder struct {
+	// Configured is the host and port of the configured URL, which is always a candidate.
+	Configured string
+	Settings   *latest.Value[joinapi.Settings]
+	Ping       func(ctx context.Context, address string) (joinapi.Pong, netip.AddrPort, error)
+	// Routes is the result. The first is the one in use, and stays first while it answers.
+	Routes *latest.Value[[]Route]
+	// Problems, if not nil, is told when no server answers.
+	Problems *health.Board
+}
+
+// Run keeps Routes current until ctx ends.
+func (f Finder) Run(ctx context.Context) error {
+	var surveyed time.Time
+	for ctx.Err() == nil {
+		settings, changed := f.Settings.Watch()
+		routes := f.Routes.Get()
+		if len(routes) == 0 || time.Since(surveyed) > surveyInterval || !f.answers(ctx, routes[0]) {
+			routes, surveyed = f.survey(ctx, settings.Servers), time.Now()
+		}
+		wait := checkInterval
+		if len(routes) == 0 {
+			wait = retryInterval
+		}
+		select {
+		case <-ctx.Done():
+		case <-changed:
+			surveyed = time.Time{}
+		case <-time.After(wait):
+		}
+	}
+	return nil
+}
+
+func (f Finder) answers(ctx context.Context, route Route) bool {
+	found, err := f.probe(ctx, route.Address)
+	return err == nil && found == route
+}
+
+func (f Finder) probe(ctx context.Context, address string) (Route, error) {
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+	defer cancel()
+	pong, remote, err := f.Ping(ctx, address)
+	return Route{Server: pong.Server, Address: address, Remote: remote}, err
+}
+
+// survey probes every candidate at once. A node with no route takes the first that answers, so
+// that it never waits for an address that swallows packets.
+func (f Finder) survey(ctx context.Context, servers []joinapi.Server) []Route {
+	candidates := []string{f.Configured}
+	for _, server := range servers {
+		for _, addr := range server.Addrs {
+			if !slices.Contains(candidates, addr.String()) {
+				candidates = append(candidates, addr.String())
+			}
+		}
+	}
+	found, failures := make([]Route, len(candidates)), make([]error, len(candidates))
+	var probes sync.WaitGroup
+	var first sync.Once
+	for i, address := range candidates {
+		probes.Go(func() {
+			if found[i], failures[i] = f.probe(ctx, address); failures[i] == nil && len(f.Routes.Get()) == 0 {
+				first.Do(func() { f.Routes.Set([]Route{found[i]}) })
+			}
+		})
+	}
+	probes.Wait()
+
+	var routes []Route
+	inUse := f.Routes.Get()
+	for i, route := range found {
+		switch {
+		case failures[i] != nil:
+		case len(inUse) > 0 && route == inUse[0]:
+			routes = slices.Insert(routes, 0, route)
+		default:
+			routes = append(routes, route)
+		}
+	}
+	if ctx.Err() == nil {
+		f.Routes.Set(routes)
+		f.report(routes, failures[0])
+	}
+	return routes
+}
+
+func (f Finder) report(routes []Route, configuredFailure error) {
+	switch {
+	case f.Problems == nil:
+	case len(routes) == 0:
+		f.Problems.Set(joinapi.UnreachableSource, joinapi.Unreachable(f.Configured, configuredFailure))
+	default:
+		f.Problems.Set(joinapi.UnreachableSource)
+	}
+}

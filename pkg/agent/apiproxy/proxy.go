@@ -1,0 +1,76 @@
+package apiproxy
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"skerry/pkg/health"
+	"skerry/pkg/latest"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/network/splice"
+)
+
+// routeWait is how long a client is held while no server answers.
+const routeWait = 5 * time.Second
+
+// Addr returns the proxy's address.
+func Addr(port uint16) netip.AddrPort {
+	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), port)
+}
+
+// Listen takes the proxy's port.
+func Listen(port uint16) (net.Listener, error) {
+	listener, err := net.Listen("tcp", Addr(port).String())
+	if err != nil {
+		return nil, health.New("port-taken", "cannot take the port of the node's API proxy: %v", err).
+			Fix("stop the program that holds it, or choose another port with lb-server-port")
+	}
+	return listener, nil
+}
+
+// Serve passes the listener's connections to a server, untouched, until ctx ends.
+func Serve(ctx context.Context, listener net.Listener, routes *latest.Value[[]Route]) error {
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	for {
+		client, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return nil
+		} else if err != nil {
+			lifecycle.Sleep(ctx, 100*time.Millisecond)
+			continue
+		}
+		go forward(ctx, client, routes)
+	}
+}
+
+func forward(ctx context.Context, client net.Conn, routes *latest.Value[[]Route]) {
+	defer func() { _ = client.Close() }()
+	patience, cancel := context.WithTimeout(ctx, routeWait)
+	defer cancel()
+	known, _ := routes.Await(patience, func(r []Route) bool { return len(r) > 0 })
+	for _, route := range known {
+		server, err := (&net.Dialer{Timeout: pingTimeout}).DialContext(ctx, "tcp", route.Remote.String())
+		if err == nil {
+			ctx, cancel := WhileRouted(ctx, routes, route)
+			defer cancel()
+			splice.Join(ctx, client, server)
+			return
+		}
+	}
+}
+
+// WhileRouted returns a context that ends when route gives way to another, so that a connection
+// on a dead path does not wait for TCP to notice. While no route answers it goes on: a server
+// that is only slow keeps its connections.
+func WhileRouted(ctx context.Context, routes *latest.Value[[]Route], route Route) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		_, _ = routes.Await(ctx, func(r []Route) bool { return len(r) > 0 && !slices.Contains(r, route) })
+		cancel()
+	}()
+	return ctx, cancel
+}

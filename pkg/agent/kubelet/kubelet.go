@@ -1,0 +1,146 @@
+// Package kubelet is the child process that holds the kubelet and kube-proxy. Neither can be
+// stopped in-process, so a change of their settings restarts it.
+package kubelet
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"skerry/pkg/atomicfile"
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/pki"
+	"skerry/pkg/upstream"
+)
+
+// Name is the process's name.
+const Name = "kubelet"
+
+const defaultPort = 10250
+
+// Spec is all that the kubelet and kube-proxy are told.
+type Spec struct {
+	Dir     datadir.Dir
+	Node    config.Node
+	Logging config.Logging
+	Bind    netip.Addr
+
+	// From the plan.
+	Internal  []netip.Addr
+	DNS       []netip.Addr
+	Domain    string
+	PodRanges []netip.Prefix // the cluster's
+	ProxyMode plan.ProxyMode // empty turns kube-proxy off
+	// Path goes in front of the PATH on which both look for iptables.
+	Path []string
+	// Restarts is raised to restart the process with nothing else changed.
+	Restarts int
+
+	Kubelet, Proxy                    pki.Access
+	ServingCert, ServingKey, ClientCA string
+}
+
+// LocalAddr returns where this machine can connect to its own kubelet.
+func LocalAddr(cfg config.Config) netip.AddrPort {
+	addr, port := cfg.Network.BindAddress, uint16(defaultPort)
+	for _, arg := range cfg.Node.KubeletArgs {
+		if parsed, err := netip.ParseAddr(arg.Value); err == nil && arg.Name == "address" {
+			addr = parsed
+		}
+		if parsed, err := strconv.ParseUint(arg.Value, 10, 16); err == nil && arg.Name == "port" {
+			port = uint16(parsed)
+		}
+	}
+	if !addr.IsValid() || addr.IsUnspecified() {
+		addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	}
+	return netip.AddrPortFrom(addr, port)
+}
+
+// Env returns additions to the process's environment.
+func (s Spec) Env() []string {
+	// The kubelet must reach pods for their probes, and the API on loopback, with no proxy.
+	return []string{child.Path(s.Path...), "NO_PROXY=*", "no_proxy=*"}
+}
+
+// Main runs the kubelet and kube-proxy until one of them stops.
+func Main(spec Spec, _ *child.Parent) error {
+	ctx := context.Background()
+	if err := errors.Join(
+		spec.writeConfig(),
+		writeKubeconfig(spec.kubeconfig("kubelet"), spec.Kubelet),
+		writeKubeconfig(spec.kubeconfig("kube-proxy"), spec.Proxy),
+	); err != nil {
+		return err
+	}
+	client, err := kubernetes.NewForConfig(spec.Proxy.REST())
+	if err != nil {
+		return err
+	}
+	return upstream.RunKubelet(ctx, spec.kubeletArgs(), spec.proxyArgs(), func() {
+		// kube-proxy exits if the Node is missing or its addresses change, so it waits for both.
+		_ = lifecycle.Poll(ctx, 500*time.Millisecond, func() bool {
+			node, err := client.CoreV1().Nodes().Get(ctx, spec.Node.Name, metav1.GetOptions{})
+			return err == nil && slices.Equal(plan.NodeOf(node).Internal, spec.Internal)
+		})
+	})
+}
+
+func (s Spec) kubeconfig(component string) string { return s.Dir.Agent("pki", component+".kubeconfig") }
+
+func writeKubeconfig(path string, access pki.Access) error {
+	content, err := access.Kubeconfig()
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(path, content, 0o600)
+}
+
+func (s Spec) kubeletArgs() []string {
+	flags := upstream.Flags{
+		"config-dir":        s.configDir(),
+		"kubeconfig":        s.kubeconfig("kubelet"),
+		"hostname-override": s.Node.Name,
+		"node-ip":           upstream.List(s.Internal),
+		// A server writes the Node's addresses; otherwise the kubelet would drop the external ones.
+		"cloud-provider": "external",
+	}
+	if len(s.Node.Taints) > 0 {
+		flags["register-with-taints"] = strings.Join(s.Node.Taints, ",")
+	}
+	return flags.Logging(s.Logging).With(slices.DeleteFunc(slices.Clone(s.Node.KubeletArgs), isConfigSource))
+}
+
+func (s Spec) proxyArgs() []string {
+	if s.ProxyMode == "" {
+		return nil
+	}
+	var everywhere []netip.Prefix
+	for _, prefix := range s.PodRanges {
+		everywhere = append(everywhere, netip.PrefixFrom(prefix.Addr(), 0).Masked())
+	}
+	return upstream.Flags{
+		"kubeconfig":        s.kubeconfig("kube-proxy"),
+		"hostname-override": s.Node.Name,
+		"proxy-mode":        string(s.ProxyMode),
+		"cluster-cidr":      upstream.List(s.PodRanges),
+		// In nftables mode the default is the node's primary address alone.
+		"nodeport-addresses":   upstream.List(everywhere),
+		"healthz-bind-address": "127.0.0.1",
+		// The host's conntrack settings are left alone; in a container they are read-only.
+		"conntrack-max-per-core":            "0",
+		"conntrack-tcp-timeout-established": "0s",
+		"conntrack-tcp-timeout-close-wait":  "0s",
+	}.With(s.Node.KubeProxyArgs)
+}

@@ -1,0 +1,158 @@
+// Package membership makes a machine a node of a cluster and keeps it one: it checks the server,
+// takes the cluster's settings and gets the node's certificates. All of that is cached on disk, so
+// a node can start with its server down.
+package membership
+
+import (
+	"context"
+	"crypto/tls"
+	"log/slog"
+	"time"
+
+	"skerry/pkg/agent/apiproxy"
+	"skerry/pkg/atomicfile"
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/joinapi"
+	"skerry/pkg/latest"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/pki"
+)
+
+const (
+	retryInterval   = time.Second
+	refreshInterval = 10 * time.Second
+)
+
+// Member is this machine's place in a cluster.
+type Member struct {
+	Node string
+	Dir  datadir.Dir
+	// Server is the host and port to join through.
+	Server   string
+	Log      *slog.Logger
+	Problems *health.Board
+
+	// Settings holds the cluster's settings from Contact on.
+	Settings latest.Value[joinapi.Settings]
+	// Routes is filled by an apiproxy.Finder.
+	Routes latest.Value[[]apiproxy.Route]
+
+	ca      []byte
+	client  *joinapi.Client
+	offline bool
+}
+
+// cache is the stored form of what a node knows of its cluster.
+type cache struct {
+	CA       []byte           `json:"ca"`
+	Settings joinapi.Settings `json:"settings"`
+}
+
+func (m *Member) cacheFile() string { return m.Dir.Agent("cluster.json") }
+
+// Client returns the client of the join API, from Contact on.
+func (m *Member) Client() *joinapi.Client { return m.client }
+
+// Contact checks the server and the token, and learns the cluster's settings. It waits for an
+// unreachable server unless it has them cached. It writes nothing.
+func (m *Member) Contact(ctx context.Context, token pki.Token) error {
+	cached, err := atomicfile.ReadJSON[cache](m.cacheFile())
+	if err != nil || token.CAHash != "" && token.CAHash != pki.HashCA(cached.CA) {
+		cached = cache{}
+	}
+	if cached.CA == nil && token.Password == "" {
+		return health.New("token-missing", "this machine has not joined a cluster yet, and has no token").
+			Fix("give --token the line from server/agent-token in the server's data directory")
+	}
+	for {
+		settings, err := m.greet(ctx, token, cached.CA)
+		if _, refused := health.As(err); refused || ctx.Err() != nil {
+			return err
+		}
+		if err == nil {
+			m.Problems.Set(joinapi.UnreachableSource)
+			if cached.CA == nil && token.CAHash == "" {
+				m.Log.Warn("the token has no CA hash, so the server was trusted at first sight; the full token starts with K10")
+			}
+			m.Settings.Set(settings)
+			return nil
+		}
+		m.Problems.Set(joinapi.UnreachableSource, joinapi.Unreachable(m.Server, err))
+		if cached.CA != nil {
+			m.offline = true
+			m.Settings.Set(cached.Settings)
+			return nil
+		}
+		lifecycle.Sleep(ctx, retryInterval)
+	}
+}
+
+func (m *Member) greet(ctx context.Context, token pki.Token, ca []byte) (settings joinapi.Settings, err error) {
+	if ca == nil {
+		if ca, err = joinapi.FetchCA(ctx, m.Server, token); err != nil {
+			return settings, err
+		}
+	}
+	m.ca = ca
+	m.client = joinapi.NewClient(ca, token, func() (tls.Certificate, error) {
+		return tls.LoadX509KeyPair(m.CertFile(joinapi.KubeletClient), m.KeyFile(joinapi.KubeletClient))
+	})
+	return m.client.Settings(ctx, m.Server)
+}
+
+// KeepSettings caches the settings and follows the server's, until ctx ends.
+func (m *Member) KeepSettings(ctx context.Context, ready func()) error {
+	if err := m.saveSettings(); err != nil {
+		return err
+	}
+	ready()
+	for ctx.Err() == nil {
+		_, routesChanged := m.Routes.Watch()
+		select {
+		case <-ctx.Done():
+		case <-routesChanged:
+		case <-time.After(refreshInterval):
+		}
+		routes := m.Routes.Get()
+		if len(routes) == 0 {
+			continue
+		}
+		settings, err := m.client.Settings(ctx, routes[0].Address)
+		if err == nil {
+			m.Settings.Set(settings)
+			err = m.saveSettings()
+		}
+		m.report("settings", err)
+	}
+	return nil
+}
+
+func (m *Member) saveSettings() error {
+	settings := m.Settings.Get()
+	err := makePrivate(m.pkiDir())
+	if err == nil {
+		err = atomicfile.Write(m.ClientCAFile(), settings.ClientCA, 0o600)
+	}
+	if err == nil {
+		err = atomicfile.WriteJSON(m.cacheFile(), cache{CA: m.ca, Settings: settings})
+	}
+	return unwritable(err)
+}
+
+// report shows a refusal. Other failures are the finder's to report.
+func (m *Member) report(source string, err error) {
+	if refusal, refused := health.As(err); refused {
+		m.Problems.Set(source, refusal)
+	} else if err == nil {
+		m.Problems.Set(source)
+	}
+}
+
+func unwritable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return health.New("data-dir-unusable", "cannot store the node's credentials: %v", err).
+		Fix("check that the disk has room and can be written")
+}

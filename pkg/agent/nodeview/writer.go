@@ -1,0 +1,136 @@
+package nodeview
+
+import (
+	"context"
+	"maps"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"skerry/pkg/health"
+	"skerry/pkg/latest"
+)
+
+const writeRetry = time.Second
+
+// Writer keeps labels, annotations and conditions on this node's own Node. Each part of skerry
+// writes under a name of its own, with server-side apply, so what a part stops asking for is
+// removed, even across a restart, and what it has not spoken of yet stays.
+type Writer struct {
+	mu     sync.Mutex
+	wishes latest.Value[map[string]wish]
+}
+
+// wish is what one owner wants on the Node: metadata, or one condition.
+type wish struct {
+	labels, annotations map[string]string
+	condition           *corev1.NodeCondition
+}
+
+// SetMetadata replaces the labels and annotations that owner keeps.
+func (w *Writer) SetMetadata(owner string, labels, annotations map[string]string) {
+	w.set(owner, wish{labels: maps.Clone(labels), annotations: maps.Clone(annotations)})
+}
+
+// Annotator returns a function that replaces owner's annotations.
+func (w *Writer) Annotator(owner string) func(map[string]string) {
+	return func(annotations map[string]string) { w.SetMetadata(owner, nil, annotations) }
+}
+
+// SetCondition keeps a condition. Its times are filled in.
+func (w *Writer) SetCondition(c corev1.NodeCondition) {
+	w.set("condition-"+string(c.Type), wish{condition: &corev1.NodeCondition{Type: c.Type, Status: c.Status, Reason: c.Reason, Message: c.Message}})
+}
+
+func (w *Writer) set(owner string, wanted wish) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	wishes := map[string]wish{}
+	maps.Copy(wishes, w.wishes.Get())
+	wishes[owner] = wanted
+	w.wishes.Set(wishes)
+}
+
+// Run writes until ctx ends. Owners are served in the order of their names.
+func (w *Writer) Run(ctx context.Context, nodes typedcorev1.NodeInterface, self *latest.Value[*corev1.Node], problems *health.Board) error {
+	var uid types.UID
+	written := map[string]wish{}
+	for ctx.Err() == nil {
+		node, nodeChanged := self.Watch()
+		wishes, wishesChanged := w.wishes.Watch()
+		if node != nil && node.UID != uid {
+			uid, written = node.UID, map[string]wish{}
+		}
+		var retry <-chan time.Time
+		for _, owner := range slices.Sorted(maps.Keys(wishes)) {
+			wanted := wishes[owner]
+			if last, done := written[owner]; node == nil || done && reflect.DeepEqual(last, wanted) && wanted.heldBy(node) {
+				continue
+			}
+			err := wanted.apply(ctx, nodes, node, owner)
+			if err == nil {
+				written[owner] = wanted
+				problems.Set("node-" + owner)
+				continue
+			}
+			retry = time.After(writeRetry)
+			if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
+				problems.Set("node-"+owner, health.New("node-write-refused", "the API refuses a change to this Node: %v", err).
+					Fix("a node may not give itself labels under kubernetes.io: set those with kubectl"))
+			}
+		}
+		select {
+		case <-ctx.Done():
+		case <-nodeChanged:
+		case <-wishesChanged:
+		case <-retry:
+		}
+	}
+	return nil
+}
+
+func (w wish) heldBy(node *corev1.Node) bool {
+	if w.condition == nil {
+		return subset(w.labels, node.Labels) && subset(w.annotations, node.Annotations)
+	}
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == w.condition.Type && c.Status == w.condition.Status && c.Message == w.condition.Message
+	})
+}
+
+func subset(part, whole map[string]string) bool {
+	for key, value := range part {
+		if held, ok := whole[key]; !ok || held != value {
+			return false
+		}
+	}
+	return true
+}
+
+func (w wish) apply(ctx context.Context, nodes typedcorev1.NodeInterface, node *corev1.Node, owner string) error {
+	options := metav1.ApplyOptions{FieldManager: "skerry-" + owner, Force: true}
+	// With the UID, a Node that was deleted is not made again.
+	change := coreapply.Node(node.Name).WithUID(node.UID)
+	if w.condition == nil {
+		_, err := nodes.Apply(ctx, change.WithLabels(w.labels).WithAnnotations(w.annotations), options)
+		return err
+	}
+	since := metav1.Now()
+	for _, c := range node.Status.Conditions {
+		if c.Type == w.condition.Type && c.Status == w.condition.Status {
+			since = c.LastTransitionTime
+		}
+	}
+	_, err := nodes.ApplyStatus(ctx, change.WithStatus(coreapply.NodeStatus().WithConditions(coreapply.NodeCondition().
+		WithType(w.condition.Type).WithStatus(w.condition.Status).WithReason(w.condition.Reason).WithMessage(w.condition.Message).
+		WithLastTransitionTime(since).WithLastHeartbeatTime(since))), options)
+	return err
+}

@@ -1,0 +1,36 @@
+// Package preflight refuses a start that cannot work, before anything on the host is changed.
+package preflight
+
+import (
+	"os"
+	"slices"
+	"strings"
+
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+)
+
+const cgroupRoot = "/sys/fs/cgroup"
+
+// Check examines the process and the machine, and returns the claim on the data directory.
+func Check(cfg config.Config) (*datadir.Claim, error) {
+	if os.Geteuid() != 0 {
+		return nil, health.New("not-root", "skerry %s must run as root, to make network devices and run containers", cfg.Role).
+			Fix("run it with sudo")
+	}
+	if !cfg.Control.DisableAgent && !hasMemoryCgroup(cgroupRoot) {
+		return nil, health.New("no-memory-cgroup", "the memory cgroup is not available under %s, and the kubelet needs it", cgroupRoot).
+			Fix("add `cgroup_enable=memory cgroup_memory=1` to the kernel's command line " +
+				"(on a Raspberry Pi, /boot/firmware/cmdline.txt) and reboot")
+	}
+	return datadir.Inspect(datadir.Dir(cfg.DataDir))
+}
+
+func hasMemoryCgroup(root string) bool {
+	if controllers, err := os.ReadFile(root + "/cgroup.controllers"); err == nil {
+		return slices.Contains(strings.Fields(string(controllers)), "memory")
+	}
+	_, err := os.Stat(root + "/memory/memory.limit_in_bytes")
+	return err == nil
+}

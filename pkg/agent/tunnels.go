@@ -1,0 +1,74 @@
+package agent
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry/pkg/agent/apiproxy"
+	"skerry/pkg/agent/kubelet"
+	"skerry/pkg/config"
+	"skerry/pkg/joinapi"
+	"skerry/pkg/latest"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/network/tunnel"
+)
+
+const tunnelRetry = 500 * time.Millisecond
+
+// holdTunnels holds one tunnel to each server but this machine's own.
+func (n *Node) holdTunnels(ctx context.Context) error {
+	offer := latest.Map2(ctx, n.Plan(), &n.view.Pods, n.offer)
+	var holders sync.WaitGroup
+	defer holders.Wait()
+	held := map[string]bool{n.cfg.Node.Name: true}
+	for ctx.Err() == nil {
+		routes, changed := n.member.Routes.Watch()
+		for _, route := range routes {
+			if !held[route.Server] {
+				held[route.Server] = true
+				holders.Go(func() { n.holdTunnel(ctx, route.Server, offer) })
+			}
+		}
+		select {
+		case <-ctx.Done():
+		case <-changed:
+		}
+	}
+	return nil
+}
+
+func (n *Node) holdTunnel(ctx context.Context, server string, offer *latest.Value[tunnel.Offer]) {
+	toServer := func(route apiproxy.Route) bool { return route.Server == server }
+	for ; ctx.Err() == nil; lifecycle.Sleep(ctx, tunnelRetry) {
+		_, _ = offer.Await(ctx, func(o tunnel.Offer) bool { return o.Mode != config.EgressDisabled })
+		routes, err := n.member.Routes.Await(ctx, func(r []apiproxy.Route) bool { return slices.ContainsFunc(r, toServer) })
+		if err == nil {
+			err = n.tunnelOver(ctx, routes[slices.IndexFunc(routes, toServer)], offer)
+		}
+		n.env.Log.Debug("no tunnel", "server", server, "reason", err)
+	}
+}
+
+func (n *Node) tunnelOver(ctx context.Context, route apiproxy.Route, offer *latest.Value[tunnel.Offer]) error {
+	ctx, cancel := apiproxy.WhileRouted(ctx, &n.member.Routes, route)
+	defer cancel()
+	conn, err := n.member.Client().Dial(ctx, route.Address)
+	if err != nil {
+		return err
+	}
+	return tunnel.Hold(ctx, conn, "https://"+joinapi.ServerName+joinapi.TunnelPath, offer)
+}
+
+func (n *Node) offer(p plan.Plan, pods []*corev1.Pod) tunnel.Offer {
+	local := kubelet.LocalAddr(n.cfg)
+	site := tunnel.Site{Name: p.NodeName, Addrs: slices.Concat(p.Internal, p.External), KubeletPort: local.Port()}
+	if ownsCNI(p) {
+		site.PodRanges = p.PodRanges
+	}
+	return tunnel.Offer{Mode: p.Cluster.Egress, Site: site.WithPods(pods), Kubelet: local, Internal: p.Internal}
+}

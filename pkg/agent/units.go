@@ -1,0 +1,144 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"skerry/pkg/agent/apiproxy"
+	"skerry/pkg/agent/kubelet"
+	"skerry/pkg/agent/membership"
+	"skerry/pkg/joinapi"
+	"skerry/pkg/latest"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/network/host"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/pki"
+)
+
+// The units that a server puts before its node's.
+const (
+	// DatastoreUnit is ready when the token is on disk and the join API answers.
+	DatastoreUnit = "datastore"
+	// APIUnit is ready when the apiserver is.
+	APIUnit = "api"
+)
+
+const (
+	settingsUnit    = "settings"
+	credentialsUnit = "credentials"
+	connectedUnit   = "connected"
+	kubeletUnit     = "kubelet"
+)
+
+// Units returns everything that runs on the node. announce is called when it can take pods.
+func (n *Node) Units(announce func()) []lifecycle.Unit {
+	units := []lifecycle.Unit{
+		{Name: "facts", Run: lifecycle.Background(func(ctx context.Context) error { return host.Watch(ctx, &n.planner.facts, n.env.Log) })},
+		{Name: "plan", Run: lifecycle.Background(n.planner.run)},
+	}
+	last := lifecycle.Unit{Name: "announce", Needs: []string{APIUnit}, Run: func(ctx context.Context, _ func()) error {
+		if n.cfg.Control.DisableAgent || n.awaitReady(ctx) == nil {
+			announce()
+		}
+		return nil
+	}}
+	if !n.cfg.Control.DisableAgent {
+		units = slices.Concat(units, n.membershipUnits(), n.viewUnits(), n.networkUnits(), n.workloadUnits())
+		last.Needs = []string{kubeletUnit}
+	}
+	return append(units, last)
+}
+
+func (n *Node) membershipUnits() []lifecycle.Unit {
+	settings := lifecycle.Unit{Name: settingsUnit, Run: n.keepSettings}
+	credentials := lifecycle.Unit{Name: credentialsUnit, Needs: []string{settingsUnit}, Run: n.keepCredentials}
+	// An agent goes on without its server. A server's node waits, since clients that meet a
+	// starting API back off for longer than it takes.
+	connected := lifecycle.Unit{Name: connectedUnit, Needs: []string{credentialsUnit}, Run: func(context.Context, func()) error { return nil }}
+	if n.onServer() {
+		settings.Needs = []string{DatastoreUnit}
+		connected.Needs = append(connected.Needs, APIUnit)
+	} else {
+		credentials.Phase = "certificates for node " + n.cfg.Node.Name
+	}
+	return []lifecycle.Unit{
+		settings, credentials, connected,
+		{Name: "routes", Needs: []string{settingsUnit}, Run: lifecycle.Background(n.findRoutes)},
+		{Name: "API proxy", Run: lifecycle.Background(func(ctx context.Context) error {
+			return apiproxy.Serve(ctx, n.proxyPort, &n.member.Routes)
+		})},
+		{Name: "tunnels", Needs: []string{connectedUnit}, Run: lifecycle.Background(n.holdTunnels)},
+	}
+}
+
+func (n *Node) keepSettings(ctx context.Context, ready func()) error {
+	if n.onServer() {
+		token, err := pki.LoadToken("", n.dir.Server("token"))
+		if err == nil {
+			err = n.member.Contact(ctx, token)
+		}
+		if err != nil {
+			return err
+		}
+		n.restoreView()
+	}
+	return n.member.KeepSettings(ctx, ready)
+}
+
+func (n *Node) keepCredentials(ctx context.Context, ready func()) error {
+	return n.member.KeepCredentials(ctx, latest.Map2(ctx, n.Plan(), &n.view.Self, func(p plan.Plan, self *corev1.Node) membership.Claim {
+		claim := membership.Claim{Addrs: slices.Concat(p.Internal, p.External)}
+		if self != nil {
+			claim.Incarnation = string(self.UID)
+		}
+		return claim
+	}), ready)
+}
+
+func (n *Node) findRoutes(ctx context.Context) error {
+	finder := apiproxy.Finder{Configured: n.member.Server, Settings: &n.member.Settings, Ping: n.member.Client().Ping, Routes: &n.member.Routes}
+	if !n.onServer() { // There the control plane's supervisor says what is wrong.
+		finder.Problems = n.env.Problems
+	}
+	return finder.Run(ctx)
+}
+
+func (n *Node) viewUnits() []lifecycle.Unit {
+	as := func(name string, credential joinapi.Credential, run func(context.Context, kubernetes.Interface) error) lifecycle.Unit {
+		return lifecycle.Unit{Name: name, Needs: []string{connectedUnit}, Run: lifecycle.Background(func(ctx context.Context) error {
+			client, err := kubernetes.NewForConfig(n.access(credential).REST())
+			if err != nil {
+				return err
+			}
+			return run(ctx, client)
+		})}
+	}
+	return []lifecycle.Unit{
+		as("nodes", joinapi.Reader, n.view.FollowNodes),
+		as("pods", joinapi.KubeletClient, n.view.FollowPods),
+		as("own node", joinapi.KubeletClient, func(ctx context.Context, client kubernetes.Interface) error {
+			// "config" sorts before "plan", so the labels are there when a server admits pods.
+			n.writer.SetMetadata("config", n.cfg.Node.Labels, nil)
+			latest.Follow(ctx, n.Plan(), func(p plan.Plan) { n.writer.SetMetadata("plan", p.Labels, p.Annotations) })
+			return n.writer.Run(ctx, client.CoreV1().Nodes(), &n.view.Self, n.env.Problems)
+		}),
+	}
+}
+
+// awaitReady also waits for the kubelet's port, because after a restart the Node still says Ready.
+// With another CNI a node is never Ready until that is installed, so there it is enough to exist.
+func (n *Node) awaitReady(ctx context.Context) error {
+	_, err := n.view.Self.Await(ctx, func(self *corev1.Node) bool {
+		return self != nil && self.Spec.ProviderID != "" && (plan.NodeOf(self).Ready || !ownsCNI(n.Plan().Get()))
+	})
+	return errors.Join(err, lifecycle.Poll(ctx, 100*time.Millisecond, func() bool {
+		conn, err := net.DialTimeout("tcp", kubelet.LocalAddr(n.cfg).String(), time.Second)
+		return err == nil && conn.Close() == nil
+	}))
+}

@@ -1,0 +1,72 @@
+package agent
+
+import (
+	"context"
+	"errors"
+
+	"skerry/pkg/agent/kubelet"
+	"skerry/pkg/agent/payload"
+	"skerry/pkg/agent/resolver"
+	"skerry/pkg/agent/runtime"
+	"skerry/pkg/atomicfile"
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/joinapi"
+	"skerry/pkg/latest"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/network/firewall"
+	"skerry/pkg/network/plan"
+)
+
+// toolsDir holds links to the iptables commands of the plan's mode.
+const toolsDir = datadir.RunDir + "/tools"
+
+// workloadUnits run pods: containerd, its images, and the kubelet.
+func (n *Node) workloadUnits() []lifecycle.Unit {
+	return []lifecycle.Unit{
+		{Name: "programs", Needs: []string{settingsUnit}, Run: func(context.Context, func()) error {
+			return errors.Join(payload.Unpack(n.dir), atomicfile.Symlink(string(n.dir), datadir.RunningLink),
+				firewall.LinkTools(toolsDir, n.Plan().Get().Firewall))
+		}},
+		{Name: runtime.Name, Needs: []string{"programs"}, Run: lifecycle.Background(func(ctx context.Context) error {
+			return child.Process[runtime.Spec]{
+				Name: runtime.Name, Spec: latest.Map(ctx, n.Plan(), n.runtimeSpec), Env: runtime.Spec.Env,
+				Logs: n.env.Logs, Log: n.env.Log, Problems: n.env.Problems,
+			}.Run(ctx)
+		})},
+		{Name: "images", Needs: []string{runtime.Name}, Phase: "container runtime and images", Run: func(ctx context.Context, ready func()) error {
+			return runtime.KeepImages(ctx, n.runtimeSpec(n.Plan().Get()), n.env.Problems, ready)
+		}},
+		{Name: "resolver", Needs: []string{settingsUnit}, Run: func(ctx context.Context, ready func()) error {
+			return resolver.Run(ctx, n.cfg.Node.ResolvConf, n.Plan(), n.env.Problems, ready)
+		}},
+		{Name: kubeletUnit, Needs: []string{connectedUnit, "images", "resolver"}, Run: lifecycle.Background(func(ctx context.Context) error {
+			return child.Process[kubelet.Spec]{
+				Name: kubelet.Name, Spec: latest.Map2(ctx, n.Plan(), &n.proxyRestarts, n.kubeletSpec), Env: kubelet.Spec.Env,
+				Logs: n.env.Logs, Log: n.env.Log, Problems: n.env.Problems,
+			}.Run(ctx)
+		})},
+	}
+}
+
+func ownsCNI(p plan.Plan) bool { return p.Cluster.Backend != config.BackendNone }
+
+func (n *Node) runtimeSpec(p plan.Plan) runtime.Spec {
+	return runtime.Spec{Dir: n.dir, Runtime: n.cfg.Runtime, OwnCNI: ownsCNI(p), Path: []string{toolsDir}}
+}
+
+func (n *Node) kubeletSpec(p plan.Plan, restarts int) kubelet.Spec {
+	spec := kubelet.Spec{
+		Dir: n.dir, Node: n.cfg.Node, Logging: n.cfg.Logging, Bind: n.cfg.Network.BindAddress,
+		Internal: p.Internal, DNS: p.Cluster.DNS, Domain: p.Cluster.Domain, PodRanges: p.Cluster.PodRanges,
+		Path: []string{toolsDir}, Restarts: restarts,
+		Kubelet: n.access(joinapi.KubeletClient), Proxy: n.access(joinapi.KubeProxy),
+		ServingCert: n.member.CertFile(joinapi.KubeletServing), ServingKey: n.member.KeyFile(joinapi.KubeletServing),
+		ClientCA: n.member.ClientCAFile(),
+	}
+	if !p.Cluster.DisableKubeProxy {
+		spec.ProxyMode = p.Firewall.Proxy
+	}
+	return spec
+}
