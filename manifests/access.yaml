@@ -1,0 +1,112 @@
+# What every node may read, to build its network.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: skerry:node-reader
+rules:
+  - apiGroups: [""]
+    resources: [nodes, services]
+    verbs: [get, list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [get, list, watch]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: skerry:node-reader
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "skerry:node-reader"}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "skerry:nodes"}
+---
+# What skerry's controllers on a server may do.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: skerry:controller
+rules:
+  - apiGroups: [""]
+    resources: [nodes, services]
+    verbs: [get, list, watch, update, patch]
+  - apiGroups: [""]
+    resources: [nodes/status, services/status]
+    verbs: [update, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [get, list, watch]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: skerry:controller
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "skerry:controller"}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: User, name: "skerry:controller"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: skerry:node-passwords
+  namespace: kube-system
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: skerry:node-passwords
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "skerry:node-passwords"}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: User, name: "skerry:controller"}
+---
+# The apiserver's identity towards kubelets, for logs, exec and port-forward.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: skerry:apiserver
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:kubelet-api-admin"}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: User, name: "system:apiserver"}
+---
+# NodeRestriction lets a node write its own pod range and addresses, and so draw another's traffic.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: node-claims.skerry.io
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [nodes, nodes/status]
+  matchConditions:
+    - name: written-by-a-node
+      expression: "'system:nodes' in request.userInfo.groups"
+  validations:
+    - expression: "object.spec.?podCIDRs.orValue([]) == (oldObject == null ? [] : oldObject.spec.?podCIDRs.orValue([]))"
+      message: only a server assigns a node's pod range
+    - expression: >-
+        oldObject == null || !has(oldObject.status.addresses) ||
+        object.status.?addresses.orValue([]) == oldObject.status.addresses
+      message: only a server changes a node's addresses
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: node-claims.skerry.io
+spec:
+  policyName: node-claims.skerry.io
+  validationActions: [Deny]

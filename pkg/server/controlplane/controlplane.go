@@ -1,0 +1,197 @@
+// Package controlplane is the child process that holds a server's datastore, apiserver, controller
+// manager, scheduler, join API and cluster controllers. If one of them stops, all do.
+package controlplane
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/joinapi"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/pki"
+	"skerry/pkg/server/datastore"
+	"skerry/pkg/server/frontdoor"
+	"skerry/pkg/server/join"
+	"skerry/pkg/upstream"
+)
+
+// Name is the process's name.
+const Name = "control-plane"
+
+// The stages of its start.
+const (
+	// Opened means that the token is right and on disk, and that the join API answers.
+	Opened child.Stage = "opened"
+	// Serving means that the API is ready and holds the built-in objects.
+	Serving child.Stage = "serving"
+)
+
+// Spec is all that the control plane is told.
+type Spec struct {
+	Dir               datadir.Dir
+	Node              string
+	Logging           config.Logging
+	Control           config.Control
+	Cluster           config.Cluster
+	Token, AgentToken pki.Token
+	Bind              netip.Addr
+	// Addrs are the node's internal and external addresses.
+	Addrs     []netip.Addr
+	Advertise netip.AddrPort
+	// Kubelet is where this machine's kubelet listens.
+	Kubelet netip.AddrPort
+}
+
+// Main runs the control plane until the process is ended.
+func Main(spec Spec, parent *child.Parent) error {
+	ctx, log := context.Background(), parent.Logger(spec.Logging.Debug)
+	kube, err := upstream.NewControlPlane(spec.apiServerArgs(), spec.controllerManagerArgs(), spec.schedulerArgs())
+	if err != nil {
+		return err
+	}
+	door, err := OpenPort(spec.Bind, spec.Control.Port)
+	if err != nil {
+		return err
+	}
+	store, bundle, accepted, err := spec.openCluster(ctx)
+	if err != nil {
+		return err
+	}
+	ids, err := spec.issueIdentities(bundle)
+	if err != nil {
+		return err
+	}
+	joinAPI := &join.Server{Self: spec.self(), Cluster: spec.Cluster, Bundle: bundle, Accepted: accepted, Log: log}
+	own, err := newControllers(spec, ids, joinAPI, log)
+	if err != nil {
+		return err
+	}
+	storeSocket, storeErr := privateSocket(datadir.DatastoreSocket)
+	egressSocket, egressErr := privateSocket(egressSocketPath)
+	if err := errors.Join(storeErr, egressErr); err != nil {
+		return err
+	}
+	parent.Reached(Opened)
+
+	units := []lifecycle.Unit{
+		forever("datastore", nil, func() error { return store.Serve(storeSocket) }),
+		forever("join API", nil, func() error { return joinAPI.Serve(door.Join, ids.serving) }),
+		forever("egress", nil, func() error { return own.egress.Serve(ctx, egressSocket) }),
+		forever("apiserver", nil, func() error { return kube.RunAPIServer(ctx, door.API) }),
+		{Name: "access", Run: own.grantAccess},
+		// Upstream's other components give up on an API that is slow to start, so they come after.
+		forever("controller manager", []string{"access"}, kube.RunControllerManager),
+		{Name: "controllers", Needs: []string{"access"}, Run: func(ctx context.Context, _ func()) error {
+			return own.run(ctx, func() { parent.Reached(Serving) })
+		}},
+	}
+	if !spec.Control.DisableScheduler {
+		units = append(units, forever("scheduler", []string{"access"}, kube.RunScheduler))
+	}
+	return lifecycle.Run(ctx, log, time.Now(), units)
+}
+
+// forever makes a unit of something that only the end of the process can stop.
+func forever(name string, needs []string, run func() error) lifecycle.Unit {
+	return lifecycle.Unit{Name: name, Needs: needs, Run: func(ctx context.Context, _ func()) error {
+		failed := make(chan error, 1)
+		go func() { failed <- run() }()
+		select {
+		case err := <-failed:
+			return err
+		case <-ctx.Done():
+			return nil
+		}
+	}}
+}
+
+// OpenPort takes the server's port, or explains why it cannot.
+func OpenPort(bind netip.Addr, port uint16) (*frontdoor.Door, error) {
+	door, err := frontdoor.Open(bind, port)
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return nil, health.New("port-taken", "port %d is taken by another program", port).
+			Fix("find it with `ss -ltnp sport = :%d` and stop it, or choose another port with https-listen-port", port)
+	case err != nil:
+		return nil, health.New("port-unusable", "cannot listen: %v", err).Fix("check bind-address and https-listen-port")
+	}
+	return door, nil
+}
+
+// openCluster returns the datastore, the authorities and the passwords that let a node join.
+func (s Spec) openCluster(ctx context.Context) (store *upstream.SQLite, bundle pki.Bundle, accepted []config.Secret, err error) {
+	database := s.Dir.Server("db", "state.db")
+	if err := createPrivate(database); err != nil {
+		return nil, bundle, nil, err
+	}
+	if store, err = upstream.OpenSQLite(ctx, database); err != nil {
+		return nil, bundle, nil, health.New("datastore-unusable", "cannot use the datastore: %v", err).
+			Fix("check that its disk has room and can be written, or restore the file from a backup")
+	}
+	bundle, token, err := datastore.Authorities(ctx, store, s.Token, s.Dir.Server("token"))
+	if err != nil {
+		return nil, bundle, nil, err
+	}
+	if err := datastore.Settle(ctx, store, s.Cluster); err != nil {
+		return nil, bundle, nil, err
+	}
+	agentToken := token
+	if s.AgentToken.Password != "" {
+		agentToken.User, agentToken.Password = pki.NodeUser, s.AgentToken.Password
+	}
+	return store, bundle, []config.Secret{token.Password, agentToken.Password}, errors.Join(
+		datastore.WriteToken(s.Dir.Server("agent-token"), agentToken.Full()),
+		datastore.WriteToken(s.Dir.Server("node-token"), token.Full()),
+	)
+}
+
+// createPrivate makes the database's file first, because SQLite gives its log the same mode.
+func createPrivate(path string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_WRONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+// privateSocket listens in a directory that only root can enter.
+func privateSocket(path string) (net.Listener, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
+	}
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("remove the old socket: %w", err)
+	}
+	listener, err := net.Listen("unix", path)
+	if err != nil {
+		return nil, err
+	}
+	return listener, os.Chmod(path, 0o600)
+}
+
+// self lists where nodes may find this server: inside first, so that no router has to hairpin.
+func (s Spec) self() joinapi.Server {
+	server := joinapi.Server{Name: s.Node}
+	for _, addr := range s.Addrs {
+		if addrPort := netip.AddrPortFrom(addr, s.Control.Port); addrPort != s.Advertise {
+			server.Addrs = append(server.Addrs, addrPort)
+		}
+	}
+	server.Addrs = append(server.Addrs, s.Advertise)
+	return server
+}

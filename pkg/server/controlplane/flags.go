@@ -1,0 +1,124 @@
+package controlplane
+
+import (
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/upstream"
+)
+
+const (
+	egressSocketPath = datadir.RunDir + "/egress/egress.sock"
+	egressConfig     = `apiVersion: apiserver.k8s.io/v1beta1
+kind: EgressSelectorConfiguration
+egressSelections:
+  - name: cluster
+    connection:
+      proxyProtocol: HTTPConnect
+      transport:
+        uds:
+          udsName: ` + egressSocketPath + "\n"
+)
+
+func (s Spec) egressConfigFile() string { return s.Dir.Server("etc", "egress-selector-config.yaml") }
+
+func (s Spec) apiServerArgs() []string {
+	issuer := "https://kubernetes.default.svc." + s.Cluster.Domain
+	flags := upstream.Flags{
+		"advertise-address":        s.Advertise.Addr().String(),
+		"secure-port":              strconv.Itoa(int(s.Control.Port)),
+		"endpoint-reconciler-type": "none",
+		"etcd-servers":             "unix://" + datadir.DatastoreSocket,
+		"service-cluster-ip-range": upstream.List(s.Cluster.ServiceRanges),
+		"service-node-port-range":  fmt.Sprintf("%d-%d", s.Cluster.NodePorts.First, s.Cluster.NodePorts.Last),
+
+		"allow-privileged":         "true",
+		"anonymous-auth":           "false",
+		"authorization-mode":       "Node,RBAC",
+		"enable-admission-plugins": "NodeRestriction",
+		"profiling":                "false",
+
+		"tls-cert-file":        s.cert(apiServing),
+		"tls-private-key-file": s.key(apiServing),
+		"client-ca-file":       s.cert(clientCA),
+
+		"kubelet-certificate-authority":   s.cert(serverCA),
+		"kubelet-client-certificate":      s.cert(apiToKubelet),
+		"kubelet-client-key":              s.key(apiToKubelet),
+		"kubelet-preferred-address-types": "InternalIP,ExternalIP,Hostname",
+
+		"proxy-client-cert-file":             s.cert(authProxy),
+		"proxy-client-key-file":              s.key(authProxy),
+		"requestheader-client-ca-file":       s.cert(requestHeaderCA),
+		"requestheader-allowed-names":        authProxyUser,
+		"requestheader-username-headers":     "X-Remote-User",
+		"requestheader-group-headers":        "X-Remote-Group",
+		"requestheader-extra-headers-prefix": "X-Remote-Extra-",
+
+		"api-audiences":                    issuer,
+		"service-account-issuer":           issuer,
+		"service-account-key-file":         s.key(serviceAccounts),
+		"service-account-signing-key-file": s.key(serviceAccounts),
+	}
+	if s.Cluster.Egress != config.EgressDisabled {
+		flags["egress-selector-config-file"] = s.egressConfigFile()
+		// Endpoints in place of ClusterIPs, and names in place of addresses that NATed nodes may share.
+		flags["enable-aggregator-routing"] = "true"
+		flags["kubelet-preferred-address-types"] = "Hostname"
+	} else if s.Cluster.FlannelExternalIP {
+		flags["kubelet-preferred-address-types"] = "ExternalIP,InternalIP,Hostname"
+	}
+	return flags.Logging(s.Logging).With(s.Control.APIServerArgs)
+}
+
+func (s Spec) controllerManagerArgs() []string {
+	flags := s.componentFlags(controllerManagerUser)
+	maps.Copy(flags, upstream.Flags{
+		"allocate-node-cidrs":              "true",
+		"configure-cloud-routes":           "false",
+		"cluster-cidr":                     upstream.List(s.Cluster.PodRanges),
+		"service-cluster-ip-range":         upstream.List(s.Cluster.ServiceRanges),
+		"root-ca-file":                     s.cert(serverCA),
+		"service-account-private-key-file": s.key(serviceAccounts),
+		"use-service-account-credentials":  "true",
+	})
+	for _, prefix := range s.Cluster.PodRanges {
+		flags["node-cidr-mask-size-"+strings.ToLower(string(plan.FamilyOf(prefix.Addr())))] = strconv.Itoa(s.Cluster.NodeMask(prefix))
+	}
+	for _, arg := range s.Control.ControllerArgs {
+		if arg.Name == "node-cidr-mask-size" { // Upstream refuses it beside the flags of one family.
+			delete(flags, "node-cidr-mask-size-ipv4")
+			delete(flags, "node-cidr-mask-size-ipv6")
+		}
+	}
+	for signer, authority := range map[string]string{
+		"kube-apiserver-client": clientCA, "kubelet-client": clientCA, "kubelet-serving": serverCA, "legacy-unknown": serverCA,
+	} {
+		flags["cluster-signing-"+signer+"-cert-file"] = s.cert(authority)
+		flags["cluster-signing-"+signer+"-key-file"] = s.key(authority)
+	}
+	return flags.With(s.Control.ControllerArgs)
+}
+
+func (s Spec) schedulerArgs() []string {
+	return s.componentFlags(schedulerUser).With(s.Control.SchedulerArgs)
+}
+
+func (s Spec) componentFlags(user string) upstream.Flags {
+	return upstream.Flags{
+		"kubeconfig":                s.kubeconfig(user),
+		"authentication-kubeconfig": s.kubeconfig(user),
+		"authorization-kubeconfig":  s.kubeconfig(user),
+		"bind-address":              loopbacks[0].String(),
+		"tls-cert-file":             s.cert(localServing),
+		"tls-private-key-file":      s.key(localServing),
+		"profiling":                 "false",
+		// There is one server, and a lease would only delay its restart.
+		"leader-elect": "false",
+	}
+}

@@ -1,0 +1,161 @@
+package controlplane
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/user"
+	"slices"
+	"strconv"
+	"time"
+
+	"skerry/pkg/atomicfile"
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/pki"
+	"skerry/pkg/server/join"
+)
+
+// Names of the files under server/tls. They are copies, made anew from the datastore at each start.
+const (
+	serverCA        = "server-ca"
+	clientCA        = "client-ca"
+	requestHeaderCA = "request-header-ca"
+	apiServing      = "serving-kube-apiserver"
+	localServing    = "serving-localhost"
+	apiToKubelet    = "client-kube-apiserver"
+	authProxy       = "client-auth-proxy"
+	serviceAccounts = "service"
+
+	authProxyUser         = "system:auth-proxy"
+	controllerManagerUser = "system:kube-controller-manager"
+	schedulerUser         = "system:kube-scheduler"
+)
+
+var loopbacks = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
+
+// identities are the credentials that this process uses itself.
+type identities struct {
+	serving           pki.Pair
+	admin, controller pki.Access
+}
+
+func (s Spec) cert(name string) string { return s.Dir.Server("tls", name+".crt") }
+func (s Spec) key(name string) string  { return s.Dir.Server("tls", name+".key") }
+
+func (s Spec) kubeconfig(user string) string {
+	return s.Dir.Server("cred", user[len("system:"):]+".kubeconfig")
+}
+
+// issueIdentities certifies every component, and writes the files that upstream reads.
+func (s Spec) issueIdentities(bundle pki.Bundle) (identities, error) {
+	var errs []error
+	issue := func(authority pki.Authority, id pki.Identity) pki.Pair {
+		pair, err := authority.Issue(id, time.Now())
+		errs = append(errs, err)
+		return pair
+	}
+	access := func(name string, groups ...string) pki.Access {
+		return pki.Access{
+			URL: "https://" + netip.AddrPortFrom(loopbacks[0], s.Control.Port).String(), CA: bundle.Server.Cert,
+			Pair: issue(bundle.Client, pki.Identity{Name: name, Groups: groups}),
+		}
+	}
+	ids := identities{
+		serving:    issue(bundle.Server, s.servingIdentity()),
+		admin:      access("system:admin", "system:masters"),
+		controller: access("skerry:controller"),
+	}
+	files := map[string][]byte{s.key(serviceAccounts): bundle.ServiceAccountKey, s.egressConfigFile(): []byte(egressConfig)}
+	for name, pair := range map[string]pki.Pair{
+		serverCA: pki.Pair(bundle.Server), clientCA: pki.Pair(bundle.Client), requestHeaderCA: pki.Pair(bundle.RequestHeader),
+		apiServing:   ids.serving,
+		localServing: issue(bundle.Server, pki.Identity{Name: "localhost", DNSNames: []string{"localhost"}, Addrs: loopbacks}),
+		apiToKubelet: issue(bundle.Client, pki.Identity{Name: "system:apiserver"}),
+		authProxy:    issue(bundle.RequestHeader, pki.Identity{Name: authProxyUser}),
+	} {
+		files[s.cert(name)], files[s.key(name)] = pair.Cert, pair.Key
+	}
+	for _, name := range []string{controllerManagerUser, schedulerUser} {
+		content, err := access(name).Kubeconfig()
+		files[s.kubeconfig(name)], errs = content, append(errs, err)
+	}
+	if err := errors.Join(errs...); err != nil {
+		return ids, err
+	}
+	for path, content := range files {
+		if err := atomicfile.Write(path, content, 0o600); err != nil {
+			return ids, err
+		}
+	}
+	return ids, s.writeAdminKubeconfig(ids.admin)
+}
+
+func (s Spec) servingIdentity() pki.Identity {
+	id := pki.Identity{
+		Name:     "kube-apiserver",
+		DNSNames: append(join.APINames(s.Cluster), s.Node),
+		Addrs:    slices.Concat(loopbacks, s.Addrs, []netip.Addr{s.Advertise.Addr(), s.Cluster.APIServiceAddr()}),
+	}
+	if s.Bind.IsValid() && !s.Bind.IsUnspecified() {
+		id.Addrs = append(id.Addrs, s.Bind)
+	}
+	for _, name := range s.Control.TLSSANs {
+		if addr, err := netip.ParseAddr(name); err == nil {
+			id.Addrs = append(id.Addrs, addr)
+		} else {
+			id.DNSNames = append(id.DNSNames, name)
+		}
+	}
+	return id
+}
+
+func (s Spec) writeAdminKubeconfig(admin pki.Access) error {
+	want := s.Control.Kubeconfig
+	content, err := admin.Kubeconfig()
+	if err != nil {
+		return err
+	}
+	// Private until it has the right group.
+	if err = atomicfile.Write(want.Path, content, 0o600); err == nil && want.Group != "" {
+		err = giveToGroup(want.Path, want.Group)
+	}
+	if err == nil {
+		err = os.Chmod(want.Path, want.Mode)
+	}
+	if err == nil {
+		err = linkFromDefault(want.Path)
+	}
+	if err != nil {
+		return health.New("kubeconfig-unwritable", "cannot write the admin's kubeconfig: %v", err).
+			Fix("check write-kubeconfig and write-kubeconfig-group")
+	}
+	return nil
+}
+
+// linkFromDefault lets `skerry kubectl` find a kubeconfig that was moved.
+func linkFromDefault(path string) error {
+	written, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	if usual, err := os.Stat(datadir.AdminKubeconfig); err == nil && os.SameFile(written, usual) {
+		return nil
+	}
+	return atomicfile.Symlink(path, datadir.AdminKubeconfig)
+}
+
+func giveToGroup(path, group string) error {
+	gid, err := strconv.Atoi(group)
+	if err != nil {
+		found, err := user.LookupGroup(group)
+		if err != nil {
+			return err
+		}
+		if gid, err = strconv.Atoi(found.Gid); err != nil {
+			return fmt.Errorf("group %s: %w", group, err)
+		}
+	}
+	return os.Chown(path, -1, gid)
+}

@@ -1,0 +1,149 @@
+// Package frontdoor shares the server's one port between the apiserver and the join API. It only
+// looks at the TLS greeting and hands the connection on untouched, so client certificates arrive.
+package frontdoor
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"skerry/pkg/joinapi"
+)
+
+const (
+	greetingTimeout = 10 * time.Second
+	// handOverTimeout is how long a client waits for an apiserver that is still starting.
+	handOverTimeout = 20 * time.Second
+	acceptPause     = 100 * time.Millisecond
+)
+
+// Door is the server's port.
+type Door struct {
+	API, Join net.Listener
+
+	sockets []net.Listener
+}
+
+// Open listens on port, at bind and on loopback, or everywhere if bind is not valid.
+func Open(bind netip.Addr, port uint16) (*Door, error) {
+	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	hosts := []string{""}
+	if bind.IsValid() && !bind.IsUnspecified() {
+		hosts = slices.Compact([]string{bind.String(), loopback.String()})
+	}
+	door := &Door{}
+	for _, host := range hosts {
+		socket, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(int(port))))
+		if err != nil {
+			door.Close()
+			return nil, err
+		}
+		door.sockets = append(door.sockets, socket)
+	}
+	// The apiserver calls itself at its listener's address.
+	local := net.TCPAddrFromAddrPort(netip.AddrPortFrom(loopback, netip.MustParseAddrPort(door.sockets[0].Addr().String()).Port()))
+	api, join := newQueue(local), newQueue(local)
+	door.API, door.Join = api, join
+	for _, socket := range door.sockets {
+		go accept(socket, api, join)
+	}
+	return door, nil
+}
+
+// Close stops listening.
+func (d *Door) Close() {
+	for _, socket := range d.sockets {
+		_ = socket.Close()
+	}
+}
+
+func accept(socket net.Listener, api, join *queue) {
+	for {
+		conn, err := socket.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil { // Out of descriptors, most likely.
+			time.Sleep(acceptPause)
+			continue
+		}
+		go func() {
+			replay, protocols := peek(conn)
+			if slices.Contains(protocols, joinapi.ALPN) {
+				join.offer(replay)
+			} else {
+				api.offer(replay)
+			}
+		}()
+	}
+}
+
+// peek returns the protocols that the client offers, and a connection that starts over.
+func peek(conn net.Conn) (net.Conn, []string) {
+	var seen bytes.Buffer
+	var protocols []string
+	_ = conn.SetReadDeadline(time.Now().Add(greetingTimeout))
+	_ = tls.Server(detour{Conn: conn, in: io.TeeReader(conn, &seen), out: io.Discard}, &tls.Config{
+		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			protocols = slices.Clone(hello.SupportedProtos)
+			return nil, errors.ErrUnsupported
+		},
+	}).HandshakeContext(context.Background())
+	_ = conn.SetReadDeadline(time.Time{})
+	return detour{Conn: conn, in: io.MultiReader(&seen, conn), out: conn}, protocols
+}
+
+// detour is a connection whose bytes take another way.
+type detour struct {
+	net.Conn
+	in  io.Reader
+	out io.Writer
+}
+
+func (d detour) Read(p []byte) (int, error)  { return d.in.Read(p) }
+func (d detour) Write(p []byte) (int, error) { return d.out.Write(p) }
+
+// queue is a listener that is handed its connections.
+type queue struct {
+	addr   net.Addr
+	conns  chan net.Conn
+	closed chan struct{}
+	once   sync.Once
+}
+
+func newQueue(addr net.Addr) *queue {
+	return &queue{addr: addr, conns: make(chan net.Conn), closed: make(chan struct{})}
+}
+
+func (q *queue) offer(conn net.Conn) {
+	select {
+	case q.conns <- conn:
+		return
+	case <-q.closed:
+	case <-time.After(handOverTimeout):
+	}
+	_ = conn.Close()
+}
+
+func (q *queue) Accept() (net.Conn, error) {
+	select {
+	case conn := <-q.conns:
+		return conn, nil
+	case <-q.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (q *queue) Close() error {
+	q.once.Do(func() { close(q.closed) })
+	return nil
+}
+
+func (q *queue) Addr() net.Addr { return q.addr }

@@ -1,0 +1,130 @@
+package join
+
+import (
+	"crypto"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"skerry/pkg/config"
+	"skerry/pkg/health"
+	"skerry/pkg/joinapi"
+	"skerry/pkg/pki"
+)
+
+const (
+	nodeUserPrefix = "system:node:"
+	nodeGroup      = "system:nodes"
+	minPassword    = 16
+	maxAddrs       = 16
+)
+
+// APINames returns the names by which clients know every server of the cluster.
+func APINames(cluster config.Cluster) []string {
+	return []string{
+		joinapi.ServerName, "localhost", "kubernetes", "kubernetes.default", "kubernetes.default.svc",
+		"kubernetes.default.svc." + cluster.Domain,
+	}
+}
+
+func (s *Server) enrol(w http.ResponseWriter, r *http.Request, from caller) {
+	var enrolment joinapi.Enrolment
+	if err := json.NewDecoder(r.Body).Decode(&enrolment); err != nil {
+		answer(w, http.StatusBadRequest, malformed(err))
+		return
+	}
+	keys, err := s.check(enrolment, from)
+	if err != nil {
+		answer(w, http.StatusBadRequest, err)
+		return
+	}
+	passwords := s.passwords.Load()
+	if passwords == nil {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		return
+	}
+	var certs joinapi.Certificates
+	if err = passwords.Verify(r.Context(), enrolment.Node, enrolment.Password); err == nil {
+		certs, err = s.sign(enrolment, keys)
+	}
+	if refusal, refused := health.As(err); refused {
+		s.Log.Warn("refused a node: "+refusal.Error(), "from", r.RemoteAddr)
+		answer(w, http.StatusForbidden, refusal)
+	} else if err != nil {
+		s.Log.Debug("enrolment will be retried", "node", enrolment.Node, "error", err)
+		w.WriteHeader(http.StatusServiceUnavailable)
+	} else {
+		answer(w, http.StatusOK, certs)
+	}
+}
+
+// check returns the keys to certify. Its error is always a health.Problem.
+func (s *Server) check(e joinapi.Enrolment, from caller) (map[joinapi.Credential]crypto.PublicKey, error) {
+	switch {
+	case len(validation.IsDNS1123Subdomain(passwordSecret(e.Node))) > 0:
+		return nil, health.New(joinapi.BadEnrolment, "the node name %.64q is not a DNS name of at most 232 characters", e.Node).
+			Fix("choose another with node-name")
+	// A kubelet's certificate carries its node's name, and comes from the servers' own authority.
+	case slices.Contains(APINames(s.Cluster), e.Node) && e.Node != s.Self.Name:
+		return nil, health.New(joinapi.BadEnrolment, "the node name %q is one of the API's own names", e.Node).
+			Fix("choose another with node-name")
+	case from.onlyNode != "" && from.onlyNode != e.Node:
+		return nil, health.New(joinapi.WrongToken, "this machine's certificate is for the node %s, not %s", from.onlyNode, e.Node).
+			Fix("give the token to join under a new name")
+	case len(e.Password) < minPassword || len(e.Addrs) > maxAddrs:
+		return nil, malformed(fmt.Errorf("it needs a password of %d characters and at most %d addresses", minPassword, maxAddrs))
+	}
+	keys := map[joinapi.Credential]crypto.PublicKey{}
+	for credential, request := range e.Requests {
+		key, err := pki.RequestedKey(request)
+		if err != nil {
+			return nil, malformed(err)
+		}
+		keys[credential] = key
+	}
+	return keys, nil
+}
+
+func (s *Server) sign(e joinapi.Enrolment, keys map[joinapi.Credential]crypto.PublicKey) (joinapi.Certificates, error) {
+	certs := joinapi.Certificates{}
+	for credential, key := range keys {
+		authority, id := s.Bundle.Client, pki.Identity{}
+		switch credential {
+		case joinapi.KubeletClient:
+			id = pki.Identity{Name: nodeUserPrefix + e.Node, Groups: []string{nodeGroup}}
+		case joinapi.KubeProxy:
+			id = pki.Identity{Name: "system:kube-proxy"}
+		case joinapi.Reader:
+			id = pki.Identity{Name: "skerry:node:" + e.Node, Groups: []string{"skerry:nodes"}}
+		case joinapi.KubeletServing:
+			authority, id = s.Bundle.Server, pki.Identity{Name: e.Node, DNSNames: []string{e.Node}, Addrs: s.certifiable(e)}
+		default:
+			continue
+		}
+		cert, err := authority.Sign(id, key, time.Now())
+		if err != nil {
+			return nil, err
+		}
+		certs[credential] = cert
+	}
+	return certs, nil
+}
+
+// certifiable leaves out the addresses with which a kubelet could pose as the API.
+func (s *Server) certifiable(e joinapi.Enrolment) []netip.Addr {
+	return slices.DeleteFunc(slices.Clone(e.Addrs), func(addr netip.Addr) bool {
+		addr = addr.Unmap().WithZone("")
+		ofServer := slices.ContainsFunc(s.Self.Addrs, func(own netip.AddrPort) bool { return own.Addr() == addr })
+		return !addr.IsValid() || addr.IsLoopback() || addr == s.Cluster.APIServiceAddr() || ofServer && e.Node != s.Self.Name
+	})
+}
+
+func malformed(err error) health.Problem {
+	return health.New(joinapi.BadEnrolment, "the server cannot use this node's request: %v", err).
+		Fix("run a release of skerry that is no newer than the server's")
+}

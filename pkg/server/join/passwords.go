@@ -1,0 +1,58 @@
+package join
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/joinapi"
+)
+
+const hashKey = "sha256"
+
+// Passwords ties each node name to the first machine that used it, with one Secret a name.
+type Passwords struct {
+	Secrets typedcorev1.SecretInterface // of kube-system
+}
+
+// Verify accepts the password that the name was first used with, or records it if the name is new.
+func (p Passwords) Verify(ctx context.Context, node, password string) error {
+	// Passwords are random and long, so a slow hash would add nothing.
+	sum := sha256.Sum256([]byte(password))
+	hash := hex.EncodeToString(sum[:])
+	secret, err := p.Secrets.Get(ctx, passwordSecret(node), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		secret, err = p.Secrets.Create(ctx, &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Name: passwordSecret(node)},
+			Type:       "skerry.io/node-password",
+			Immutable:  new(true),
+			Data:       map[string][]byte{hashKey: []byte(hash)},
+		}, metav1.CreateOptions{})
+	}
+	if err != nil {
+		return err
+	}
+	if !sameSecret(string(secret.Data[hashKey]), hash) {
+		return health.New(joinapi.NameTaken, "the node name %s belongs to a machine with another node password (%s)", node, datadir.NodePassword).
+			Fix("choose another node-name or, if this machine replaces that one, readmit it by running on a server: "+
+				"skerry kubectl -n kube-system delete secret %s", passwordSecret(node))
+	}
+	return nil
+}
+
+// Forget frees a name.
+func (p Passwords) Forget(ctx context.Context, node string) error {
+	if err := p.Secrets.Delete(ctx, passwordSecret(node), metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+		return err
+	}
+	return nil
+}
+
+func passwordSecret(node string) string { return node + ".node-password.skerry" }

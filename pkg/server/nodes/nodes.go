@@ -1,0 +1,106 @@
+// Package nodes is the kubelets' external cloud provider: it gives each Node its addresses and
+// role, which a node may not write itself, and then lets pods onto it.
+package nodes
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"strings"
+
+	wranglercore "github.com/rancher/wrangler/v3/pkg/generated/controllers/core/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"skerry/pkg/config"
+	"skerry/pkg/network/plan"
+)
+
+const (
+	uninitializedTaint = "node.cloudprovider.kubernetes.io/uninitialized"
+	// egressLabel only informs: the tunnel goes by what each agent says when it connects.
+	egressLabel = "egress.skerry.io/cluster"
+)
+
+// Controller completes Nodes.
+type Controller struct {
+	// Server is the name of the server's own Node.
+	Server  string
+	Cluster config.Cluster
+	// Deleted is told of a Node that is gone, until it succeeds.
+	Deleted func(ctx context.Context, name string) error
+}
+
+// Register makes the controller follow nodes once their factory is started.
+func (c Controller) Register(ctx context.Context, nodes wranglercore.NodeController) {
+	nodes.OnChange(ctx, "skerry-nodes", func(name string, node *corev1.Node) (*corev1.Node, error) {
+		if node == nil {
+			return nil, c.Deleted(ctx, name)
+		}
+		addresses := c.addresses(node)
+		if addresses == nil {
+			return node, nil
+		}
+		var err error
+		if !slices.Equal(addresses, node.Status.Addresses) {
+			wanted := node.DeepCopy()
+			wanted.Status.Addresses = addresses
+			if node, err = nodes.UpdateStatus(wanted); err != nil {
+				return nil, err
+			}
+		}
+		if wanted := c.initialized(node); !equality.Semantic.DeepEqual(wanted, node) {
+			return nodes.Update(wanted)
+		}
+		return node, nil
+	})
+}
+
+// addresses returns what the node has asked for, or nil until it has.
+func (c Controller) addresses(node *corev1.Node) []corev1.NodeAddress {
+	internal := c.claimed(corev1.NodeInternalIP, node.Annotations[plan.InternalIPAnnotation])
+	if internal == nil {
+		return nil
+	}
+	return slices.Concat(internal, c.claimed(corev1.NodeExternalIP, node.Annotations[plan.ExternalIPAnnotation]),
+		[]corev1.NodeAddress{{Type: corev1.NodeHostName, Address: node.Name}})
+}
+
+// claimed keeps one address a family, and none that belongs to a pod, a Service or no machine.
+func (c Controller) claimed(kind corev1.NodeAddressType, list string) []corev1.NodeAddress {
+	var addresses []corev1.NodeAddress
+	seen := map[plan.Family]bool{}
+	for text := range strings.SplitSeq(list, ",") {
+		addr, err := netip.ParseAddr(text)
+		addr = addr.Unmap().WithZone("")
+		holds := func(prefix netip.Prefix) bool { return prefix.Contains(addr) }
+		if err != nil || !addr.IsGlobalUnicast() || seen[plan.FamilyOf(addr)] ||
+			slices.ContainsFunc(c.Cluster.PodRanges, holds) || slices.ContainsFunc(c.Cluster.ServiceRanges, holds) {
+			continue
+		}
+		seen[plan.FamilyOf(addr)] = true
+		addresses = append(addresses, corev1.NodeAddress{Type: kind, Address: addr.String()})
+	}
+	return addresses
+}
+
+func (c Controller) initialized(node *corev1.Node) *corev1.Node {
+	node = node.DeepCopy()
+	if node.Labels[corev1.LabelInstanceTypeStable] == "" {
+		metav1.SetMetaDataLabel(&node.ObjectMeta, corev1.LabelInstanceTypeStable, "skerry")
+	}
+	if node.Name == c.Server {
+		node.Labels[plan.ControlPlaneLabel] = "true"
+	}
+	if node.Spec.ProviderID == "" {
+		node.Spec.ProviderID = "skerry://" + node.Name
+	}
+	if c.Cluster.Egress == config.EgressPod || c.Cluster.Egress == config.EgressCluster {
+		node.Labels[egressLabel] = "true"
+	} else {
+		delete(node.Labels, egressLabel)
+	}
+	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == uninitializedTaint })
+	return node
+}

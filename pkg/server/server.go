@@ -1,0 +1,109 @@
+// Package server runs a server: a control plane in a child process, beside an ordinary node.
+package server
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"skerry/pkg/agent"
+	"skerry/pkg/agent/kubelet"
+	"skerry/pkg/agent/preflight"
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/latest"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/pki"
+	"skerry/pkg/server/controlplane"
+)
+
+// Run runs a server until ctx ends.
+func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
+	claim, err := preflight.Check(cfg)
+	if err != nil {
+		return err
+	}
+	defer claim.Release()
+	spec, err := baseSpec(cfg)
+	if err != nil {
+		return err
+	}
+	door, err := controlplane.OpenPort(cfg.Network.BindAddress, cfg.Control.Port)
+	if err != nil {
+		return err
+	}
+	door.Close()
+	node, err := agent.OnServer(cfg, env)
+	if err != nil {
+		return err
+	}
+	if err := claim.Create(); err != nil {
+		return err
+	}
+
+	stage := &latest.Value[child.Stage]{}
+	units := []lifecycle.Unit{
+		{Name: agent.DatastoreUnit, Phase: "datastore and authorities", Run: func(ctx context.Context, ready func()) error {
+			return runControlPlane(ctx, spec, node.Plan(), env, func(reached child.Stage) {
+				stage.Set(reached)
+				ready()
+			})
+		}},
+		{Name: agent.APIUnit, Needs: []string{agent.DatastoreUnit}, Phase: "Kubernetes API", Run: func(ctx context.Context, _ func()) error {
+			_, _ = stage.Await(ctx, func(s child.Stage) bool { return s == controlplane.Serving })
+			return nil
+		}},
+	}
+	if cfg.Control.DisableAgent {
+		env.Problems.Set("egress", agentlessProblems(cfg.Cluster)...)
+	}
+	units = append(units, node.Units(func() { announce(cfg, node.Plan().Get(), env) })...)
+	return lifecycle.Run(ctx, env.Log, env.Started, units)
+}
+
+func baseSpec(cfg config.Config) (controlplane.Spec, error) {
+	token, err := pki.LoadToken(cfg.Join.Token, cfg.Join.TokenFile)
+	if err != nil {
+		return controlplane.Spec{}, err
+	}
+	agentToken, err := pki.LoadToken(cfg.Control.AgentToken, cfg.Control.AgentTokenFile)
+	return controlplane.Spec{
+		Dir: datadir.Dir(cfg.DataDir), Node: cfg.Node.Name, Logging: cfg.Logging, Control: cfg.Control, Cluster: cfg.Cluster,
+		Token: token, AgentToken: agentToken, Bind: cfg.Network.BindAddress, Kubelet: kubelet.LocalAddr(cfg),
+	}, err
+}
+
+// runControlPlane restarts the control plane when the addresses in its certificate change.
+func runControlPlane(ctx context.Context, base controlplane.Spec, plans *latest.Value[plan.Plan], env agent.Env, reached func(child.Stage)) error {
+	spec := latest.Map(ctx, plans, func(p plan.Plan) controlplane.Spec {
+		spec := base
+		spec.Addrs, spec.Advertise = slices.Concat(p.Internal, p.External), p.Advertise
+		return spec
+	})
+	return child.Process[controlplane.Spec]{
+		Name: controlplane.Name, Spec: spec, Reached: reached, Logs: env.Logs, Log: env.Log, Problems: env.Problems,
+		// The apiserver would send its connections to kubelets and webhooks to a proxy.
+		Env: func(controlplane.Spec) []string { return []string{"NO_PROXY=*", "no_proxy=*"} },
+	}.Run(ctx)
+}
+
+func agentlessProblems(cluster config.Cluster) []health.Problem {
+	if cluster.Egress == config.EgressPod || cluster.Egress == config.EgressCluster {
+		return nil
+	}
+	return []health.Problem{health.New("pods-unreachable",
+		"with disable-agent this server has no pod network, so it cannot reach webhooks or aggregated APIs in pods").
+		Fix("set egress-selector-mode to pod or cluster")}
+}
+
+func announce(cfg config.Config, p plan.Plan, env agent.Env) {
+	dir := datadir.Dir(cfg.DataDir)
+	env.Announce(
+		fmt.Sprintf("Use it:       sudo skerry kubectl get nodes   (any kubectl works with %s)", cfg.Control.Kubeconfig.Path),
+		fmt.Sprintf("Join a node:  sudo skerry agent --server https://%s --token <the line in %s>",
+			p.Advertise, dir.Server("agent-token")),
+	)
+}
