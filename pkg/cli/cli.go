@@ -1,0 +1,88 @@
+// Package cli is skerry's command line: each command parses, calls and prints.
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"github.com/urfave/cli/v3"
+
+	"skerry/pkg/config"
+	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/network/host"
+	"skerry/pkg/version"
+)
+
+// Main runs the command that args name, and returns the exit status.
+func Main(args []string) int {
+	if err := dispatch(context.Background(), args); err != nil {
+		if err.Error() != "" {
+			fmt.Fprintln(os.Stderr, "error:", err)
+		}
+		return 1
+	}
+	return 0
+}
+
+// dispatch hands the tools their arguments unparsed, whether skerry was called by a link of their
+// name or with it as the first argument.
+func dispatch(ctx context.Context, args []string) error {
+	for _, t := range tools {
+		if filepath.Base(args[0]) == t.name {
+			return t.run(ctx, args[1:])
+		}
+		if len(args) > 1 && args[1] == t.name {
+			return t.run(ctx, args[2:])
+		}
+	}
+	if len(args) > 2 && args[1] == child.Command {
+		return runChild(args[2], args[3:])
+	}
+	// The copy is needed: the originals are the memory that ps shows, and secrets are blanked there.
+	return rootCommand().Run(ctx, hideSecrets(args))
+}
+
+func rootCommand() *cli.Command {
+	commands := []*cli.Command{nodeCommand(config.RoleServer), nodeCommand(config.RoleAgent), configCommand()}
+	for _, t := range tools {
+		commands = append(commands, &cli.Command{Name: t.name, Usage: t.usage, SkipFlagParsing: true})
+	}
+	printVersion := func(_ context.Context, cmd *cli.Command) error {
+		_, err := fmt.Fprintf(cmd.Root().Writer, "skerry version %s (%s)\ngo version %s\n", version.String(), version.Commit(), runtime.Version())
+		return err
+	}
+	root := &cli.Command{
+		Name: "skerry", Usage: "Kubernetes in one binary",
+		Commands: append(commands, &cli.Command{Name: "version", Usage: "Print the version", Action: printVersion}),
+		Flags:    []cli.Flag{&cli.BoolFlag{Name: "version", Aliases: []string{"v"}, Usage: "print the version", Local: true}},
+		Action: func(ctx context.Context, cmd *cli.Command) error {
+			switch {
+			case cmd.Bool("version"):
+				return printVersion(ctx, cmd)
+			case cmd.Args().Present():
+				return fmt.Errorf("there is no command %.40q; `skerry help` lists them", cmd.Args().First())
+			}
+			return cli.ShowRootCommandHelp(cmd)
+		},
+		EnableShellCompletion:           true,
+		ConfigureShellCompletionCommand: func(cmd *cli.Command) { cmd.Hidden = false },
+		ExitErrHandler:                  func(context.Context, *cli.Command, error) {},
+	}
+	briefUsageErrors(root)
+	return root
+}
+
+// briefUsageErrors keeps a page of help from burying the one line that matters.
+func briefUsageErrors(cmd *cli.Command) {
+	cmd.OnUsageError = func(_ context.Context, cmd *cli.Command, err error, _ bool) error {
+		return fmt.Errorf("%w; `%s --help` lists the options", err, cmd.FullName())
+	}
+	for _, sub := range cmd.Commands {
+		briefUsageErrors(sub)
+	}
+}
+
+func hostIsIPv6Only() bool { return host.IPv6Only() }

@@ -1,0 +1,95 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+	"github.com/urfave/cli/v3"
+
+	"skerry/pkg/agent"
+	"skerry/pkg/agent/kubelet"
+	"skerry/pkg/agent/runtime"
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/logging"
+	"skerry/pkg/server"
+	"skerry/pkg/server/controlplane"
+	"skerry/pkg/version"
+)
+
+func nodeCommand(role config.Role) *cli.Command {
+	usage, run := "Run a node that joins a cluster", agent.Run
+	if role == config.RoleServer {
+		usage, run = "Run a cluster's control plane, and a node", server.Run
+	}
+	return &cli.Command{
+		Name: string(role), Usage: usage, Flags: configFlags(role), DisableSliceFlagSeparator: true,
+		Action: func(ctx context.Context, cmd *cli.Command) error {
+			started := time.Now()
+			if cmd.Args().Present() {
+				// Not quoted: it may be a token that lost its flag.
+				return fmt.Errorf("%s takes only options; write each as --name value, or --name=false", cmd.FullName())
+			}
+			ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
+			defer stop()
+			cfg, warnings, err := loadConfig(cmd, role)
+			if err != nil {
+				return err
+			}
+			env := newEnv(cfg, started)
+			env.Log.Info(fmt.Sprintf("skerry %s: starting %s %s", version.String(), role, cfg.Node.Name))
+			env.Problems.Set("config", warnings...)
+			if err := run(ctx, cfg, env); err != nil && !errors.Is(err, ctx.Err()) {
+				return err
+			}
+			env.Log.Info("stopped; pods keep running")
+			return nil
+		},
+	}
+}
+
+func newEnv(cfg config.Config, started time.Time) agent.Env {
+	var out io.Writer = os.Stderr
+	if file := cfg.Logging.File; file != "" {
+		if out = logging.Stamped(logging.Rotated(file)); cfg.Logging.AlsoToErr {
+			out = io.MultiWriter(os.Stderr, out)
+		}
+	}
+	log := logging.New(out, cfg.Logging.Debug)
+	logs := logging.Files{Dir: datadir.Dir(cfg.DataDir).Logs()}
+	if cfg.Logging.Debug {
+		logs.Echo = out
+	}
+	logs.CaptureLibraries("libraries")
+	return agent.Env{
+		Started: started, Log: log, Logs: logs, Problems: health.NewBoard(log),
+		Announce: func(lines ...string) {
+			log.Info(fmt.Sprintf("%5.1fs  %s %s is ready; upstream's logs are in %s", time.Since(started).Seconds(), cfg.Role, cfg.Node.Name, logs.Dir))
+			for _, line := range lines {
+				log.Info(line)
+			}
+			_, _ = daemon.SdNotify(false, daemon.SdNotifyReady)
+		},
+	}
+}
+
+func runChild(name string, _ []string) error {
+	switch name {
+	case controlplane.Name:
+		return child.Serve(name, controlplane.Main)
+	case kubelet.Name:
+		return child.Serve(name, kubelet.Main)
+	case runtime.Name:
+		return child.Serve(name, runtime.Main)
+	}
+	return fmt.Errorf("there is no internal command %.40q", name)
+}

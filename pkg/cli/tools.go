@@ -1,0 +1,81 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"skerry/pkg/agent/payload"
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/upstream"
+)
+
+// tool is an upstream program that skerry carries, aimed at this machine's cluster.
+type tool struct {
+	name, usage string
+	run         func(ctx context.Context, args []string) error
+}
+
+var tools = []tool{
+	{"kubectl", "Run kubectl", runKubectl},
+	{"crictl", "Run crictl, the client of the container runtime", runCrictl},
+	{"ctr", "Run ctr, containerd's own client", runCtr},
+}
+
+func runKubectl(_ context.Context, args []string) error {
+	named := slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--kubeconfig") })
+	if !named && os.Getenv("KUBECONFIG") == "" {
+		useAdminKubeconfig()
+	}
+	upstream.Kubectl(args)
+	return nil
+}
+
+// useAdminKubeconfig leaves kubectl to the user's own file where the server's cannot be read.
+func useAdminKubeconfig() {
+	file, err := os.Open(datadir.AdminKubeconfig)
+	if err == nil {
+		_ = file.Close()
+		setDefault("KUBECONFIG", datadir.AdminKubeconfig)
+		return
+	}
+	home, _ := os.UserHomeDir()
+	if _, ownErr := os.Stat(filepath.Join(home, ".kube", "config")); ownErr != nil && errors.Is(err, fs.ErrPermission) {
+		_, _ = os.Stderr.WriteString("warning: you may not read " + datadir.AdminKubeconfig +
+			"; use sudo, or start the server with write-kubeconfig-mode or write-kubeconfig-group\n")
+	}
+}
+
+func runCtr(ctx context.Context, args []string) error {
+	setDefault("CONTAINERD_ADDRESS", datadir.ContainerdSocket)
+	setDefault("CONTAINERD_NAMESPACE", upstream.CRINamespace)
+	return upstream.Ctr(ctx, args)
+}
+
+// runCrictl runs the copy that the node unpacked: crictl cannot be imported.
+func runCrictl(_ context.Context, args []string) error {
+	if os.Getenv("CRI_CONFIG_FILE") == "" {
+		setDefault("CRI_CONFIG_FILE", os.DevNull)
+		setDefault("CONTAINER_RUNTIME_ENDPOINT", "unix://"+datadir.ContainerdSocket)
+	}
+	dir := datadir.Dir(config.DataDirOnly(os.Getenv))
+	if running, err := os.Readlink(datadir.RunningLink); err == nil {
+		dir = datadir.Dir(running)
+	}
+	program := filepath.Join(payload.BinDir(dir), "crictl")
+	err := syscall.Exec(program, append([]string{"crictl"}, args...), os.Environ())
+	return health.New("no-crictl", "cannot run %s: %v", program, err).Fix("start skerry server or agent first, which unpacks it")
+}
+
+func setDefault(variable, value string) {
+	if os.Getenv(variable) == "" {
+		_ = os.Setenv(variable, value)
+	}
+}
