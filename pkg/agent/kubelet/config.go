@@ -17,10 +17,12 @@ import (
 	"skerry/pkg/health"
 )
 
-// userPrefix marks the links to files that kubelet-arg names. They sort after skerry's defaults.
+// userPrefix marks the links to files that kubelet-arg names.
 const userPrefix = "10-kubelet-arg-"
 
 func (s Spec) configDir() string { return s.Dir.Agent("etc", "kubelet.conf.d") }
+
+func (s Spec) defaultsFile() string { return s.Dir.Agent("etc", "kubelet.conf") }
 
 // isConfigSource picks the arguments that would otherwise replace skerry's own configuration.
 func isConfigSource(arg config.Arg) bool { return arg.Name == "config" || arg.Name == "config-dir" }
@@ -31,7 +33,8 @@ func (s Spec) writeConfig() error {
 		return err
 	}
 	return errors.Join(
-		atomicfile.Write(filepath.Join(s.configDir(), "00-skerry-defaults.conf"), content, 0o600),
+		atomicfile.Write(s.defaultsFile(), content, 0o600),
+		os.MkdirAll(s.configDir(), 0o755),
 		os.MkdirAll(s.Dir.Agent("pod-manifests"), 0o700),
 		s.linkUserConfig(),
 	)

@@ -109,6 +109,8 @@ func writeKubeconfig(path string, access pki.Access) error {
 
 func (s Spec) kubeletArgs() []string {
 	flags := upstream.Flags{
+		// Without a base file the kubelet keeps its old defaults, an open read-only port among them.
+		"config":            s.defaultsFile(),
 		"config-dir":        s.configDir(),
 		"kubeconfig":        s.kubeconfig("kubelet"),
 		"hostname-override": s.Node.Name,

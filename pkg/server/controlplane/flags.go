@@ -86,6 +86,9 @@ func (s Spec) controllerManagerArgs() []string {
 		"root-ca-file":                     s.cert(serverCA),
 		"service-account-private-key-file": s.key(serviceAccounts),
 		"use-service-account-credentials":  "true",
+		// Each controller first gets itself a token, which takes 5 s at the default rate.
+		"kube-api-qps":   "100",
+		"kube-api-burst": "200",
 	})
 	for _, prefix := range s.Cluster.PodRanges {
 		flags["node-cidr-mask-size-"+strings.ToLower(string(plan.FamilyOf(prefix.Addr())))] = strconv.Itoa(s.Cluster.NodeMask(prefix))
