@@ -61,7 +61,7 @@ func TestPodsReachEverything(t *testing.T) {
 	}
 	t.Run("by name", func(t *testing.T) {
 		for _, pod := range []*lab.Pod{client, web} {
-			mustResolve(t, pod, "web", clusterIPs)
+			mustResolve(t, pod, "web."+ns.Name, clusterIPs)
 			mustResolve(t, pod, "outside.test", s.Outside.Addrs())
 		}
 	})

@@ -29,7 +29,7 @@ func TestSmoke(t *testing.T) {
 	lab.Reach(t, s.Server, "tcp", web.Addrs.At(lab.Port))
 	service := ns.Service(t, "web", corev1.ServiceTypeClusterIP, 80)
 	lab.Reach(t, s.Server, "tcp", lab.ParseAddrs(service.Spec.ClusterIP).At(80))
-	lab.Reach(t, web, "tcp", "web:80")
+	lab.Reach(t, web, "tcp", "web."+ns.Name+":80")
 	t.Log(s.StartUp)
 }
 
