@@ -25,7 +25,6 @@ type plugin struct {
 	Hairpin        bool            `json:"hairpinMode,omitempty"`
 	DefaultGateway bool            `json:"isDefaultGateway,omitempty"`
 	IPAM           *ipam           `json:"ipam,omitempty"`
-	Backend        string          `json:"backend,omitempty"`
 	Capabilities   map[string]bool `json:"capabilities,omitempty"`
 }
 
@@ -57,10 +56,7 @@ func render(p plan.Plan, leaseDir string) ([]byte, error) {
 	plugins := []plugin{{
 		Type: "bridge", Bridge: plan.PodBridge, MTU: p.Overlay.PodMTU, Hairpin: true, DefaultGateway: true, IPAM: addresses,
 	}}
-	if !p.Firewall.NFTables {
-		// Elsewhere hostPorts are in skerry's own table, where they come back after a flush.
-		plugins = append(plugins, plugin{Type: "portmap", Backend: "iptables", Capabilities: map[string]bool{"portMappings": true}})
-	}
+	// There is no portmap: hostPorts are skerry's own rules, which come back after a flush.
 	plugins = append(plugins, plugin{Type: "bandwidth", Capabilities: map[string]bool{"bandwidth": true}})
 	content, err := json.MarshalIndent(conflist{Name: "cbr0", Version: "1.0.0", Plugins: plugins}, "", "  ")
 	return append(content, '\n'), err

@@ -1,0 +1,58 @@
+package firewall
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+)
+
+var protocolNumbers = map[corev1.Protocol]uint8{
+	corev1.ProtocolTCP: unix.IPPROTO_TCP, corev1.ProtocolUDP: unix.IPPROTO_UDP, corev1.ProtocolSCTP: unix.IPPROTO_SCTP,
+}
+
+// staleFlows matches the UDP flows that still go where a hostPort led before a change. A client
+// that keeps sending would keep its flow, and the old destination, for ever.
+type staleFlows struct {
+	removed, added []hostPort
+}
+
+func forgetStaleFlows(before, after []hostPort) error {
+	onlyIn := func(these, others []hostPort) []hostPort {
+		return slices.DeleteFunc(slices.Clone(these), func(h hostPort) bool {
+			return h.Protocol != corev1.ProtocolUDP || slices.Contains(others, h)
+		})
+	}
+	stale := staleFlows{removed: onlyIn(before, after), added: onlyIn(after, before)}
+	if len(stale.removed)+len(stale.added) == 0 {
+		return nil
+	}
+	_, err4 := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, unix.AF_INET, stale)
+	_, err6 := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, unix.AF_INET6, stale)
+	return errors.Join(err4, err6)
+}
+
+func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
+	if flow.Forward.Protocol != unix.IPPROTO_UDP {
+		return false
+	}
+	calledAddr, _ := netip.AddrFromSlice(flow.Forward.DstIP)
+	answeringAddr, _ := netip.AddrFromSlice(flow.Reverse.SrcIP)
+	called := netip.AddrPortFrom(calledAddr.Unmap(), flow.Forward.DstPort)
+	answering := netip.AddrPortFrom(answeringAddr.Unmap(), flow.Reverse.SrcPort)
+	calls := func(h hostPort) bool {
+		return h.Host == called || h.onEveryAddress() && h.Host.Port() == called.Port() && h.Host.Addr().Is4() == called.Addr().Is4()
+	}
+	if called == answering {
+		return slices.ContainsFunc(s.added, calls) && isLocal(called.Addr())
+	}
+	return slices.ContainsFunc(s.removed, func(h hostPort) bool { return calls(h) && h.Pod == answering })
+}
+
+func isLocal(addr netip.Addr) bool {
+	routes, err := netlink.RouteGet(addr.AsSlice())
+	return err == nil && len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
+}

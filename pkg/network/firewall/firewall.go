@@ -1,0 +1,159 @@
+// Package firewall keeps the packet rules and sysctls that every node needs: masquerading,
+// hostPorts, the way to the API and the guard of the VXLAN port. They live in one nftables table,
+// or in iptables chains on a kernel with no nf_tables. The package also lets the cluster's traffic
+// past the host's iptables rules, puts back what is flushed, and reports what it cannot mend.
+package firewall
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/netip"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry/pkg/atomicfile"
+	"skerry/pkg/config"
+	"skerry/pkg/health"
+	"skerry/pkg/latest"
+	"skerry/pkg/network/plan"
+)
+
+const (
+	// The kernel counts changes to nftables, so a look costs next to nothing.
+	checkInterval = time.Second
+	// Legacy iptables has no such count, and must be listed.
+	listInterval = 2500 * time.Millisecond
+)
+
+// Options configures Run.
+type Options struct {
+	Plan  *latest.Value[plan.Plan]
+	Nodes *latest.Value[[]plan.Node]
+	// Pods are this node's own. While they are nil, the hostPorts of the last run stay.
+	Pods *latest.Value[[]*corev1.Pod]
+	// APIServers are the servers that this node can reach, the best first.
+	APIServers *latest.Value[[]netip.AddrPort]
+	// APIPort is where this node serves the API, and 0 on an agent.
+	APIPort uint16
+	RunDir  string
+	// RestartProxy is called when kube-proxy's rules have been flushed, which it does not notice
+	// for up to an hour. It must not block.
+	RestartProxy func()
+	Board        *health.Board
+	Log          *slog.Logger
+}
+
+type reconciler struct {
+	Options
+	hostPorts  []hostPort // those in the kernel
+	applied    state
+	generation uint32
+	listed     time.Time
+	failed     bool
+	listings   map[config.IPTablesMode][]listing
+	proxy      proxyWatch
+}
+
+// Run keeps the node's firewall as the plan has it, until ctx ends. It leaves the rules in place.
+func Run(ctx context.Context, opts Options) error {
+	r := reconciler{Options: opts, listings: map[config.IPTablesMode][]listing{}}
+	r.hostPorts, _ = atomicfile.ReadJSON[[]hostPort](r.hostPortsFile())
+	loadModules(ctx)
+	for {
+		p, planChanged := opts.Plan.Watch()
+		nodes, nodesChanged := opts.Nodes.Watch()
+		pods, podsChanged := opts.Pods.Watch()
+		apiServers, apiServersChanged := opts.APIServers.Watch()
+		in := inputs{plan: p, nodes: nodes, hostPorts: r.hostPorts, apiServers: apiServers, apiPort: opts.APIPort}
+		if pods != nil && len(p.PodRanges) > 0 {
+			in.hostPorts = hostPortsOf(pods, p.PodRanges)
+		}
+		r.reconcile(ctx, in)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-planChanged:
+		case <-nodesChanged:
+		case <-podsChanged:
+		case <-apiServersChanged:
+		case <-time.After(checkInterval):
+		}
+	}
+}
+
+func (r *reconciler) hostPortsFile() string { return filepath.Join(r.RunDir, "hostports.json") }
+
+func (r *reconciler) reconcile(ctx context.Context, in inputs) {
+	s := desiredState(in)
+	r.Board.Set("firewall-sysctls", setSysctls(s)...)
+
+	// Read before any look at the rules, so that a change made meanwhile is seen the next time.
+	generation := nftGeneration()
+	changed, due := !reflect.DeepEqual(s, r.applied), time.Since(r.listed) >= listInterval
+	checkNFT := s.firewall.NFTables && (changed || generation != r.generation || due && r.failed)
+	if !changed && !due && !checkNFT {
+		return
+	}
+	var wiped bool
+	var errs []error
+	sync := func(mode config.IPTablesMode) {
+		listings, err := syncIPTables(ctx, s, mode)
+		r.listings[mode], errs = listings, append(errs, err)
+		wiped = wiped || slices.ContainsFunc(listings, func(l listing) bool { return l.wiped })
+	}
+	if checkNFT {
+		var err error
+		wiped, err = syncTable(rulesetOf(s), rulesetOf(r.applied), changed || r.failed)
+		errs = append(errs, err, removeUnusedProxyTables(s))
+		sync(config.IPTablesNFT)
+		r.Board.Set("firewall-nftables", foreignTableProblems(ctx, in, s)...)
+	}
+	if changed || due || r.failed {
+		sync(config.IPTablesLegacy)
+		r.listed = time.Now()
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	// Rules that are missing at a start, or after a failure, were never there.
+	wiped = wiped && !r.failed && r.applied.families != nil
+	if r.proxy.flushed(s, r.listings[s.firewall.IPTables], wiped) {
+		r.Log.Info("kube-proxy's rules were flushed: restarting it")
+		r.RestartProxy()
+	}
+	err := errors.Join(errs...)
+	r.applied, r.generation, r.failed = s, generation, err != nil
+	r.noteHostPorts(in.hostPorts)
+	r.report(in, s, err)
+}
+
+func (r *reconciler) noteHostPorts(now []hostPort) {
+	if slices.Equal(now, r.hostPorts) {
+		return
+	}
+	if err := errors.Join(forgetStaleFlows(r.hostPorts, now), atomicfile.WriteJSON(r.hostPortsFile(), now)); err != nil {
+		r.Log.Warn("after a change of hostPorts", "error", err)
+	}
+	r.hostPorts = now
+}
+
+func (r *reconciler) report(in inputs, s state, err error) {
+	var problems []health.Problem
+	if err != nil {
+		problems = append(problems, health.New("firewall-rules", "writing the node's packet rules: %v", err).
+			Fix("check that the kernel has its netfilter modules for NAT and connection tracking; skerry keeps trying"))
+	}
+	for _, l := range slices.Concat(r.listings[config.IPTablesNFT], r.listings[config.IPTablesLegacy]) {
+		// A firewall such as ufw is the same in both families: once is enough.
+		if closed := closedPorts(l, in.plan, peerPorts(in, s)); closed != nil {
+			problems = append(problems, closed...)
+			break
+		}
+	}
+	r.Board.Set("firewall", problems...)
+}

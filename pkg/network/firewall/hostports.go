@@ -1,0 +1,95 @@
+package firewall
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry/pkg/network/plan"
+)
+
+// hostPort sends one port of the node to a pod. Its JSON form is kept across restarts.
+type hostPort struct {
+	Protocol corev1.Protocol `json:"protocol"`
+	// Host has the unspecified address to stand for all of the node's in that family.
+	Host netip.AddrPort `json:"host"`
+	Pod  netip.AddrPort `json:"pod"`
+}
+
+func (h hostPort) onEveryAddress() bool { return h.Host.Addr().IsUnspecified() }
+
+// hostPortsOf returns the pods' hostPorts, those on one address before those on all.
+func hostPortsOf(pods []*corev1.Pod, podRanges []netip.Prefix) []hostPort {
+	// Where two pods claim a port, one is being replaced by the other.
+	pods = slices.SortedFunc(slices.Values(pods), func(a, b *corev1.Pod) int {
+		return cmp.Or(falseFirst(a.DeletionTimestamp != nil, b.DeletionTimestamp != nil),
+			b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
+	})
+	var all []hostPort
+	for _, pod := range pods {
+		for _, port := range claimsOf(pod, podRanges) {
+			if !slices.ContainsFunc(all, func(h hostPort) bool { return h.Protocol == port.Protocol && h.Host == port.Host }) {
+				all = append(all, port)
+			}
+		}
+	}
+	slices.SortFunc(all, func(a, b hostPort) int {
+		return cmp.Or(falseFirst(a.onEveryAddress(), b.onEveryAddress()), a.Host.Compare(b.Host), cmp.Compare(a.Protocol, b.Protocol))
+	})
+	return all
+}
+
+func falseFirst(a, b bool) int { return cmp.Compare(onIf(a), onIf(b)) }
+
+func claimsOf(pod *corev1.Pod, podRanges []netip.Prefix) []hostPort {
+	if pod.Spec.HostNetwork || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+		return nil
+	}
+	var claims []hostPort
+	for _, ip := range pod.Status.PodIPs {
+		addr, _ := netip.ParseAddr(ip.IP)
+		if !slices.ContainsFunc(podRanges, func(r netip.Prefix) bool { return r.Contains(addr) }) {
+			continue
+		}
+		for _, port := range portsOf(pod) {
+			protocol := cmp.Or(port.Protocol, corev1.ProtocolTCP)
+			_, known := protocolNumbers[protocol]
+			if on, ok := hostAddr(port.HostIP, plan.FamilyOf(addr)); ok && known && port.HostPort > 0 {
+				claims = append(claims, hostPort{
+					Protocol: protocol,
+					Host:     netip.AddrPortFrom(on, uint16(port.HostPort)),
+					Pod:      netip.AddrPortFrom(addr, uint16(port.ContainerPort)),
+				})
+			}
+		}
+	}
+	return claims
+}
+
+// portsOf returns the ports of the containers that run as long as the pod does.
+func portsOf(pod *corev1.Pod) []corev1.ContainerPort {
+	var ports []corev1.ContainerPort
+	for _, container := range pod.Spec.InitContainers {
+		if container.RestartPolicy != nil && *container.RestartPolicy == corev1.ContainerRestartPolicyAlways {
+			ports = append(ports, container.Ports...)
+		}
+	}
+	for _, container := range pod.Spec.Containers {
+		ports = append(ports, container.Ports...)
+	}
+	return ports
+}
+
+// hostAddr reads a hostIP, which the API does not check. The kernel cannot send ::1 to a pod.
+func hostAddr(hostIP string, family plan.Family) (netip.Addr, bool) {
+	if hostIP == "" && family == plan.IPv4 {
+		return netip.IPv4Unspecified(), true
+	}
+	if hostIP == "" {
+		return netip.IPv6Unspecified(), true
+	}
+	addr, err := netip.ParseAddr(hostIP)
+	return addr.Unmap(), err == nil && plan.FamilyOf(addr) == family && addr.Zone() == "" && addr != netip.IPv6Loopback()
+}

@@ -1,0 +1,95 @@
+package firewall
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+
+	"skerry/pkg/config"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/network/xtables"
+)
+
+// listing is what one iptables command showed.
+type listing struct {
+	command xtables.Command
+	mode    config.IPTablesMode
+	family  plan.Family
+	tables  []xtables.Table
+	// wiped is true if none of the chains that skerry wants there was there.
+	wiped bool
+}
+
+// syncIPTables brings one mode in line with s. It returns both families as it found them.
+func syncIPTables(ctx context.Context, s state, mode config.IPTablesMode) ([]listing, error) {
+	path := commandPath(s.firewall, mode)
+	if path == "" {
+		return nil, nil
+	}
+	var listings []listing
+	var errs []error
+	for _, family := range []plan.Family{plan.IPv4, plan.IPv6} {
+		l := listing{command: xtables.Command{Path: path, IPv6: family == plan.IPv6}, mode: mode, family: family}
+		err := l.sync(ctx, s)
+		// A kernel may lack a mode or a family that the cluster has no use for.
+		if _, used := s.of(family); used && (mode == s.firewall.IPTables || len(l.tables) > 0) {
+			errs = append(errs, err)
+		}
+		listings = append(listings, l)
+	}
+	return listings, errors.Join(errs...)
+}
+
+func (l *listing) sync(ctx context.Context, s state) (err error) {
+	if l.mode == config.IPTablesNFT || hasLegacyTables(l.family) {
+		if l.tables, err = l.command.Save(ctx); err != nil {
+			return err
+		}
+	}
+	for i, table := range l.tables {
+		if table.Opaque {
+			if l.tables[i], err = l.command.Outline(ctx, table.Name, isOwnChain); err != nil {
+				return err
+			}
+		}
+	}
+	wanted := l.wantedChains(s)
+	l.wiped = len(wanted) > 0 && !slices.ContainsFunc(wanted, func(c chain) bool { return c.isIn(xtables.Named(l.tables, c.table)) })
+	removable := isOwnChain
+	if l.mode != s.firewall.IPTables && s.runsKubeProxy {
+		removable = xtables.ClusterChain
+	}
+	for _, name := range []string{"filter", "nat", "mangle", "raw"} {
+		if lines := edits(xtables.Named(l.tables, name), wanted, removable); len(lines) > 0 {
+			err = errors.Join(err, l.command.Restore(ctx, name, lines))
+		}
+	}
+	return err
+}
+
+// wantedChains wants none in the mode that the plan did not choose, unless rules there would
+// stop the cluster's traffic: the kernel applies both modes.
+func (l *listing) wantedChains(s state) []chain {
+	f, used := s.of(l.family)
+	switch {
+	case !used:
+		return nil
+	case l.mode != s.firewall.IPTables:
+		filter := xtables.Named(l.tables, "filter")
+		return slices.DeleteFunc(acceptChains(s, f), func(c chain) bool { return !c.isBlockedIn(filter) })
+	case s.firewall.NFTables:
+		return acceptChains(s, f)
+	}
+	return slices.Concat(acceptChains(s, f), natChains(f), mangleChains(s, f))
+}
+
+// hasLegacyTables saves running a command on the many hosts that have none.
+func hasLegacyTables(family plan.Family) bool {
+	path := "/proc/thread-self/net/ip_tables_names"
+	if family == plan.IPv6 {
+		path = "/proc/thread-self/net/ip6_tables_names"
+	}
+	names, _ := os.ReadFile(path)
+	return len(names) > 0
+}

@@ -1,0 +1,85 @@
+package firewall
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/google/nftables"
+	"golang.org/x/sys/unix"
+
+	"skerry/pkg/network/plan"
+	"skerry/pkg/network/xtables"
+)
+
+const proxyTable = "kube-proxy"
+
+var tableFamilies = map[plan.Family]nftables.TableFamily{plan.IPv4: nftables.TableFamilyIPv4, plan.IPv6: nftables.TableFamilyIPv6}
+
+// proxyWatch notices that kube-proxy's rules are gone.
+type proxyWatch struct {
+	seen []string
+}
+
+// flushed reports whether a way into kube-proxy's rules has gone since the last call. wiped says
+// that skerry's own have: that shows a flush that came before kube-proxy's were first seen.
+func (w *proxyWatch) flushed(s state, listings []listing, wiped bool) bool {
+	if !s.runsKubeProxy {
+		return false
+	}
+	present, err := proxyEntrances(s, listings)
+	if err != nil {
+		return false
+	}
+	gone := slices.ContainsFunc(w.seen, func(entrance string) bool { return !slices.Contains(present, entrance) })
+	w.seen = present
+	return gone || wiped && len(present) == 0
+}
+
+func proxyEntrances(s state, listings []listing) ([]string, error) {
+	var present []string
+	if s.firewall.Proxy == plan.ProxyNFTables {
+		for _, f := range s.families {
+			table := &nftables.Table{Family: tableFamilies[f.family], Name: proxyTable}
+			rules, err := new(nftables.Conn).GetRules(table, &nftables.Chain{Name: "nat-prerouting"})
+			if err != nil && !errors.Is(err, unix.ENOENT) {
+				return nil, err
+			}
+			if len(rules) > 0 {
+				present = append(present, string(f.family))
+			}
+		}
+		return present, nil
+	}
+	for _, l := range listings {
+		for _, entrance := range [][3]string{{"nat", "PREROUTING", "KUBE-SERVICES"}, {"filter", "FORWARD", "KUBE-FORWARD"}} {
+			hook, _ := xtables.Named(l.tables, entrance[0]).Chain(entrance[1])
+			if slices.ContainsFunc(hook.Rules, func(rule xtables.Rule) bool { return rule.Target() == entrance[2] }) {
+				present = append(present, fmt.Sprint(l.family, entrance))
+			}
+		}
+	}
+	return present, nil
+}
+
+// removeUnusedProxyTables does what kube-proxy cannot once the nft command is gone.
+func removeUnusedProxyTables(s state) error {
+	if !s.runsKubeProxy || s.firewall.Proxy == plan.ProxyNFTables {
+		return nil
+	}
+	conn := new(nftables.Conn)
+	tables, err := conn.ListTables()
+	if err != nil {
+		return err
+	}
+	for _, table := range tables {
+		if table.Name == proxyTable {
+			conn.DelTable(table)
+		}
+	}
+	// kube-proxy may get there first.
+	if err := conn.Flush(); err != nil && !errors.Is(err, unix.ENOENT) {
+		return fmt.Errorf("remove kube-proxy's nftables tables: %w", err)
+	}
+	return nil
+}

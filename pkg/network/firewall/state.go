@@ -1,0 +1,166 @@
+package firewall
+
+import (
+	"net/netip"
+	"slices"
+
+	"skerry/pkg/config"
+	"skerry/pkg/network/plan"
+)
+
+// What the rules must know of skerry's other parts.
+const (
+	kubeletPort    = 10250
+	apiServicePort = 443
+	balancerDevice = "skerry-lb"
+	balancerMarks  = 0xff000000
+	balancerPort   = 8473
+	gossipPort     = 8474
+)
+
+// state is the firewall that a node should have.
+type state struct {
+	firewall      plan.Firewall
+	families      []familyState
+	bridged       bool // pods are on skerry's bridge, not on another CNI's network
+	balancing     bool // the load balancer marks its connections
+	runsKubeProxy bool
+	nodePorts     config.PortRange
+	portsForPods  []uint16 // TCP ports of the node that its pods may always reach
+	vxlanPort     uint16   // 0 unless the pod network is plain VXLAN
+}
+
+// familyState is the part of state for a family that the pods or the node have.
+type familyState struct {
+	family     plan.Family
+	pods       netip.Prefix // the cluster's range; invalid if the pods lack this family
+	masquerade bool
+	mss        uint16
+	hostPorts  []hostPort
+	nodes      []netip.Addr // what may send to the VXLAN port
+	// Unless apiServer is invalid, connections to apiService go there.
+	apiService, apiServer netip.AddrPort
+}
+
+// inputs is what state depends on.
+type inputs struct {
+	plan       plan.Plan
+	nodes      []plan.Node
+	hostPorts  []hostPort
+	apiServers []netip.AddrPort
+	apiPort    uint16
+}
+
+func desiredState(in inputs) state {
+	p := in.plan
+	s := state{
+		firewall:      p.Firewall,
+		bridged:       p.Cluster.Backend != config.BackendNone,
+		balancing:     p.Cluster.Enabled(config.ServiceLB) && p.Firewall.NFTables,
+		runsKubeProxy: !p.Cluster.DisableKubeProxy,
+		nodePorts:     p.Cluster.NodePorts,
+		portsForPods:  []uint16{kubeletPort},
+		vxlanPort:     vxlanPort(p),
+	}
+	if in.apiPort != 0 {
+		s.portsForPods = append(s.portsForPods, in.apiPort)
+	}
+	for _, family := range []plan.Family{plan.IPv4, plan.IPv6} {
+		f := familyState{family: family}
+		f.pods, _ = family.Prefix(p.Cluster.PodRanges)
+		if _, onHost := family.Addr(p.Internal); !onHost && !f.pods.IsValid() {
+			continue
+		}
+		if s.bridged && f.pods.IsValid() {
+			f.masquerade = family == plan.IPv4 || p.Cluster.IPv6Masquerade
+			f.mss = segmentSize(p.Overlay.PodMTU, family)
+			f.hostPorts = slices.DeleteFunc(slices.Clone(in.hostPorts), func(h hostPort) bool { return !f.pods.Contains(h.Pod.Addr()) })
+		}
+		if s.vxlanPort != 0 {
+			f.nodes = nodeAddrs(in, family)
+		}
+		if service := p.Cluster.APIServiceAddr(); plan.FamilyOf(service) == family {
+			f.apiService, f.apiServer = netip.AddrPortFrom(service, apiServicePort), apiServer(in, family)
+		}
+		s.families = append(s.families, f)
+	}
+	return s
+}
+
+func vxlanPort(p plan.Plan) uint16 {
+	if p.Cluster.Backend == config.BackendVXLAN {
+		return 8472
+	}
+	return 0
+}
+
+func segmentSize(mtu int, family plan.Family) uint16 {
+	headers := 40
+	if family == plan.IPv6 {
+		headers = 60
+	}
+	return uint16(min(max(mtu-headers, 0), 0xffff))
+}
+
+func nodeAddrs(in inputs, family plan.Family) []netip.Addr {
+	addrs := slices.Concat(in.plan.Internal, in.plan.External)
+	for _, node := range in.nodes {
+		addrs = slices.Concat(addrs, node.Internal, node.External)
+	}
+	addrs = slices.DeleteFunc(addrs, func(addr netip.Addr) bool { return plan.FamilyOf(addr) != family })
+	slices.SortFunc(addrs, netip.Addr.Compare)
+	return slices.Compact(addrs)
+}
+
+// apiServer picks where the kubernetes Service leads. An invalid result leaves it to kube-proxy.
+func apiServer(in inputs, family plan.Family) netip.AddrPort {
+	if len(in.apiServers) == 0 {
+		return netip.AddrPort{}
+	}
+	if _, onHost := family.Addr(in.plan.Internal); !onHost && in.plan.Cluster.Backend != config.BackendNone {
+		// Only the pod network carries this family to the node, and a server has an address in it.
+		for _, node := range in.nodes {
+			if podRange, ok := family.Prefix(node.PodRanges); ok && node.Server && node.Ready {
+				return netip.AddrPortFrom(plan.Gateway(podRange), in.apiServers[0].Port())
+			}
+		}
+	}
+	for _, server := range in.apiServers {
+		if addr := server.Addr().Unmap(); plan.FamilyOf(addr) == family && addr.IsGlobalUnicast() {
+			return netip.AddrPortFrom(addr, server.Port())
+		}
+	}
+	return netip.AddrPort{}
+}
+
+func (s state) of(family plan.Family) (familyState, bool) {
+	for _, f := range s.families {
+		if f.family == family {
+			return f, true
+		}
+	}
+	return familyState{}, false
+}
+
+func (f familyState) hostPortPods() []netip.Addr {
+	var pods []netip.Addr
+	for _, h := range f.hostPorts {
+		pods = append(pods, h.Pod.Addr())
+	}
+	slices.SortFunc(pods, netip.Addr.Compare)
+	return slices.Compact(pods)
+}
+
+func (f familyState) loopback() netip.Prefix {
+	if f.family == plan.IPv4 {
+		return netip.MustParsePrefix("127.0.0.0/8")
+	}
+	return netip.MustParsePrefix("::1/128")
+}
+
+func (f familyState) multicast() netip.Prefix {
+	if f.family == plan.IPv4 {
+		return netip.MustParsePrefix("224.0.0.0/4")
+	}
+	return netip.MustParsePrefix("ff00::/8")
+}
