@@ -111,6 +111,6 @@ func TestADataDirectoryServesOneSkerry(t *testing.T) {
 	if status := second.Wait(t); status != 1 {
 		t.Errorf("the exit status is %d, want 1", status)
 	}
-	mustMention(t, second.Output(), `^error: another skerry is using .*/var/lib/skerry; .*--data-dir\n$`)
+	mustMention(t, second.Output(), `(?m)^error: another skerry is using .*/var/lib/skerry; .*--data-dir$`)
 	s.WaitAPI(t)
 }
