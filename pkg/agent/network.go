@@ -2,12 +2,17 @@ package agent
 
 import (
 	"context"
+	"net/netip"
 	"path/filepath"
+	"slices"
 
+	"skerry/pkg/agent/apiproxy"
 	"skerry/pkg/agent/runtime"
 	"skerry/pkg/datadir"
+	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/network/cni"
+	"skerry/pkg/network/firewall"
 )
 
 // networkUnits need no API: they start from the cached settings and Nodes.
@@ -16,11 +21,31 @@ func (n *Node) networkUnits() []lifecycle.Unit {
 		return lifecycle.Unit{Name: name, Needs: []string{credentialsUnit}, Run: lifecycle.Background(run)}
 	}
 	return []lifecycle.Unit{
+		unit("firewall", n.runFirewall),
 		unit("CNI", n.runCNI),
 	}
 }
 
 func runDir(part string) string { return filepath.Join(datadir.RunDir, part) }
+
+func (n *Node) runFirewall(ctx context.Context) error {
+	return firewall.Run(ctx, firewall.Options{
+		Plan: n.Plan(), Nodes: &n.view.Nodes, Pods: &n.view.Pods,
+		APIServers: latest.Map(ctx, &n.member.Routes, reachableByPods), APIPort: n.cfg.Control.Port,
+		RestartProxy: func() { n.proxyRestarts.Set(n.proxyRestarts.Get() + 1) },
+		RunDir:       runDir("firewall"), Board: n.env.Problems, Log: n.env.Log,
+	})
+}
+
+func reachableByPods(routes []apiproxy.Route) []netip.AddrPort {
+	var addrs []netip.AddrPort
+	for _, route := range routes {
+		if route.Remote.Addr().IsGlobalUnicast() && !slices.Contains(addrs, route.Remote) {
+			addrs = append(addrs, route.Remote)
+		}
+	}
+	return addrs
+}
 
 func (n *Node) runCNI(ctx context.Context) error {
 	return cni.Run(ctx, cni.Options{
