@@ -129,9 +129,9 @@ func mangleChains(s state, f familyState) []chain {
 		input.add("-i %s -s %s -j DROP", plan.PodBridge, f.loopback())
 		input.add("-i %s -d %s -m conntrack ! --ctstate DNAT -j DROP", plan.PodBridge, f.loopback())
 	}
-	if f.mss != 0 {
-		forward.add("-s %s -p tcp --tcp-flags SYN,RST SYN -j TCPMSS --set-mss %d", f.pods, f.mss)
-		forward.add("-d %s -p tcp --tcp-flags SYN,RST SYN -j TCPMSS --set-mss %d", f.pods, f.mss)
+	if s.bridged && f.pods.IsValid() {
+		forward.add("-s %s -p tcp --tcp-flags SYN,RST SYN -j TCPMSS --clamp-mss-to-pmtu", f.pods)
+		forward.add("-d %s -p tcp --tcp-flags SYN,RST SYN -j TCPMSS --clamp-mss-to-pmtu", f.pods)
 	}
 	if s.vxlanPort == 0 {
 		return []chain{input, forward}

@@ -133,9 +133,9 @@ func (r *ruleset) addFilters(s state) {
 			input.add(fromPods, family, source.in(f.loopback()), drop)
 			input.add(fromPods, family, destination.in(f.loopback()), redirected(false), drop)
 		}
-		if f.mss != 0 {
-			forward.add(opensTCP, family, source.in(f.pods), limitSegments(f.mss))
-			forward.add(opensTCP, family, destination.in(f.pods), limitSegments(f.mss))
+		if s.bridged && f.pods.IsValid() {
+			forward.add(opensTCP, family, source.in(f.pods), fitSegments)
+			forward.add(opensTCP, family, destination.in(f.pods), fitSegments)
 		}
 	}
 	guard.add(drop)

@@ -35,7 +35,6 @@ type familyState struct {
 	family     plan.Family
 	pods       netip.Prefix // the cluster's range; invalid if the pods lack this family
 	masquerade bool
-	mss        uint16
 	hostPorts  []hostPort
 	nodes      []netip.Addr // what may send to the VXLAN port
 	// Unless apiServer is invalid, connections to apiService go there.
@@ -73,7 +72,6 @@ func desiredState(in inputs) state {
 		}
 		if s.bridged && f.pods.IsValid() {
 			f.masquerade = family == plan.IPv4 || p.Cluster.IPv6Masquerade
-			f.mss = segmentSize(p.Overlay.PodMTU, family)
 			f.hostPorts = slices.DeleteFunc(slices.Clone(in.hostPorts), func(h hostPort) bool { return !f.pods.Contains(h.Pod.Addr()) })
 		}
 		if s.vxlanPort != 0 {
@@ -92,14 +90,6 @@ func vxlanPort(p plan.Plan) uint16 {
 		return 8472
 	}
 	return 0
-}
-
-func segmentSize(mtu int, family plan.Family) uint16 {
-	headers := 40
-	if family == plan.IPv6 {
-		headers = 60
-	}
-	return uint16(min(max(mtu-headers, 0), 0xffff))
 }
 
 func nodeAddrs(in inputs, family plan.Family) []netip.Addr {

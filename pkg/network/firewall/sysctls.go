@@ -13,6 +13,7 @@ import (
 const (
 	forwardIPv4 sysctl.Key = "net/ipv4/ip_forward"
 	forwardIPv6 sysctl.Key = "net/ipv6/conf/all/forwarding"
+	probeMTU    sysctl.Key = "net/ipv4/tcp_mtu_probing"
 	// With these, a reply from a pod on the same bridge as its client is translated back.
 	filterBridgedIPv4 sysctl.Key = "net/bridge/bridge-nf-call-iptables"
 	filterBridgedIPv6 sysctl.Key = "net/bridge/bridge-nf-call-ip6tables"
@@ -33,6 +34,10 @@ func setSysctls(s state) []health.Problem {
 			problems = append(problems, problem)
 		}
 		return !failed
+	}
+	// The host's own connections to pods may cross a narrow link that sends no ICMP.
+	if s.bridged && sysctl.Get(probeMTU) == "0" {
+		_ = sysctl.Ensure(probeMTU, "1")
 	}
 	for _, f := range s.families {
 		if !f.pods.IsValid() {

@@ -106,11 +106,9 @@ var opensTCP = append(ofProtocol(unix.IPPROTO_TCP),
 	&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: 13, Len: 1},
 	masked([]byte{0x02}), &expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: []byte{0}})
 
-// limitSegments lowers a SYN's MSS option. The kernel never raises one.
-func limitSegments(size uint16) term {
-	const maxSegmentOption = 2
-	return term{
-		&expr.Immediate{Register: 1, Data: port(size)},
-		&expr.Exthdr{SourceRegister: 1, Type: maxSegmentOption, Offset: 2, Len: 2, Op: expr.ExthdrOpTcpopt},
-	}
+// fitSegments lowers a SYN's MSS option to what the routes to both ends carry.
+var fitSegments = term{
+	&expr.Rt{Register: 1, Key: expr.RtTCPMSS},
+	&expr.Byteorder{SourceRegister: 1, DestRegister: 1, Op: expr.ByteorderHton, Len: 2, Size: 2},
+	&expr.Exthdr{SourceRegister: 1, Type: unix.TCP_MAXSEG, Offset: 2, Len: 2, Op: expr.ExthdrOpTcpopt},
 }

@@ -171,9 +171,9 @@ func TestKernelOnlyNodesReachTheVXLANPort(t *testing.T) {
 	})
 }
 
-func TestKernelSegmentsFitThePodNetwork(t *testing.T) {
+func TestKernelSegmentsFitTheRoute(t *testing.T) {
 	withEachKernel(t, func(t *testing.T, r *rig) {
-		r.changePlan(func(p *plan.Plan) { p.Overlay.PodMTU = 1300 })
+		r.node.Run(t, "ip route add 192.168.1.1 dev eth0 mtu 1300; ip route add 2001:db8::1 dev eth0 mtu 1300")
 		r.podA.Run(t, "sysctl -qw net.ipv4.tcp_timestamps=0")
 		r.start(t)
 		for i, want := range []int{1260, 1240} {
