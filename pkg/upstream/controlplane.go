@@ -22,6 +22,7 @@ import (
 	scheduler "k8s.io/kubernetes/cmd/kube-scheduler/app"
 
 	"skerry/pkg/health"
+	"skerry/pkg/upstream/cmdline"
 )
 
 // ControlPlane is the apiserver, the controller manager and the scheduler of one process.
@@ -35,7 +36,7 @@ type ControlPlane struct {
 func NewControlPlane(apiArgs, controllerArgs, schedulerArgs []string) (*ControlPlane, error) {
 	logsapi.ReapplyHandling = logsapi.ReapplyHandlingIgnoreUnchanged
 	rest.SetDefaultWarningHandler(rest.NoWarnings{})
-	shareLogging(&apiArgs, &controllerArgs, &schedulerArgs)
+	cmdline.ShareLogging(&apiArgs, &controllerArgs, &schedulerArgs)
 	plane := &ControlPlane{
 		api:         apiserveroptions.NewServerRunOptions(),
 		controllers: controllermanager.NewControllerManagerCommand(),

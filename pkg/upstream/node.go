@@ -6,6 +6,8 @@ import (
 	logsapi "k8s.io/component-base/logs/api/v1"
 	proxy "k8s.io/kubernetes/cmd/kube-proxy/app"
 	kubelet "k8s.io/kubernetes/cmd/kubelet/app"
+
+	"skerry/pkg/upstream/cmdline"
 )
 
 // RunKubelet runs the kubelet and, unless proxyArgs is empty, kube-proxy, until one of them stops.
@@ -13,7 +15,7 @@ import (
 func RunKubelet(ctx context.Context, kubeletArgs, proxyArgs []string, beforeProxy func()) error {
 	logsapi.ReapplyHandling = logsapi.ReapplyHandlingIgnoreUnchanged
 	withProxy := len(proxyArgs) > 0
-	shareLogging(&kubeletArgs, &proxyArgs)
+	cmdline.ShareLogging(&kubeletArgs, &proxyArgs)
 	kubeletCommand, proxyCommand := kubelet.NewKubeletCommand(ctx), proxy.NewProxyCommand()
 	if err := proxyCommand.ParseFlags(proxyArgs); err != nil {
 		return badArgument("kube-proxy-arg", err)

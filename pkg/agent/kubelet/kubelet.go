@@ -22,6 +22,7 @@ import (
 	"skerry/pkg/network/plan"
 	"skerry/pkg/pki"
 	"skerry/pkg/upstream"
+	"skerry/pkg/upstream/cmdline"
 )
 
 // Name is the process's name.
@@ -108,13 +109,13 @@ func writeKubeconfig(path string, access pki.Access) error {
 }
 
 func (s Spec) kubeletArgs() []string {
-	flags := upstream.Flags{
+	flags := cmdline.Flags{
 		// Without a base file the kubelet keeps its old defaults, an open read-only port among them.
 		"config":            s.defaultsFile(),
 		"config-dir":        s.configDir(),
 		"kubeconfig":        s.kubeconfig("kubelet"),
 		"hostname-override": s.Node.Name,
-		"node-ip":           upstream.List(s.Internal),
+		"node-ip":           cmdline.List(s.Internal),
 		// A server writes the Node's addresses; otherwise the kubelet would drop the external ones.
 		"cloud-provider": "external",
 	}
@@ -132,13 +133,13 @@ func (s Spec) proxyArgs() []string {
 	for _, prefix := range s.PodRanges {
 		everywhere = append(everywhere, netip.PrefixFrom(prefix.Addr(), 0).Masked())
 	}
-	return upstream.Flags{
+	return cmdline.Flags{
 		"kubeconfig":        s.kubeconfig("kube-proxy"),
 		"hostname-override": s.Node.Name,
 		"proxy-mode":        string(s.ProxyMode),
-		"cluster-cidr":      upstream.List(s.PodRanges),
+		"cluster-cidr":      cmdline.List(s.PodRanges),
 		// In nftables mode the default is the node's primary address alone.
-		"nodeport-addresses":   upstream.List(everywhere),
+		"nodeport-addresses":   cmdline.List(everywhere),
 		"healthz-bind-address": "127.0.0.1",
 		// The host's conntrack settings are left alone; in a container they are read-only.
 		"conntrack-max-per-core":            "0",

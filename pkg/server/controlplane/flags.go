@@ -9,7 +9,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/network/plan"
-	"skerry/pkg/upstream"
+	"skerry/pkg/upstream/cmdline"
 )
 
 const (
@@ -29,12 +29,12 @@ func (s Spec) egressConfigFile() string { return s.Dir.Server("etc", "egress-sel
 
 func (s Spec) apiServerArgs() []string {
 	issuer := "https://kubernetes.default.svc." + s.Cluster.Domain
-	flags := upstream.Flags{
+	flags := cmdline.Flags{
 		"advertise-address":        s.Advertise.Addr().String(),
 		"secure-port":              strconv.Itoa(int(s.Control.Port)),
 		"endpoint-reconciler-type": "none",
 		"etcd-servers":             "unix://" + datadir.DatastoreSocket,
-		"service-cluster-ip-range": upstream.List(s.Cluster.ServiceRanges),
+		"service-cluster-ip-range": cmdline.List(s.Cluster.ServiceRanges),
 		"service-node-port-range":  fmt.Sprintf("%d-%d", s.Cluster.NodePorts.First, s.Cluster.NodePorts.Last),
 
 		"allow-privileged":         "true",
@@ -78,11 +78,11 @@ func (s Spec) apiServerArgs() []string {
 
 func (s Spec) controllerManagerArgs() []string {
 	flags := s.componentFlags(controllerManagerUser)
-	maps.Copy(flags, upstream.Flags{
+	maps.Copy(flags, cmdline.Flags{
 		"allocate-node-cidrs":              "true",
 		"configure-cloud-routes":           "false",
-		"cluster-cidr":                     upstream.List(s.Cluster.PodRanges),
-		"service-cluster-ip-range":         upstream.List(s.Cluster.ServiceRanges),
+		"cluster-cidr":                     cmdline.List(s.Cluster.PodRanges),
+		"service-cluster-ip-range":         cmdline.List(s.Cluster.ServiceRanges),
 		"root-ca-file":                     s.cert(serverCA),
 		"service-account-private-key-file": s.key(serviceAccounts),
 		"use-service-account-credentials":  "true",
@@ -112,8 +112,8 @@ func (s Spec) schedulerArgs() []string {
 	return s.componentFlags(schedulerUser).With(s.Control.SchedulerArgs)
 }
 
-func (s Spec) componentFlags(user string) upstream.Flags {
-	return upstream.Flags{
+func (s Spec) componentFlags(user string) cmdline.Flags {
+	return cmdline.Flags{
 		"kubeconfig":                s.kubeconfig(user),
 		"authentication-kubeconfig": s.kubeconfig(user),
 		"authorization-kubeconfig":  s.kubeconfig(user),

@@ -1,7 +1,5 @@
-// Package upstream runs Kubernetes, containerd and kine: options in, a blocking run out. It is the
-// only package that imports them. Most of it keeps process-wide state and may exit the process, so
-// it runs in skerry's children.
-package upstream
+// Package cmdline builds the command lines of Kubernetes's components.
+package cmdline
 
 import (
 	"maps"
@@ -62,9 +60,9 @@ func List[T interface{ String() string }](values []T) string {
 	return strings.Join(texts, ",")
 }
 
-// shareLogging gives every command line the logging flags of all. Components of one process share
+// ShareLogging gives every command line the logging flags of all. Components of one process share
 // one logger, and refuse to start if they disagree about it.
-func shareLogging(commandLines ...*[]string) {
+func ShareLogging(commandLines ...*[]string) {
 	var shared []string
 	for _, args := range commandLines {
 		*args = slices.DeleteFunc(slices.Clone(*args), func(arg string) bool {
