@@ -1,0 +1,53 @@
+package apiproxy
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"skerry/pkg/joinapi"
+	"skerry/pkg/latest"
+)
+
+func TestTheFinderPrefersWhicheverServerAnswers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const configured, a, b = "192.0.2.1:6443", "192.0.2.2:6443", "192.0.2.3:6443"
+		up := latest.Of([]string{b})
+		finder := Finder{
+			Configured: configured, Routes: &latest.Value[[]Route]{},
+			Settings: latest.Of(joinapi.Settings{Servers: []joinapi.Server{
+				{Name: "a", Addrs: []netip.AddrPort{netip.MustParseAddrPort(a)}}, {Name: "b", Addrs: []netip.AddrPort{netip.MustParseAddrPort(b)}},
+			}}),
+			Ping: func(ctx context.Context, address string) (joinapi.Pong, netip.AddrPort, error) {
+				if !slices.Contains(up.Get(), address) {
+					<-ctx.Done()
+				}
+				return joinapi.Pong{}, netip.MustParseAddrPort(address), ctx.Err()
+			},
+		}
+		go func() { _ = finder.Run(t.Context()) }()
+		expect := func(after time.Duration, want ...string) {
+			t.Helper()
+			time.Sleep(after)
+			var got []string
+			for _, route := range finder.Routes.Get() {
+				got = append(got, route.Address)
+			}
+			if !slices.Equal(got, want) {
+				t.Fatalf("routes: %v, want %v", got, want)
+			}
+		}
+		expect(time.Millisecond, b) // It does not wait for the silent ones.
+		up.Set([]string{configured, a, b})
+		expect(2*surveyInterval, b, configured, a) // The one in use stays first.
+		up.Set([]string{configured})
+		expect(13*time.Second, configured)
+		up.Set(nil)
+		expect(13 * time.Second)
+		up.Set([]string{a})
+		expect(5*time.Second, a)
+	})
+}

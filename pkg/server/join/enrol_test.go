@@ -1,0 +1,44 @@
+package join
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"skerry/pkg/config"
+	"skerry/pkg/joinapi"
+)
+
+func testServer() *Server {
+	return &Server{
+		Self:    joinapi.Server{Name: "server", Addrs: []netip.AddrPort{netip.MustParseAddrPort("192.168.1.10:6443")}},
+		Cluster: config.Cluster{Domain: "cluster.local", ServiceRanges: []netip.Prefix{netip.MustParsePrefix("10.43.0.0/16")}},
+	}
+}
+
+func TestAKubeletCannotBeCertifiedAsTheAPI(t *testing.T) {
+	s, password := testServer(), strings.Repeat("p", 32)
+	for name, allowed := range map[string]bool{"agent": true, joinapi.ServerName: false, "kubernetes": false, "localhost": false, "A_b": false, "": false} {
+		if _, err := s.check(joinapi.Enrolment{Node: name, Password: password}, caller{}); (err == nil) != allowed {
+			t.Errorf("the name %q gave %v", name, err)
+		}
+	}
+	var asked []netip.Addr
+	for _, text := range []string{"127.0.0.1", "::1", "10.43.0.1", "::ffff:10.43.0.1", "192.168.1.10", "192.168.1.11"} {
+		asked = append(asked, netip.MustParseAddr(text))
+	}
+	for node, want := range map[string][]netip.Addr{"agent": asked[5:], "server": asked[4:]} {
+		if got := s.certifiable(joinapi.Enrolment{Node: node, Addrs: asked}); !slices.Equal(got, want) {
+			t.Errorf("%s is certified for %v", node, got)
+		}
+	}
+}
+
+func TestACertificateEnrolsOnlyItsOwnNode(t *testing.T) {
+	for name, allowed := range map[string]bool{"agent": true, "other": false} {
+		if _, err := testServer().check(joinapi.Enrolment{Node: name, Password: strings.Repeat("p", 32)}, caller{onlyNode: "agent"}); (err == nil) != allowed {
+			t.Errorf("enrolling %s gave %v", name, err)
+		}
+	}
+}
