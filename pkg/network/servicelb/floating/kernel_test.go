@@ -1,0 +1,155 @@
+package floating
+
+import (
+	"bytes"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestKernelAnotherNodeAnswersAfterPowerLossAndOneAfterAPartition(t *testing.T) {
+	r := newRig(t, "a", "b", "c")
+	r.startAll()
+	for _, addr := range floats {
+		first := r.soleHolder(addr, r.members...)
+		r.unplug(first.name)
+		r.soleHolder(addr, r.without(first)...)
+		if !first.has(addr) {
+			t.Fatalf("%s let go of %s while cut off, so there is no partition to heal", first.name, addr)
+		}
+		r.plug(first.name)
+		r.soleHolder(addr, r.members...)
+	}
+	for _, m := range r.members {
+		if m.has(routed) {
+			t.Errorf("%s holds %s, which is on none of its links", m.name, routed)
+		}
+	}
+}
+
+func TestKernelLastInLineTakesOverWhenGossipSaysTheOthersAreDead(t *testing.T) {
+	names := []string{"a", "b", "c"}
+	r := newRig(t, names...)
+	r.startAll()
+	last := r.members[slices.IndexFunc(names, func(name string) bool { return placeInLine(name, float4, names) == 2 })]
+	r.soleHolder(float4, r.members...)
+	r.throughout("the last in line stays out", func() bool { return !last.has(float4) })
+	for _, m := range r.without(last) {
+		r.unplug(m.name)
+	}
+	r.soleHolder(float4, last)
+}
+
+func TestKernelAddressStaysPutThroughAStopAndACrash(t *testing.T) {
+	r := newRig(t, "a", "b")
+	first := r.members[0]
+	first.start()
+	r.soleHolder(float4, first)
+	r.soleHolder(float6, first)
+	r.members[1].start()
+	stays := func() bool {
+		r.client.Run(t, "ip neighbour flush all")
+		return !slices.ContainsFunc(floats, func(addr netip.Addr) bool {
+			name, _ := ask(r.client, addr)
+			return name != first.name || r.members[1].has(addr)
+		})
+	}
+	first.stop()
+	r.throughout("the stopped node answers", stays)
+	first.start()
+	first.kill()
+	r.throughout("the crashed node answers", stays)
+}
+
+func TestKernelLeaseIsRenewedWithoutAServerAndEndsAfterAStop(t *testing.T) {
+	r := newRig(t, "a", "b")
+	first := r.members[0]
+	first.Lease = 4 * time.Second
+	first.start()
+	r.soleHolder(float4, first)
+	r.soleHolder(float6, first)
+	first.kill()
+	first.Addresses = nil
+	first.start()
+	r.throughout("the lease is renewed", func() bool { return first.has(float4) && first.has(float6) })
+
+	r.members[1].start()
+	first.stop()
+	r.await("the leases to end", func() bool { return !first.has(float4) && !first.has(float6) })
+	for _, addr := range floats {
+		r.soleHolder(addr, r.members[1])
+	}
+}
+
+func TestKernelAddressFollowsTheNodesThatMayHoldIt(t *testing.T) {
+	r := newRig(t, "a", "b")
+	r.startAll()
+	for _, allowed := range r.members {
+		for _, m := range r.members {
+			m.Addresses = []Address{{float4, []string{allowed.name}}, {float6, []string{allowed.name}}}
+			m.update()
+		}
+		for _, addr := range floats {
+			r.await("the address to move", func() bool { return allowed.has(addr) })
+			r.soleHolder(addr, r.members...)
+		}
+	}
+	last := r.members[1]
+	last.stop()
+	last.Plan.Cluster.ServiceLBPool, last.Addresses = nil, nil
+	last.start()
+	r.await("a removed pool to be released", func() bool {
+		return strings.Count(last.Run(t, "ip -oneline address show scope global"), "\n") == 2 && last.Run(t, "ss -Hlun") == ""
+	})
+	if !strings.Contains(last.output(), "no longer answering") {
+		t.Error("the addresses ran out, and were not released")
+	}
+}
+
+func TestKernelNodesWithDifferentKeysDoNotGossipYetOneHolds(t *testing.T) {
+	r := newRig(t, "a", "b")
+	r.members[1].Key = bytes.Repeat([]byte{8}, 32)
+	r.startAll()
+	r.await("the other's gossip to be refused", func() bool { return strings.Contains(r.members[0].output(), "could decrypt") })
+	for _, addr := range floats {
+		r.soleHolder(addr, r.members...)
+	}
+}
+
+func TestKernelAddressOfAnotherMachineIsLeftToIt(t *testing.T) {
+	r := newRig(t, "a")
+	printer, m := r.attach("printer", 200), r.members[0]
+	m.Lease = 2 * time.Second
+	m.start()
+	for _, addr := range floats {
+		r.await("a report", func() bool { return strings.Contains(m.output(), addr.String()+" is in use by") })
+	}
+	if strings.Contains(m.output(), "answering for") {
+		t.Fatal("the node took the printer's address")
+	}
+	printer.Run(t, "ip link set eth0 down")
+	r.soleHolder(float4, m)
+}
+
+func TestKernelAddressIsNeverTheHostsSource(t *testing.T) {
+	r := newRig(t, "a")
+	m := r.members[0]
+	m.start()
+	r.soleHolder(float4, m)
+	r.soleHolder(float6, m)
+	seenAs := func(to, want string) bool {
+		_, seen := ask(m.Namespace, netip.MustParseAddr(to))
+		return seen == want
+	}
+	if !seenAs("192.0.2.2", "192.0.2.10") || !seenAs("fd00::2", "fd00::10") || !seenAs(float4.String(), "192.0.2.10") {
+		t.Fatal("the host sends from a floating address")
+	}
+	for promote, change := range []string{"10 11", "11 12"} {
+		from, to, _ := strings.Cut(change, " ")
+		m.Run(t, "echo "+"01"[promote:promote+1]+" >/proc/sys/net/ipv4/conf/eth0/promote_secondaries\n"+
+			"ip address delete 192.0.2."+from+"/24 dev eth0; ip address add 192.0.2."+to+"/24 dev eth0")
+		r.await("the host's new address to be its source", func() bool { return m.has(float4) && seenAs("192.0.2.2", "192.0.2."+to) })
+	}
+}
