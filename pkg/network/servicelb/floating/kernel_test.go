@@ -32,9 +32,14 @@ func TestKernelAnotherNodeAnswersAfterPowerLossAndOneAfterAPartition(t *testing.
 func TestKernelLastInLineTakesOverWhenGossipSaysTheOthersAreDead(t *testing.T) {
 	names := []string{"a", "b", "c"}
 	r := newRig(t, names...)
-	r.startAll()
-	last := r.members[slices.IndexFunc(names, func(name string) bool { return placeInLine(name, float4, names) == 2 })]
-	r.soleHolder(float4, r.members...)
+	slices.SortFunc(r.members, func(a, b *member) int {
+		return placeInLine(a.name, float4, names) - placeInLine(b.name, float4, names)
+	})
+	last := r.members[2]
+	for _, m := range r.members {
+		m.start()
+		r.soleHolder(float4, r.members[0])
+	}
 	r.throughout("the last in line stays out", func() bool { return !last.has(float4) })
 	for _, m := range r.without(last) {
 		r.unplug(m.name)
@@ -59,6 +64,7 @@ func TestKernelAddressStaysPutThroughAStopAndACrash(t *testing.T) {
 	first.stop()
 	r.throughout("the stopped node answers", stays)
 	first.start()
+	r.await("the node to gossip again", func() bool { return first.Run(t, "ss -Hlun") != "" })
 	first.kill()
 	r.throughout("the crashed node answers", stays)
 }

@@ -1,0 +1,146 @@
+// Package floating makes one node answer ARP and NDP for each address of servicelb-pool.
+//
+// The holder gives the address to its kernel as a short lease, so it is answered for while skerry
+// restarts, and given up if skerry stays away. The link itself tells who holds an address: a node
+// takes one only when its probes go unanswered. Gossip tells which nodes are alive, and so whose
+// turn it is. Neither needs a server.
+package floating
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"net/netip"
+	"path/filepath"
+	"reflect"
+	"sync"
+	"time"
+
+	"skerry/pkg/atomicfile"
+	"skerry/pkg/health"
+	"skerry/pkg/latest"
+	"skerry/pkg/network/host"
+	"skerry/pkg/network/plan"
+)
+
+// Address is a floating address and the nodes that may answer for it. Its JSON form is a stored format.
+type Address struct {
+	Addr  netip.Addr `json:"address"`
+	Nodes []string   `json:"nodes"`
+}
+
+// Options are what Run needs.
+type Options struct {
+	Plan  *latest.Value[plan.Plan]
+	Nodes *latest.Value[[]plan.Node]
+	// Addresses is nil until they are known. Run then goes by those of its last run since boot.
+	Addresses *latest.Value[[]Address]
+	// GossipKey is 32 bytes that all nodes share.
+	GossipKey []byte
+	RunDir    string
+	Board     *health.Board
+	Log       *slog.Logger
+}
+
+const (
+	boardSource = "floating"
+	round       = 200 * time.Millisecond
+	// leaseTime equals the time for which published ports outlast a stop.
+	leaseTime = 30 * time.Second
+)
+
+// Run takes part in holding the addresses until ctx ends. It leaves the leases to run out.
+func Run(ctx context.Context, opts Options) error {
+	return run(ctx, opts, leaseTime)
+}
+
+func run(ctx context.Context, opts Options, lease time.Duration) error {
+	cache := addressCache{path: filepath.Join(opts.RunDir, "floating.json")}
+	if err := cache.load(); err != nil {
+		opts.Log.Debug("reading the floating addresses of the last run", "error", err)
+	}
+	for {
+		// Without a pool, and with nothing left from one, there is nothing to watch.
+		if len(cache.addresses) == 0 {
+			if _, err := opts.Plan.Await(ctx, func(p plan.Plan) bool { return len(poolOf(p)) > 0 }); err != nil {
+				return nil
+			}
+		}
+		if serve(ctx, opts, &cache, lease); ctx.Err() != nil {
+			return nil
+		}
+		opts.Board.Set(boardSource)
+	}
+}
+
+// serve runs rounds until ctx ends, or the pool is gone and its addresses are released.
+func serve(ctx context.Context, opts Options, cache *addressCache, lease time.Duration) {
+	ctx, cancel := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	defer cancel()
+	var facts latest.Value[host.Facts]
+	watcher.Go(func() {
+		for host.Watch(ctx, &facts, opts.Log) != nil && ctx.Err() == nil {
+			time.Sleep(round)
+		}
+	})
+	if _, err := facts.Await(ctx, func(f host.Facts) bool { return len(f.Interfaces) > 0 }); err != nil {
+		return
+	}
+
+	h := newHolder(opts, lease)
+	defer h.close()
+	h.adopt(facts.Get(), cache.addresses)
+	ticker := time.NewTicker(round)
+	defer ticker.Stop()
+	for {
+		p, addresses := opts.Plan.Get(), opts.Addresses.Get()
+		pooled := len(poolOf(p)) > 0
+		if !pooled {
+			addresses = []Address{}
+		} else if addresses == nil {
+			addresses = cache.addresses
+		}
+		problems := h.step(time.Now(), p, facts.Get(), addresses)
+		if err := cache.store(addresses); err != nil {
+			problems = append(problems, health.New("floating-cache", "%v", err).Fix("free some space in %s", opts.RunDir))
+		}
+		opts.Board.Set(boardSource, problems...)
+		if !pooled && len(cache.addresses) == 0 {
+			return
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+	}
+}
+
+// addressCache lives in /run like the load balancer's rules. After a reboot there are no rules,
+// and the node must not draw traffic until it has heard from a server.
+type addressCache struct {
+	path      string
+	addresses []Address
+}
+
+func (c *addressCache) load() (err error) {
+	c.addresses, err = atomicfile.ReadJSON[[]Address](c.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func (c *addressCache) store(addresses []Address) error {
+	if reflect.DeepEqual(addresses, c.addresses) {
+		return nil
+	}
+	if err := atomicfile.WriteJSON(c.path, addresses); err != nil {
+		return err
+	}
+	c.addresses = addresses
+	return nil
+}

@@ -1,0 +1,138 @@
+package floating
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+
+	"skerry/pkg/network/plan"
+)
+
+// GossipPort is the TCP and UDP port on which nodes watch each other while there is a pool.
+const GossipPort = 8474
+
+// card is what a node tells the others about itself. Nodes of different versions exchange it.
+type card struct {
+	Segments []segment `json:"segments"`
+}
+
+// identity is what a gossip is started with. When it changes, the gossip starts anew.
+type identity struct {
+	name string
+	addr netip.Addr
+	card string
+}
+
+func identityOf(p plan.Plan, segments []segment) identity {
+	id := identity{name: p.NodeName}
+	if len(p.Internal) > 0 {
+		id.addr = p.Internal[0]
+	}
+	for n := len(segments); id.card == "" || len(id.card) > memberlist.MetaMaxSize; n-- {
+		encoded, _ := json.Marshal(card{segments[:n]}) // nothing in a card can fail to encode
+		id.card = string(encoded)
+	}
+	return id
+}
+
+// gossip knows which nodes are alive. Its traffic is encrypted and authenticated with the key.
+type gossip struct {
+	identity
+	list *memberlist.Memberlist
+	stop context.CancelFunc
+
+	mu    sync.Mutex
+	alive map[string]card // replaced, never changed
+}
+
+func startGossip(id identity, key []byte, nodes func() []plan.Node, log *slog.Logger) (*gossip, error) {
+	if len(key) != 32 {
+		return nil, fmt.Errorf("the key has %d bytes, not 32", len(key))
+	}
+	g := &gossip{identity: id, alive: map[string]card{}}
+	c := memberlist.DefaultLANConfig()
+	c.Name, c.SecretKey, c.Label = id.name, key, "skerry"
+	c.BindAddr, c.BindPort = id.addr.String(), GossipPort
+	c.AdvertiseAddr, c.AdvertisePort = c.BindAddr, GossipPort
+	// A node counts as dead after about two seconds. A mistake costs nothing: it changes only
+	// who probes, and an address moves only when its holder's kernel has stopped answering.
+	c.ProbeInterval, c.ProbeTimeout, c.TCPTimeout = 400*time.Millisecond, 200*time.Millisecond, time.Second
+	c.SuspicionMult, c.SuspicionMaxTimeoutMult, c.AwarenessMaxMultiplier = 2, 1, 2
+	c.DeadNodeReclaimTime = time.Millisecond // a node may come back with another address
+	c.EnableCompression = false
+	c.Delegate, c.Events = g, g
+	c.Logger = slog.NewLogLogger(log.Handler(), slog.LevelDebug)
+	list, err := memberlist.Create(c)
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	g.list, g.stop = list, stop
+	go g.rejoin(ctx, nodes)
+	return g, nil
+}
+
+// rejoin calls a few of the nodes that seem dead every second, since memberlist forgets them.
+func (g *gossip) rejoin(ctx context.Context, nodes func() []plan.Node) {
+	const atOnce = 3
+	for ctx.Err() == nil {
+		var missing []string
+		alive := g.members()
+		for _, node := range nodes() {
+			addr, reachable := plan.FamilyOf(g.addr).Addr(node.Internal)
+			if _, known := alive[node.Name]; reachable && !known {
+				missing = append(missing, netip.AddrPortFrom(addr, GossipPort).String())
+			}
+		}
+		for _, i := range rand.Perm(len(missing))[:min(atOnce, len(missing))] {
+			go func() { _, _ = g.list.Join(missing[i : i+1]) }() // memberlist logs a failure
+		}
+		time.Sleep(time.Second)
+	}
+}
+
+func (g *gossip) close() {
+	g.stop()
+	_ = g.list.Shutdown() // it logs its own errors, and returns none
+}
+
+func (g *gossip) members() map[string]card {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.alive
+}
+
+func (g *gossip) change(edit func(alive map[string]card)) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.alive = maps.Clone(g.alive)
+	edit(g.alive)
+}
+
+func (g *gossip) NotifyJoin(node *memberlist.Node) {
+	var c card
+	_ = json.Unmarshal(node.Meta, &c) // a node with an unreadable card is on no segment
+	g.change(func(alive map[string]card) { alive[node.Name] = c })
+}
+
+func (g *gossip) NotifyUpdate(node *memberlist.Node) { g.NotifyJoin(node) }
+
+func (g *gossip) NotifyLeave(node *memberlist.Node) {
+	g.change(func(alive map[string]card) { delete(alive, node.Name) })
+}
+
+func (g *gossip) NodeMeta(int) []byte { return []byte(g.card) }
+
+// The card is all that nodes exchange.
+func (*gossip) NotifyMsg([]byte)                {}
+func (*gossip) GetBroadcasts(int, int) [][]byte { return nil }
+func (*gossip) LocalState(bool) []byte          { return nil }
+func (*gossip) MergeRemoteState([]byte, bool)   {}

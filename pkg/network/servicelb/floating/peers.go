@@ -1,0 +1,98 @@
+package floating
+
+import (
+	"bytes"
+	"net"
+	"slices"
+	"time"
+
+	"skerry/pkg/health"
+	"skerry/pkg/network/plan"
+)
+
+// unheardLimit is how long a neighbour that the cluster calls Ready may be silent before that is
+// reported. The cluster notices a dead node well within it.
+const unheardLimit = 2 * time.Minute
+
+// peers is a node's knowledge of the others. Without gossip it knows of none, and the link alone
+// still keeps each address to one holder.
+type peers struct {
+	opts Options
+
+	gossip   *gossip
+	startErr error
+	tried    time.Time
+	alive    map[string]card
+	// lastHeard is when each node was last alive, or first known.
+	lastHeard map[string]time.Time
+}
+
+func (ps *peers) close() {
+	if ps.gossip != nil {
+		ps.gossip.close()
+	}
+	ps.gossip, ps.alive = nil, nil
+}
+
+// update keeps the gossip running under the node's present identity, and takes in its news.
+func (ps *peers) update(now time.Time, p plan.Plan, segments []segment) []health.Problem {
+	id := identityOf(p, segments)
+	if ps.gossip != nil && ps.gossip.identity != id {
+		ps.close()
+	}
+	if len(poolOf(p)) == 0 || !id.addr.IsValid() {
+		return nil
+	}
+	if ps.gossip == nil && now.Sub(ps.tried) >= time.Second {
+		ps.tried = now
+		ps.gossip, ps.startErr = startGossip(id, ps.opts.GossipKey, ps.opts.Nodes.Get, ps.opts.Log)
+	}
+	if ps.startErr != nil {
+		return []health.Problem{health.New(codeGossip, "this node cannot watch the others for floating addresses: %v", ps.startErr).
+			Fix("free TCP and UDP port %d on %s", GossipPort, id.addr)}
+	}
+	if ps.gossip == nil {
+		return nil
+	}
+	ps.alive = ps.gossip.members()
+	return ps.unheard(now, segments)
+}
+
+func (ps *peers) unheard(now time.Time, segments []segment) (problems []health.Problem) {
+	lastHeard := map[string]time.Time{}
+	for _, node := range ps.opts.Nodes.Get() {
+		last, known := ps.lastHeard[node.Name]
+		if _, alive := ps.alive[node.Name]; alive || !known || !node.Ready {
+			last = now
+		}
+		lastHeard[node.Name] = last
+		neighbour := slices.ContainsFunc(segments, func(s segment) bool { return slices.ContainsFunc(node.Internal, s.Range.Contains) })
+		if neighbour && now.Sub(last) > unheardLimit {
+			problems = append(problems, health.New(codeGossip, "node %s does not answer the gossip about floating addresses", node.Name).
+				Fix("if it is running, let TCP and UDP port %d pass between the nodes", GossipPort))
+		}
+	}
+	ps.lastHeard = lastHeard
+	return problems
+}
+
+// line returns the nodes that may hold the address, are alive and are on its link.
+func (ps *peers) line(self string, a Address) []string {
+	var line []string
+	for _, name := range a.Nodes {
+		if _, onLink := segmentWith(ps.alive[name].Segments, a.Addr); onLink || name == self {
+			line = append(line, name)
+		}
+	}
+	return line
+}
+
+// owns reports whether mac is a live node's.
+func (ps *peers) owns(mac net.HardwareAddr) bool {
+	for _, c := range ps.alive {
+		if slices.ContainsFunc(c.Segments, func(s segment) bool { return bytes.Equal(s.MAC, mac) }) {
+			return true
+		}
+	}
+	return false
+}
