@@ -2,33 +2,130 @@ package plan
 
 import (
 	"net/netip"
+	"slices"
+	"strings"
 
 	"skerry/pkg/config"
 )
+
+// BackendTailscale is the backend of a node that has vpn-auth.
+const BackendTailscale config.Backend = "tailscale"
+
+// LANPeersAnnotation lists, with commas, the nodes that a node has found on its own LAN. They
+// reach it at its internal address although it has an external one.
+const LANPeersAnnotation = "skerry.io/lan-peers"
 
 // Overlay is this node's end of the pod network.
 type Overlay struct {
 	Backend   config.Backend
 	Interface string // the device that carries it
+	LinkMTU   int    // the largest outer packet
 	PodMTU    int
+	Port      uint16 // UDP; 0 for a backend that has none
+	// HeldExternal are the external addresses that are on this host, not on a NAT before it.
+	HeldExternal []netip.Addr
+
+	VXLAN     VXLAN
+	WireGuard WireGuard
+}
+
+// VXLAN holds the settings of the vxlan backend.
+type VXLAN struct {
+	VNI           int
+	GBP           bool
+	DirectRouting bool // peers on the same link get plain routes
+}
+
+// WireGuard holds the settings of the wireguard-native backend.
+type WireGuard struct {
+	PresharedKey     config.Secret // in base64; may be empty
+	KeepaliveSeconds int
+}
+
+// Ports returns the UDP ports that peers send to: those that only nodes may use, because the
+// backend does not authenticate, and those that anyone may.
+func (o Overlay) Ports() (guarded, open []uint16) {
+	switch o.Backend {
+	case config.BackendVXLAN:
+		return []uint16{o.Port}, nil
+	case config.BackendWireGuard:
+		return nil, []uint16{o.Port}
+	}
+	return nil, nil
+}
+
+// VXLANOverhead is what VXLAN adds to a packet that it sends over this family.
+func (f Family) VXLANOverhead() int {
+	if f == IPv4 {
+		return 50
+	}
+	return 70
 }
 
 // Carrier is a pair of addresses between which this node and a peer can exchange UDP datagrams
 // of their own, with the pod network's protection. The load balancer's return path runs on it.
 type Carrier struct {
+	// Local is on this host. The peer sees another source if a 1:1 NAT stands before this node.
 	Local, Remote netip.Addr
-	MTU           int
+	MTU           int // the largest IP packet between the two
 	// Authenticated is true inside an encrypted pod network, where a source cannot be forged.
 	Authenticated bool
 }
 
 // CarrierTo returns the carrier to peer, if there is one.
 func (p Plan) CarrierTo(peer Node) (Carrier, bool) {
-	const vxlanOverhead = 50
-	for _, local := range p.Internal {
-		if remote, ok := FamilyOf(local).Addr(peer.Internal); ok {
-			return Carrier{Local: local, Remote: remote, MTU: p.Overlay.PodMTU + vxlanOverhead}, true
+	if p.Overlay.Backend == config.BackendWireGuard {
+		local, remote, ok := pair(gateways(p.PodRanges), gateways(peer.PodRanges))
+		return Carrier{Local: local, Remote: remote, MTU: p.Overlay.PodMTU, Authenticated: true}, ok
+	}
+	local, remote, ok := p.underlayTo(peer)
+	return Carrier{Local: local, Remote: remote, MTU: p.Overlay.LinkMTU, Authenticated: p.Overlay.Backend == BackendTailscale}, ok
+}
+
+// underlayTo chooses the addresses between which plain packets travel. Both nodes must come to
+// the same family, so the choice does not depend on which of them makes it.
+func (p Plan) underlayTo(peer Node) (local, remote netip.Addr, ok bool) {
+	if p.Cluster.FlannelExternalIP && p.Overlay.Backend != BackendTailscale && !p.sharesLANWith(peer) {
+		if local, remote, ok = pair(outside(p.Internal, p.External), outside(peer.Internal, peer.External)); ok {
+			if !slices.Contains(p.Overlay.HeldExternal, local) {
+				local, ok = FamilyOf(local).Addr(p.Internal)
+			}
+			if ok {
+				return local, remote, true
+			}
 		}
 	}
-	return Carrier{}, false
+	return pair(p.Internal, peer.Internal)
+}
+
+func (p Plan) sharesLANWith(peer Node) bool {
+	return slices.Contains(strings.Split(peer.Annotations[LANPeersAnnotation], ","), p.NodeName)
+}
+
+// outside returns the addresses at which other sites find a node.
+func outside(internal, external []netip.Addr) []netip.Addr {
+	if len(external) > 0 {
+		return external
+	}
+	return internal
+}
+
+// pair returns an address of each list, of one family. IPv4 comes first for its smaller header.
+func pair(ours, theirs []netip.Addr) (local, remote netip.Addr, ok bool) {
+	for _, family := range []Family{IPv4, IPv6} {
+		local, weHave := family.Addr(ours)
+		remote, theyHave := family.Addr(theirs)
+		if weHave && theyHave {
+			return local, remote, true
+		}
+	}
+	return netip.Addr{}, netip.Addr{}, false
+}
+
+func gateways(podRanges []netip.Prefix) []netip.Addr {
+	addrs := make([]netip.Addr, len(podRanges))
+	for i, podRange := range podRanges {
+		addrs[i] = podRange.Addr().Next()
+	}
+	return addrs
 }

@@ -1,0 +1,56 @@
+package overlay
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"skerry/pkg/health"
+	"skerry/pkg/network/overlay/echo"
+	"skerry/pkg/network/overlay/kernel"
+	"skerry/pkg/network/plan"
+)
+
+func hostGWLayout(v view) layout {
+	l := newLayout(v)
+	if _, present := v.facts.Interface(v.Overlay.Interface); !present {
+		return l
+	}
+	for _, peer := range v.peers {
+		if len(peer.Internal) == 0 || l.routeOnLink(v, peer, true) {
+			continue
+		}
+		l.paths = append(l.paths, path{echo.Path{Peer: peer.Name}, fmt.Sprintf("%s is not on the link of %s", peer.Internal[0], v.Overlay.Interface)})
+		l.problems = append(l.problems, health.New("host-gw-no-link", "flannel-backend is host-gw, but node %s (%s) is not on the link of %s", peer.Name, peer.Internal[0], v.Overlay.Interface).
+			Fix("set flannel-backend to vxlan or wireguard-native on the servers, or set node-ip to addresses on one link"))
+	}
+	return l
+}
+
+// routeOnLink adds plain routes to a peer's pods, and reports false if it is not on the link.
+func (l *layout) routeOnLink(v view, peer plan.Node, toFlannel bool) bool {
+	addrs := slices.DeleteFunc(slices.Clone(peer.Internal), func(addr netip.Addr) bool { return !v.onLink(addr) })
+	if len(addrs) == 0 {
+		return false
+	}
+	// A link-local address stands in for a family that one of the two nodes has no address of.
+	if linkLocal, err := netip.ParseAddr(peer.Annotations[linkLocalAnnotation]); err == nil && linkLocal.Is6() && linkLocal.IsLinkLocalUnicast() {
+		addrs = append(addrs, linkLocal.WithZone(""))
+	}
+	for _, podRange := range peer.PodRanges {
+		via, ok := plan.FamilyOf(podRange.Addr()).Addr(addrs)
+		if !ok {
+			via, ok = plan.IPv6.Addr(addrs)
+		}
+		if !ok {
+			continue
+		}
+		route := kernel.Route{Dst: podRange, Device: v.Overlay.Interface, Via: via}
+		if toFlannel {
+			l.delegate(v, &route, peer, via)
+		}
+		l.kernel.Routes = append(l.kernel.Routes, route)
+	}
+	l.paths = append(l.paths, path{echo.Path{Peer: peer.Name, Target: addrs[0]}, fmt.Sprintf("%s on %s", addrs[0], v.Overlay.Interface)})
+	return true
+}

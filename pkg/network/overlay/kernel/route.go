@@ -1,0 +1,97 @@
+package kernel
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// refusalMetric ranks a refusing route behind any that the admin has for the same range.
+const refusalMetric = 4096
+
+func applyRoutes(want State, links map[string]netlink.Link) (incomplete bool, err error) {
+	all, err := netlink.RouteList(nil, netlink.FAMILY_ALL)
+	if err != nil {
+		return false, describe(err, "list routes")
+	}
+	names := map[int]string{}
+	for name, link := range links {
+		names[link.Attrs().Index] = name
+	}
+	missing := map[netip.Prefix]Route{}
+	for _, route := range want.Routes {
+		missing[route.Dst] = route
+	}
+	var errs []error
+	for _, entry := range all {
+		if !want.owns(entry) {
+			continue
+		}
+		have := routeOf(entry, names)
+		route, wanted := missing[have.Dst]
+		have.Delegated = route.Delegated
+		switch {
+		case have == route:
+			delete(missing, have.Dst)
+		case !wanted || have.Device != route.Device || have.Via != route.Via:
+			entry.Flags = 0 // the kernel refuses its own linkdown flag
+			errs = append(errs, describe(netlink.RouteDel(&entry), "remove the route to %s", have.Dst))
+		}
+	}
+	for _, route := range missing {
+		if route.Delegated {
+			incomplete = true
+		} else {
+			errs = append(errs, describe(addRoute(route, links[route.Device]), "add the route to %s", route.Dst))
+		}
+	}
+	return incomplete, errors.Join(errs...)
+}
+
+func (s State) owns(entry netlink.Route) bool {
+	dst := prefixOf(entry.Dst)
+	if entry.Protocol != unix.RTPROT_BOOT || !dst.IsValid() {
+		return false
+	}
+	if entry.Type != unix.RTN_UNICAST {
+		return entry.Priority == refusalMetric && slices.Contains(s.Cluster, dst)
+	}
+	return slices.ContainsFunc(s.Cluster, func(all netip.Prefix) bool { return all.Bits() < dst.Bits() && all.Overlaps(dst) }) &&
+		!slices.ContainsFunc(s.Local, dst.Overlaps)
+}
+
+func routeOf(entry netlink.Route, names map[int]string) Route {
+	route := Route{Dst: prefixOf(entry.Dst), Via: addrOf(entry.Gw), Source: addrOf(entry.Src), MTU: entry.MTU}
+	if entry.Type == unix.RTN_UNICAST {
+		route.Device = names[entry.LinkIndex]
+	}
+	if via, ok := entry.Via.(*netlink.Via); ok {
+		route.Via = addrOf(via.Addr)
+	}
+	return route
+}
+
+func addRoute(route Route, link netlink.Link) error {
+	entry := &netlink.Route{Dst: ipNet(route.Dst), Src: route.Source.AsSlice(), MTU: route.MTU}
+	switch {
+	case route.Device == "":
+		entry.Type, entry.Priority = unix.RTN_UNREACHABLE, refusalMetric
+		return netlink.RouteReplace(entry)
+	case link == nil:
+		return describe(unix.ENODEV, "%s", route.Device)
+	case !route.Via.IsValid():
+		entry.Scope = netlink.SCOPE_LINK
+	case route.Via.Is4() == route.Dst.Addr().Is4():
+		entry.Gw = route.Via.AsSlice()
+	default:
+		entry.Via = &netlink.Via{AddrFamily: familyOf(route.Via), Addr: route.Via.AsSlice()}
+	}
+	entry.LinkIndex = link.Attrs().Index
+	if route.Dst.Contains(route.Via) {
+		entry.SetFlag(netlink.FLAG_ONLINK)
+	}
+	return netlink.RouteReplace(entry)
+}

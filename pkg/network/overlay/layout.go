@@ -1,0 +1,108 @@
+package overlay
+
+import (
+	"crypto/sha256"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"skerry/pkg/health"
+	"skerry/pkg/network/host"
+	"skerry/pkg/network/overlay/echo"
+	"skerry/pkg/network/overlay/kernel"
+	"skerry/pkg/network/plan"
+)
+
+// tailscaleMark is on the packets that tailscaled itself sends.
+var tailscaleMark = kernel.Mark{Value: 0x80000, Mask: 0xff0000}
+
+// view is all that the pod network depends on, at one moment.
+type view struct {
+	plan.Plan
+	facts host.Facts
+	self  plan.Node
+	peers []plan.Node    // those that have pod ranges
+	mtus  map[string]int // by peer, where its path is narrower than the pods' MTU
+}
+
+// newView reports false until the node has its pod ranges and a list of nodes that can be
+// trusted to be whole. Acting sooner would take away peers from before a restart.
+func newView(p plan.Plan, nodes []plan.Node, facts host.Facts) (view, bool) {
+	v := view{Plan: p, facts: facts}
+	for _, node := range nodes {
+		switch {
+		case node.Name == p.NodeName:
+			v.self = node
+		case len(node.PodRanges) > 0 && !slices.ContainsFunc(node.PodRanges, v.unfit):
+			v.peers = append(v.peers, node)
+		}
+	}
+	return v, v.self.Name != "" && len(p.PodRanges) > 0
+}
+
+// unfit reports whether a route to podRange would take traffic that is not for a peer's pods.
+func (v view) unfit(podRange netip.Prefix) bool {
+	all, ok := plan.FamilyOf(podRange.Addr()).Prefix(v.Cluster.PodRanges)
+	return !ok || all.Bits() >= podRange.Bits() || !all.Overlaps(podRange) || slices.ContainsFunc(v.PodRanges, podRange.Overlaps)
+}
+
+// onLink reports whether the overlay's parent device reaches addr without a router.
+func (v view) onLink(addr netip.Addr) bool {
+	return slices.ContainsFunc(v.facts.Routes, func(route host.Route) bool {
+		return route.Interface == v.Overlay.Interface && !route.Gateway.IsValid() && route.Dst.Contains(addr)
+	})
+}
+
+// layout is what a backend makes of a view.
+type layout struct {
+	kernel      kernel.State
+	leases      leases
+	paths       []path
+	annotations map[string]string
+	problems    []health.Problem
+}
+
+// path is the way to one peer.
+type path struct {
+	echo.Path
+	// tried tells a person where its packets go, or why they go nowhere.
+	tried string
+}
+
+// newLayout starts with what every backend has. Packets for pods that have no route are refused:
+// they would otherwise leave by the default route, in the clear.
+func newLayout(v view) layout {
+	l := layout{kernel: kernel.State{Cluster: v.Cluster.PodRanges, Local: v.PodRanges}, annotations: map[string]string{}}
+	for _, all := range v.Cluster.PodRanges {
+		if !slices.Contains(v.PodRanges, all) {
+			l.kernel.Routes = append(l.kernel.Routes, kernel.Route{Dst: all})
+		}
+	}
+	if slices.ContainsFunc(v.facts.Interfaces, func(i host.Interface) bool { return strings.HasPrefix(i.Name, "tailscale") }) {
+		l.kernel.VPNMark = tailscaleMark
+	}
+	return l
+}
+
+// delegate leaves a route to flannel, if it is one that flannel would write.
+func (l *layout) delegate(v view, route *kernel.Route, peer plan.Node, remote netip.Addr) {
+	local, _ := plan.IPv4.Addr(v.Internal)
+	own, ok := plan.IPv4.Prefix(v.PodRanges)
+	if !ok || !route.Dst.Addr().Is4() || !remote.Is4() || !local.IsValid() || route.MTU != 0 {
+		return
+	}
+	route.Delegated = true
+	l.leases.overlay, l.leases.own = v.Overlay, peerLease{own, local, macOf(v.PodRanges)}
+	l.leases.cluster, _ = plan.IPv4.Prefix(v.Cluster.PodRanges)
+	l.leases.peers = append(l.leases.peers, peerLease{route.Dst, remote, macOf(peer.PodRanges)})
+}
+
+// macOf derives the MAC of a node's VXLAN devices from its pod ranges. Peers thus know it
+// without being told, and it stays the same when a device is made again.
+func macOf(podRanges []netip.Prefix) kernel.MAC {
+	sum := sha256.Sum256([]byte(podRanges[0].String()))
+	sum[0] = sum[0]&^1 | 2 // unicast, locally administered
+	return kernel.MAC(sum[:6])
+}
+
+func hostPrefix(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }

@@ -1,0 +1,117 @@
+package overlay
+
+import (
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/safchain/ethtool"
+	"github.com/vishvananda/netlink"
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"skerry/pkg/config"
+	"skerry/pkg/network/plan"
+)
+
+// What a node tells its peers about the device that carries the overlay.
+const (
+	macAnnotation       = "skerry.io/mac"
+	linkLocalAnnotation = "skerry.io/link-local-ip"
+)
+
+// link is what the kernel knows about the overlay's parent device, beyond the host's facts.
+type link struct {
+	driver     string
+	mac        string
+	linkLocal  netip.Addr
+	neighbours map[netip.Addr]string // to MACs
+}
+
+// readLink leaves out what it cannot read, as when the device is gone for a moment.
+func readLink(name string) link {
+	device, err := netlink.LinkByName(name)
+	if err != nil {
+		return link{}
+	}
+	l := link{mac: device.Attrs().HardwareAddr.String(), neighbours: map[netip.Addr]string{}}
+	l.driver, _ = ethtool.DriverName(name)
+	addrs, _ := netlink.AddrList(device, netlink.FAMILY_V6)
+	for _, addr := range addrs {
+		if addr.IP.IsLinkLocalUnicast() {
+			l.linkLocal, _ = netip.AddrFromSlice(addr.IP)
+		}
+	}
+	neighbours, _ := netlink.NeighList(device.Attrs().Index, netlink.FAMILY_ALL)
+	for _, neighbour := range neighbours {
+		if addr, ok := netip.AddrFromSlice(neighbour.IP); ok && len(neighbour.HardwareAddr) > 0 {
+			l.neighbours[addr.Unmap()] = neighbour.HardwareAddr.String()
+		}
+	}
+	return l
+}
+
+// offloadFaulty reports whether VXLAN packets are known to leave with bad checksums: VMware's card
+// mishandles them, and so do kernels before 5.7 after NAT. Elsewhere offload stays on for its speed.
+func offloadFaulty(driver, kernelRelease string) bool {
+	release, err := version.ParseGeneric(kernelRelease)
+	return driver == "vmxnet3" || err == nil && release.LessThan(version.MajorMinor(5, 7))
+}
+
+// annotations returns what peers need to know of the link, and the addresses to look for on it.
+func (l link) annotations(v view) (annotations map[string]string, unknown []netip.Addr) {
+	annotations = map[string]string{}
+	keep := func(key, value string) {
+		if value == "" && l.neighbours == nil {
+			value = v.self.Annotations[key]
+		}
+		if value != "" {
+			annotations[key] = value
+		}
+	}
+	if v.Overlay.Backend == config.BackendHostGW || v.Overlay.VXLAN.DirectRouting {
+		linkLocal, _ := l.linkLocal.MarshalText()
+		keep(linkLocalAnnotation, string(linkLocal))
+	}
+	if v.Cluster.FlannelExternalIP && v.Overlay.Backend != config.BackendWireGuard && v.Overlay.Backend != plan.BackendTailscale {
+		var names []string
+		names, unknown = l.lanPeers(v)
+		keep(macAnnotation, l.mac)
+		keep(plan.LANPeersAnnotation, strings.Join(names, ","))
+	}
+	return annotations, unknown
+}
+
+// lanPeers names the peers on this link. Their addresses do not tell, since many sites use the
+// same private range: the device that answers for the address must have the peer's MAC. A peer
+// that was found stays on the list while nothing answers.
+func (l link) lanPeers(v view) (names []string, unknown []netip.Addr) {
+	before := strings.Split(v.self.Annotations[plan.LANPeersAnnotation], ",")
+	for _, peer := range v.peers {
+		i := slices.IndexFunc(peer.Internal, func(addr netip.Addr) bool { return v.onLink(addr) && !slices.Contains(v.Internal, addr) })
+		if i < 0 {
+			continue
+		}
+		mac, answered := l.neighbours[peer.Internal[i]]
+		if answered && mac == peer.Annotations[macAnnotation] || !answered && slices.Contains(before, peer.Name) {
+			names = append(names, peer.Name)
+		} else {
+			unknown = append(unknown, peer.Internal[i])
+		}
+	}
+	return names, unknown
+}
+
+// solicit has the kernel ask the link who has each address. The answers show in a later readLink.
+func solicit(name string, addrs []netip.Addr) {
+	if len(addrs) == 0 {
+		return
+	}
+	device, err := net.InterfaceByName(name)
+	if err != nil {
+		return
+	}
+	for _, addr := range addrs {
+		_ = netlink.NeighSet(&netlink.Neigh{LinkIndex: device.Index, IP: addr.AsSlice(), Flags: netlink.NTF_USE})
+	}
+}

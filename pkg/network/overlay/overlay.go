@@ -1,0 +1,179 @@
+// Package overlay connects this node's pods to those of other nodes. flannel's backends carry
+// IPv4 pods over IPv4. What they cannot do is here: other pairings of families, WireGuard through
+// NAT, Tailscale, narrow paths, and the repair and removal of what is in the kernel.
+package overlay
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry/pkg/config"
+	"skerry/pkg/health"
+	"skerry/pkg/latest"
+	"skerry/pkg/network/host"
+	"skerry/pkg/network/overlay/echo"
+	"skerry/pkg/network/overlay/kernel"
+	"skerry/pkg/network/plan"
+)
+
+const (
+	tick = time.Second
+	// auditEvery bounds the life of damage that the host's facts do not show, as to a neighbour.
+	auditEvery = 5 * time.Second
+	// grace is how long an error may last before it is reported. Most come from a passing change.
+	grace = 5 * time.Second
+)
+
+var errFlannelBusy = errors.New("flannel has not added all of its routes")
+
+// Options are what Run needs.
+type Options struct {
+	Plan  *latest.Value[plan.Plan]
+	Nodes *latest.Value[[]plan.Node]
+	Facts *latest.Value[host.Facts]
+
+	StateDir string
+	RunDir   string
+	// WireGuardCommand starts a process that calls wireguard.Main with the arguments that follow.
+	WireGuardCommand []string
+
+	Annotate     func(map[string]string)
+	SetCondition func(corev1.NodeCondition)
+	Board        *health.Board
+	Log          *slog.Logger
+}
+
+// Run keeps the pod network as the plan says until ctx ends, and then leaves it working.
+func Run(ctx context.Context, options Options) error {
+	r := &runner{Options: options, pinger: echo.NewPinger(ctx)}
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for {
+		p, planChanged := r.Plan.Watch()
+		nodes, nodesChanged := r.Nodes.Watch()
+		facts, factsChanged := r.Facts.Watch()
+		if v, ready := newView(p, nodes, facts); ready || p.Overlay.Backend == config.BackendNone {
+			r.step(ctx, time.Now(), v)
+		}
+		for waiting := true; waiting; {
+			waiting = false
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-ticker.C:
+			case <-nodesChanged:
+			case <-planChanged:
+				r.audited = time.Time{}
+			case <-factsChanged:
+				r.audited = time.Time{}
+			case heard := <-r.pinger.Echoes():
+				waiting = !r.hear(time.Now(), heard)
+			}
+		}
+	}
+}
+
+// runner holds what lasts from one step to the next.
+type runner struct {
+	Options
+	pinger  *echo.Pinger
+	monitor echo.Monitor
+	flannel flannel
+	link    link
+
+	applied      kernel.State
+	audited      time.Time
+	failingSince time.Time
+	annotations  map[string]string
+	condition    corev1.NodeCondition
+}
+
+// hear reports whether the echo calls for a step at once.
+func (r *runner) hear(now time.Time, heard echo.Echo) bool {
+	r.monitor.Hear(now, heard)
+	return false
+}
+
+func (r *runner) step(ctx context.Context, now time.Time, v view) {
+	audit := now.Sub(r.audited) >= auditEvery
+	if audit {
+		r.audited, r.link = now, readLink(v.Overlay.Interface)
+	}
+	v.mtus = r.pathMTUs(v)
+	l, err := r.layOut(ctx, now, v)
+
+	annotations, unknown := r.link.annotations(v)
+	if maps.Copy(l.annotations, annotations); audit {
+		solicit(v.Overlay.Interface, unknown)
+	}
+	if audit || !r.failingSince.IsZero() || !reflect.DeepEqual(l.kernel, r.applied) {
+		err = errors.Join(err, r.apply(ctx, v, l))
+	}
+	paths := make([]echo.Path, len(l.paths))
+	for i, path := range l.paths {
+		paths[i] = path.Path
+		paths[i].Narrow = v.mtus[path.Peer]
+	}
+	r.report(now, v, l, errors.Join(err, r.pinger.Send(r.monitor.Step(now, paths))))
+}
+
+func (r *runner) layOut(_ context.Context, _ time.Time, v view) (layout, error) {
+	switch v.Overlay.Backend {
+	case config.BackendVXLAN:
+		return vxlanLayout(v, offloadFaulty(r.link.driver, v.facts.Firewall.Kernel)), nil
+	case config.BackendHostGW:
+		return hostGWLayout(v), nil
+	}
+	return layout{kernel: kernel.State{Cluster: v.Cluster.PodRanges, Local: v.PodRanges}, annotations: map[string]string{}}, nil
+}
+
+// pathMTUs takes a path that has not been measured since the start to be as its route says.
+func (r *runner) pathMTUs(v view) map[string]int {
+	mtus := map[string]int{}
+	for _, peer := range v.peers {
+		mtu, known := r.monitor.MTU(peer.Name)
+		for i := 0; !known && i < len(v.facts.Routes); i++ {
+			if route := v.facts.Routes[i]; route.Dst == peer.PodRanges[0] {
+				mtu, known = route.MTU, true
+			}
+		}
+		if mtu < v.Overlay.PodMTU {
+			mtus[peer.Name] = mtu
+		}
+	}
+	return mtus
+}
+
+// apply keeps a file for as long as the kernel holds anything of ours. Without it, the backend
+// none touches nothing: flannel's devices and the pod routes may be another CNI's.
+func (r *runner) apply(ctx context.Context, v view, l layout) error {
+	marker := filepath.Join(r.RunDir, "in-use")
+	_, err := os.Stat(marker)
+	inUse, wanted := err == nil, v.Overlay.Backend != config.BackendNone
+	if !inUse && !wanted {
+		return nil
+	}
+	if !inUse {
+		if err := errors.Join(os.MkdirAll(r.RunDir, 0o700), os.WriteFile(marker, nil, 0o600)); err != nil {
+			return err
+		}
+	}
+	r.flannel.stopUnless(l.leases)
+	r.applied = l.kernel
+	incomplete, err := kernel.Apply(l.kernel)
+	switch {
+	case incomplete:
+		return errors.Join(err, r.flannel.start(ctx, l.leases), errFlannelBusy)
+	case err == nil && !wanted:
+		return os.Remove(marker)
+	}
+	return err
+}

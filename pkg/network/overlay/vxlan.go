@@ -1,0 +1,88 @@
+package overlay
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"skerry/pkg/network/overlay/echo"
+	"skerry/pkg/network/overlay/kernel"
+	"skerry/pkg/network/plan"
+)
+
+// vxlanLayout has a device for each family of the underlay that is in use. Either carries both
+// families of pods.
+func vxlanLayout(v view, softChecksum bool) layout {
+	l := newLayout(v)
+	devices := map[plan.Family]*kernel.Device{}
+	device := func(underlay plan.Family) *kernel.Device {
+		if devices[underlay] == nil {
+			devices[underlay] = vxlanDevice(v, underlay, softChecksum)
+		}
+		return devices[underlay]
+	}
+	if _, ok := plan.IPv4.Addr(v.Internal); ok {
+		device(plan.IPv4)
+	} else {
+		device(plan.IPv6)
+	}
+	for _, peer := range v.peers {
+		carrier, ok := v.CarrierTo(peer)
+		switch {
+		case !ok:
+			l.paths = append(l.paths, noCommonFamily(peer))
+		case v.Overlay.VXLAN.DirectRouting && v.onLink(carrier.Remote) && l.routeOnLink(v, peer, false):
+		default:
+			l.tunnel(v, device(plan.FamilyOf(carrier.Remote)), peer, carrier.Remote)
+		}
+	}
+	for _, underlay := range []plan.Family{plan.IPv4, plan.IPv6} {
+		if d := devices[underlay]; d != nil {
+			l.kernel.Devices = append(l.kernel.Devices, *d)
+		}
+	}
+	return l
+}
+
+func vxlanDevice(v view, underlay plan.Family, softChecksum bool) *kernel.Device {
+	o := v.Overlay
+	name, anySource, mtu := "flannel.%d", netip.IPv4Unspecified(), o.PodMTU
+	if underlay == plan.IPv6 {
+		const minIPv6MTU = 1280
+		name, anySource, mtu = "flannel-v6.%d", netip.IPv6Unspecified(), min(mtu, max(o.LinkMTU-underlay.VXLANOverhead(), minIPv6MTU))
+	}
+	local, ok := underlay.Addr(v.Internal)
+	if external, held := underlay.Addr(o.HeldExternal); !ok || v.Cluster.FlannelExternalIP && held && external != local {
+		local = anySource // some peers get the one address, and some the other
+	}
+	device := &kernel.Device{Name: fmt.Sprintf(name, o.VXLAN.VNI), MTU: mtu, VXLAN: &kernel.VXLAN{
+		VNI: o.VXLAN.VNI, Port: o.Port, Local: local, MAC: macOf(v.PodRanges), GBP: o.VXLAN.GBP, SoftChecksum: softChecksum,
+	}}
+	for _, podRange := range v.PodRanges {
+		device.Addrs = append(device.Addrs, hostPrefix(podRange.Addr()))
+	}
+	return device
+}
+
+func (l *layout) tunnel(v view, device *kernel.Device, peer plan.Node, remote netip.Addr) {
+	mac, delegated := macOf(peer.PodRanges), false
+	for _, podRange := range peer.PodRanges {
+		route := kernel.Route{Dst: podRange, Device: device.Name, Via: podRange.Addr(), MTU: v.mtus[peer.Name]}
+		l.delegate(v, &route, peer, remote)
+		delegated = delegated || route.Delegated
+		l.kernel.Routes = append(l.kernel.Routes, route)
+		device.Neighbours = append(device.Neighbours, kernel.Neighbour{MAC: mac, Addr: route.Via, Delegated: route.Delegated})
+	}
+	device.Neighbours = append(device.Neighbours, kernel.Neighbour{Forwarding: true, MAC: mac, Addr: remote, Delegated: delegated})
+	tried := fmt.Sprintf("UDP %s", netip.AddrPortFrom(remote, v.Overlay.Port))
+	l.paths = append(l.paths, path{echo.Path{Peer: peer.Name, Target: lowest(peer.PodRanges).Addr(), MTU: device.MTU, Way: tried}, tried})
+}
+
+func noCommonFamily(peer plan.Node) path {
+	return path{echo.Path{Peer: peer.Name}, fmt.Sprintf("none of its addresses %v is of a family that this node has", peer.Internal)}
+}
+
+// lowest returns the IPv4 range if there is one.
+func lowest(podRanges []netip.Prefix) netip.Prefix {
+	return slices.MinFunc(podRanges, func(a, b netip.Prefix) int { return a.Addr().Compare(b.Addr()) })
+}
