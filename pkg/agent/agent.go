@@ -22,6 +22,7 @@ import (
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/logging"
 	"skerry/pkg/network/cni"
+	"skerry/pkg/network/overlay"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/pki"
 )
@@ -68,7 +69,7 @@ func Run(ctx context.Context, cfg config.Config, env Env) error {
 	if err != nil {
 		return fmt.Errorf("parse the server's URL: %w", err)
 	}
-	node, err := newNode(cfg, env, server.Host)
+	node, err := newNode(ctx, cfg, env, server.Host)
 	if err != nil {
 		return err
 	}
@@ -86,8 +87,8 @@ func Run(ctx context.Context, cfg config.Config, env Env) error {
 }
 
 // OnServer returns a server's own node. Its units need DatastoreUnit and APIUnit before them.
-func OnServer(cfg config.Config, env Env) (*Node, error) {
-	node, err := newNode(cfg, env, apiproxy.Addr(cfg.Control.Port).String())
+func OnServer(ctx context.Context, cfg config.Config, env Env) (*Node, error) {
+	node, err := newNode(ctx, cfg, env, apiproxy.Addr(cfg.Control.Port).String())
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +99,11 @@ func OnServer(cfg config.Config, env Env) (*Node, error) {
 // Plan returns the node's plan.
 func (n *Node) Plan() *latest.Value[plan.Plan] { return &n.planner.plan }
 
-func newNode(cfg config.Config, env Env, server string) (*Node, error) {
+func newNode(ctx context.Context, cfg config.Config, env Env, server string) (*Node, error) {
+	cfg, overlayInputs, err := overlay.Prepare(ctx, cfg, env.Log)
+	if err != nil {
+		return nil, err
+	}
 	dir := datadir.Dir(cfg.DataDir)
 	n := &Node{
 		cfg: cfg, env: env, dir: dir,
@@ -106,11 +111,10 @@ func newNode(cfg config.Config, env Env, server string) (*Node, error) {
 		view:   &nodeview.View{Name: cfg.Node.Name, Log: env.Log},
 		writer: &nodeview.Writer{},
 	}
-	n.planner = &planner{cfg: cfg, settings: &n.member.Settings, nodes: &n.view.Nodes, log: env.Log, problems: env.Problems}
+	n.planner = &planner{cfg: cfg, overlay: overlayInputs, settings: &n.member.Settings, nodes: &n.view.Nodes, log: env.Log, problems: env.Problems}
 	if cfg.Control.DisableAgent {
 		return n, nil
 	}
-	var err error
 	if path := cfg.Network.FlannelCNIConf; path != "" {
 		if n.customCNI, err = cni.ReadCustom(path); err != nil {
 			return nil, err

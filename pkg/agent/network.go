@@ -13,6 +13,7 @@ import (
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/network/cni"
 	"skerry/pkg/network/firewall"
+	"skerry/pkg/network/overlay"
 )
 
 // networkUnits need no API: they start from the cached settings and Nodes.
@@ -23,6 +24,7 @@ func (n *Node) networkUnits() []lifecycle.Unit {
 	return []lifecycle.Unit{
 		unit("firewall", n.runFirewall),
 		unit("CNI", n.runCNI),
+		unit("pod network", n.runOverlay),
 	}
 }
 
@@ -50,5 +52,13 @@ func reachableByPods(routes []apiproxy.Route) []netip.AddrPort {
 func (n *Node) runCNI(ctx context.Context) error {
 	return cni.Run(ctx, cni.Options{
 		Plan: n.Plan(), ConfDir: runtime.CNIConfigDir(n.dir), RunDir: runDir("cni"), Custom: n.customCNI, Board: n.env.Problems,
+	})
+}
+
+func (n *Node) runOverlay(ctx context.Context) error {
+	return overlay.Run(ctx, overlay.Options{
+		Plan: n.Plan(), Nodes: &n.view.Nodes, Facts: &n.planner.facts,
+		StateDir: n.dir.Agent("overlay"), RunDir: runDir("overlay"),
+		Annotate: n.writer.Annotator("overlay"), SetCondition: n.writer.SetCondition, Board: n.env.Problems, Log: n.env.Log,
 	})
 }

@@ -16,6 +16,7 @@ import (
 // planner computes the plan again whenever something that it depends on changes.
 type planner struct {
 	cfg      config.Config
+	overlay  plan.OverlayInputs
 	settings *latest.Value[joinapi.Settings]
 	nodes    *latest.Value[[]plan.Node]
 	log      *slog.Logger
@@ -55,7 +56,7 @@ func (p *planner) run(ctx context.Context) error {
 }
 
 func (p *planner) compute() error {
-	in := plan.Inputs{Config: p.cfg, Cluster: p.settings.Get().Cluster, Facts: p.facts.Get(), Previous: p.plan.Get()}
+	in := plan.Inputs{Config: p.cfg, Cluster: p.settings.Get().Cluster, Facts: p.facts.Get(), Overlay: p.overlay, Previous: p.plan.Get()}
 	in.PodRanges = in.Previous.PodRanges
 	for _, node := range p.nodes.Get() {
 		if node.Name == p.cfg.Node.Name && len(node.PodRanges) > 0 {
@@ -79,5 +80,5 @@ func summarize(p plan.Plan) string {
 	if len(p.External) > 0 {
 		external = fmt.Sprintf(", outside %v", p.External)
 	}
-	return fmt.Sprintf("network: address %v%s; pods %v by %s; %s", p.Internal, external, p.Cluster.PodRanges, p.Cluster.Backend, p.Firewall)
+	return fmt.Sprintf("network: address %v%s; pods %v by %s; %s", p.Internal, external, p.Cluster.PodRanges, p.Overlay.Backend, p.Firewall)
 }

@@ -36,7 +36,7 @@ func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
 		return err
 	}
 	door.Close()
-	node, err := agent.OnServer(cfg, env)
+	node, err := agent.OnServer(ctx, cfg, env)
 	if err != nil {
 		return err
 	}

@@ -16,6 +16,7 @@ type Inputs struct {
 	Cluster   config.Cluster
 	Facts     host.Facts
 	PodRanges []netip.Prefix // this node's, once assigned
+	Overlay   OverlayInputs
 	// Previous is the plan that the node is running on, and zero at a start. A running node keeps
 	// the addresses that it chose, and gets warnings for some faults that would stop a start.
 	Previous Plan
