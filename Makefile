@@ -1,4 +1,4 @@
-.PHONY: build demo test test-unit lint bench clean
+.PHONY: build demo test test-unit test-matrix lint bench clean
 
 build:
 	@scripts/deps build
@@ -12,6 +12,9 @@ test:
 
 test-unit:
 	@scripts/test unit
+
+test-matrix:
+	@scripts/test matrix
 
 lint:
 	@scripts/lint

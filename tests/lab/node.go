@@ -19,6 +19,8 @@ type Options struct {
 	Args   []string
 	// Env holds NAME=value pairs.
 	Env []string
+	// Wrapper is a command that runs skerry, such as `probe without-nftables`.
+	Wrapper []string
 }
 
 // Node is skerry on a host.
@@ -49,7 +51,7 @@ func (n *Node) Up(t T) {
 	if n.Options.Config != "" {
 		n.WriteFile(t, ConfigFile, n.Options.Config)
 	}
-	n.Skerry = n.Start(t, slices.Concat([]string{"env"}, n.Options.Env, []string{"skerry"}, n.command, n.Options.Args)...)
+	n.Skerry = n.Start(t, slices.Concat([]string{"env"}, n.Options.Env, n.Options.Wrapper, []string{"skerry"}, n.command, n.Options.Args)...)
 }
 
 // WaitStarted waits for the line with which skerry ends its start-up.

@@ -2,15 +2,12 @@ package firewall
 
 import (
 	"fmt"
-	"net"
-	"net/netip"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/mdlayher/ndp"
 	corev1 "k8s.io/api/core/v1"
 
 	"skerry/pkg/config"
@@ -200,7 +197,7 @@ func TestKernelForwardingKeepsAnAdvertisedDefaultRoute(t *testing.T) {
 		r.node.Run(t, "ip -6 route del default")
 		advertise := func(mention string, lifetime time.Duration) {
 			lab.Eventually(t, "the route of an advertisement", func() error {
-				err := r.outside.Do(func() error { return advertiseRouter(lifetime) })
+				err := lab.AdvertiseRouter(r.outside.Namespace, "eth0", lifetime)
 				got := r.node.Run(t, "ip -6 route show default")
 				return lab.Expect(strings.Contains(got, "proto ra") && strings.Contains(got, mention), "got %q, %v", got, err)
 			})
@@ -212,19 +209,6 @@ func TestKernelForwardingKeepsAnAdvertisedDefaultRoute(t *testing.T) {
 		}
 		advertise("expires 89", 9000*time.Second)
 	})
-}
-
-func advertiseRouter(lifetime time.Duration) error {
-	device, err := net.InterfaceByName("eth0")
-	if err != nil {
-		return err
-	}
-	conn, _, err := ndp.Listen(device, ndp.LinkLocal)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close() }()
-	return conn.WriteTo(&ndp.RouterAdvertisement{RouterLifetime: lifetime}, nil, netip.IPv6LinkLocalAllNodes())
 }
 
 func TestKernelReadOnlySysctls(t *testing.T) {

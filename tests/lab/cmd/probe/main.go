@@ -24,7 +24,8 @@ const usage = `usage:
   probe ask tcp|udp HOST:PORT                  print who answers, and whom it sees
   probe get URL                                print the body
   probe echo HOST:PORT SIZE                    check that a datagram comes back whole
-  probe dns NAME                               print the name's addresses`
+  probe dns NAME                               print the name's addresses
+  probe without-nftables COMMAND...            run a command as on a kernel with no nf_tables`
 
 func main() {
 	if err := run(os.Args[1:]); err != nil {
@@ -38,6 +39,8 @@ func run(args []string) error {
 	switch {
 	case len(args) > 0 && args[0] == "serve":
 		return serve(args[1:])
+	case len(args) > 1 && args[0] == "without-nftables":
+		return withoutNFTables(args[1:])
 	case len(args) == 3 && args[0] == "ask":
 		answer, err := client.Ask(args[1], args[2])
 		if err != nil {
