@@ -65,8 +65,13 @@ func acceptChains(s state, f familyState) []chain {
 	if s.bridged {
 		forward.add("-s %s -j ACCEPT", f.pods)
 		forward.add("-d %s -j ACCEPT", f.pods)
-		for _, port := range s.portsForPods {
-			input.add("-i %s -p tcp -m tcp --dport %d -j ACCEPT", plan.PodBridge, port)
+		input.add("-i %s -p tcp --dport %d -j ACCEPT", plan.PodBridge, kubeletPort)
+		if s.apiPort != 0 {
+			input.add("-i %s -p tcp --dport %d -j ACCEPT", plan.PodBridge, s.apiPort)
+			input.add("-i %s -s %s -p tcp --dport %d -j ACCEPT", overlayDevices, f.pods, s.apiPort)
+		}
+		if s.balancing {
+			input.add("-i %s -p udp --dport %d -j ACCEPT", wireGuardDevice, balancerPort)
 		}
 		// A Service whose endpoint is on the host's network.
 		input.add("-i %s -m conntrack --ctstate DNAT -j ACCEPT", plan.PodBridge)

@@ -28,12 +28,11 @@ func peerPorts(in inputs, s state) []peerPort {
 		ports = append(ports, peerPort{in.apiPort, "tcp", "API"})
 	}
 	ports = append(ports, peerPort{kubeletPort, "tcp", "kubelet"})
-	if s.vxlanPort != 0 {
-		ports = append(ports, peerPort{s.vxlanPort, "udp", "pod network"})
+	for _, port := range slices.Concat(in.plan.Overlay.Ports()) {
+		ports = append(ports, peerPort{port, "udp", "pod network"})
 	}
-	if in.plan.Cluster.Backend == config.BackendWireGuard {
-		ports = append(ports, peerPort{51820, "udp", "pod network"})
-	} else if s.balancing && s.bridged {
+	// An encrypted pod network carries the load balancer's traffic inside it.
+	if backend := in.plan.Overlay.Backend; s.balancing && (backend == config.BackendVXLAN || backend == config.BackendHostGW) {
 		ports = append(ports, peerPort{balancerPort, "udp", "load balancer"})
 	}
 	if len(in.plan.Cluster.ServiceLBPool) > 0 && in.plan.Cluster.Enabled(config.ServiceLB) {

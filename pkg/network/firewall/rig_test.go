@@ -46,7 +46,7 @@ func dualStackPlan() plan.Plan {
 		},
 		Internal:  nodeIPs,
 		PodRanges: prefixes("10.42.0.0/24", "fd00:42::/64"),
-		Overlay:   plan.Overlay{Backend: config.BackendVXLAN, Interface: "eth0", PodMTU: 1450},
+		Overlay:   plan.Overlay{Backend: config.BackendVXLAN, Interface: "eth0", PodMTU: 1450, Port: 8472},
 		Firewall: plan.Firewall{
 			NFTables: true, IPTables: config.IPTablesNFT, Proxy: plan.ProxyNFTables,
 			NFTCommand: "/usr/sbin/iptables-nft", LegacyCommand: "/usr/sbin/iptables-legacy",

@@ -10,12 +10,14 @@ import (
 
 // What the rules must know of skerry's other parts.
 const (
-	kubeletPort    = 10250
-	apiServicePort = 443
-	balancerDevice = "skerry-lb"
-	balancerMarks  = 0xff000000
-	balancerPort   = 8473
-	gossipPort     = 8474
+	kubeletPort     = 10250
+	apiServicePort  = 443
+	balancerDevice  = "skerry-lb"
+	balancerMarks   = 0xff000000
+	balancerPort    = 8473
+	wireGuardDevice = "flannel-wg"
+	overlayDevices  = "flannel+"
+	gossipPort      = 8474
 )
 
 // state is the firewall that a node should have.
@@ -26,8 +28,8 @@ type state struct {
 	balancing     bool // the load balancer marks its connections
 	runsKubeProxy bool
 	nodePorts     config.PortRange
-	portsForPods  []uint16 // TCP ports of the node that its pods may always reach
-	vxlanPort     uint16   // 0 unless the pod network is plain VXLAN
+	apiPort       uint16 // 0 on an agent
+	vxlanPort     uint16 // 0 unless the pod network is plain VXLAN
 }
 
 // familyState is the part of state for a family that the pods or the node have.
@@ -58,11 +60,10 @@ func desiredState(in inputs) state {
 		balancing:     p.Cluster.Enabled(config.ServiceLB) && p.Firewall.NFTables,
 		runsKubeProxy: !p.Cluster.DisableKubeProxy,
 		nodePorts:     p.Cluster.NodePorts,
-		portsForPods:  []uint16{kubeletPort},
-		vxlanPort:     vxlanPort(p),
+		apiPort:       in.apiPort,
 	}
-	if in.apiPort != 0 {
-		s.portsForPods = append(s.portsForPods, in.apiPort)
+	if guarded, _ := p.Overlay.Ports(); len(guarded) > 0 {
+		s.vxlanPort = guarded[0]
 	}
 	for _, family := range []plan.Family{plan.IPv4, plan.IPv6} {
 		f := familyState{family: family}
@@ -83,13 +84,6 @@ func desiredState(in inputs) state {
 		s.families = append(s.families, f)
 	}
 	return s
-}
-
-func vxlanPort(p plan.Plan) uint16 {
-	if p.Cluster.Backend == config.BackendVXLAN {
-		return 8472
-	}
-	return 0
 }
 
 func nodeAddrs(in inputs, family plan.Family) []netip.Addr {
