@@ -264,6 +264,7 @@ func TestBadInput(t *testing.T) {
 		"node_ip: 192.0.2.1":                                    `did you mean node-ip`,
 		"K3S_TOKEN: a":                                          `called token`,
 		"--debug":                                               `debug: value`,
+		"```yaml\nv: 1\n```":                                    `:1: .*backticks`,
 		"- debug":                                               `not a list of keys`,
 		"v: 1\ntls-san:\n\t- a":                                 `:3: .*not tabs`,
 		"v: 1\n\nbind-address: ::":                              `:3: .*ends in a colon`,

@@ -139,8 +139,11 @@ func syntaxProblem(path string, lines []string, err error) (origin, health.Probl
 	}
 	at.line = firstBadLine(lines, at.line, err)
 	remedy := "check the indentation and the quotes, and quote a value that begins with a symbol, ends in a colon or holds \": \""
-	if strings.HasPrefix(strings.TrimLeft(lines[at.line-1], " "), "\t") {
+	switch line := strings.TrimLeft(lines[at.line-1], " "); {
+	case strings.HasPrefix(line, "\t"):
 		remedy = "indent with spaces, not tabs"
+	case strings.HasPrefix(line, "```"):
+		remedy = "remove the lines of backticks, which belong to the page that this was copied from"
 	}
 	return at, health.New(codeSyntax, "invalid YAML: %s", cause).Fix("%s", remedy)
 }
