@@ -84,6 +84,7 @@ func TestKernelRoutersAndVPNs(t *testing.T) {
 	public := router.OneToOne(t, cloud)
 	cloud.Serve(t, ":80")
 	wantSeenAs(t, cloud, outside.Addrs(), public)
+	wantSeenAs(t, laptop, outside.Addrs(), router.Addrs())
 	wantSeenAs(t, outside, public, outside.Addrs())
 	if answer, err := laptop.Ask("tcp", public.At(80)); err == nil {
 		t.Errorf("the router hairpins: %v", answer)

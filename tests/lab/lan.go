@@ -126,14 +126,14 @@ func (nic *NIC) Renumber(t T) {
 	nic.addRoutes(t)
 }
 
-func (nic *NIC) changeAddrs(t T, verb string, addrs Addrs) {
+func (nic *NIC) changeAddrs(t T, verb string, addrs Addrs, ipv6Options ...string) {
 	t.Helper()
 	// Otherwise the first IPv4 address takes the later ones with it.
 	script := []string{"echo 1 >/proc/sys/net/ipv4/conf/" + nic.Name + "/promote_secondaries"}
 	for _, addr := range nic.LAN.onLink(addrs) {
 		command := fmt.Sprintf("ip address %s %s dev %s", verb, addr, nic.Name)
 		if strings.Contains(addr, ":") {
-			command += " nodad"
+			command += " nodad " + strings.Join(ipv6Options, " ")
 		}
 		script = append(script, command)
 	}

@@ -74,7 +74,8 @@ func (l *Lab) Router(t T, name string, inside, outside *LAN, translation Transla
 func (r *Router) OneToOne(t T, host *Host) Addrs {
 	t.Helper()
 	public := r.NICs[0].LAN.Allocate()
-	r.NICs[0].changeAddrs(t, "add", public)
+	// Masquerading would take the newest IPv6 address for everyone, unless it is deprecated.
+	r.NICs[0].changeAddrs(t, "add", public, "preferred_lft 0")
 	var rules []string
 	var mapped Addrs
 	for _, outer := range public {
