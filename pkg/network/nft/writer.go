@@ -1,0 +1,264 @@
+package nft
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// tableHandleAttribute is NFTA_TABLE_HANDLE: a number that no later table of the same name has.
+const tableHandleAttribute = 4
+
+// Writer owns one table, in the network namespace of the thread that calls it. It is not safe for
+// concurrent use.
+type Writer struct {
+	name       string
+	applied    *Table // nil when the kernel's content is not known
+	handle     string
+	generation string // of the whole ruleset, when the table was last found intact
+}
+
+// NewWriter returns the writer of the inet table with this name.
+func NewWriter(name string) *Writer { return &Writer{name: name} }
+
+// Sync makes the kernel hold table, in one transaction. The first call rewrites whatever is there,
+// but for the elements of dynamic sets; later ones send only differences.
+func (w *Writer) Sync(table Table) error {
+	table.Sets = withoutDuplicates(table.Sets)
+	before := w.applied
+	w.applied = nil
+	if before == nil || w.update(*before, table) != nil {
+		if err := w.rewrite(table); err != nil {
+			return fmt.Errorf("write nftables table %s: %w", w.name, err)
+		}
+		w.handle, w.generation = w.readHandle(), ""
+	}
+	w.applied = &table
+	return nil
+}
+
+// Remove deletes the table, if it exists.
+func (w *Writer) Remove() error {
+	w.applied = nil
+	b := batch{table: w.name}
+	b.deleteTable()
+	if err := b.commit(); err != nil {
+		return fmt.Errorf("delete nftables table %s: %w", w.name, err)
+	}
+	return nil
+}
+
+// Intact reports whether the kernel still holds what the last Sync wrote: the same table, with as
+// many rules and elements. If not, the next Sync rewrites it. While nobody changes any table it
+// costs one netlink request, so it can be called every second.
+func (w *Writer) Intact() bool {
+	if w.applied == nil {
+		return false
+	}
+	generation := readOne(unix.NFT_MSG_GETGEN, nil, unix.NFTA_GEN_ID)
+	if generation != "" && generation == w.generation {
+		return true
+	}
+	if w.readHandle() != w.handle || !w.countsMatch() {
+		w.applied = nil
+		return false
+	}
+	w.generation = generation
+	return true
+}
+
+func (w *Writer) named() attributes { return attributes{}.text(unix.NFTA_TABLE_NAME, w.name) }
+
+func (w *Writer) readHandle() string {
+	return readOne(unix.NFT_MSG_GETTABLE, w.named(), tableHandleAttribute)
+}
+
+func readOne(kind int, attrs attributes, wanted uint16) string {
+	answers, err := query(kind, 0, attrs)
+	if err != nil || len(answers) == 0 {
+		return ""
+	}
+	return string(answers[0].get(wanted))
+}
+
+func (w *Writer) countsMatch() bool {
+	rules := 0
+	for _, chain := range w.applied.Chains {
+		rules += len(chain.Rules)
+	}
+	if found, err := query(unix.NFT_MSG_GETRULE, netlink.Dump, w.named()); err != nil || len(found) != rules {
+		return false
+	}
+	for _, set := range w.applied.Sets {
+		if set.Dynamic || slices.ContainsFunc(set.Elements, func(e Element) bool { return e.Timeout > 0 }) {
+			continue
+		}
+		answers, err := query(unix.NFT_MSG_GETSETELEM, netlink.Dump, w.named().text(unix.NFTA_SET_ELEM_LIST_SET, set.Name))
+		elements := 0
+		for _, answer := range answers {
+			for range answer.get(unix.NFTA_SET_ELEM_LIST_ELEMENTS).all() {
+				elements++
+			}
+		}
+		if err != nil || elements != len(set.Elements) {
+			return false
+		}
+	}
+	return true
+}
+
+// rewrite keeps the chains and sets that exist, so that no hook is ever missing. Only if one of
+// them has another definition is the table replaced.
+func (w *Writer) rewrite(table Table) error {
+	if w.adopt(table) == nil {
+		return nil
+	}
+	b := batch{table: w.name}
+	b.deleteTable()
+	b.addTable()
+	b.fill(table)
+	return b.commit()
+}
+
+func (w *Writer) adopt(table Table) error {
+	oldSets, setsErr := w.names(unix.NFT_MSG_GETSET, unix.NFTA_SET_NAME)
+	oldChains, chainsErr := w.names(unix.NFT_MSG_GETCHAIN, unix.NFTA_CHAIN_NAME)
+	if err := errors.Join(setsErr, chainsErr); err != nil {
+		return err
+	}
+	sets, chains := table.byName()
+	b := batch{table: w.name}
+	b.addTable()
+	b.add("the table's rules", unix.NFT_MSG_DELRULE, 0, nil)
+	for _, name := range oldSets {
+		if set, wanted := sets[name]; !wanted {
+			b.deleteSet(name)
+		} else if !set.Dynamic {
+			b.flushSet(name)
+		}
+	}
+	for _, name := range oldChains {
+		if _, wanted := chains[name]; !wanted {
+			b.deleteChain(name)
+		}
+	}
+	b.fill(table)
+	return b.commit()
+}
+
+func (w *Writer) names(kind int, nameAttribute uint16) ([]string, error) {
+	answers, err := query(kind, netlink.Dump, w.named())
+	var names []string
+	for _, answer := range answers {
+		if unix.ByteSliceToString(answer.get(unix.NFTA_TABLE_NAME)) == w.name {
+			names = append(names, unix.ByteSliceToString(answer.get(nameAttribute)))
+		}
+	}
+	return names, err
+}
+
+func (b *batch) fill(table Table) {
+	for _, chain := range table.Chains {
+		b.addChain(chain)
+	}
+	for _, set := range table.Sets {
+		b.addSet(set)
+		b.addElements(set.Name, set.Elements)
+	}
+	for _, chain := range table.Chains {
+		b.addRules(chain)
+	}
+}
+
+var errRedefined = errors.New("a chain or set has another definition")
+
+// update sends the differences: first what is new, then what refers to it, and last the removal of
+// what nothing refers to any more.
+func (w *Writer) update(before, after Table) error {
+	oldSets, oldChains := before.byName()
+	b := batch{table: w.name}
+	for _, chain := range after.Chains {
+		if old, exists := oldChains[chain.Name]; !exists {
+			b.addChain(chain)
+		} else if old.Hook != chain.Hook {
+			return errRedefined
+		}
+	}
+	for _, set := range after.Sets {
+		old, exists := oldSets[set.Name]
+		if !exists {
+			b.addSet(set)
+		} else if old.flags() != set.flags() || old.Key.datatype() != set.Key.datatype() {
+			return errRedefined
+		}
+		b.updateElements(old, set)
+		delete(oldSets, set.Name)
+	}
+	for _, chain := range after.Chains {
+		if old := oldChains[chain.Name]; !reflect.DeepEqual(old.Rules, chain.Rules) {
+			if len(old.Rules) > 0 {
+				b.flushChain(chain.Name)
+			}
+			b.addRules(chain)
+		}
+		delete(oldChains, chain.Name)
+	}
+	for name := range oldChains {
+		b.flushChain(name)
+	}
+	for name := range oldSets {
+		b.deleteSet(name)
+	}
+	for name := range oldChains {
+		b.deleteChain(name)
+	}
+	return b.commit()
+}
+
+func (b *batch) updateElements(before, after Set) {
+	switch {
+	case slices.Equal(before.Elements, after.Elements):
+	case before.intervals:
+		b.flushSet(after.Name)
+		b.addElements(after.Name, after.Elements)
+	default:
+		b.deleteElements(after.Name, missingFrom(after.Elements, before.Elements))
+		b.addElements(after.Name, missingFrom(before.Elements, after.Elements))
+	}
+}
+
+func missingFrom(these, candidates []Element) []Element {
+	present := make(map[Element]bool, len(these))
+	for _, element := range these {
+		present[element] = true
+	}
+	return slices.DeleteFunc(slices.Clone(candidates), func(e Element) bool { return present[e] })
+}
+
+func withoutDuplicates(sets []Set) []Set {
+	sets = slices.Clone(sets)
+	for i, set := range sets {
+		seen := make(map[Value]bool, len(set.Elements))
+		sets[i].Elements = slices.DeleteFunc(slices.Clone(set.Elements), func(e Element) bool {
+			duplicate := seen[e.Key]
+			seen[e.Key] = true
+			return duplicate
+		})
+	}
+	return sets
+}
+
+func (t Table) byName() (map[string]Set, map[string]Chain) {
+	sets, chains := make(map[string]Set, len(t.Sets)), make(map[string]Chain, len(t.Chains))
+	for _, set := range t.Sets {
+		sets[set.Name] = set
+	}
+	for _, chain := range t.Chains {
+		chains[chain.Name] = chain
+	}
+	return sets, chains
+}
