@@ -25,6 +25,9 @@ const (
 		for accepted in "-i lo" "-p 58" "-m conntrack --ctstate RELATED,ESTABLISHED"; do $ipt -A ufw-before-input $accepted -j ACCEPT; done`
 )
 
+const strayNFTMasquerade = `nft 'add table inet stray; add chain inet stray post { type nat hook postrouting priority srcnat; }
+	add rule inet stray post meta l4proto tcp ct original proto-dst 8000-8099 masquerade'`
+
 // inMode runs a script for each family, with $ipt as the mode's command.
 func inMode(t *testing.T, host *lab.Host, mode, script string) string {
 	t.Helper()
@@ -92,9 +95,7 @@ func startFirewallSite(t *testing.T) *firewallSite {
 	inMode(t, docker, "legacy", dockersRules+"\n"+strayMasquerade)
 	f.docker = s.Join(t, docker, lab.Options{Config: "kube-proxy-arg: proxy-mode=iptables"})
 
-	nftOnly := host("nft-only", readOnlyForwarding)
-	inMode(t, nftOnly, "nft", strayMasquerade)
-	nftOnly.Run(t, "rm /usr/sbin/iptables* /usr/sbin/ip6tables*")
+	nftOnly := host("nft-only", readOnlyForwarding+"rm /usr/sbin/iptables* /usr/sbin/ip6tables*\n"+strayNFTMasquerade)
 	f.nftOnly = s.Join(t, nftOnly, lab.Options{})
 	f.nftOnly.Skerry.WaitFor(t, "on the host, run `sysctl -w net.ipv4.ip_forward=1`")
 	nftOnly.Net().Run(t, "sysctl -w net.ipv4.ip_forward=1")
@@ -193,7 +194,7 @@ func (f *firewallSite) testFlush(t *testing.T) {
 	const flushIPTables = "for table in filter nat mangle; do $ipt -t $table -F; $ipt -t $table -X; done"
 	flushes := map[*lab.Node]func(){
 		f.ufw:     func() { f.ufw.Run(t, "nft flush ruleset"); enableUFWAgain(t, f.ufw.Host) },
-		f.nftOnly: func() { f.nftOnly.Run(t, "nft flush ruleset") },
+		f.nftOnly: func() { f.nftOnly.Run(t, "nft flush ruleset"); f.nftOnly.Run(t, strayNFTMasquerade) },
 		f.docker: func() {
 			f.docker.Run(t, "nft flush ruleset")
 			inMode(t, f.docker.Host, "legacy", "$ipt -F FORWARD; $ipt -I FORWARD -j DOCKER-USER")
@@ -254,7 +255,7 @@ func (f *firewallSite) testChangeOfMode(t *testing.T) {
 	node := f.docker
 	t.Log("Docker moves to iptables-nft, which gains a rule that iptables cannot parse")
 	inMode(t, node.Host, "legacy", noDockersRules+"\n"+strings.Replace(strayMasquerade, "-A", "-D", 1))
-	inMode(t, node.Host, "nft", dockersRules)
+	inMode(t, node.Host, "nft", dockersRules+"\n"+strayMasquerade)
 	node.Run(t, "nft add rule ip filter FORWARD tcp dport '{ 1, 2 }' meta mark set ct mark")
 	node.Options.Config = "iptables-mode: auto"
 	node.Restart(t)

@@ -26,10 +26,16 @@ func (f Firewall) iptablesName() string {
 
 // String returns the choice and its reason, for the log.
 func (f Firewall) String() string {
+	if f.Proxy == "" {
+		return "no packet rules"
+	}
 	return fmt.Sprintf("iptables mode %s, kube-proxy mode %s (%s)", f.iptablesName(), f.Proxy, f.Reason)
 }
 
 func decideFirewall(in Inputs, p *Plan) ([]health.Problem, error) {
+	if in.Config.Control.DisableAgent {
+		return nil, nil
+	}
 	facts := in.Facts.Firewall
 	if facts.NFTVersion == "" && facts.NFT.Command == "" && facts.Legacy.Command == "" {
 		return nil, health.New("no-firewall-tool", "this host has neither a working nft nor a working iptables command").

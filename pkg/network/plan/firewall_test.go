@@ -45,6 +45,10 @@ func TestFirewallModes(t *testing.T) {
 	}
 }
 
+func TestAServerWithNoNodeNeedsNoFirewall(t *testing.T) {
+	mustCompute(t, withBothModes(func(f *host.Firewall, c *config.Config) { *f, c.Control.DisableAgent = host.Firewall{}, true }))
+}
+
 func TestFirewallRefusals(t *testing.T) {
 	wantRefusal(t, withBothModes(func(f *host.Firewall, _ *config.Config) {
 		*f = host.Firewall{NFTables: true}
