@@ -10,10 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-var protocolNumbers = map[corev1.Protocol]uint8{
-	corev1.ProtocolTCP: unix.IPPROTO_TCP, corev1.ProtocolUDP: unix.IPPROTO_UDP, corev1.ProtocolSCTP: unix.IPPROTO_SCTP,
-}
-
 // staleFlows matches the UDP flows that still go where a hostPort led before a change. A client
 // that keeps sending would keep its flow, and the old destination, for ever.
 type staleFlows struct {

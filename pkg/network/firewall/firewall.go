@@ -20,6 +20,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
+	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
 )
 
@@ -52,7 +53,8 @@ type reconciler struct {
 	Options
 	hostPorts  []hostPort // those in the kernel
 	applied    state
-	generation uint32
+	generation string
+	table      *nft.Writer
 	listed     time.Time
 	failed     bool
 	listings   map[config.IPTablesMode][]listing
@@ -61,7 +63,7 @@ type reconciler struct {
 
 // Run keeps the node's firewall as the plan has it, until ctx ends. It leaves the rules in place.
 func Run(ctx context.Context, opts Options) error {
-	r := reconciler{Options: opts, listings: map[config.IPTablesMode][]listing{}}
+	r := reconciler{Options: opts, table: nft.NewWriter(tableName), listings: map[config.IPTablesMode][]listing{}}
 	r.hostPorts, _ = atomicfile.ReadJSON[[]hostPort](r.hostPortsFile())
 	loadModules(ctx)
 	for {
@@ -93,7 +95,7 @@ func (r *reconciler) reconcile(ctx context.Context, in inputs) {
 	r.Board.Set("firewall-sysctls", setSysctls(s)...)
 
 	// Read before any look at the rules, so that a change made meanwhile is seen the next time.
-	generation := nftGeneration()
+	generation := nft.Generation()
 	changed, due := !reflect.DeepEqual(s, r.applied), time.Since(r.listed) >= listInterval
 	checkNFT := s.firewall.NFTables && (changed || generation != r.generation || due && r.failed)
 	if !changed && !due && !checkNFT {
@@ -107,9 +109,8 @@ func (r *reconciler) reconcile(ctx context.Context, in inputs) {
 		wiped = wiped || slices.ContainsFunc(listings, func(l listing) bool { return l.wiped })
 	}
 	if checkNFT {
-		var err error
-		wiped, err = syncTable(rulesetOf(s), rulesetOf(r.applied), changed || r.failed)
-		errs = append(errs, err, removeUnusedProxyTables(s))
+		wiped = !r.table.Intact()
+		errs = append(errs, r.table.Sync(tableOf(s)), removeUnusedProxyTables(s))
 		sync(config.IPTablesNFT)
 		r.Board.Set("firewall-nftables", foreignTableProblems(ctx, in, s)...)
 	}

@@ -34,7 +34,7 @@ func foreignTableProblems(ctx context.Context, in inputs, s state) []health.Prob
 	var problems []health.Problem
 	for _, raw := range chains {
 		c := foreignChain{raw}
-		if c.Hooknum == nil || c.Priority == nil || familyNames[c.Table.Family] == "" || c.Table.Name == proxyTable || strings.HasPrefix(c.Table.Name, "skerry") {
+		if c.Hooknum == nil || c.Priority == nil || familyNames[c.Table.Family] == "" || c.Table.Name == proxyTable || strings.HasPrefix(c.Table.Name, tableName) {
 			continue
 		}
 		if !slices.ContainsFunc(s.families, c.serves) {

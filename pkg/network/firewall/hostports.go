@@ -7,8 +7,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
 )
+
+var protocols = map[corev1.Protocol]nft.Value{corev1.ProtocolTCP: nft.TCP, corev1.ProtocolUDP: nft.UDP, corev1.ProtocolSCTP: nft.SCTP}
 
 // hostPort sends one port of the node to a pod. Its JSON form is kept across restarts.
 type hostPort struct {
@@ -55,7 +58,7 @@ func claimsOf(pod *corev1.Pod, podRanges []netip.Prefix) []hostPort {
 		}
 		for _, port := range portsOf(pod) {
 			protocol := cmp.Or(port.Protocol, corev1.ProtocolTCP)
-			_, known := protocolNumbers[protocol]
+			_, known := protocols[protocol]
 			if on, ok := hostAddr(port.HostIP, plan.FamilyOf(addr)); ok && known && port.HostPort > 0 {
 				claims = append(claims, hostPort{
 					Protocol: protocol,

@@ -1,99 +1,120 @@
 package firewall
 
 import (
-	"encoding/binary"
-	"errors"
-	"fmt"
-	"slices"
+	"net/netip"
 
-	"github.com/google/nftables"
-	"github.com/mdlayher/netlink"
-	"golang.org/x/sys/unix"
+	"skerry/pkg/network/nft"
+	"skerry/pkg/network/plan"
 )
 
-// syncTable writes skerry's table if force says so or it is not whole. wiped is true in the
-// second case.
-func syncTable(want, was ruleset, force bool) (wiped bool, err error) {
-	wiped = !was.inKernel()
-	if force || wiped {
-		err = want.write()
-	}
-	return wiped, err
+const tableName = "skerry"
+
+// Priorities of the NAT chains. The first translation of a connection is the only one.
+const (
+	redirectPriority   = -105 // before kube-proxy's
+	masqueradePriority = 100  // after the load balancer's, which keeps a client's address
+)
+
+// tableOf returns the content of skerry's nftables table.
+func tableOf(s state) nft.Table {
+	table := filters(s)
+	table.Chains = append(append(table.Chains, redirects(s)...), masquerades(s))
+	return table
 }
 
-func (r ruleset) inKernel() bool {
-	conn := new(nftables.Conn)
-	return !slices.ContainsFunc(r.chains, func(c *tableChain) bool {
-		count, err := countRules(conn, &c.Chain)
-		return err != nil || count != len(c.rules)
-	})
-}
+func addRule(chain *nft.Chain, steps ...nft.Step) { chain.Rules = append(chain.Rules, steps) }
 
-func countRules(conn *nftables.Conn, chain *nftables.Chain) (int, error) {
-	rules, err := conn.GetRules(chain.Table, chain)
-	return len(rules), err
-}
+func toAddr(addr netip.Addr) nft.Step { return nft.DstAddr(plan.FamilyOf(addr)).Is(nft.Addr(addr)) }
+func toPort(port uint16) nft.Step     { return nft.DstPort.Is(nft.Port(port)) }
 
-// write replaces the table in one transaction, which no connection notices.
-func (r ruleset) write() error {
-	conn, err := nftables.New(nftables.WithSockOptions(growBuffers))
-	if err != nil {
-		return err
-	}
-	conn.AddTable(ownTable)
-	conn.DelTable(ownTable)
-	conn.AddTable(ownTable)
-	for set, addrs := range r.sets {
-		err = errors.Join(err, conn.AddSet(set, nil))
-		for chunk := range slices.Chunk(addrs, 500) {
-			elements := make([]nftables.SetElement, len(chunk))
-			for i, addr := range chunk {
-				elements[i].Key = addr.AsSlice()
+var (
+	isTCP    = nft.Protocol.Is(nft.TCP)
+	isUDP    = nft.Protocol.Is(nft.UDP)
+	fromPods = nft.InInterface.Is(nft.Interface(plan.PodBridge))
+)
+
+func redirects(s state) []nft.Chain {
+	hostPorts := nft.Chain{Name: "host-ports"}
+	prerouting := nft.Chain{Name: "prerouting", Hook: nft.NAT(nft.Prerouting, redirectPriority)}
+	output := nft.Chain{Name: "output", Hook: nft.NAT(nft.Output, redirectPriority)}
+	for _, f := range s.families {
+		if f.apiServer.IsValid() {
+			for _, chain := range []*nft.Chain{&prerouting, &output} {
+				addRule(chain, toAddr(f.apiService.Addr()), isTCP, toPort(f.apiService.Port()), nft.DNAT(f.apiServer))
 			}
-			err = errors.Join(err, conn.SetAddElements(set, elements))
+		}
+		if len(f.hostPorts) == 0 {
+			continue
+		}
+		addRule(&prerouting, nft.NotTo(f.loopback()), nft.ToLocal, nft.Jump(hostPorts.Name))
+		if f.family == plan.IPv4 {
+			addRule(&output, nft.OfFamily(f.family), nft.ToLocal, nft.Jump(hostPorts.Name))
+		} else {
+			// Refused at once, a client of localhost goes on to 127.0.0.1.
+			addRule(&output, nft.NotTo(f.loopback()), nft.ToLocal, nft.Jump(hostPorts.Name))
+		}
+		for _, h := range f.hostPorts {
+			on := nft.OfFamily(f.family)
+			if !h.onEveryAddress() {
+				on = toAddr(h.Host.Addr())
+			}
+			addRule(&hostPorts, on, nft.Protocol.Is(protocols[h.Protocol]), toPort(h.Host.Port()), nft.DNAT(h.Pod))
 		}
 	}
-	for _, c := range r.chains {
-		conn.AddChain(&c.Chain)
-		for _, rule := range c.rules {
-			conn.AddRule(&nftables.Rule{Table: ownTable, Chain: &c.Chain, Exprs: rule})
-		}
-	}
-	if err == nil {
-		err = conn.Flush()
-	}
-	if err != nil {
-		return fmt.Errorf("write the nftables table inet %s: %w", ownTable.Name, err)
-	}
-	return nil
+	return []nft.Chain{hostPorts, prerouting, output}
 }
 
-// growBuffers makes room for a transaction, which is one write, and for its acknowledgements.
-func growBuffers(conn *netlink.Conn) error {
-	const size = 64 << 20
-	return errors.Join(conn.SetReadBuffer(size), conn.SetWriteBuffer(size))
-}
-
-// nftGeneration returns the kernel's count of changes to nftables, or 0 if it has none.
-func nftGeneration() uint32 {
-	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
-	if err != nil {
-		return 0
-	}
-	defer func() { _ = conn.Close() }()
-	const headerSize = 4
-	replies, err := conn.Execute(netlink.Message{
-		Header: netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | unix.NFT_MSG_GETGEN, Flags: netlink.Request},
-		Data:   make([]byte, headerSize),
-	})
-	if err != nil || len(replies) == 0 {
-		return 0
-	}
-	attributes, _ := netlink.UnmarshalAttributes(replies[0].Data[headerSize:])
-	for _, attribute := range attributes {
-		if attribute.Type == unix.NFTA_GEN_ID {
-			return binary.BigEndian.Uint32(attribute.Data)
+func masquerades(s state) nft.Chain {
+	chain := nft.Chain{Name: "postrouting", Hook: nft.NAT(nft.Postrouting, masqueradePriority)}
+	for _, f := range s.families {
+		if f.masquerade {
+			addRule(&chain, nft.From(f.pods), nft.NotTo(f.pods), nft.NotTo(f.multicast()), nft.Masquerade)
+		}
+		// The source was chosen for the way to the ClusterIP, not for the way to the server.
+		if f.apiServer.IsValid() {
+			addRule(&chain, toAddr(f.apiServer.Addr()), isTCP, toPort(f.apiServer.Port()), nft.ConnDNATed, nft.Masquerade)
+		}
+		for _, pod := range f.hostPortPods() {
+			addRule(&chain, nft.SrcAddr(f.family).Is(nft.Addr(pod)), toAddr(pod), nft.Masquerade)
+		}
+		if f.family == plan.IPv4 && len(f.hostPorts) > 0 {
+			addRule(&chain, nft.From(f.loopback()), nft.To(f.pods), nft.Masquerade)
 		}
 	}
-	return 0
+	return chain
+}
+
+func filters(s state) nft.Table {
+	var sets []nft.Set
+	guard := nft.Chain{Name: "vxlan-guard"}
+	input := nft.Chain{Name: "input", Hook: nft.Filter(nft.Input, 0)}
+	forward := nft.Chain{Name: "forward", Hook: nft.Filter(nft.Forward, 0)}
+	// A pod can forge its source, but not the bridge that it comes from.
+	addRule(&guard, fromPods, nft.Drop)
+	for _, f := range s.families {
+		if s.vxlanPort != 0 {
+			nodes := nft.AddrSet("nodes-"+string(f.family), f.family, f.nodes)
+			sets = append(sets, nodes)
+			addRule(&guard, nft.SrcAddr(f.family).In(nodes.Name), nft.Accept)
+			// Forwarded and masqueraded, a pod's datagram would reach another node as this node's.
+			for _, chain := range []*nft.Chain{&input, &forward} {
+				addRule(chain, isUDP, toPort(s.vxlanPort), nft.DstAddr(f.family).In(nodes.Name), nft.Jump(guard.Name))
+			}
+		}
+		if !s.bridged || !f.pods.IsValid() {
+			continue
+		}
+		if f.family == plan.IPv4 {
+			// route_localnet, which hostPorts need, switches off the kernel's own check.
+			addRule(&input, fromPods, nft.From(f.loopback()), nft.Drop)
+			addRule(&input, fromPods, nft.To(f.loopback()), nft.ConnNotDNATed, nft.Drop)
+		}
+		addRule(&forward, nft.From(f.pods), nft.ClampMSSToRoute)
+		addRule(&forward, nft.To(f.pods), nft.ClampMSSToRoute)
+	}
+	addRule(&guard, nft.Drop)
+	if s.vxlanPort != 0 {
+		addRule(&input, isUDP, toPort(s.vxlanPort), nft.Drop)
+	}
+	return nft.Table{Sets: sets, Chains: []nft.Chain{guard, input, forward}}
 }

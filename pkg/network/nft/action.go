@@ -83,15 +83,26 @@ func (k Key) Remember(set string, lifetime time.Duration) Step {
 
 // ClampMSS lowers the segment size that a TCP SYN offers to mss. It does not match other packets.
 func ClampMSS(mss uint16) Step {
+	return clampMSS(&expr.Immediate{Register: first, Data: []byte(Port(mss))})
+}
+
+// ClampMSSToRoute is ClampMSS with what the routes to both of the packet's ends carry.
+var ClampMSSToRoute = clampMSS(
+	&expr.Rt{Register: first, Key: expr.RtTCPMSS},
+	&expr.Byteorder{SourceRegister: first, DestRegister: first, Op: expr.ByteorderHton, Len: 2, Size: 2},
+)
+
+func clampMSS(loadSize ...expr.Any) Step {
 	const flagsOffset, syn, optionMSS = 13, 0x02, 2
-	return Key{Protocol}.then(
+	step := Key{Protocol}.then(
 		compare(expr.CmpOpEq, TCP),
 		&expr.Payload{DestRegister: first, Base: expr.PayloadBaseTransportHeader, Offset: flagsOffset, Len: 1},
 		keepAndFlip([]byte{syn}, []byte{0}),
 		compare(expr.CmpOpNeq, "\x00"),
-		&expr.Immediate{Register: first, Data: []byte(Port(mss))},
-		&expr.Exthdr{SourceRegister: first, Op: expr.ExthdrOpTcpopt, Type: optionMSS, Offset: 2, Len: 2},
 	)
+	step.exprs = append(append(step.exprs, loadSize...),
+		&expr.Exthdr{SourceRegister: first, Op: expr.ExthdrOpTcpopt, Type: optionMSS, Offset: 2, Len: 2})
+	return step
 }
 
 // SetOriginalZone tracks the original direction of a connection in a zone of its own, so that it

@@ -59,7 +59,7 @@ func (w *Writer) Intact() bool {
 	if w.applied == nil {
 		return false
 	}
-	generation := readOne(unix.NFT_MSG_GETGEN, nil, unix.NFTA_GEN_ID)
+	generation := Generation()
 	if generation != "" && generation == w.generation {
 		return true
 	}
@@ -70,6 +70,9 @@ func (w *Writer) Intact() bool {
 	w.generation = generation
 	return true
 }
+
+// Generation changes whenever anyone changes any table. It is empty on a kernel with no nf_tables.
+func Generation() string { return readOne(unix.NFT_MSG_GETGEN, nil, unix.NFTA_GEN_ID) }
 
 func (w *Writer) named() attributes { return attributes{}.text(unix.NFTA_TABLE_NAME, w.name) }
 
