@@ -57,6 +57,16 @@ func (n *Node) holdTunnel(ctx context.Context, server string, offer *latest.Valu
 func (n *Node) tunnelOver(ctx context.Context, route apiproxy.Route, offer *latest.Value[tunnel.Offer]) error {
 	ctx, cancel := apiproxy.WhileRouted(ctx, &n.member.Routes, route)
 	defer cancel()
+	// A server that restarted may have a new mode, and changing it later would cut every stream.
+	if err := n.member.Refresh(ctx, route); err != nil {
+		return err
+	}
+	mode := n.member.Settings.Get().Cluster.Egress
+	planned, stop := context.WithTimeout(ctx, time.Second)
+	defer stop()
+	if current, _ := offer.Await(planned, func(o tunnel.Offer) bool { return o.Mode == mode }); current.Mode == config.EgressDisabled {
+		return nil
+	}
 	conn, err := n.member.Client().Dial(ctx, route.Address)
 	if err != nil {
 		return err

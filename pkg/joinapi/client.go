@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"skerry/pkg/health"
+	"skerry/pkg/network/tunnel"
 	"skerry/pkg/pki"
 )
 
@@ -81,8 +82,18 @@ func FetchCA(ctx context.Context, address string, token pki.Token) ([]byte, erro
 
 // Dial opens a verified connection to the join API at address.
 func (c *Client) Dial(ctx context.Context, address string) (net.Conn, error) {
-	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: c.tls}
-	return dialer.DialContext(ctx, "tcp", address)
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	raw, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	conn := tls.Client(tunnel.Batching(raw), c.tls)
+	if err := conn.HandshakeContext(ctx); err != nil {
+		_ = raw.Close()
+		return nil, err
+	}
+	return conn, nil
 }
 
 // Ping returns who answers at address, and what the address resolved to.

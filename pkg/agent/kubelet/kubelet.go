@@ -56,9 +56,6 @@ type Spec struct {
 func LocalAddr(cfg config.Config) netip.AddrPort {
 	addr, port := cfg.Network.BindAddress, uint16(defaultPort)
 	for _, arg := range cfg.Node.KubeletArgs {
-		if parsed, err := netip.ParseAddr(arg.Value); err == nil && arg.Name == "address" {
-			addr = parsed
-		}
 		if parsed, err := strconv.ParseUint(arg.Value, 10, 16); err == nil && arg.Name == "port" {
 			port = uint16(parsed)
 		}

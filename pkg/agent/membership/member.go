@@ -6,6 +6,7 @@ package membership
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -21,7 +22,7 @@ import (
 
 const (
 	retryInterval   = time.Second
-	refreshInterval = 10 * time.Second
+	refreshInterval = 5 * time.Second
 )
 
 // Member is this machine's place in a cluster.
@@ -114,18 +115,20 @@ func (m *Member) KeepSettings(ctx context.Context, ready func()) error {
 		case <-routesChanged:
 		case <-time.After(refreshInterval):
 		}
-		routes := m.Routes.Get()
-		if len(routes) == 0 {
-			continue
+		if routes := m.Routes.Get(); len(routes) > 0 {
+			m.report("settings", errors.Join(m.Refresh(ctx, routes[0]), m.saveSettings()))
 		}
-		settings, err := m.client.Settings(ctx, routes[0].Address)
-		if err == nil {
-			m.Settings.Set(settings)
-			err = m.saveSettings()
-		}
-		m.report("settings", err)
 	}
 	return nil
+}
+
+// Refresh takes the settings from the server at route.
+func (m *Member) Refresh(ctx context.Context, route apiproxy.Route) error {
+	settings, err := m.client.Settings(ctx, route.Address)
+	if err == nil {
+		m.Settings.Set(settings)
+	}
+	return err
 }
 
 func (m *Member) saveSettings() error {

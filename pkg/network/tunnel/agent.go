@@ -45,11 +45,11 @@ func Hold(ctx context.Context, conn net.Conn, url string, offer *latest.Value[Of
 	}
 	defer func() { _ = session.Close() }()
 	for {
-		stream, err := session.Accept()
+		opened, err := session.AcceptStream()
 		if err != nil {
 			return err
 		}
-		go serveStream(ctx, stream, offer)
+		go serveStream(ctx, stream{opened}, offer)
 	}
 }
 
@@ -67,7 +67,7 @@ func upgrade(conn net.Conn, request *http.Request) (net.Conn, error) {
 	if response.StatusCode != http.StatusSwitchingProtocols {
 		return nil, fmt.Errorf("the server answered %s", response.Status)
 	}
-	return buffered{Conn: conn, reader: reader}, conn.SetDeadline(time.Time{})
+	return carrier{Conn: conn, in: reader}, conn.SetDeadline(time.Time{})
 }
 
 func serveStream(ctx context.Context, stream net.Conn, offer *latest.Value[Offer]) {

@@ -49,7 +49,7 @@ func (h *Hub) Accept(w http.ResponseWriter, r *http.Request, node string) {
 	_, err = fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n", protocol)
 	var session *yamux.Session
 	if err = errors.Join(err, conn.SetDeadline(time.Time{})); err == nil {
-		session, err = yamux.Server(conn, muxConfig())
+		session, err = yamux.Server(carrier{Conn: conn, in: conn}, muxConfig())
 	}
 	if err != nil {
 		_ = conn.Close()
@@ -125,10 +125,11 @@ func (h *Hub) dial(ctx context.Context, node string, destination Destination) (n
 	if session == nil {
 		return nil, errors.New("the node has no tunnel to this server; check that skerry runs there and can reach it")
 	}
-	stream, err := session.Open()
+	opened, err := session.OpenStream()
 	if err != nil {
 		return nil, fmt.Errorf("the tunnel broke: %w", err)
 	}
+	stream := stream{opened}
 	_ = stream.SetDeadline(time.Now().Add(catchUp + dialTimeout + pingTimeout))
 	var reply verdict
 	if err = send(stream, destination); err == nil {

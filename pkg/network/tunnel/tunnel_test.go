@@ -12,9 +12,11 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"skerry/pkg/config"
 	"skerry/pkg/latest"
+	"skerry/pkg/lifecycle"
 )
 
 // pair is a server and an agent whose kubelet echoes.
@@ -62,9 +64,26 @@ func TestARefusalEndsOneStreamAndSaysWhy(t *testing.T) {
 		t.Errorf("the refusal is %v", err)
 	}
 	_, _ = io.WriteString(open, "still here")
-	_ = open.Close() // Only for writing: the answer must still arrive.
+	_ = open.(stream).CloseWrite()
 	if answer, err := io.ReadAll(open); string(answer) != "still here" {
 		t.Errorf("the other stream gave %q, %v", answer, err)
+	}
+}
+
+func TestAStreamClosedInMidFlowIsFreed(t *testing.T) {
+	router, _ := pair(t, config.EgressAgent, config.EgressAgent)
+	conn, err := router.Dial(t.Context(), to(t, "agent:10250"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := conn.Write(make([]byte, window+window/4)); err != nil { // More than its echo has room for.
+		t.Fatal(err)
+	}
+	_ = conn.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if lifecycle.Poll(ctx, time.Millisecond, func() bool { return router.Hub.session("agent").NumStreams() == 0 }) != nil {
+		t.Error("the stream is still held")
 	}
 }
 

@@ -1,11 +1,9 @@
 package tunnel
 
 import (
-	"bufio"
 	"encoding/binary"
 	"encoding/json"
 	"io"
-	"net"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -61,11 +59,3 @@ func receive[T Destination | verdict](r io.Reader) (T, error) {
 	err := json.Unmarshal(body, &message)
 	return message, err
 }
-
-// buffered is a connection of which reader may already hold some bytes.
-type buffered struct {
-	net.Conn
-	reader *bufio.Reader
-}
-
-func (b buffered) Read(p []byte) (int, error) { return b.reader.Read(p) }

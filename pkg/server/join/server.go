@@ -20,6 +20,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
+	"skerry/pkg/network/tunnel"
 	"skerry/pkg/pki"
 )
 
@@ -63,7 +64,7 @@ func (s *Server) Serve(listener net.Listener, serving pki.Pair) error {
 		ReadTimeout: readTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: 16 << 10,
 		ErrorLog: log.New(io.Discard, "", 0),
 	}
-	return server.Serve(tls.NewListener(listener, &tls.Config{
+	return server.Serve(tls.NewListener(tunnel.BatchingListener{Listener: listener}, &tls.Config{
 		Certificates: []tls.Certificate{cert},
 		NextProtos:   []string{"http/1.1"},
 		MinVersion:   tls.VersionTLS13,
