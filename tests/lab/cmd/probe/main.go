@@ -21,6 +21,7 @@ import (
 
 const usage = `usage:
   probe serve [-drain DURATION] [ADDRESS...]   serve HTTP and UDP, on :8080 by default
+  probe extend ADDRESS                         be a webhook and an aggregated API, with $CERT and $KEY
   probe ask tcp|udp HOST:PORT                  print who answers, and whom it sees
   probe get URL                                print the body
   probe echo HOST:PORT SIZE                    check that a datagram comes back whole
@@ -41,6 +42,8 @@ func run(args []string) error {
 		return serve(args[1:])
 	case len(args) > 1 && args[0] == "without-nftables":
 		return withoutNFTables(args[1:])
+	case len(args) == 2 && args[0] == "extend":
+		return probe.ServeExtension(os.Getenv("POD_NAME"), args[1], []byte(os.Getenv("CERT")), []byte(os.Getenv("KEY")))
 	case len(args) == 3 && args[0] == "ask":
 		answer, err := client.Ask(args[1], args[2])
 		if err != nil {
