@@ -11,9 +11,11 @@ import (
 	"skerry/pkg/datadir"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
+	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/network/cni"
 	"skerry/pkg/network/firewall"
 	"skerry/pkg/network/overlay"
+	"skerry/pkg/network/overlay/wireguard"
 )
 
 // networkUnits need no API: they start from the cached settings and Nodes.
@@ -59,6 +61,7 @@ func (n *Node) runOverlay(ctx context.Context) error {
 	return overlay.Run(ctx, overlay.Options{
 		Plan: n.Plan(), Nodes: &n.view.Nodes, Facts: &n.planner.facts,
 		StateDir: n.dir.Agent("overlay"), RunDir: runDir("overlay"),
-		Annotate: n.writer.Annotator("overlay"), SetCondition: n.writer.SetCondition, Board: n.env.Problems, Log: n.env.Log,
+		WireGuardCommand: []string{"/proc/self/exe", child.Command, wireguard.CommandName},
+		Annotate:         n.writer.Annotator("overlay"), SetCondition: n.writer.SetCondition, Board: n.env.Problems, Log: n.env.Log,
 	})
 }

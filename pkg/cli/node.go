@@ -21,6 +21,7 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/logging"
+	"skerry/pkg/network/overlay/wireguard"
 	"skerry/pkg/server"
 	"skerry/pkg/server/controlplane"
 	"skerry/pkg/version"
@@ -82,7 +83,7 @@ func newEnv(cfg config.Config, started time.Time) agent.Env {
 	}
 }
 
-func runChild(name string, _ []string) error {
+func runChild(name string, args []string) error {
 	switch name {
 	case controlplane.Name:
 		return child.Serve(name, controlplane.Main)
@@ -90,6 +91,8 @@ func runChild(name string, _ []string) error {
 		return child.Serve(name, kubelet.Main)
 	case runtime.Name:
 		return child.Serve(name, runtime.Main)
+	case wireguard.CommandName:
+		return wireguard.Main(args)
 	}
 	return fmt.Errorf("there is no internal command %.40q", name)
 }

@@ -102,6 +102,21 @@ func (r *Router) ChangePublicAddress(t T) {
 	r.Run(t, "conntrack --flush")
 }
 
+// Narrow makes the router drop, without a word, every packet larger than mtu.
+func (r *Router) Narrow(t T, mtu int) {
+	t.Helper()
+	// Otherwise a host hands over many segments as one packet.
+	for _, side := range r.NICs {
+		side.LAN.net.Run(t, "ip link set "+side.port+" gso_max_segs 1")
+	}
+	r.nft(t, fmt.Sprintf(`table inet narrow {
+		chain prerouting {
+			type filter hook prerouting priority -450
+			meta length > %d drop
+		}
+	}`, mtu))
+}
+
 func (r *Router) nft(t T, rules string) {
 	t.Helper()
 	_, err := r.ExecInput(rules+"\n", "nft", "--file", "-")

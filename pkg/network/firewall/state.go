@@ -29,6 +29,7 @@ type state struct {
 	runsKubeProxy bool
 	nodePorts     config.PortRange
 	apiPort       uint16 // 0 on an agent
+	tailscale     bool   // pod traffic crosses Tailscale, whose rules would masquerade it
 	vxlanPort     uint16 // 0 unless the pod network is plain VXLAN
 }
 
@@ -59,6 +60,7 @@ func desiredState(in inputs) state {
 		bridged:       p.Cluster.Backend != config.BackendNone,
 		balancing:     p.Cluster.Enabled(config.ServiceLB) && p.Firewall.NFTables,
 		runsKubeProxy: !p.Cluster.DisableKubeProxy,
+		tailscale:     p.Overlay.Backend == plan.BackendTailscale,
 		nodePorts:     p.Cluster.NodePorts,
 		apiPort:       in.apiPort,
 	}

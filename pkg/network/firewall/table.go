@@ -19,7 +19,22 @@ const (
 func tableOf(s state) nft.Table {
 	table := filters(s)
 	table.Chains = append(append(table.Chains, redirects(s)...), masquerades(s))
+	if s.tailscale {
+		table.Chains = append(table.Chains, keepPodSources(s))
+	}
 	return table
+}
+
+// keepPodSources takes Tailscale's mark for masquerading off packets from one pod to another.
+func keepPodSources(s state) nft.Chain {
+	const subnetRouteMark, beforeNAT = 0x40000, -150
+	chain := nft.Chain{Name: "tailscale", Hook: nft.Filter(nft.Postrouting, beforeNAT)}
+	for _, f := range s.families {
+		if f.pods.IsValid() {
+			addRule(&chain, nft.From(f.pods), nft.To(f.pods), nft.SetPacketMark(subnetRouteMark, 0))
+		}
+	}
+	return chain
 }
 
 func addRule(chain *nft.Chain, steps ...nft.Step) { chain.Rules = append(chain.Rules, steps) }

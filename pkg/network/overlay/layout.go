@@ -58,6 +58,7 @@ type layout struct {
 	kernel      kernel.State
 	leases      leases
 	paths       []path
+	probes      []echo.Probe // besides those that watch the paths
 	annotations map[string]string
 	problems    []health.Problem
 }

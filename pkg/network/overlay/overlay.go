@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,6 +22,8 @@ import (
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/overlay/echo"
 	"skerry/pkg/network/overlay/kernel"
+	"skerry/pkg/network/overlay/tailscale"
+	"skerry/pkg/network/overlay/wireguard"
 	"skerry/pkg/network/plan"
 )
 
@@ -54,6 +57,12 @@ type Options struct {
 // Run keeps the pod network as the plan says until ctx ends, and then leaves it working.
 func Run(ctx context.Context, options Options) error {
 	r := &runner{Options: options, pinger: echo.NewPinger(ctx)}
+	r.wireguard = wireguard.Device{KeyFile: filepath.Join(r.StateDir, "wireguard.key"), Command: r.WireGuardCommand}
+	defer r.wireguard.Close()
+	var background sync.WaitGroup
+	defer background.Wait()
+	background.Go(func() { tailscale.KeepRoutes(ctx, r.Plan, filepath.Join(r.StateDir, "tailscale.json"), r.Board) })
+
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	for {
@@ -84,10 +93,11 @@ func Run(ctx context.Context, options Options) error {
 // runner holds what lasts from one step to the next.
 type runner struct {
 	Options
-	pinger  *echo.Pinger
-	monitor echo.Monitor
-	flannel flannel
-	link    link
+	pinger    *echo.Pinger
+	monitor   echo.Monitor
+	flannel   flannel
+	wireguard wireguard.Device
+	link      link
 
 	applied      kernel.State
 	audited      time.Time
@@ -99,7 +109,7 @@ type runner struct {
 // hear reports whether the echo calls for a step at once.
 func (r *runner) hear(now time.Time, heard echo.Echo) bool {
 	r.monitor.Hear(now, heard)
-	return false
+	return r.wireguard.Hear(now, heard.Addr, heard.Request)
 }
 
 func (r *runner) step(ctx context.Context, now time.Time, v view) {
@@ -108,7 +118,7 @@ func (r *runner) step(ctx context.Context, now time.Time, v view) {
 		r.audited, r.link = now, readLink(v.Overlay.Interface)
 	}
 	v.mtus = r.pathMTUs(v)
-	l, err := r.layOut(ctx, now, v)
+	l, err := r.layOut(now, v)
 
 	annotations, unknown := r.link.annotations(v)
 	if maps.Copy(l.annotations, annotations); audit {
@@ -122,15 +132,19 @@ func (r *runner) step(ctx context.Context, now time.Time, v view) {
 		paths[i] = path.Path
 		paths[i].Narrow = v.mtus[path.Peer]
 	}
-	r.report(now, v, l, errors.Join(err, r.pinger.Send(r.monitor.Step(now, paths))))
+	r.report(now, v, l, errors.Join(err, r.pinger.Send(append(l.probes, r.monitor.Step(now, paths)...))))
 }
 
-func (r *runner) layOut(_ context.Context, _ time.Time, v view) (layout, error) {
+func (r *runner) layOut(now time.Time, v view) (layout, error) {
 	switch v.Overlay.Backend {
 	case config.BackendVXLAN:
 		return vxlanLayout(v, offloadFaulty(r.link.driver, v.facts.Firewall.Kernel)), nil
 	case config.BackendHostGW:
 		return hostGWLayout(v), nil
+	case config.BackendWireGuard:
+		return r.syncWireGuard(now, v)
+	case plan.BackendTailscale:
+		return tailscaleLayout(v), nil
 	}
 	return layout{kernel: kernel.State{Cluster: v.Cluster.PodRanges, Local: v.PodRanges}, annotations: map[string]string{}}, nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
+	"skerry/pkg/network/overlay/tailscale"
 	"skerry/pkg/network/plan"
 )
 
@@ -16,8 +17,8 @@ import (
 const maxFileSize = 64 << 10
 
 // Prepare does what must come before the first plan. It reads flannel-conf, and with vpn-auth it
-// logs in to the VPN and returns a configuration that has the VPN's addresses and device.
-func Prepare(_ context.Context, c config.Config, _ *slog.Logger) (config.Config, plan.OverlayInputs, error) {
+// logs in to the VPN and returns a configuration that has the VPN's addresses.
+func Prepare(ctx context.Context, c config.Config, log *slog.Logger) (config.Config, plan.OverlayInputs, error) {
 	var in plan.OverlayInputs
 	if path := c.Network.FlannelConf; path != "" {
 		content, err := readSmallFile(path)
@@ -29,7 +30,42 @@ func Prepare(_ context.Context, c config.Config, _ *slog.Logger) (config.Config,
 				Fix("correct the file, whose fields are listed in docs/pod-network.md, or remove the key")
 		}
 	}
+	if c.Network.VPNAuth == "" && c.Network.VPNAuthFile == "" {
+		return c, in, nil
+	}
+	vpn, err := readVPNAuth(c.Network)
+	if err != nil {
+		return c, in, err
+	}
+	addrs, err := tailscale.Login(ctx, vpn, log)
+	if err != nil {
+		return c, in, err
+	}
+	if len(c.Network.NodeIPs) > 0 || c.Network.FlannelIface != "" || c.Control.AdvertiseAddress.IsValid() {
+		log.Warn("vpn-auth overrides node-ip, flannel-iface and advertise-address with Tailscale's")
+	}
+	in.Tailscale, c.Network.NodeIPs, c.Network.FlannelIface = true, addrs, ""
+	if c.Role == config.RoleServer {
+		c.Control.AdvertiseAddress, _ = plan.FamilyOf(c.Cluster.APIServiceAddr()).Addr(addrs)
+	}
 	return c, in, nil
+}
+
+func readVPNAuth(network config.Network) (config.VPN, error) {
+	key, text := "vpn-auth", network.VPNAuth
+	if network.VPNAuthFile != "" {
+		content, err := readSmallFile(network.VPNAuthFile)
+		if err != nil {
+			return config.VPN{}, health.New("vpn-auth", "vpn-auth-file cannot be read: %v", err).
+				Fix("point it at a file that holds name=tailscale,joinKey=KEY")
+		}
+		key, text = "vpn-auth-file "+network.VPNAuthFile, config.Secret(content)
+	}
+	vpn, err := config.ParseVPNAuth(text)
+	if err != nil {
+		return vpn, health.New("vpn-auth", "%s is malformed", key).Fix("%v", err)
+	}
+	return vpn, nil
 }
 
 func readSmallFile(path string) ([]byte, error) {

@@ -63,6 +63,9 @@ func decideInternal(in Inputs, p *Plan) ([]health.Problem, error) {
 			}
 		}
 		p.Internal = p.inFamilyOrder(network.NodeIPs)
+		if in.Overlay.Tailscale && len(p.Families()) == 1 {
+			p.Internal = p.Internal[:1] // Tailscale gives both families unasked
+		}
 		return nil, nil
 	}
 

@@ -125,7 +125,7 @@ func pair(ours, theirs []netip.Addr) (local, remote netip.Addr, ok bool) {
 func gateways(podRanges []netip.Prefix) []netip.Addr {
 	addrs := make([]netip.Addr, len(podRanges))
 	for i, podRange := range podRanges {
-		addrs[i] = podRange.Addr().Next()
+		addrs[i] = Gateway(podRange)
 	}
 	return addrs
 }

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"strconv"
 	"syscall"
 
 	"golang.org/x/net/icmp"
@@ -28,8 +29,8 @@ const (
 
 // Probe is an echo request to send.
 type Probe struct {
-	Target netip.Addr
-	Source netip.Addr // optional, and only for IPv4
+	Target netip.Addr // a zone must be the index of a device
+	Source netip.Addr // optional
 	Size   int        // of the IP packet; 0 for the smallest
 }
 
@@ -69,7 +70,7 @@ func (p *Pinger) Send(probes []Probe) error {
 		payload := append(bytes.Clone(p.head), target[:]...)
 		payload = append(payload, make([]byte, max(0, probe.Size-ipHeader(is4)-icmpHeader-len(payload)))...)
 		message := icmp.Message{Type: ipv6.ICMPTypeEchoRequest, Body: &icmp.Echo{ID: int(p.head[len(magic)]), Data: payload}}
-		var control []byte
+		control := (&ipv6.ControlMessage{Src: probe.Source.AsSlice()}).Marshal()
 		if is4 {
 			message.Type, control = ipv4.ICMPTypeEcho, (&ipv4.ControlMessage{Src: probe.Source.AsSlice()}).Marshal()
 		}
@@ -88,15 +89,8 @@ func send(conn *net.IPConn, packet, control []byte, target netip.Addr) {
 	if target.Is4() {
 		to = &unix.SockaddrInet4{Addr: target.As4()}
 	} else {
-		to6 := &unix.SockaddrInet6{Addr: target.As16()}
-		if target.Zone() != "" {
-			device, err := net.InterfaceByName(target.Zone())
-			if err != nil {
-				return
-			}
-			to6.ZoneId = uint32(device.Index)
-		}
-		to = to6
+		zone, _ := strconv.ParseUint(target.Zone(), 10, 32)
+		to = &unix.SockaddrInet6{Addr: target.As16(), ZoneId: uint32(zone)}
 	}
 	if raw, err := conn.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { _ = unix.Sendmsg(int(fd), packet, control, to, unix.MSG_DONTWAIT) })

@@ -51,6 +51,16 @@ func applyRoutes(want State, links map[string]netlink.Link) (incomplete bool, er
 	return incomplete, errors.Join(errs...)
 }
 
+// dropOldBroadcast undoes a habit of kernels before 5.14. They take the first address of the pod
+// bridge's range for a broadcast address, but the overlay's devices use it.
+func dropOldBroadcast(local []netip.Prefix) {
+	for _, podRange := range local {
+		if first := podRange.Addr(); first.Is4() {
+			_ = netlink.RouteDel(&netlink.Route{Dst: ipNet(netip.PrefixFrom(first, first.BitLen())), Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_BROADCAST, Scope: netlink.SCOPE_LINK})
+		}
+	}
+}
+
 func (s State) owns(entry netlink.Route) bool {
 	dst := prefixOf(entry.Dst)
 	if entry.Protocol != unix.RTPROT_BOOT || !dst.IsValid() {

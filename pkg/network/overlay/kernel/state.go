@@ -84,6 +84,7 @@ func Apply(want State) (incomplete bool, err error) {
 		}
 		errs = append(errs, describe(err, "device %s", device.Name))
 	}
+	dropOldBroadcast(want.Local)
 	missing, err := applyRoutes(want, links)
 	return incomplete || missing, errors.Join(append(errs, err, applyRules(want))...)
 }

@@ -1,0 +1,89 @@
+package overlay
+
+import (
+	"fmt"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"skerry/pkg/network/overlay/echo"
+	"skerry/pkg/network/overlay/kernel"
+	"skerry/pkg/network/overlay/wireguard"
+	"skerry/pkg/network/plan"
+)
+
+func (r *runner) syncWireGuard(now time.Time, v view) (layout, error) {
+	links, annotation, err := r.wireguard.Sync(now, v.Plan, v.peers)
+	l := wireGuardLayout(v, links)
+	if annotation == "" {
+		annotation = v.self.Annotations[wireguard.Annotation]
+	}
+	l.annotations[wireguard.Annotation] = annotation
+	for _, link := range links {
+		if link.Ping {
+			l.probes = append(l.probes, echo.Probe{Target: link.Probe.WithZone(strconv.Itoa(r.wireguard.Index)), Source: wireguard.ProbeAddr(v.PodRanges)})
+		}
+	}
+	return l, err
+}
+
+// wireGuardLayout routes every peer's pods into the device, which knows who is relayed. The host
+// sends from its pods' gateway, because the probe address is never relayed.
+func wireGuardLayout(v view, links []wireguard.Link) layout {
+	l := newLayout(v)
+	probe := hostPrefix(wireguard.ProbeAddr(v.PodRanges))
+	if probe.Addr().Is6() {
+		probe = netip.PrefixFrom(probe.Addr(), 64)
+	}
+	device := kernel.Device{Name: wireguard.DeviceName, MTU: v.Overlay.PodMTU, Addrs: []netip.Prefix{probe}}
+	for _, podRange := range v.PodRanges {
+		device.Addrs = append(device.Addrs, hostPrefix(plan.Gateway(podRange)))
+	}
+	l.kernel.Devices = []kernel.Device{device}
+
+	byName := map[string]wireguard.Link{}
+	for _, link := range links {
+		byName[link.Name] = link
+	}
+	for _, peer := range v.peers {
+		for _, podRange := range peer.PodRanges {
+			if own, ok := plan.FamilyOf(podRange.Addr()).Prefix(v.PodRanges); ok {
+				l.kernel.Routes = append(l.kernel.Routes, kernel.Route{Dst: podRange, Device: device.Name, Source: plan.Gateway(own), MTU: v.mtus[peer.Name]})
+			}
+		}
+		way := describeLink(byName[peer.Name])
+		l.paths = append(l.paths, path{echo.Path{Peer: peer.Name, Target: plan.Gateway(lowest(peer.PodRanges)), MTU: device.MTU, Way: way}, way})
+	}
+	return l
+}
+
+func describeLink(link wireguard.Link) string {
+	switch {
+	case link.Name == "":
+		return "it has no WireGuard key of its own"
+	case link.Direct:
+		return "UDP " + link.Endpoint.String()
+	}
+	var ways []string
+	for _, endpoint := range link.Tried {
+		ways = append(ways, "UDP "+endpoint.String())
+	}
+	if link.Relay != "" {
+		ways = append(ways, "through "+link.Relay)
+	}
+	if len(ways) == 0 {
+		return "no address is known for it"
+	}
+	return strings.Join(ways, ", ")
+}
+
+// tailscaleLayout has no device and no routes: tailscaled makes those from what nodes advertise.
+func tailscaleLayout(v view) layout {
+	l := newLayout(v)
+	for _, peer := range v.peers {
+		target := plan.Gateway(lowest(peer.PodRanges))
+		l.paths = append(l.paths, path{echo.Path{Peer: peer.Name, Target: target}, fmt.Sprintf("%s through Tailscale at %v", target, peer.Internal)})
+	}
+	return l
+}

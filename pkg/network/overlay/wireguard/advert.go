@@ -1,0 +1,98 @@
+package wireguard
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"net/netip"
+	"slices"
+
+	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
+
+	"skerry/pkg/network/plan"
+)
+
+// Annotation holds a node's advert.
+const Annotation = "skerry.io/wireguard"
+
+// maxObserved bounds the endpoints tried for one peer: a NAT may show each observer another.
+const maxObserved = 3
+
+// advert is what a node tells the others. Its JSON form is a stored format.
+type advert struct {
+	PublicKey string `json:"publicKey"`
+	Port      uint16 `json:"port"`
+	// Seen holds the endpoints of direct peers that are not where they say: their NATs' addresses.
+	Seen     map[string]netip.AddrPort `json:"seen,omitempty"`
+	Indirect []string                  `json:"indirect,omitempty"`
+}
+
+func advertise(key wgtypes.Key, port uint16, links []Link) string {
+	a := advert{PublicKey: key.String(), Port: port, Seen: map[string]netip.AddrPort{}}
+	for _, link := range links {
+		if link.missing {
+			a.Indirect = append(a.Indirect, link.Name)
+		}
+		if link.Direct && !slices.Contains(link.Declared, link.Endpoint) {
+			a.Seen[link.Name] = link.Endpoint
+		}
+	}
+	text, _ := json.Marshal(a) // it holds nothing that could fail
+	return string(text)
+}
+
+// peersOf returns the nodes that have a usable advert, servers first and otherwise in order.
+func peersOf(p plan.Plan, own wgtypes.Key, nodes []plan.Node) []Peer {
+	nodes = slices.Clone(nodes)
+	rank := map[bool]int{true: 0, false: 1}
+	slices.SortStableFunc(nodes, func(a, b plan.Node) int { return cmp.Compare(rank[a.Server], rank[b.Server]) })
+
+	var peers []Peer
+	var adverts []advert
+	taken := map[wgtypes.Key]bool{own: true}
+	for _, node := range nodes {
+		var a advert
+		if json.Unmarshal([]byte(node.Annotations[Annotation]), &a) != nil {
+			continue
+		}
+		key, err := wgtypes.ParseKey(a.PublicKey)
+		if err != nil || taken[key] {
+			continue
+		}
+		taken[key] = true
+		peer := Peer{Name: node.Name, Key: key, Ranges: node.PodRanges, Probe: ProbeAddr(node.PodRanges), Indirect: a.Indirect}
+		for _, addr := range slices.Concat(node.Internal, node.External) {
+			if endpoint := netip.AddrPortFrom(addr, a.Port); dialable(p, endpoint) {
+				peer.Declared = append(peer.Declared, endpoint)
+			}
+		}
+		peers, adverts = append(peers, peer), append(adverts, a)
+	}
+	for i := range peers {
+		peer := &peers[i]
+		for _, a := range adverts {
+			if seen := a.Seen[peer.Name]; len(peer.Observed) < maxObserved && dialable(p, seen) && !slices.Contains(peer.Observed, seen) {
+				peer.Observed = append(peer.Observed, seen)
+			}
+		}
+	}
+	return peers
+}
+
+// dialable keeps WireGuard's packets from this node itself and from the pod network that they carry.
+func dialable(p plan.Plan, endpoint netip.AddrPort) bool {
+	addr := endpoint.Addr()
+	return addr.IsGlobalUnicast() && endpoint.Port() != 0 && !slices.Contains(p.Internal, addr) &&
+		!slices.ContainsFunc(p.Cluster.PodRanges, func(pods netip.Prefix) bool { return pods.Contains(addr) })
+}
+
+// ProbeAddr returns a node's probe address: the one before its IPv4 gateway, which no pod gets,
+// or else a link-local address derived from its range.
+func ProbeAddr(podRanges []netip.Prefix) netip.Addr {
+	if podRange, ok := plan.IPv4.Prefix(podRanges); ok {
+		return podRange.Addr()
+	}
+	addr, sum := [16]byte{0xfe, 0x80}, sha256.Sum256([]byte(podRanges[0].String()))
+	copy(addr[8:], sum[:])
+	return netip.AddrFrom16(addr)
+}

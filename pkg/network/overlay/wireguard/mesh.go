@@ -1,0 +1,229 @@
+// Package wireguard is the wireguard-native backend. It finds a way to each peer: over a shared
+// LAN, through the NATs before the two, or through a node that both reach.
+//
+// Each node has a probe address that is always routed straight to it, so the direct way can be
+// tried while pods use a relay. An echo is a round trip, so both ends come to the same verdict.
+package wireguard
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
+)
+
+const (
+	pingEvery = 1900 * time.Millisecond
+	// silence is how long a direct link may go without an answer.
+	silence = 6 * time.Second
+	// A peer's endpoints are dialled in turn: briskly at first, then at WireGuard's own pace.
+	dialEvery, slowDialEvery = 1900 * time.Millisecond, 5 * time.Second
+	briskFor                 = 2 * time.Minute
+	// settling is how long a new handshake or a new peer gets to produce an answer.
+	settling = 3 * time.Second
+	// sessionLife is how long WireGuard uses the keys of one handshake.
+	sessionLife = 3 * time.Minute
+)
+
+// Peer is another node.
+type Peer struct {
+	Name   string
+	Key    wgtypes.Key
+	Ranges []netip.Prefix
+	Probe  netip.Addr
+	// Declared are the endpoints that it gives for itself, inside ones first. Observed are those
+	// that other nodes see it at.
+	Declared, Observed []netip.AddrPort
+	// Indirect names the nodes that it does not reach directly.
+	Indirect []string
+}
+
+// status is what the device knows of a peer.
+type status struct {
+	endpoint  netip.AddrPort
+	handshake time.Time
+	received  int64
+	allowed   []netip.Prefix
+}
+
+// Link is the way to a peer, and what to do about it now.
+type Link struct {
+	Peer
+	Direct   bool
+	Endpoint netip.AddrPort // if Direct
+	Relay    string         // unless Direct, the node that passes packets on, if there is one
+	Tried    []netip.AddrPort
+	// Ping asks for a probe to be sent to the peer's probe address.
+	Ping bool
+
+	// missing is set once the peer has had its time to answer directly.
+	missing bool
+	// dial, if valid, is where to start a new handshake.
+	dial    netip.AddrPort
+	allowed []netip.Prefix
+}
+
+// mesh decides how each peer is reached. It has no clock, socket or device.
+type mesh struct {
+	contacts map[wgtypes.Key]*contact
+	byProbe  map[netip.Addr]*contact
+}
+
+// contact is the history of the direct way to a peer.
+type contact struct {
+	last            status
+	direct, relayed bool
+	worked          netip.AddrPort // the endpoint when it was last direct
+	dialled         map[netip.AddrPort]time.Time
+
+	lost, lastDial, pinged time.Time
+	answered, asked        time.Time // when it answered our probe, and sent its own
+	shook, traffic         time.Time // when a handshake, and any packet, last came
+}
+
+// newContact takes over a link that an earlier run left working.
+func newContact(now time.Time, peer Peer, s status) *contact {
+	c := &contact{last: s, lost: now, dialled: map[netip.AddrPort]time.Time{}}
+	if now.Sub(s.handshake) < sessionLife {
+		c.direct = slices.Contains(s.allowed, peer.Ranges[0])
+		c.relayed, c.shook = !c.direct, now
+		if c.direct {
+			c.traffic = now
+		}
+	}
+	if c.worked = s.endpoint; !c.direct && len(s.allowed) > 0 {
+		c.lost = now.Add(-settling)
+	}
+	return c
+}
+
+// step takes the peers in the order in which they are preferred as relays, the same on all nodes.
+func (m *mesh) step(now time.Time, peers []Peer, statuses map[wgtypes.Key]status) []Link {
+	before := m.contacts
+	m.contacts, m.byProbe = map[wgtypes.Key]*contact{}, map[netip.Addr]*contact{}
+	links := make([]Link, len(peers))
+	for i, peer := range peers {
+		c := before[peer.Key]
+		if c == nil {
+			c = newContact(now, peer, statuses[peer.Key])
+		}
+		m.contacts[peer.Key], m.byProbe[peer.Probe] = c, c
+		links[i] = c.step(now, peer, statuses[peer.Key])
+	}
+	for i := range links {
+		link := &links[i]
+		carrier := link
+		if relay := chooseRelay(links, link); relay != nil {
+			carrier, link.Relay = relay, relay.Name
+		}
+		m.contacts[link.Key].relayed = link.Relay != ""
+		carrier.allowed = append(carrier.allowed, link.Ranges...)
+	}
+	return links
+}
+
+// chooseRelay must give the same node at both ends, since each accepts the other's packets from
+// its relay alone.
+func chooseRelay(links []Link, to *Link) *Link {
+	if to.Direct {
+		return nil
+	}
+	for i := range links {
+		if relay := &links[i]; relay.Direct && !slices.Contains(to.Indirect, relay.Name) {
+			return relay
+		}
+	}
+	return nil
+}
+
+func (c *contact) step(now time.Time, peer Peer, s status) Link {
+	if !s.handshake.IsZero() && !s.handshake.Equal(c.last.handshake) {
+		c.shook = now
+	}
+	if !s.handshake.IsZero() && s.received > c.last.received {
+		c.traffic = now
+	}
+	c.last = s
+	working := c.judge(now)
+
+	link := Link{Peer: peer, Direct: c.direct, allowed: []netip.Prefix{netip.PrefixFrom(peer.Probe, peer.Probe.BitLen())}}
+	if c.direct {
+		link.Endpoint, c.worked = s.endpoint, s.endpoint
+	} else {
+		link.Tried, link.missing = c.candidates(peer), now.Sub(c.lost) >= settling
+	}
+	if !working && now.Sub(c.shook) > settling+pingEvery {
+		link.dial = c.nextDial(now, link.Tried)
+	}
+	if link.dial.IsValid() || !s.handshake.IsZero() && now.Sub(c.pinged) >= pingEvery {
+		link.Ping, c.pinged = true, now
+	}
+	return link
+}
+
+// judge decides whether pods use the direct way, and reports whether that way works.
+func (c *contact) judge(now time.Time) bool {
+	// The peer leaves a relay only if its skerry runs, which its own probes show.
+	working, agreed := now.Sub(c.answered) < silence, !c.relayed || now.Sub(c.asked) < silence
+	if c.answered.IsZero() {
+		// Its firewall may drop echoes, so any packet must do.
+		working, agreed = now.Sub(c.traffic) < silence, now.Sub(c.shook) >= settling && c.traffic.After(c.shook)
+	}
+	working = working && !c.last.handshake.IsZero()
+	if c.direct && !working {
+		c.lost = now
+		clear(c.dialled)
+	}
+	c.direct = working && (c.direct || agreed)
+	return working
+}
+
+func (c *contact) candidates(peer Peer) (endpoints []netip.AddrPort) {
+	for _, endpoint := range slices.Concat(peer.Declared, peer.Observed, []netip.AddrPort{c.worked}) {
+		if endpoint.IsValid() && !slices.Contains(endpoints, endpoint) {
+			endpoints = append(endpoints, endpoint)
+		}
+	}
+	return endpoints
+}
+
+// nextDial picks the endpoint that has waited longest. Dialling also opens this node's NAT to
+// the peer, which is dialling too.
+func (c *contact) nextDial(now time.Time, endpoints []netip.AddrPort) netip.AddrPort {
+	pause := dialEvery
+	if now.Sub(c.lost) > briskFor {
+		pause = slowDialEvery
+	}
+	if len(endpoints) == 0 || now.Sub(c.lastDial) < pause {
+		return netip.AddrPort{}
+	}
+	next := slices.MinFunc(endpoints, func(a, b netip.AddrPort) int { return c.dialled[a].Compare(c.dialled[b]) })
+	for endpoint := range c.dialled {
+		if !slices.Contains(endpoints, endpoint) {
+			delete(c.dialled, endpoint)
+		}
+	}
+	c.dialled[next], c.lastDial = now, now
+	return next
+}
+
+// hear takes note of a peer's probe, or of its answer to ours. It reports whether a step is due
+// at once, so that the two ends leave a relay together.
+func (m *mesh) hear(now time.Time, from netip.Addr, request bool) bool {
+	c := m.byProbe[from]
+	switch {
+	case c == nil:
+		return false
+	case !request:
+		c.answered = now
+		return !c.direct
+	}
+	fresh := now.Sub(c.asked) > pingEvery/4
+	c.asked = now
+	if c.direct || !fresh {
+		return false
+	}
+	c.pinged = time.Time{}
+	return true
+}
