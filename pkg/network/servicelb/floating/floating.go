@@ -56,7 +56,7 @@ func Run(ctx context.Context, opts Options) error {
 }
 
 func run(ctx context.Context, opts Options, lease time.Duration) error {
-	cache := addressCache{path: filepath.Join(opts.RunDir, "floating.json")}
+	cache := cacheIn(opts.RunDir)
 	if err := cache.load(); err != nil {
 		opts.Log.Debug("reading the floating addresses of the last run", "error", err)
 	}
@@ -72,6 +72,20 @@ func run(ctx context.Context, opts Options, lease time.Duration) error {
 		}
 		opts.Board.Set(boardSource)
 	}
+}
+
+// Remove gives up at once the leases that a stopped Run has left, so that other nodes take over.
+func Remove(runDir string) error {
+	cache := cacheIn(runDir)
+	if err := cache.load(); err != nil || len(cache.addresses) == 0 {
+		return err
+	}
+	facts, err := host.Read()
+	errs := []error{err}
+	for _, l := range leasesIn(facts, cache.addresses) {
+		errs = append(errs, l.release(facts))
+	}
+	return errors.Join(errs...)
 }
 
 // serve runs rounds until ctx ends, or the pool is gone and its addresses are released.
@@ -124,6 +138,10 @@ func serve(ctx context.Context, opts Options, cache *addressCache, lease time.Du
 type addressCache struct {
 	path      string
 	addresses []Address
+}
+
+func cacheIn(runDir string) addressCache {
+	return addressCache{path: filepath.Join(runDir, "floating.json")}
 }
 
 func (c *addressCache) load() (err error) {

@@ -61,12 +61,8 @@ func newHolder(opts Options, term time.Duration) *holder {
 
 // adopt takes over the leases that an earlier run left.
 func (h *holder) adopt(facts host.Facts, earlier []Address) {
-	for _, device := range facts.Interfaces {
-		for _, a := range device.Addrs {
-			if a.Deprecated && slices.ContainsFunc(earlier, func(e Address) bool { return e.Addr == a.Prefix.Addr() }) {
-				h.posts[a.Prefix.Addr()] = &post{claim: claim{held: true}, lease: lease{device.Name, device.Index, a.Prefix}}
-			}
-		}
+	for _, l := range leasesIn(facts, earlier) {
+		h.posts[l.prefix.Addr()] = &post{claim: claim{held: true}, lease: l}
 	}
 }
 

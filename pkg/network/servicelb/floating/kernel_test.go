@@ -47,7 +47,7 @@ func TestKernelLastInLineTakesOverWhenGossipSaysTheOthersAreDead(t *testing.T) {
 	r.soleHolder(float4, last)
 }
 
-func TestKernelAddressStaysPutThroughAStopAndACrash(t *testing.T) {
+func TestKernelAddressStaysThroughAStopAndACrashUntilRemoved(t *testing.T) {
 	r := newRig(t, "a", "b")
 	first := r.members[0]
 	first.start()
@@ -67,6 +67,11 @@ func TestKernelAddressStaysPutThroughAStopAndACrash(t *testing.T) {
 	r.await("the node to gossip again", func() bool { return first.Run(t, "ss -Hlun") != "" })
 	first.kill()
 	r.throughout("the crashed node answers", stays)
+
+	first.must(first.Do(func() error { return Remove(first.RunDir) }))
+	if left := first.Run(t, "ip -oneline address show scope global"); strings.Count(left, "\n") != 2 {
+		t.Errorf("Remove should leave just the host's own two addresses:\n%s", left)
+	}
 }
 
 func TestKernelLeaseIsRenewedWithoutAServerAndEndsAfterAStop(t *testing.T) {

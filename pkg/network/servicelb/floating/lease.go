@@ -21,6 +21,19 @@ type lease struct {
 	prefix netip.Prefix
 }
 
+// leasesIn returns the leases that the host has on any of the addresses.
+func leasesIn(facts host.Facts, addresses []Address) []lease {
+	var leases []lease
+	for _, device := range facts.Interfaces {
+		for _, own := range device.Addrs {
+			if own.Deprecated && slices.ContainsFunc(addresses, func(a Address) bool { return a.Addr == own.Prefix.Addr() }) {
+				leases = append(leases, lease{device.Name, device.Index, own.Prefix})
+			}
+		}
+	}
+	return leases
+}
+
 func (l lease) netlink() *netlink.Addr {
 	addr := l.prefix.Addr()
 	return &netlink.Addr{
