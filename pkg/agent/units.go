@@ -71,7 +71,7 @@ func (n *Node) membershipUnits() []lifecycle.Unit {
 		settings, credentials, connected,
 		{Name: "routes", Needs: []string{settingsUnit}, Run: lifecycle.Background(n.findRoutes)},
 		{Name: "API proxy", Run: lifecycle.Background(func(ctx context.Context) error {
-			return apiproxy.Serve(ctx, n.proxyPort, &n.member.Routes)
+			return apiproxy.Serve(ctx, n.proxyPort, &n.member.Routes, &n.planner.facts)
 		})},
 		{Name: "tunnels", Needs: []string{connectedUnit}, Run: lifecycle.Background(n.holdTunnels)},
 	}

@@ -11,6 +11,7 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
+	"skerry/pkg/network/host"
 	"skerry/pkg/network/splice"
 )
 
@@ -33,7 +34,7 @@ func Listen(port uint16) (net.Listener, error) {
 }
 
 // Serve passes the listener's connections to a server, untouched, until ctx ends.
-func Serve(ctx context.Context, listener net.Listener, routes *latest.Value[[]Route]) error {
+func Serve(ctx context.Context, listener net.Listener, routes *latest.Value[[]Route], facts *latest.Value[host.Facts]) error {
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	for {
 		client, err := listener.Accept()
@@ -43,11 +44,11 @@ func Serve(ctx context.Context, listener net.Listener, routes *latest.Value[[]Ro
 			lifecycle.Sleep(ctx, 100*time.Millisecond)
 			continue
 		}
-		go forward(ctx, client, routes)
+		go forward(ctx, client, routes, facts)
 	}
 }
 
-func forward(ctx context.Context, client net.Conn, routes *latest.Value[[]Route]) {
+func forward(ctx context.Context, client net.Conn, routes *latest.Value[[]Route], facts *latest.Value[host.Facts]) {
 	defer func() { _ = client.Close() }()
 	patience, cancel := context.WithTimeout(ctx, routeWait)
 	defer cancel()
@@ -57,9 +58,26 @@ func forward(ctx context.Context, client net.Conn, routes *latest.Value[[]Route]
 		if err == nil {
 			ctx, cancel := WhileRouted(ctx, routes, route)
 			defer cancel()
+			go func() {
+				awaitAddressLoss(ctx, facts, server)
+				cancel()
+			}()
 			splice.Join(ctx, client, server)
 			return
 		}
+	}
+}
+
+// awaitAddressLoss returns when the host has lost conn's own address, or when ctx ends. Peers
+// learn a node's new address through the API, so that must not wait for TCP to notice.
+func awaitAddressLoss(ctx context.Context, facts *latest.Value[host.Facts], conn net.Conn) {
+	local := conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
+	// The facts may not have caught up with a new address yet.
+	for _, wanted := range []bool{true, false} {
+		_, _ = facts.Await(ctx, func(f host.Facts) bool {
+			_, held := f.InterfaceWith(local)
+			return held == wanted
+		})
 	}
 }
 

@@ -3,6 +3,7 @@ package overlay
 import (
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"log/slog"
 	"net/netip"
@@ -36,6 +37,7 @@ func TestMain(m *testing.M) {
 	case wireguard.CommandName:
 		err = wireguard.Main(os.Args[2:])
 	default:
+		_ = flag.Set("test.parallel", "8") // they mostly wait
 		os.Exit(m.Run())
 	}
 	if err != nil {

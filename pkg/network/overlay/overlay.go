@@ -8,7 +8,6 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
-	"os"
 	"path/filepath"
 	"reflect"
 	"sync"
@@ -16,6 +15,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
@@ -61,7 +61,7 @@ func Run(ctx context.Context, options Options) error {
 	defer r.wireguard.Close()
 	var background sync.WaitGroup
 	defer background.Wait()
-	background.Go(func() { tailscale.KeepRoutes(ctx, r.Plan, filepath.Join(r.StateDir, "tailscale.json"), r.Board) })
+	background.Go(func() { tailscale.KeepRoutes(ctx, r.Plan, filepath.Join(r.StateDir, tailscaleFile), r.Board) })
 
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
@@ -146,7 +146,7 @@ func (r *runner) layOut(now time.Time, v view) (layout, error) {
 	case plan.BackendTailscale:
 		return tailscaleLayout(v), nil
 	}
-	return layout{kernel: kernel.State{Cluster: v.Cluster.PodRanges, Local: v.PodRanges}, annotations: map[string]string{}}, nil
+	return layout{annotations: map[string]string{}}, nil
 }
 
 // pathMTUs takes a path that has not been measured since the start to be as its route says.
@@ -169,25 +169,17 @@ func (r *runner) pathMTUs(v view) map[string]int {
 // apply keeps a file for as long as the kernel holds anything of ours. Without it, the backend
 // none touches nothing: flannel's devices and the pod routes may be another CNI's.
 func (r *runner) apply(ctx context.Context, v view, l layout) error {
-	marker := filepath.Join(r.RunDir, "in-use")
-	_, err := os.Stat(marker)
-	inUse, wanted := err == nil, v.Overlay.Backend != config.BackendNone
-	if !inUse && !wanted {
-		return nil
-	}
-	if !inUse {
-		if err := errors.Join(os.MkdirAll(r.RunDir, 0o700), os.WriteFile(marker, nil, 0o600)); err != nil {
-			return err
-		}
-	}
 	r.flannel.stopUnless(l.leases)
 	r.applied = l.kernel
+	if v.Overlay.Backend == config.BackendNone {
+		return removeFromKernel(r.RunDir)
+	}
+	if err := atomicfile.WriteJSON(filepath.Join(r.RunDir, inUseFile), v.Cluster.PodRanges); err != nil {
+		return err
+	}
 	incomplete, err := kernel.Apply(l.kernel)
-	switch {
-	case incomplete:
+	if incomplete {
 		return errors.Join(err, r.flannel.start(ctx, l.leases), errFlannelBusy)
-	case err == nil && !wanted:
-		return os.Remove(marker)
 	}
 	return err
 }

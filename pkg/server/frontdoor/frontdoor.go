@@ -41,7 +41,7 @@ func Open(bind netip.Addr, port uint16) (*Door, error) {
 	}
 	door := &Door{}
 	for _, host := range hosts {
-		socket, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(int(port))))
+		socket, err := listen(net.JoinHostPort(host, strconv.Itoa(int(port))))
 		if err != nil {
 			door.Close()
 			return nil, err

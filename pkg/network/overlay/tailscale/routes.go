@@ -37,7 +37,7 @@ func KeepRoutes(ctx context.Context, plans *latest.Value[plan.Plan], recordFile 
 		p, changed := plans.Watch()
 		var err error
 		if p.Overlay.Backend != plan.BackendTailscale {
-			err = withdraw(ctx, recordFile)
+			err = Withdraw(ctx, recordFile)
 		} else if len(p.PodRanges) > 0 {
 			err = advertise(ctx, recordFile, p.PodRanges)
 		}
@@ -97,7 +97,8 @@ func advertise(ctx context.Context, recordFile string, podRanges []netip.Prefix)
 	return nil
 }
 
-func withdraw(ctx context.Context, recordFile string) error {
+// Withdraw takes back what recordFile says was changed in Tailscale's settings. The login stays.
+func Withdraw(ctx context.Context, recordFile string) error {
 	before, err := atomicfile.ReadJSON[record](recordFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

@@ -1,0 +1,22 @@
+package frontdoor
+
+import (
+	"context"
+	"net"
+	"syscall"
+)
+
+// maxSegment fills the smallest packet that every IPv6 path, and in practice every IPv4 path, carries.
+const maxSegment = 1220
+
+// listen keeps segments small in both directions, so that a node can join across a narrow hop
+// that drops ICMP. Its TLS hello alone is larger than such a hop allows.
+func listen(address string) (net.Listener, error) {
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) {
+			_ = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_MAXSEG, maxSegment)
+		})
+	}}
+	config.SetMultipathTCP(false) // most kernels refuse the option on such a socket
+	return config.Listen(context.Background(), "tcp", address)
+}
