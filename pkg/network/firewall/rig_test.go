@@ -141,7 +141,12 @@ func (r *rig) start(t *testing.T) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
 	go func(opts Options) { done <- Run(ctx, opts); close(done) }(r.Options)
-	r.stop = func() { cancel(); <-done }
+	r.stop = func() {
+		cancel()
+		if err := <-done; err != nil {
+			t.Error(err)
+		}
+	}
 	t.Cleanup(r.stop)
 	lab.Eventually(t, "the first pass", func() error { return lab.Expect(!strings.Contains(r.problems(), "not yet"), "none yet") })
 }
