@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -203,13 +204,10 @@ func (f *firewallSite) testFlush(t *testing.T) {
 		f.legacyOnly: func() { inMode(t, f.legacyOnly.Host, "legacy", "$ipt -t nat -F") },
 	}
 	for _, node := range f.Nodes {
-		before := countRules(t, node)
+		before := rulesOf(t, node)
 		flushes[node]()
 		// Left alone, kube-proxy takes 30 s in iptables mode, and an hour in nftables mode.
-		lab.Within(t, 25*time.Second, "the rules of "+node.Name, func() error {
-			now := countRules(t, node)
-			return lab.Expect(now >= before, "there are %d of %d", now, before)
-		})
+		lab.Within(t, 25*time.Second, "the rules of "+node.Name, func() error { return asManyRules(t, node, before) })
 	}
 	f.mustServeTheLAN(t)
 	f.mustServeItself(t)
@@ -224,15 +222,34 @@ func enableUFWAgain(t *testing.T, host *lab.Host) {
 	host.Run(t, "ufw allow 6443/tcp; ufw allow 10250/tcp; ufw allow 8472/udp; ufw allow 8473/udp")
 }
 
-// countRules counts a node's rules and chains, of every kind.
-func countRules(t *testing.T, node *lab.Node) int {
+var (
+	ruleLine   = regexp.MustCompile(`(?m)^(?:\t\t(.*) # handle \d+|(-A .*))$`)
+	ufwsChains = regexp.MustCompile(`(?ms)^\tchain ufw.*?^\t}$`)
+)
+
+// rulesOf returns a node's rules of every kind, but for those inside ufw's chains. Chains do not
+// count: kube-proxy deletes its empty ones late.
+func rulesOf(t *testing.T, node *lab.Node) []string {
 	t.Helper()
-	return strings.Count(node.Net().Run(t, "nft --handle list ruleset 2>/dev/null"), "# handle") + strings.Count(allRules(t, node.Host, "legacy"), "\n")
+	var rules []string
+	all := node.Net().Run(t, "nft --stateless --handle list ruleset 2>/dev/null") + allRules(t, node.Host, "legacy")
+	for _, match := range ruleLine.FindAllStringSubmatch(ufwsChains.ReplaceAllString(all, ""), -1) {
+		rules = append(rules, match[1]+match[2])
+	}
+	return rules
+}
+
+func asManyRules(t *testing.T, node *lab.Node, before []string) error {
+	now := rulesOf(t, node)
+	only := func(these, others []string) []string {
+		return slices.DeleteFunc(slices.Clone(these), func(rule string) bool { return slices.Contains(others, rule) })
+	}
+	return lab.Expect(len(now) == len(before) && len(now) > 0, "there are %d, and were %d; gone: %q; new: %q", len(now), len(before), only(before, now), only(now, before))
 }
 
 func (f *firewallSite) testRestarts(t *testing.T) {
 	nodes := []*lab.Node{f.nftOnly, f.docker}
-	before := []int{countRules(t, f.nftOnly), countRules(t, f.docker)}
+	before := [][]string{rulesOf(t, f.nftOnly), rulesOf(t, f.docker)}
 	for range 20 {
 		for _, node := range nodes {
 			node.Skerry.Stop(t)
@@ -244,10 +261,7 @@ func (f *firewallSite) testRestarts(t *testing.T) {
 	}
 	f.mustServeTheLAN(t)
 	for i, node := range nodes {
-		lab.Eventually(t, node.Name+" to have as many rules as before", func() error {
-			now := countRules(t, node)
-			return lab.Expect(now == before[i], "there are %d, and were %d", now, before[i])
-		})
+		lab.Eventually(t, node.Name+" to have as many rules as before", func() error { return asManyRules(t, node, before[i]) })
 	}
 }
 
