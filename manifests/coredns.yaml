@@ -34,7 +34,9 @@ data:
   Corefile: |
     .:53 {
         errors
-        health
+        health {
+            lameduck 3s
+        }
         ready
         reload 4s 2s
         prometheus :9153
@@ -68,6 +70,9 @@ spec:
     metadata:
       labels:
         k8s-app: kube-dns
+      annotations:
+        # The image keeps its name, so this is what rolls out a new one.
+        skerry.io/image-version: "{{ .CoreDNSVersion }}"
     spec:
       serviceAccountName: coredns
       priorityClassName: system-cluster-critical
@@ -88,6 +93,7 @@ spec:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
           labelSelector:
             matchLabels:
               k8s-app: kube-dns

@@ -1,5 +1,4 @@
-// Package manifests holds the Kubernetes objects that every cluster starts with, as templates
-// over config.Cluster.
+// Package manifests holds the Kubernetes objects that every cluster starts with, as templates.
 package manifests
 
 import "embed"

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -18,6 +19,19 @@ func Write(path string, content []byte, mode fs.FileMode) error {
 	if holds(path, content, mode) {
 		return nil
 	}
+	if err := replace(path, bytes.NewReader(content), mode); err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	return nil
+}
+
+// Copy gives path the content of source, and this mode.
+func Copy(source, path string, mode fs.FileMode) error {
+	content, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = content.Close() }()
 	if err := replace(path, content, mode); err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
@@ -55,7 +69,7 @@ func holds(path string, content []byte, mode fs.FileMode) bool {
 	return err == nil && bytes.Equal(current, content)
 }
 
-func replace(path string, content []byte, mode fs.FileMode) error {
+func replace(path string, content io.Reader, mode fs.FileMode) error {
 	dir := filepath.Dir(path)
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
@@ -64,7 +78,7 @@ func replace(path string, content []byte, mode fs.FileMode) error {
 	if err != nil {
 		return err
 	}
-	_, err = temp.Write(content)
+	_, err = io.Copy(temp, content)
 	if err = errors.Join(err, temp.Chmod(mode), temp.Sync(), temp.Close()); err == nil {
 		err = os.Rename(temp.Name(), path)
 	}

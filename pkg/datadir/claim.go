@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -17,6 +16,9 @@ import (
 
 // format is the version of the data directory's layout and of every file in it.
 const format = 1
+
+// InUse is the code of the problem that another skerry holds the directory.
+const InUse health.Code = "data-dir-in-use"
 
 // Claim is the sole right to use a data directory.
 type Claim struct {
@@ -43,7 +45,7 @@ func (c *Claim) Create() error {
 			return err
 		}
 	}
-	if err := atomicfile.Write(c.formatFile(), fmt.Appendln(nil, format), 0o644); err != nil {
+	if err := atomicfile.Write(c.dir.Format(), fmt.Appendln(nil, format), 0o644); err != nil {
 		return c.unusable(err)
 	}
 	if err := os.MkdirAll(c.dir.Logs(), 0o700); err != nil {
@@ -70,7 +72,7 @@ func (c *Claim) take() error {
 	}
 	c.lock = lock
 	if err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
-		err = health.New("data-dir-in-use", "another skerry is using the data directory %s", c.dir).
+		err = health.New(InUse, "another skerry is using the data directory %s", c.dir).
 			Fix("stop it first, or give this one its own with --data-dir")
 	} else if err == nil {
 		err = c.checkFormat()
@@ -82,7 +84,7 @@ func (c *Claim) take() error {
 }
 
 func (c *Claim) checkFormat() error {
-	content, err := os.ReadFile(c.formatFile())
+	content, err := os.ReadFile(c.dir.Format())
 	if errors.Is(err, fs.ErrNotExist) {
 		return c.checkUnused()
 	} else if err != nil {
@@ -90,7 +92,7 @@ func (c *Claim) checkFormat() error {
 	}
 	found, err := strconv.Atoi(strings.TrimSpace(string(content)))
 	if err != nil || found < 1 {
-		return health.New("data-dir-format", "%s does not hold a format version", c.formatFile()).
+		return health.New("data-dir-format", "%s does not hold a format version", c.dir.Format()).
 			Fix("restore it from a backup, or choose another --data-dir")
 	}
 	if found > format {
@@ -108,8 +110,6 @@ func (c *Claim) checkUnused() error {
 	return health.New("data-dir-format", "%s holds a cluster but no format file, so skerry did not write it", c.dir).
 		Fix("choose another --data-dir")
 }
-
-func (c *Claim) formatFile() string { return filepath.Join(string(c.dir), "format") }
 
 func (c *Claim) unusable(err error) error {
 	return health.New("data-dir-unusable", "cannot use the data directory: %v", err).

@@ -2,7 +2,10 @@
 // and a format version.
 package datadir
 
-import "path/filepath"
+import (
+	"path/filepath"
+	"strings"
+)
 
 // Places outside the data directory.
 const (
@@ -20,6 +23,9 @@ const (
 	NodePassword = "/etc/skerry/node/password"
 )
 
+// Run returns the directory under RunDir of one part of the node.
+func Run(part string) string { return filepath.Join(RunDir, part) }
+
 // Dir is the absolute path of a data directory.
 type Dir string
 
@@ -34,6 +40,15 @@ func (d Dir) Payload(elem ...string) string { return d.under("data", elem) }
 
 // Logs returns the directory of upstream's logs.
 func (d Dir) Logs() string { return d.under("logs", nil) }
+
+// Format returns the file that holds the directory's format version.
+func (d Dir) Format() string { return d.under("format", nil) }
+
+// Storage returns the directory that is set aside for volumes, as in k3s.
+func (d Dir) Storage() string { return d.under("storage", nil) }
+
+// Within reports whether path is dir or lies below it.
+func Within(dir, path string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
 
 func (d Dir) under(top string, elem []string) string {
 	return filepath.Join(string(d), top, filepath.Join(elem...))

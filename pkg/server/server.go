@@ -18,6 +18,8 @@ import (
 	"skerry/pkg/network/plan"
 	"skerry/pkg/pki"
 	"skerry/pkg/server/controlplane"
+	"skerry/pkg/upgrade"
+	"skerry/pkg/version"
 )
 
 // Run runs a server until ctx ends.
@@ -27,6 +29,10 @@ func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
 		return err
 	}
 	defer claim.Release()
+	data := upgrade.Data{Dir: datadir.Dir(cfg.DataDir), Version: version.Build()}
+	if err := data.Check(); err != nil {
+		return err
+	}
 	spec, err := baseSpec(cfg)
 	if err != nil {
 		return err
@@ -43,6 +49,11 @@ func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
 	if err := claim.Create(); err != nil {
 		return err
 	}
+	if took, err := data.Begin(); err != nil {
+		return err
+	} else if took {
+		env.Log.Info("this version is new here: the database is saved in " + data.SnapshotDir())
+	}
 
 	stage := &latest.Value[child.Stage]{}
 	units := []lifecycle.Unit{
@@ -53,8 +64,8 @@ func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
 			})
 		}},
 		{Name: agent.APIUnit, Needs: []string{agent.DatastoreUnit}, Phase: "Kubernetes API", Run: func(ctx context.Context, _ func()) error {
-			_, _ = stage.Await(ctx, func(s child.Stage) bool { return s == controlplane.Serving })
-			return nil
+			_, err := stage.Await(ctx, func(s child.Stage) bool { return s == controlplane.Serving })
+			return err
 		}},
 	}
 	if cfg.Control.DisableAgent {

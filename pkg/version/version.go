@@ -15,3 +15,6 @@ func Commit() string {
 	}
 	return "unknown"
 }
+
+// Build returns the release and the commit, which together tell two builds apart.
+func Build() string { return String() + " (" + Commit() + ")" }

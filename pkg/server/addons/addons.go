@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"skerry/manifests"
+	"skerry/pkg/agent/payload"
 	"skerry/pkg/config"
 )
 
@@ -93,7 +94,10 @@ func render(name string, cluster config.Cluster) ([]runtime.Object, error) {
 	var text bytes.Buffer
 	parsed, err := template.ParseFS(manifests.Files, name+".yaml")
 	if err == nil {
-		err = parsed.Execute(&text, cluster)
+		err = parsed.Execute(&text, struct {
+			config.Cluster
+			CoreDNSVersion string
+		}{cluster, payload.CoreDNS.Version()})
 	}
 	if err != nil {
 		return nil, fmt.Errorf("render %s: %w", name, err)

@@ -24,7 +24,9 @@ import (
 	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/frontdoor"
 	"skerry/pkg/server/join"
+	"skerry/pkg/upgrade"
 	"skerry/pkg/upstream"
+	"skerry/pkg/version"
 )
 
 // Name is the process's name.
@@ -84,12 +86,14 @@ func Main(spec Spec, parent *child.Parent) error {
 		return err
 	}
 	parent.Reached(Opened)
+	// Before the first answer to a client: from then on the data may hold writes that must be kept.
+	api := &firstUse{Listener: door.API, before: upgrade.Data{Dir: spec.Dir, Version: version.Build()}.Served}
 
 	units := []lifecycle.Unit{
 		forever("datastore", nil, func() error { return store.Serve(storeSocket) }),
 		forever("join API", nil, func() error { return joinAPI.Serve(door.Join, ids.serving) }),
 		forever("egress", nil, func() error { return own.egress.Serve(ctx, egressSocket) }),
-		forever("apiserver", nil, func() error { return kube.RunAPIServer(ctx, door.API) }),
+		forever("apiserver", nil, func() error { return kube.RunAPIServer(ctx, api) }),
 		{Name: "access", Run: own.grantAccess},
 		// Upstream's other components give up on an API that is slow to start, so they come after.
 		forever("controller manager", []string{"access"}, kube.RunControllerManager),
@@ -115,6 +119,22 @@ func forever(name string, needs []string, run func() error) lifecycle.Unit {
 			return nil
 		}
 	}}
+}
+
+// firstUse is a listener that does something before it accepts its first connection.
+type firstUse struct {
+	net.Listener
+	before func() error
+}
+
+func (l *firstUse) Accept() (net.Conn, error) {
+	if l.before != nil {
+		if err := l.before(); err != nil {
+			return nil, err
+		}
+		l.before = nil
+	}
+	return l.Listener.Accept()
 }
 
 // OpenPort takes the server's port, or explains why it cannot.

@@ -93,7 +93,8 @@ func (s *Server) check(e joinapi.Enrolment, from caller) (map[joinapi.Credential
 func (s *Server) sign(e joinapi.Enrolment, keys map[joinapi.Credential]crypto.PublicKey) (joinapi.Certificates, error) {
 	certs := joinapi.Certificates{}
 	for credential, key := range keys {
-		authority, id := s.Bundle.Client, pki.Identity{}
+		authority := s.Bundle.Client
+		var id pki.Identity
 		switch credential {
 		case joinapi.KubeletClient:
 			id = pki.Identity{Name: nodeUserPrefix + e.Node, Groups: []string{nodeGroup}}
