@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"net/netip"
-	"path/filepath"
 	"slices"
 
 	"skerry/pkg/agent/apiproxy"
@@ -30,14 +29,12 @@ func (n *Node) networkUnits() []lifecycle.Unit {
 	}
 }
 
-func runDir(part string) string { return filepath.Join(datadir.RunDir, part) }
-
 func (n *Node) runFirewall(ctx context.Context) error {
 	return firewall.Run(ctx, firewall.Options{
 		Plan: n.Plan(), Nodes: &n.view.Nodes, Pods: &n.view.Pods,
 		APIServers: latest.Map(ctx, &n.member.Routes, reachableByPods), APIPort: n.cfg.Control.Port,
 		RestartProxy: func() { n.proxyRestarts.Set(n.proxyRestarts.Get() + 1) },
-		RunDir:       runDir("firewall"), Board: n.env.Problems, Log: n.env.Log,
+		RunDir:       datadir.Run("firewall"), Board: n.env.Problems, Log: n.env.Log,
 	})
 }
 
@@ -53,14 +50,14 @@ func reachableByPods(routes []apiproxy.Route) []netip.AddrPort {
 
 func (n *Node) runCNI(ctx context.Context) error {
 	return cni.Run(ctx, cni.Options{
-		Plan: n.Plan(), ConfDir: runtime.CNIConfigDir(n.dir), RunDir: runDir("cni"), Custom: n.customCNI, Board: n.env.Problems,
+		Plan: n.Plan(), ConfDir: runtime.CNIConfigDir(n.dir), RunDir: datadir.Run("cni"), Custom: n.customCNI, Board: n.env.Problems,
 	})
 }
 
 func (n *Node) runOverlay(ctx context.Context) error {
 	return overlay.Run(ctx, overlay.Options{
 		Plan: n.Plan(), Nodes: &n.view.Nodes, Facts: &n.planner.facts,
-		StateDir: n.dir.Agent("overlay"), RunDir: runDir("overlay"),
+		StateDir: n.dir.Agent("overlay"), RunDir: datadir.Run("overlay"),
 		WireGuardCommand: []string{"/proc/self/exe", child.Command, wireguard.CommandName},
 		Annotate:         n.writer.Annotator("overlay"), SetCondition: n.writer.SetCondition, Board: n.env.Problems, Log: n.env.Log,
 	})

@@ -13,6 +13,7 @@ import (
 	"skerry/pkg/agent/apiproxy"
 	"skerry/pkg/agent/kubelet"
 	"skerry/pkg/agent/membership"
+	"skerry/pkg/agent/teardown"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
@@ -87,6 +88,10 @@ func (n *Node) keepSettings(ctx context.Context, ready func()) error {
 			return err
 		}
 		n.restoreView()
+	}
+	// Every unit that changes the host needs this one.
+	if err := teardown.NoteSysctls(); err != nil {
+		return err
 	}
 	return n.member.KeepSettings(ctx, ready)
 }

@@ -46,7 +46,10 @@ func dispatch(ctx context.Context, args []string) error {
 }
 
 func rootCommand() *cli.Command {
-	commands := []*cli.Command{nodeCommand(config.RoleServer), nodeCommand(config.RoleAgent), configCommand()}
+	commands := []*cli.Command{
+		nodeCommand(config.RoleServer), nodeCommand(config.RoleAgent), configCommand(),
+		installCommand(), killallCommand(), uninstallCommand(),
+	}
 	for _, t := range tools {
 		commands = append(commands, &cli.Command{Name: t.name, Usage: t.usage, SkipFlagParsing: true})
 	}

@@ -19,6 +19,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
+	"skerry/pkg/install"
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/logging"
 	"skerry/pkg/network/overlay/wireguard"
@@ -28,44 +29,53 @@ import (
 )
 
 func nodeCommand(role config.Role) *cli.Command {
-	usage, run := "Run a node that joins a cluster", agent.Run
+	usage := "Run a node that joins a cluster"
 	if role == config.RoleServer {
-		usage, run = "Run a cluster's control plane, and a node", server.Run
+		usage = "Run a cluster's control plane, and a node"
 	}
 	return &cli.Command{
-		Name: string(role), Usage: usage, Flags: configFlags(role), DisableSliceFlagSeparator: true,
+		Name: string(role), Usage: usage, Flags: configFlags(role),
 		Action: func(ctx context.Context, cmd *cli.Command) error {
-			started := time.Now()
-			if cmd.Args().Present() {
-				// Not quoted: it may be a token that lost its flag.
-				return fmt.Errorf("%s takes only options; write each as --name value, or --name=false", cmd.FullName())
-			}
-			ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
-			defer stop()
-			cfg, warnings, err := loadConfig(cmd, role)
+			installer := install.FindAudience()
+			err := runNode(ctx, cmd, role, installer)
 			if err != nil {
-				return err
+				installer.Finish(err)
 			}
-			env := newEnv(cfg, started)
-			env.Log.Info(fmt.Sprintf("skerry %s: starting %s %s", version.String(), role, cfg.Node.Name))
-			env.Problems.Set("config", warnings...)
-			if err := run(ctx, cfg, env); err != nil && !errors.Is(err, ctx.Err()) {
-				return err
-			}
-			env.Log.Info("stopped; pods keep running")
-			return nil
+			return err
 		},
 	}
 }
 
-func newEnv(cfg config.Config, started time.Time) agent.Env {
+func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer *install.Audience) error {
+	started := time.Now()
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	cfg, warnings, err := loadConfig(cmd, role)
+	if err != nil {
+		return err
+	}
+	env := newEnv(cfg, started, installer)
+	env.Log.Info(fmt.Sprintf("skerry %s: starting %s %s", version.String(), role, cfg.Node.Name))
+	env.Problems.Set("config", warnings...)
+	run := agent.Run
+	if role == config.RoleServer {
+		run = server.Run
+	}
+	if err := run(ctx, cfg, env); err != nil && !errors.Is(err, ctx.Err()) {
+		return err
+	}
+	env.Log.Info("stopped; pods keep running")
+	return nil
+}
+
+func newEnv(cfg config.Config, started time.Time, installer *install.Audience) agent.Env {
 	var out io.Writer = os.Stderr
 	if file := cfg.Logging.File; file != "" {
 		if out = logging.Stamped(logging.Rotated(file)); cfg.Logging.AlsoToErr {
 			out = io.MultiWriter(os.Stderr, out)
 		}
 	}
-	log := logging.New(out, cfg.Logging.Debug)
+	log := logging.New(io.MultiWriter(installer, out), cfg.Logging.Debug)
 	logs := logging.Files{Dir: datadir.Dir(cfg.DataDir).Logs()}
 	if cfg.Logging.Debug {
 		logs.Echo = out
@@ -78,6 +88,7 @@ func newEnv(cfg config.Config, started time.Time) agent.Env {
 			for _, line := range lines {
 				log.Info(line)
 			}
+			installer.Finish(nil)
 			_, _ = daemon.SdNotify(false, daemon.SdNotifyReady)
 		},
 	}

@@ -65,13 +65,17 @@ func runCrictl(_ context.Context, args []string) error {
 		setDefault("CRI_CONFIG_FILE", os.DevNull)
 		setDefault("CONTAINER_RUNTIME_ENDPOINT", "unix://"+datadir.ContainerdSocket)
 	}
-	dir := datadir.Dir(config.DataDirOnly(os.Getenv))
-	if running, err := os.Readlink(datadir.RunningLink); err == nil {
-		dir = datadir.Dir(running)
-	}
-	program := filepath.Join(payload.BinDir(dir), "crictl")
+	program := filepath.Join(payload.BinDir(currentDataDir()), "crictl")
 	err := syscall.Exec(program, append([]string{"crictl"}, args...), os.Environ())
 	return health.New("no-crictl", "cannot run %s: %v", program, err).Fix("start skerry server or agent first, which unpacks it")
+}
+
+// currentDataDir prefers the directory that was last in use, which a flag may have named.
+func currentDataDir() datadir.Dir {
+	if running, err := os.Readlink(datadir.RunningLink); err == nil {
+		return datadir.Dir(running)
+	}
+	return datadir.Dir(config.DataDirOnly(os.Getenv))
 }
 
 func setDefault(variable, value string) {

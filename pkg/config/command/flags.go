@@ -69,13 +69,22 @@ func (l list) String() string { return strings.Join(*l.items, ",") }
 
 // Load reads the configuration of a command that has Flags. With an empty role, the role key decides.
 func Load(cmd *cli.Command, role config.Role, probes Probes) (config.Result, error) {
+	in, err := Input(cmd, role, probes)
+	if err != nil {
+		return config.Result{}, err
+	}
+	return config.Load(in)
+}
+
+// Input gathers what Load reads the configuration from.
+func Input(cmd *cli.Command, role config.Role, probes Probes) (config.Input, error) {
 	if cmd.Args().Present() {
 		// The word is not quoted, since it may be a token that lost its flag.
-		return config.Result{}, fmt.Errorf("%s takes only flags, and was given a bare word; write a switch as --name=false, and a file as --config FILE", cmd.FullName())
+		return config.Input{}, fmt.Errorf("%s takes only flags, and was given a bare word; write a switch as --name=false, and a file as --config FILE", cmd.FullName())
 	}
 	hostname, err := os.Hostname()
 	if err != nil {
-		return config.Result{}, fmt.Errorf("read the host name: %w", err)
+		return config.Input{}, fmt.Errorf("read the host name: %w", err)
 	}
 	in := config.Input{
 		Role: role, File: cmd.String("config"), Flags: map[string][]string{},
@@ -99,5 +108,5 @@ func Load(cmd *cli.Command, role config.Role, probes Probes) (config.Result, err
 			delete(in.Flags, "role")
 		}
 	}
-	return config.Load(in)
+	return in, nil
 }

@@ -26,7 +26,8 @@ func findBridge() (netlink.Link, error) {
 	return link, err
 }
 
-func removeBridge() error {
+// RemoveBridge deletes the pods' bridge, and with it the routes that lead there.
+func RemoveBridge() error {
 	link, err := findBridge()
 	if link == nil {
 		return err

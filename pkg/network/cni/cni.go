@@ -77,7 +77,7 @@ func withdraw(path string) error {
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err := removeBridge(); err != nil {
+	if err := RemoveBridge(); err != nil {
 		return err
 	}
 	return os.Remove(path)

@@ -1,0 +1,114 @@
+#!/bin/sh
+# Installs or upgrades skerry:
+#
+#   curl -fsSL URL/install.sh | sh -s - [server|agent] [FLAG...]
+#
+# docs/install.md lists the variables. Nothing runs before the last line, so a download that was
+# cut short does no harm.
+set -eu
+
+# A release fills these in.
+release_url=''
+release_version=''
+
+say() { printf '%s\n' "$*" >&2; }
+fail() { say "error: $*" && exit 1; }
+have() { command -v "$1" >/dev/null 2>&1 || [ -x "/usr/sbin/$1" ] || [ -x "/sbin/$1" ]; }
+option() { eval "printf %s \"\${INSTALL_SKERRY_$1:-\${INSTALL_K3S_$1:-}}\""; }
+as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo -E "$@"; fi; }
+
+download() { # URL FILE
+  if have curl; then
+    curl -gfL --retry 2 --progress-bar -o "$2" "$1"
+  elif have wget; then
+    wget -q -O "$2" "$1"
+  else
+    fail "there is neither curl nor wget; install one"
+  fi || fail "cannot download $1; check the address, the version and the network"
+}
+
+fetch_release() {
+  case $(uname -m) in
+  x86_64 | amd64) asset=skerry-linux-amd64 ;;
+  aarch64 | arm64) asset=skerry-linux-arm64 ;;
+  *) fail "there is no release for $(uname -m); skerry runs on amd64 and arm64" ;;
+  esac
+  url=$(option ARTIFACT_URL) version=$(option VERSION)
+  url=${url:-$release_url} version=${version:-$release_version}
+  if [ -z "$url" ] || [ -z "$version" ]; then
+    fail "this script is not from a release; set INSTALL_SKERRY_SOURCE, or INSTALL_SKERRY_ARTIFACT_URL and INSTALL_SKERRY_VERSION"
+  fi
+  url=${url%/}/$(printf %s "$version" | sed 's/+/%2B/g')
+  download "$url/sha256sums.txt" "$work/sums"
+  wanted=$(awk -v name="$asset" '$2 == name { print $1 }' "$work/sums")
+  [ -n "$wanted" ] || fail "$url/sha256sums.txt does not list $asset; check the address and the version"
+  if [ -x "$installed" ] && [ "$(sha256sum <"$installed" | cut -c1-64)" = "$wanted" ]; then
+    binary=$installed
+    return
+  fi
+  say "Downloading skerry $version."
+  if have xz && grep -q " $asset.xz\$" "$work/sums"; then
+    download "$url/$asset.xz" "$binary.xz"
+    xz -d "$binary.xz" || fail "the download is damaged; try again"
+  else
+    download "$url/$asset" "$binary"
+  fi
+  [ "$(sha256sum <"$binary" | cut -c1-64)" = "$wanted" ] || fail "the download does not have its SHA-256, so nothing was installed; try again"
+  chmod +x "$binary"
+}
+
+build() { # GIT_URL
+  for tool in git make go; do have $tool || fail "building from $1 needs $tool; install it"; done
+  say "Building skerry from $1. A first build takes about 12 minutes."
+  version=$(option VERSION)
+  git clone -q ${version:+--branch "$version"} -- "$1" "$work/source" || fail "cannot clone $1; check the address"
+  make -C "$work/source" build </dev/null
+  binary=$work/source/dist/skerry
+}
+
+ensure_firewall_tool() {
+  if have nft || have iptables; then return; fi
+  say "Installing nftables, since this host has no firewall tool."
+  if have apt-get; then
+    as_root apt-get -qq update && as_root apt-get -qq install nftables
+  elif have dnf; then
+    as_root dnf -qy install nftables
+  elif have zypper; then
+    as_root zypper -qn install nftables
+  elif have apk; then
+    as_root apk -q add nftables
+  else
+    false
+  fi </dev/null || fail "cannot install nftables; install it, and run this again"
+}
+
+main() {
+  for name in COMMIT PR CHANNEL_URL; do
+    [ -z "$(option $name)" ] || fail "INSTALL_SKERRY_$name is not supported; set INSTALL_SKERRY_VERSION or INSTALL_SKERRY_SOURCE"
+  done
+  case $(option CHANNEL) in
+  '' | stable | latest) ;;
+  *) fail "skerry has no release channels; set INSTALL_SKERRY_VERSION" ;;
+  esac
+  bin_dir=$(option BIN_DIR) source=$(option SOURCE)
+  installed=${bin_dir:-/usr/local/bin}/skerry
+  # Not /tmp, which is often small, or mounted noexec.
+  work=$(mktemp -d "${TMPDIR:-/var/tmp}/skerry-install.XXXXXX")
+  trap 'rm -rf "$work"' EXIT
+  trap 'exit 1' INT TERM
+  binary=$work/skerry
+
+  case $(option SKIP_DOWNLOAD)$(option BIN_DIR_READ_ONLY):$source in
+  true* | binary*) binary=$installed ;;
+  *:) fetch_release ;;
+  *://* | *@*:*) build "$source" ;;
+  *) cp -- "$source" "$binary" && chmod +x "$binary" ;;
+  esac
+  [ -x "$binary" ] || fail "there is no skerry at ${source:-$binary}; check the path"
+  ensure_firewall_tool
+  set -f
+  # shellcheck disable=SC2046 # it holds a command and flags
+  as_root "$binary" install $(option EXEC) "$@" </dev/null
+}
+
+{ main "$@"; }

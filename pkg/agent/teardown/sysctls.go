@@ -1,0 +1,59 @@
+package teardown
+
+import (
+	"errors"
+	"os"
+
+	"skerry/pkg/atomicfile"
+	"skerry/pkg/datadir"
+	"skerry/pkg/network/sysctl"
+)
+
+// sysctlFile is under /run because a reboot resets sysctls too.
+const sysctlFile = datadir.RunDir + "/sysctls.json"
+
+// changed are the sysctls that skerry, kube-proxy or the kubelet may set. Forwarding comes first,
+// because setting it resets others.
+var changed = []sysctl.Key{
+	"net/ipv4/ip_forward", "net/ipv6/conf/all/forwarding", "net/ipv4/tcp_mtu_probing", "net/ipv4/conf/all/route_localnet",
+	"net/bridge/bridge-nf-call-iptables", "net/bridge/bridge-nf-call-ip6tables",
+	"vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops", "kernel/keys/root_maxkeys", "kernel/keys/root_maxbytes",
+}
+
+type setting struct {
+	Key   sysctl.Key `json:"key"`
+	Value string     `json:"value"`
+}
+
+// NoteSysctls records the host's values before the first start since it booted.
+func NoteSysctls() error {
+	if _, err := os.Stat(sysctlFile); err == nil {
+		return nil
+	}
+	var settings []setting
+	note := func(key sysctl.Key) {
+		if value := sysctl.Get(key); value != "" {
+			settings = append(settings, setting{key, value})
+		}
+	}
+	for _, key := range changed {
+		note(key)
+	}
+	for _, perDevice := range [][2]string{{"ipv6", "accept_ra"}, {"ipv4", "promote_secondaries"}} {
+		for _, device := range sysctl.Interfaces(perDevice[0]) {
+			note(sysctl.OfInterface(perDevice[0], device, perDevice[1]))
+		}
+	}
+	return atomicfile.WriteJSON(sysctlFile, settings)
+}
+
+func restoreSysctls() error {
+	settings, _ := atomicfile.ReadJSON[[]setting](sysctlFile)
+	var errs []error
+	for _, s := range settings {
+		if sysctl.Get(s.Key) != "" {
+			errs = append(errs, sysctl.Ensure(s.Key, s.Value))
+		}
+	}
+	return errors.Join(errs...)
+}

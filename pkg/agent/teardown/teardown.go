@@ -1,0 +1,44 @@
+// Package teardown undoes what a node has done to a running host: its pods, mounts, devices,
+// routes, rules and sysctls. It leaves the data, from which the node can start again.
+package teardown
+
+import (
+	"context"
+	"errors"
+	"os"
+	"syscall"
+
+	"skerry/pkg/datadir"
+	"skerry/pkg/network/cni"
+	"skerry/pkg/network/firewall"
+	"skerry/pkg/network/host"
+	"skerry/pkg/network/overlay"
+)
+
+// Run tears down the node of dir, which must not be running. It goes on past errors, and can be
+// run again.
+func Run(ctx context.Context, dir datadir.Dir) error {
+	// Devices such as cni0 are another Kubernetes's if no skerry has run since the host booted.
+	if _, err := os.Stat(sysctlFile); err != nil {
+		return nil
+	}
+	facts, err := host.Read()
+	if err != nil {
+		return err
+	}
+	err = errors.Join(
+		EndPods(ctx, dir),
+		overlay.Remove(ctx, dir.Agent("overlay"), datadir.Run("overlay")),
+		cni.RemoveBridge(),
+		firewall.Remove(ctx, facts.Firewall),
+		restoreSysctls(),
+	)
+	if err != nil {
+		return err
+	}
+	removeCgroups(ctx)
+	for _, shared := range []string{runcState, "/run/containerd/runc", "/run/containerd/s", "/run/containerd"} {
+		_ = syscall.Rmdir(shared)
+	}
+	return os.RemoveAll(datadir.RunDir)
+}

@@ -1,0 +1,248 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+
+	"skerry/pkg/atomicfile"
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/upgrade"
+	"skerry/pkg/version"
+)
+
+const self = "/proc/self/exe"
+
+// Installer installs the running binary, with the configuration that it was given.
+type Installer struct {
+	Options
+	Input config.Input
+	// Tools are the names under which the binary acts as another program.
+	Tools []string
+	Out   io.Writer
+
+	record, earlier Record
+	cfg             config.Config
+	// replaced holds what each file was before; nil stands for no file.
+	replaced map[string]*file
+}
+
+type file struct {
+	content []byte
+	mode    fs.FileMode
+}
+
+// Run installs or upgrades, and waits until the node is ready. If a node that was ready before does
+// not become so again, it puts back what it replaced.
+func (i *Installer) Run(ctx context.Context) error {
+	files, err := i.prepare()
+	if err != nil {
+		return err
+	}
+	swapped, err := i.placeBinary()
+	if err != nil {
+		return err
+	}
+	fingerprint, err := i.writeFiles(files)
+	if err != nil {
+		return errors.Join(err, i.putBack(swapped))
+	}
+	i.link()
+	if err := errors.Join(atomicfile.WriteJSON(recordFile, i.record), i.record.Init.do(ctx, reload)); err != nil {
+		return err
+	}
+	if !i.SkipEnable {
+		if err := i.record.Init.do(ctx, enable); err != nil {
+			return err
+		}
+	}
+	switch {
+	case i.SkipStart:
+		i.say("Installed the %s, and did not start it.", i.record.Role)
+		return nil
+	case fingerprint == i.record.Running && !i.ForceRestart && i.record.Init.do(ctx, isActive) == nil:
+		i.say("The binary and the configuration are as they were, so the %s was not restarted.", i.record.Role)
+		return nil
+	}
+	i.say("Starting the service skerry.")
+	if err := i.record.Init.restartAndWatch(ctx, i.Out, i.Wait); err != nil {
+		return i.recover(ctx, err, swapped)
+	}
+	i.record.Running = fingerprint
+	_ = os.Remove(i.record.previousBinary())
+	return atomicfile.WriteJSON(recordFile, i.record)
+}
+
+// prepare checks everything and returns the files to write. It changes nothing.
+func (i *Installer) prepare() (files map[string]file, err error) {
+	if i.earlier, err = Installed(); err != nil {
+		return nil, err
+	}
+	if i.Input = i.Input.WithEnvAsFlags(); i.Input.File == "" && i.earlier.ConfigFile != config.DefaultFile {
+		i.Input.File = i.earlier.ConfigFile
+	}
+	result, err := config.Load(i.Input)
+	if err != nil {
+		return nil, err
+	}
+	i.cfg, i.record = result.Config, i.earlier
+	i.record.Role = i.cfg.Role
+	if i.record.Init, err = detectInit(); err != nil {
+		return nil, err
+	}
+	if i.record.ConfigFile, err = filepath.Abs(cmp.Or(i.Input.File, config.DefaultFile)); err != nil {
+		return nil, err
+	}
+	if i.BinDir != "" || i.record.Binary == "" {
+		i.record.Binary = filepath.Join(cmp.Or(i.BinDir, "/usr/local/bin"), "skerry")
+	}
+	if i.SystemdDir != "" || i.record.Init != i.earlier.Init {
+		i.record.ServiceFile = i.record.Init.serviceFile(i.SystemdDir)
+	}
+	environ := os.Environ()
+	if i.record.ConfigFile != config.DefaultFile || i.earlier.ConfigFile != "" && i.earlier.ConfigFile != config.DefaultFile {
+		environ = append(environ, "SKERRY_CONFIG_FILE="+i.record.ConfigFile)
+	}
+	earlierEnv, _ := os.ReadFile(envFile)
+	earlierDropIn, _ := os.ReadFile(i.record.dropIn())
+	env, envErr := mergeEnv(earlierEnv, environ)
+	dropIn, dropInErr := config.SaveFlags(earlierDropIn, i.Input.Flags, result)
+	service, mode := i.record.service()
+	return map[string]file{envFile: {env, 0o600}, i.record.dropIn(): {dropIn, 0o600}, i.record.ServiceFile: {service, mode}},
+		errors.Join(envErr, dropInErr)
+}
+
+// placeBinary reports whether it replaced another binary, which it keeps until the new one is ready.
+func (i *Installer) placeBinary() (swapped bool, err error) {
+	installed, readErr := digest(i.record.Binary)
+	if running, err := digest(self); err != nil || running == installed {
+		return false, err
+	}
+	if swapped = readErr == nil; swapped {
+		_ = os.Remove(i.record.previousBinary())
+		err = os.Link(i.record.Binary, i.record.previousBinary())
+	}
+	if err == nil {
+		err = atomicfile.Copy(self, i.record.Binary, 0o755)
+	}
+	if err != nil {
+		return false, health.New("install-failed", "cannot install the binary: %v", err).Fix("choose another directory with INSTALL_SKERRY_BIN_DIR")
+	}
+	i.say("Installed skerry %s as %s.", version.String(), i.record.Binary)
+	return swapped, nil
+}
+
+// writeFiles returns the fingerprint of all that the service will start from.
+func (i *Installer) writeFiles(files map[string]file) (string, error) {
+	i.replaced = map[string]*file{}
+	for path, f := range files {
+		i.replaced[path] = nil
+		if content, err := os.ReadFile(path); err == nil {
+			i.replaced[path] = &file{content, f.mode}
+		}
+		if err := atomicfile.Write(path, f.content, f.mode); err != nil {
+			return "", err
+		}
+	}
+	saved := i.Input
+	saved.Flags = nil
+	result, err := config.Load(saved)
+	if err != nil {
+		return "", err
+	}
+	return digest(slices.Concat([]string{i.record.Binary, i.record.ServiceFile, envFile}, result.Files)...)
+}
+
+// link never replaces another program, unless it is forced to.
+func (i *Installer) link() {
+	for _, tool := range i.Tools {
+		path := filepath.Join(filepath.Dir(i.record.Binary), tool)
+		_, notOnPath := exec.LookPath(tool)
+		_, notThere := os.Lstat(path)
+		if i.Symlinks == "skip" || i.Symlinks != "force" && (notOnPath == nil || notThere == nil) {
+			continue
+		}
+		if err := atomicfile.Symlink("skerry", path); err != nil {
+			i.say("warning: %v", err)
+		} else if !slices.Contains(i.record.Links, path) {
+			i.record.Links = append(i.record.Links, path)
+		}
+	}
+}
+
+func (i *Installer) recover(ctx context.Context, cause error, swapped bool) error {
+	if i.earlier.Running == "" {
+		if errors.Is(cause, errNotReady) { // It may be waiting for its server, and goes on trying.
+			return cause
+		}
+		return errors.Join(cause, i.record.Stop(ctx))
+	}
+	i.say("The node did not become ready: %v", cause)
+	if err := i.record.Stop(ctx); err != nil {
+		return errors.Join(cause, err)
+	}
+	restored := "the earlier settings"
+	if swapped {
+		restored = "the earlier binary and settings"
+		undone, err := upgrade.Data{Dir: datadir.Dir(i.cfg.DataDir), Version: version.Build()}.Undo()
+		if err != nil {
+			return errors.Join(cause, fmt.Errorf("restore the database: %w", err))
+		} else if undone {
+			restored = "the earlier binary, settings and database"
+		}
+	}
+	if err := errors.Join(i.putBack(swapped), i.record.Init.do(ctx, reload)); err != nil {
+		return errors.Join(cause, err)
+	}
+	i.say("Put back %s, and starting again.", restored)
+	if err := i.record.Init.restartAndWatch(ctx, i.Out, i.Wait); err != nil {
+		return fmt.Errorf("the node is not ready with %s either: %w", restored, err)
+	}
+	return fmt.Errorf("the node runs with %s again, because: %w", restored, cause)
+}
+
+func (i *Installer) putBack(swapped bool) error {
+	var errs []error
+	if swapped {
+		errs = append(errs, os.Rename(i.record.previousBinary(), i.record.Binary))
+	}
+	for path, f := range i.replaced {
+		if f != nil {
+			errs = append(errs, atomicfile.Write(path, f.content, f.mode))
+		} else {
+			_ = os.Remove(path)
+		}
+	}
+	if i.earlier.Binary != "" {
+		i.earlier.Links = i.record.Links
+		errs = append(errs, atomicfile.WriteJSON(recordFile, i.earlier))
+	}
+	return errors.Join(errs...)
+}
+
+func (i *Installer) say(format string, args ...any) { _, _ = fmt.Fprintf(i.Out, format+"\n", args...) }
+
+func digest(paths ...string) (string, error) {
+	sum := sha256.New()
+	for _, path := range paths {
+		content, err := os.Open(path)
+		if err != nil {
+			return "", err
+		}
+		_, err = io.Copy(sum, content)
+		if err = errors.Join(err, content.Close()); err != nil {
+			return "", err
+		}
+	}
+	return fmt.Sprintf("%x", sum.Sum(nil)), nil
+}
