@@ -61,6 +61,12 @@ func TestUnfitHostsAreRefusedUntouched(t *testing.T) {
 			prepare: func(t *testing.T, h *lab.Host) { h.RemoveMemoryCgroup(t) },
 			cause:   "memory", remedy: "cgroup_enable=memory",
 		},
+		"a wrong sysctl that is read-only": {
+			prepare: func(t *testing.T, h *lab.Host) {
+				h.Run(t, "echo 0 >/run/zero; mount --bind -o ro /run/zero /proc/sys/vm/overcommit_memory")
+			},
+			cause: "read-only", remedy: "`sysctl -w vm.overcommit_memory=1`",
+		},
 		"neither nft nor iptables": {
 			prepare: func(t *testing.T, h *lab.Host) { h.Run(t, "cd /usr/sbin; rm nft iptables* ip6tables* xtables*") },
 			cause:   "nft.*iptables", remedy: "install",

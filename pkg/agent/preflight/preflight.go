@@ -24,6 +24,9 @@ func Check(cfg config.Config) (*datadir.Claim, error) {
 			Fix("add `cgroup_enable=memory cgroup_memory=1` to the kernel's command line " +
 				"(on a Raspberry Pi, /boot/firmware/cmdline.txt) and reboot")
 	}
+	if err := checkTunables(cfg.Node.ProtectKernelDefaults); err != nil && !cfg.Control.DisableAgent {
+		return nil, err
+	}
 	return datadir.Inspect(datadir.Dir(cfg.DataDir))
 }
 

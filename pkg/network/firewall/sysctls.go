@@ -46,6 +46,11 @@ func setSysctls(s state) []health.Problem {
 		if f.family == plan.IPv4 {
 			ensure(forwardIPv4, "1")
 			ensure(filterBridgedIPv4, "1")
+			// kube-proxy sets this one itself, for NodePorts on 127.0.0.1, and exits if it cannot.
+			key := sysctl.OfInterface("ipv4", "all", "route_localnet")
+			if s.runsKubeProxy && s.firewall.Proxy == plan.ProxyIPTables && sysctl.ReadOnly(key) {
+				ensure(key, "1")
+			}
 			// It lets a connection to a hostPort on 127.0.0.1 leave for its pod.
 			if key := sysctl.OfInterface("ipv4", plan.PodBridge, "route_localnet"); s.bridged && sysctl.Get(key) != "" {
 				ensure(key, onIf(len(f.hostPorts) > 0))

@@ -8,6 +8,8 @@ import (
 	"path"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"skerry/pkg/health"
 )
 
@@ -39,6 +41,9 @@ func Get(key Key) string {
 	content, _ := os.ReadFile(path.Join(root, string(key)))
 	return strings.TrimSpace(string(content))
 }
+
+// ReadOnly reports whether a parameter cannot be set from here.
+func ReadOnly(key Key) bool { return unix.Access(path.Join(root, string(key)), unix.W_OK) != nil }
 
 // Ensure gives a parameter this value, and writes only if it has another. Its error is a
 // health.Problem that holds the command for the host.
