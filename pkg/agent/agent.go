@@ -24,6 +24,7 @@ import (
 	"skerry/pkg/network/cni"
 	"skerry/pkg/network/overlay"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/servicelb"
 	"skerry/pkg/pki"
 )
 
@@ -33,6 +34,8 @@ type Env struct {
 	Log      *slog.Logger
 	Logs     logging.Files
 	Problems *health.Board
+	// Ports comes from ResumePorts.
+	Ports *servicelb.Held
 	// Announce says that the node is ready, followed by these lines.
 	Announce func(lines ...string)
 }

@@ -2,12 +2,15 @@ package agent
 
 import (
 	"context"
+	"log/slog"
 	"net/netip"
+	"os"
 	"slices"
 
 	"skerry/pkg/agent/apiproxy"
 	"skerry/pkg/agent/runtime"
 	"skerry/pkg/datadir"
+	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/lifecycle/child"
@@ -15,6 +18,7 @@ import (
 	"skerry/pkg/network/firewall"
 	"skerry/pkg/network/overlay"
 	"skerry/pkg/network/overlay/wireguard"
+	"skerry/pkg/network/servicelb"
 )
 
 // networkUnits need no API: they start from the cached settings and Nodes.
@@ -26,6 +30,7 @@ func (n *Node) networkUnits() []lifecycle.Unit {
 		unit("firewall", n.runFirewall),
 		unit("CNI", n.runCNI),
 		unit("pod network", n.runOverlay),
+		unit("load balancer", n.runServiceLB),
 	}
 }
 
@@ -60,5 +65,19 @@ func (n *Node) runOverlay(ctx context.Context) error {
 		StateDir: n.dir.Agent("overlay"), RunDir: datadir.Run("overlay"),
 		WireGuardCommand: []string{"/proc/self/exe", child.Command, wireguard.CommandName},
 		Annotate:         n.writer.Annotator("overlay"), SetCondition: n.writer.SetCondition, Board: n.env.Problems, Log: n.env.Log,
+	})
+}
+
+// ResumePorts takes up the load balancer's ports again. It needs no configuration, so that it can
+// come first in a start.
+func ResumePorts() *servicelb.Held {
+	return servicelb.Resume(datadir.Run("servicelb"), slog.New(slog.NewTextHandler(os.Stderr, nil)))
+}
+
+func (n *Node) runServiceLB(ctx context.Context) error {
+	return servicelb.Run(ctx, servicelb.Options{
+		Held: n.env.Ports, Plan: n.Plan(), Nodes: &n.view.Nodes, Facts: &n.planner.facts, Pods: &n.view.Pods,
+		Listen: n.cfg.Network.ServiceLBListen, API: n.access(joinapi.Reader).REST(), Annotate: n.writer.Annotator("servicelb"),
+		GossipKey: n.member.Settings.Get().GossipKey, StateDir: n.dir.Agent("servicelb"), Board: n.env.Problems, Log: n.env.Log,
 	})
 }

@@ -50,11 +50,14 @@ func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer 
 	started := time.Now()
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
+	ports := agent.ResumePorts()
+	defer ports.Release()
 	cfg, warnings, err := loadConfig(cmd, role)
 	if err != nil {
 		return err
 	}
 	env := newEnv(cfg, started, installer)
+	env.Ports = ports
 	env.Log.Info(fmt.Sprintf("skerry %s: starting %s %s", version.String(), role, cfg.Node.Name))
 	env.Problems.Set("config", warnings...)
 	run := agent.Run

@@ -12,6 +12,7 @@ import (
 
 	"skerry/pkg/health"
 	"skerry/pkg/lifecycle"
+	"skerry/pkg/network/servicelb"
 	"skerry/pkg/server/addons"
 	"skerry/pkg/server/egress"
 	"skerry/pkg/server/join"
@@ -86,7 +87,9 @@ func (c *controllers) run(ctx context.Context, serving func()) error {
 		{Name: "CoreDNS", Run: func(ctx context.Context, _ func()) error {
 			return c.insist(ctx, "CoreDNS cannot be applied", c.installer.CoreDNS)
 		}},
-		// LB
+		{Name: "load balancer", Run: func(ctx context.Context, _ func()) error {
+			return servicelb.RunController(ctx, servicelb.ControllerOptions{API: c.ids.controller.REST(), Cluster: c.spec.Cluster, Log: c.log})
+		}},
 	})
 }
 

@@ -1,0 +1,129 @@
+// Package flows deletes the conntrack entries that a change has made wrong. A flow keeps its first
+// packet's fate for as long as it is busy, so it would stay on a backend that has gone.
+package flows
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"net/netip"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry/pkg/network/servicelb/model"
+)
+
+// Sweeper reads the conntrack table apart from the sync, which a large table would hold up.
+type Sweeper struct {
+	wake chan struct{}
+
+	mu      sync.Mutex
+	state   model.State
+	touched map[model.Socket]model.Frontend
+}
+
+// NewSweeper returns a sweeper that has nothing to do.
+func NewSweeper() *Sweeper {
+	return &Sweeper{wake: make(chan struct{}, 1), touched: map[model.Socket]model.Frontend{}}
+}
+
+// Changed tells that the kernel's rules went from before to after.
+func (s *Sweeper) Changed(before, after model.State) {
+	same := map[string]bool{"": true}
+	for name, target := range after.Targets {
+		same[name] = reflect.DeepEqual(target, before.Targets[name])
+	}
+	gone := make(map[model.Frontend]bool, len(before.Frontends))
+	for _, f := range before.Frontends {
+		gone[f] = true
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.state = after
+	for _, f := range after.Frontends {
+		if !gone[f] || !same[f.Inside] || !same[f.Outside] {
+			s.touched[f.Socket] = f
+		}
+		delete(gone, f)
+	}
+	for f := range gone {
+		s.touched[f.Socket] = f
+	}
+	if len(s.touched) > 0 {
+		select {
+		case s.wake <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// Run sweeps after each change until ctx ends.
+func (s *Sweeper) Run(ctx context.Context, log *slog.Logger) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.wake:
+		}
+		s.mu.Lock()
+		filter := stale{index: s.state.Index(), touched: s.touched}
+		s.touched = map[model.Socket]model.Frontend{}
+		s.mu.Unlock()
+		started := time.Now()
+		for _, family := range []netlink.InetFamily{unix.AF_INET, unix.AF_INET6} {
+			if _, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, filter); err != nil {
+				log.Debug("deleting stale conntrack entries", "error", err)
+			}
+		}
+		// However often endpoints change, sweeping takes at most a third of a core.
+		select {
+		case <-ctx.Done():
+		case <-time.After(2 * time.Since(started)):
+		}
+	}
+}
+
+type stale struct {
+	index   *model.Index
+	touched map[model.Socket]model.Frontend
+}
+
+var protocols = map[uint8]corev1.Protocol{
+	unix.IPPROTO_TCP: corev1.ProtocolTCP, unix.IPPROTO_UDP: corev1.ProtocolUDP, unix.IPPROTO_SCTP: corev1.ProtocolSCTP,
+}
+
+func addrOf(ip net.IP) netip.Addr {
+	addr, _ := netip.AddrFromSlice(ip)
+	return addr.Unmap()
+}
+
+// MatchConntrackFlow lets an established TCP connection finish on a backend that is no longer
+// chosen, but not at a port that is gone, or from a client that is no longer admitted.
+func (s stale) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
+	socket := model.Socket{Addr: addrOf(flow.Forward.DstIP), Port: model.Port{Protocol: protocols[flow.Forward.Protocol], Number: flow.Forward.DstPort}}
+	frontend, touched := s.touched[socket]
+	if !touched || socket.Addr.IsLoopback() {
+		return false
+	}
+	client := addrOf(flow.Forward.SrcIP)
+	target, served := s.index.Target(socket, client)
+	tcp, isTCP := flow.ProtoInfo.(*netlink.ProtoInfoTCP)
+	established := isTCP && tcp.State != nl.TCP_CONNTRACK_SYN_SENT
+	endpoint := model.Endpoint{Addr: netip.AddrPortFrom(addrOf(flow.Reverse.SrcIP), flow.Reverse.SrcPort), Way: model.Way(flow.Mark >> 24)}
+	switch {
+	case endpoint.Way == 0: // it began before the port was published
+		return served && !established
+	case !served:
+		return !established || frontend.Outside != ""
+	case !target.Sources.Admit(client):
+		return true
+	}
+	return !established && !slices.Contains(target.Endpoints, endpoint)
+}

@@ -1,0 +1,208 @@
+// Package listen holds a real socket on each published port, and finds out who else has one.
+package listen
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry/pkg/network/servicelb/model"
+)
+
+// Grace is how long a port must be free before it is taken, so that its holder can restart. It
+// has a second to spare, because a holder is looked for once a second.
+const Grace = 16 * time.Second
+
+// Server takes what reaches a socket, until that is closed.
+type Server interface {
+	ServeStream(model.Socket, net.Listener)
+	ServePackets(model.Socket, *net.UDPConn)
+}
+
+// Hold is a port that something else has, or has had of late. Its JSON form is a stored format.
+type Hold struct {
+	// Socket's address is unspecified if it stands for every address of its family.
+	model.Socket
+	Holder model.Holder `json:"holder"`
+
+	inode uint32
+	until time.Time
+}
+
+func covers(bound, addr netip.Addr) bool {
+	return bound == addr || bound.IsUnspecified() && bound.Is4() == addr.Is4()
+}
+
+// Set is a node's sockets. It is not safe for concurrent use.
+type Set struct {
+	server Server
+	bound  map[model.Socket]io.Closer
+	holds  map[model.Port][]Hold
+}
+
+// NewSet returns an empty set.
+func NewSet(server Server) *Set {
+	return &Set{server: server, bound: map[model.Socket]io.Closer{}, holds: map[model.Port][]Hold{}}
+}
+
+// Expect leaves ports to the holders of an earlier run, until a time.
+func (s *Set) Expect(holds []Hold, until time.Time) {
+	for _, hold := range holds {
+		hold.until = until
+		s.note(hold)
+	}
+}
+
+// Holds returns what Expect takes.
+func (s *Set) Holds() []Hold {
+	all := []Hold{}
+	for _, holds := range s.holds {
+		all = append(all, holds...)
+	}
+	slices.SortFunc(all, func(a, b Hold) int {
+		return cmp.Or(a.AddrPort().Compare(b.AddrPort()), cmp.Compare(a.Protocol, b.Protocol))
+	})
+	return all
+}
+
+// Sync closes the sockets that are not wanted, binds those that are free, and returns who has the
+// others. It never probes a held port by binding it, which could make its holder's restart fail.
+func (s *Set) Sync(wanted []model.Socket, reserved []model.Reservation, now time.Time) map[model.Socket]model.Holder {
+	byPort := map[model.Port][]model.Reservation{}
+	for _, r := range reserved {
+		byPort[r.Port] = append(byPort[r.Port], r)
+	}
+	keep := make(map[model.Socket]bool, len(wanted))
+	var unbound []model.Socket
+	for _, socket := range wanted {
+		keep[socket] = s.bound[socket] != nil
+		for _, r := range byPort[socket.Port] {
+			if covers(r.Addr, socket.Addr) {
+				s.note(Hold{Socket: r.Socket, Holder: r.Holder, until: now.Add(Grace)})
+				keep[socket] = false
+			}
+		}
+		if !keep[socket] {
+			unbound = append(unbound, socket)
+		}
+	}
+	for socket, closer := range s.bound {
+		if !keep[socket] {
+			_ = closer.Close()
+			delete(s.bound, socket)
+		}
+	}
+	s.findHolders(unbound, now)
+	s.forget(now)
+
+	held := map[model.Socket]model.Holder{}
+	for _, socket := range unbound {
+		if i := slices.IndexFunc(s.holds[socket.Port], func(h Hold) bool { return covers(h.Addr, socket.Addr) }); i >= 0 {
+			held[socket] = s.holds[socket.Port][i].Holder
+		} else if err := s.bind(socket); err != nil {
+			held[socket] = unknownHolder(err)
+			s.note(Hold{Socket: socket, Holder: held[socket], until: now.Add(Grace)})
+		}
+	}
+	return held
+}
+
+// Close closes every socket.
+func (s *Set) Close() { s.Sync(nil, nil, time.Time{}) }
+
+func unknownHolder(err error) model.Holder {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		err = errno
+	}
+	return model.Holder{Name: fmt.Sprintf("something unknown: %v", err)}
+}
+
+func (s *Set) note(hold Hold) {
+	holds := s.holds[hold.Port]
+	if i := slices.IndexFunc(holds, func(h Hold) bool { return h.Addr == hold.Addr }); i >= 0 {
+		holds[i] = hold
+	} else {
+		s.holds[hold.Port] = append(holds, hold)
+	}
+}
+
+func (s *Set) forget(now time.Time) {
+	for port, holds := range s.holds {
+		if s.holds[port] = slices.DeleteFunc(holds, func(h Hold) bool { return h.until.Before(now) }); len(s.holds[port]) == 0 {
+			delete(s.holds, port)
+		}
+	}
+}
+
+func (s *Set) findHolders(unbound []model.Socket, now time.Time) {
+	addrs, protocols := map[model.Port][]netip.Addr{}, map[corev1.Protocol]bool{}
+	for _, socket := range unbound {
+		addrs[socket.Port], protocols[socket.Protocol] = append(addrs[socket.Port], socket.Addr), true
+	}
+	owners := map[uint32]model.Holder{}
+	for _, holds := range s.holds {
+		for _, hold := range holds {
+			if hold.inode != 0 {
+				owners[hold.inode] = hold.Holder
+			}
+		}
+	}
+	for protocol := range protocols {
+		for _, found := range listening(protocol) {
+			if !slices.ContainsFunc(addrs[found.Port], func(addr netip.Addr) bool { return covers(found.Addr, addr) }) {
+				continue
+			}
+			if _, known := owners[found.inode]; !known {
+				owners[found.inode] = ownerOf(found.inode)
+			}
+			found.Holder, found.until = owners[found.inode], now.Add(Grace)
+			s.note(found)
+		}
+	}
+}
+
+// anyAddress lets a socket be bound to a NAT's address or a floating one, which the host lacks.
+var anyAddress = net.ListenConfig{Control: func(_, _ string, conn syscall.RawConn) error {
+	var err error
+	controlErr := conn.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) })
+	return errors.Join(controlErr, err)
+}}
+
+func (s *Set) bind(socket model.Socket) error {
+	address := socket.AddrPort().String()
+	switch socket.Protocol {
+	case corev1.ProtocolTCP:
+		config := anyAddress
+		config.SetMultipathTCP(false)
+		listener, err := config.Listen(context.Background(), "tcp", address)
+		if err != nil {
+			return err
+		}
+		s.bound[socket] = listener
+		go s.server.ServeStream(socket, listener)
+	case corev1.ProtocolUDP:
+		conn, err := anyAddress.ListenPacket(context.Background(), "udp", address)
+		if err != nil {
+			return err
+		}
+		s.bound[socket] = conn
+		go s.server.ServePackets(socket, conn.(*net.UDPConn))
+	default:
+		closer, err := bindSCTP(socket.AddrPort())
+		if err != nil {
+			return err
+		}
+		s.bound[socket] = closer
+	}
+	return nil
+}

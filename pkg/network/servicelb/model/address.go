@@ -1,0 +1,106 @@
+package model
+
+import (
+	"net/netip"
+	"regexp"
+	"slices"
+
+	"skerry/pkg/network/host"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/network/servicelb/pool"
+)
+
+// Address is one at which a node serves.
+type Address struct {
+	Addr      netip.Addr `json:"address"`
+	Interface string     `json:"interface"`
+	// Behind is the node's own address to which a NAT translates this one.
+	Behind netip.Addr `json:"behind,omitzero"`
+	// Private addresses mean nothing to other machines.
+	Private bool `json:"private,omitempty"`
+
+	// passing addresses come and go by themselves, and are not reported.
+	passing bool
+}
+
+// Selector narrows a list of addresses. The zero Selector takes them all.
+type Selector struct {
+	narrows    bool
+	interfaces []string
+	ranges     []netip.Prefix
+}
+
+var (
+	interfaceName = regexp.MustCompile(`^[^\s/:]{1,15}$`)
+	dottedNumbers = regexp.MustCompile(`^[0-9.]+$`)
+)
+
+// ParseSelector reads interface names, addresses and ranges, and returns the items that are none.
+func ParseSelector(items []string) (s Selector, invalid []string) {
+	s.narrows = len(items) > 0
+	for _, item := range items {
+		if prefix, err := netip.ParsePrefix(item); err == nil {
+			s.ranges = append(s.ranges, prefix)
+		} else if addr, err := netip.ParseAddr(item); err == nil {
+			s.ranges = append(s.ranges, netip.PrefixFrom(addr, addr.BitLen()))
+		} else if interfaceName.MatchString(item) && !dottedNumbers.MatchString(item) {
+			s.interfaces = append(s.interfaces, item)
+		} else {
+			invalid = append(invalid, item)
+		}
+	}
+	return s, invalid
+}
+
+// apply takes an address and the one behind it together, since their packets cannot be told apart.
+func (s Selector) apply(addresses []Address) []Address {
+	if !s.narrows {
+		return addresses
+	}
+	chosen := map[netip.Addr]bool{}
+	for _, a := range addresses {
+		if slices.Contains(s.interfaces, a.Interface) || anyContains(s.ranges, a.Addr) {
+			chosen[a.arrivesAt()] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(addresses), func(a Address) bool { return !chosen[a.arrivesAt()] })
+}
+
+func (a Address) arrivesAt() netip.Addr {
+	if a.Behind.IsValid() {
+		return a.Behind
+	}
+	return a.Addr
+}
+
+// hostAddresses returns every address of a node that is neither the cluster's nor the pool's.
+func hostAddresses(p plan.Plan, facts host.Facts) []Address {
+	var addresses []Address
+	find := func(addr netip.Addr) int {
+		return slices.IndexFunc(addresses, func(a Address) bool { return a.Addr == addr })
+	}
+	for _, device := range facts.Interfaces {
+		if !device.Up || device.Own() {
+			continue
+		}
+		for _, a := range device.Addrs {
+			addr := a.Prefix.Addr()
+			if a.Tentative || find(addr) >= 0 || addr.IsLinkLocalUnicast() || pool.Contains(p.Cluster.ServiceLBPool, addr) ||
+				anyContains(p.Cluster.PodRanges, addr) || anyContains(p.Cluster.ServiceRanges, addr) {
+				continue
+			}
+			named := slices.Contains(p.Internal, addr) || slices.Contains(p.External, addr)
+			addresses = append(addresses, Address{
+				Addr: addr, Interface: device.Name,
+				Private: !named && (!a.Stable() || device.ForGuests()), passing: !named && a.Temporary,
+			})
+		}
+	}
+	for _, external := range p.External {
+		internal, _ := plan.FamilyOf(external).Addr(p.Internal)
+		if i := find(internal); i >= 0 && find(external) < 0 {
+			addresses = append(addresses, Address{Addr: external, Interface: addresses[i].Interface, Behind: internal})
+		}
+	}
+	return addresses
+}

@@ -1,0 +1,165 @@
+package model
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry/pkg/network/plan"
+)
+
+// ReportAnnotation holds a Node's Report.
+const ReportAnnotation = "skerry.io/servicelb"
+
+// Report is what a node tells the controller and its peers. Its JSON form is a stored format.
+type Report struct {
+	Addresses []Address `json:"addresses"`
+	// Ports are those that the node has either taken or found Held, in ascending order. Nobody
+	// relies on a port before it stands here.
+	Ports map[corev1.Protocol][]uint16 `json:"ports,omitempty"`
+	Held  []Held                       `json:"held,omitempty"`
+	// ReturnPath says that the node sends replies back to every peer but the Strangers.
+	ReturnPath bool     `json:"returnPath,omitempty"`
+	Strangers  []string `json:"strangers,omitempty"`
+	// Routed are the families in which the node has a default route.
+	Routed []plan.Family `json:"routed,omitempty"`
+}
+
+// Held is a port that something else has, on some of a node's addresses.
+type Held struct {
+	Port
+	Addrs  []netip.Addr `json:"addresses"`
+	Holder Holder       `json:"holder"`
+}
+
+// Holder is what has a port.
+type Holder struct {
+	Name string `json:"name"`
+	PID  int    `json:"pid,omitempty"`
+}
+
+func (h Holder) String() string {
+	if h.PID == 0 {
+		return h.Name
+	}
+	return fmt.Sprintf("%s (pid %d)", h.Name, h.PID)
+}
+
+func (r Report) decided(port Port) bool {
+	_, found := slices.BinarySearch(r.Ports[port.Protocol], port.Number)
+	return found
+}
+
+func (r Report) holder(socket Socket) (Holder, bool) {
+	for _, held := range r.Held {
+		if held.Port == socket.Port && slices.Contains(held.Addrs, socket.Addr) {
+			return held.Holder, true
+		}
+	}
+	return Holder{}, false
+}
+
+// member is a node, and what it last reported.
+type member struct {
+	plan.Node
+	Report
+	enabled bool
+}
+
+// The labels that choose nodes. Each has k3s's twin.
+var (
+	enableLabels      = []string{"skerry.io/enablelb", "svccontroller.k3s.cattle.io/enablelb"}
+	poolLabels        = []string{"skerry.io/lbpool", "svccontroller.k3s.cattle.io/lbpool"}
+	poolLabelPrefixes = []string{"lbpool.skerry.io/", "lbpool.svccontroller.k3s.cattle.io/"}
+)
+
+func label(labels map[string]string, keys []string) (string, bool) {
+	for _, key := range keys {
+		if value, set := labels[key]; set {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+func readMembers(nodes []plan.Node) []*member {
+	chosen := slices.ContainsFunc(nodes, func(node plan.Node) bool {
+		_, set := label(node.Labels, enableLabels)
+		return set
+	})
+	members := make([]*member, len(nodes))
+	for i, node := range nodes {
+		enable, _ := label(node.Labels, enableLabels)
+		members[i] = &member{Node: node, enabled: !chosen || enable == "true"}
+		if json.Unmarshal([]byte(node.Annotations[ReportAnnotation]), &members[i].Report) != nil {
+			members[i].Report = Report{}
+		}
+		members[i].Addresses = slices.DeleteFunc(members[i].Addresses, func(a Address) bool {
+			return !a.Addr.IsValid() || a.Addr.Zone() != "" || a.Addr.Is4In6()
+		})
+	}
+	return members
+}
+
+// eligible reports whether the labels let this node serve a Service.
+func (m *member) eligible(s *Service) bool {
+	pool, _ := label(s.Object.Labels, poolLabels)
+	if !m.enabled || pool == "" {
+		return m.enabled
+	}
+	own, _ := label(m.Labels, poolLabels)
+	return own == pool || slices.ContainsFunc(poolLabelPrefixes, func(prefix string) bool { return m.Labels[prefix+pool] == "true" })
+}
+
+func (m *member) hasAddr(addr netip.Addr) bool {
+	return slices.Contains(m.Internal, addr) || slices.Contains(m.External, addr)
+}
+
+// claim is a Service's wish for a port on one of a node's addresses.
+type claim struct {
+	Address
+	Port
+	service *Service
+	// rival is the older Service that has the port there.
+	rival *Service
+	// direct means that the Service's own backend listens on the node's port, and needs no help.
+	direct bool
+}
+
+func (c claim) socket() Socket { return Socket{c.Addr, c.Port} }
+
+// claims shares out the ports on a node's addresses among services, which are ordered by age.
+func (m *member) claims(services []*Service) []claim {
+	var claims []claim
+	owners := map[Socket]*Service{}
+	for _, s := range services {
+		if !m.eligible(s) {
+			continue
+		}
+		addresses := s.listen.apply(m.Addresses)
+		for _, port := range s.ports {
+			direct := m.listensItself(s, port)
+			for _, address := range addresses {
+				if !slices.Contains(s.families, plan.FamilyOf(address.Addr)) {
+					continue
+				}
+				c := claim{Address: address, Port: port, service: s, direct: direct}
+				if c.rival = owners[c.socket()]; c.rival == nil {
+					owners[c.socket()] = s
+				}
+				claims = append(claims, c)
+			}
+		}
+	}
+	return claims
+}
+
+// listensItself counts a backend that is not ready too: it cannot start while skerry has its port.
+func (m *member) listensItself(s *Service, port Port) bool {
+	return slices.ContainsFunc(s.backends[port], func(b backend) bool {
+		return b.addr.Port() == port.Number && m.hasAddr(b.addr.Addr())
+	})
+}

@@ -1,0 +1,310 @@
+package model
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry/pkg/config"
+	"skerry/pkg/health"
+	"skerry/pkg/network/host"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/network/servicelb/pool"
+)
+
+// Inputs are what a node decides from.
+type Inputs struct {
+	Plan     plan.Plan
+	Facts    host.Facts
+	Listen   Selector
+	Nodes    []plan.Node
+	Services []*Service
+	// Previous is the return path that the kernel holds, and PathDown says that it does not work.
+	Previous Path
+	PathDown bool
+}
+
+// Decision is what a node would serve if no port were held.
+type Decision struct {
+	State State
+	// Announcers are the nodes that may answer for each floating address.
+	Announcers map[netip.Addr][]string
+	Problems   []health.Problem
+
+	report Report
+	claims []claim
+}
+
+type decider struct {
+	Decision
+	in      Inputs
+	self    *member
+	members []*member
+	byName  map[string]*member
+	// ways has the peers that the return path works with, in both directions.
+	ways        map[string]Way
+	masqueraded map[string]bool
+}
+
+// Decide says what one node serves.
+func Decide(in Inputs) Decision {
+	p := in.Plan
+	d := &decider{in: in, members: readMembers(in.Nodes), byName: map[string]*member{}, masqueraded: map[string]bool{}}
+	for _, m := range d.members {
+		d.byName[m.Name] = m
+	}
+	if d.self = d.byName[p.NodeName]; d.self == nil {
+		d.self = &member{Node: plan.Node{Name: p.NodeName}}
+	}
+	own := hostAddresses(p, in.Facts)
+	d.self.Internal, d.self.External, d.self.Addresses = p.Internal, p.External, in.Listen.apply(own)
+	d.State = State{
+		Targets: map[string]Target{}, Path: planPath(p, in.Nodes, in.Previous), PodRanges: p.Cluster.PodRanges,
+		OwnCNI: p.Cluster.Backend != config.BackendNone, Userspace: !p.Firewall.NFTables,
+	}
+	d.describeSelf()
+	onNodes, floating := splitByPool(in.Services, p.Cluster.ServiceLBPool)
+	d.addOwn(onNodes)
+	d.addFloating(floating)
+	if !d.State.Userspace {
+		d.addPeers(onNodes, own)
+	}
+	d.warn()
+	return d.Decision
+}
+
+func splitByPool(services []*Service, ranges []config.AddrRange) (onNodes, floating []*Service) {
+	for _, s := range services {
+		if pool.Serves(ranges, s.families) {
+			floating = append(floating, s)
+		} else {
+			onNodes = append(onNodes, s)
+		}
+	}
+	return onNodes, floating
+}
+
+func (d *decider) describeSelf() {
+	d.report.Addresses = slices.DeleteFunc(slices.Clone(d.self.Addresses), func(a Address) bool { return a.passing })
+	for _, family := range d.in.Plan.Families() {
+		if slices.ContainsFunc(d.in.Facts.Routes, func(r host.Route) bool {
+			return r.Dst.Bits() == 0 && r.Table == host.MainTable && plan.FamilyOf(r.Dst.Addr()) == family
+		}) {
+			d.report.Routed = append(d.report.Routed, family)
+		}
+	}
+	if d.report.ReturnPath = len(d.State.Path.Peers) > 0 && !d.in.PathDown; !d.report.ReturnPath {
+		return
+	}
+	d.ways = map[string]Way{}
+	known := map[string]bool{d.self.Name: true}
+	for _, peer := range d.State.Path.Peers {
+		known[peer.Name] = true
+		if m := d.byName[peer.Name]; m.ReturnPath && !slices.Contains(m.Strangers, d.self.Name) {
+			d.ways[peer.Name] = peer.Number
+		}
+	}
+	for _, m := range d.members {
+		if !known[m.Name] {
+			d.report.Strangers = append(d.report.Strangers, m.Name)
+		}
+	}
+}
+
+func (d *decider) addOwn(services []*Service) {
+	d.claims = d.self.claims(services)
+	for _, c := range d.claims {
+		if c.rival == nil && !c.direct {
+			f := d.frontend(c.service, c.socket())
+			f.Listens = true
+			d.State.Frontends = append(d.State.Frontends, f)
+		}
+	}
+}
+
+// addFloating serves each floating address on every node, since a packet for it may arrive at any.
+func (d *decider) addFloating(services []*Service) {
+	d.Announcers = map[netip.Addr][]string{}
+	for _, s := range services {
+		for _, addr := range s.listed {
+			if _, taken := d.Announcers[addr]; taken || !pool.Contains(d.in.Plan.Cluster.ServiceLBPool, addr) {
+				continue
+			}
+			d.Announcers[addr] = d.announcers(s)
+			d.State.Floating = append(d.State.Floating, addr)
+			for _, port := range s.ports {
+				f := d.frontend(s, Socket{addr, port})
+				f.Listens = d.self.eligible(s) && !d.self.listensItself(s, port)
+				d.State.Frontends = append(d.State.Frontends, f)
+			}
+		}
+	}
+}
+
+// announcers prefers, under policy Local, nodes with a ready backend, and then with a draining
+// one. With neither it takes any node, so that clients are refused and do not hang.
+func (d *decider) announcers(s *Service) []string {
+	var all, ready, draining []string
+	for _, m := range d.members {
+		if !m.eligible(s) || len(s.listen.apply(m.Addresses)) == 0 && s.listen.narrows {
+			continue
+		}
+		all = append(all, m.Name)
+		if s.hasBackend(m.Name, func(b backend) bool { return b.ready }) {
+			ready = append(ready, m.Name)
+		} else if s.hasBackend(m.Name, func(b backend) bool { return b.draining }) {
+			draining = append(draining, m.Name)
+		}
+	}
+	for _, nodes := range [][]string{ready, draining} {
+		if s.local && len(nodes) > 0 {
+			return nodes
+		}
+	}
+	return all
+}
+
+// addPeers takes this node's own connections to other nodes' ports straight to a backend. That
+// needs no router to hairpin, and a backend on this node could not answer them any other way.
+func (d *decider) addPeers(services []*Service, own []Address) {
+	// An address that several nodes have counts only if they all give a port to one Service.
+	owners, shared := map[Socket]*Service{}, map[Socket]bool{}
+	var order []Socket
+	for _, m := range d.members {
+		if m == d.self || !m.Ready {
+			continue
+		}
+		for _, c := range m.claims(services) {
+			socket := c.socket()
+			if c.Private || !c.Addr.IsGlobalUnicast() || c.rival != nil || !m.decided(c.Port) ||
+				slices.ContainsFunc(own, func(a Address) bool { return a.Addr == c.Addr }) {
+				continue
+			}
+			owner, seen := owners[socket]
+			if !seen {
+				owners[socket], order = c.service, append(order, socket)
+			}
+			if _, held := m.holder(socket); held || c.direct || seen && owner != c.service {
+				shared[socket] = true
+			}
+		}
+	}
+	for _, socket := range order {
+		if !shared[socket] {
+			d.State.Frontends = append(d.State.Frontends, Frontend{Socket: socket, Inside: d.frontend(owners[socket], socket).Inside})
+		}
+	}
+}
+
+func (d *decider) frontend(s *Service, socket Socket) Frontend {
+	family := plan.FamilyOf(socket.Addr)
+	if !s.local {
+		name := d.target(s, socket.Port, family, "")
+		return Frontend{Socket: socket, Inside: name, Outside: name}
+	}
+	name := d.target(s, socket.Port, family, d.self.Name)
+	f := Frontend{Socket: socket, Inside: name, Outside: name}
+	if len(d.State.Targets[name].Endpoints) == 0 {
+		f.Inside = d.target(s, socket.Port, family, "")
+	}
+	return f
+}
+
+// target makes the Target with the backends on node, or on any if it is empty, and returns its name.
+func (d *decider) target(s *Service, port Port, family plan.Family, node string) string {
+	name := s.Name + "/" + string(port.Protocol) + "/" + strconv.Itoa(int(port.Number)) + "/" + string(family)
+	if node != "" {
+		name += "/local"
+	}
+	if _, made := d.State.Targets[name]; !made {
+		target := Target{Service: s.Name, Family: family, Port: port, Sources: s.sources, Affinity: s.affinity}
+		for _, b := range s.usable(port, family, node) {
+			target.Endpoints = append(target.Endpoints, Endpoint{Addr: b.addr, Way: d.wayTo(s, port, b)})
+		}
+		d.State.Targets[name] = target
+	}
+	return name
+}
+
+func (d *decider) wayTo(s *Service, port Port, b backend) Way {
+	addr := b.addr.Addr()
+	m := d.byName[b.node]
+	if m == nil {
+		i := slices.IndexFunc(d.members, func(m *member) bool { return anyContains(m.PodRanges, addr) || m.hasAddr(addr) })
+		if i < 0 {
+			return Masqueraded
+		}
+		m = d.members[i]
+	}
+	// A program on a node chooses its replies' source by the route to the client: over UDP that
+	// may be another address than the one it was asked at, and there may be no route at all.
+	onHost := m.hasAddr(addr)
+	switch {
+	case s.masquerade, onHost && port.Protocol == corev1.ProtocolUDP:
+		return Masqueraded
+	case !onHost && d.State.OwnCNI && !anyContains(m.PodRanges, addr):
+		return Masqueraded
+	case m == d.self:
+		return OnThisNode
+	case onHost && !slices.Contains(m.Routed, plan.FamilyOf(addr)):
+		return Masqueraded
+	case d.ways[m.Name] != 0:
+		return d.ways[m.Name]
+	}
+	if !s.local {
+		d.masqueraded[m.Name] = true
+	}
+	return Masqueraded
+}
+
+func (d *decider) warn() {
+	const remedy = "set externalTrafficPolicy: Local on the Services that need it"
+	switch {
+	case d.State.Userspace:
+		d.Problems = append(d.Problems, health.New("servicelb-userspace",
+			"this kernel has no nf_tables, so the load balancer carries traffic in userspace and client addresses are lost").
+			Fix("run `modprobe nf_tables`, or boot a kernel that has it"))
+	case len(d.masqueraded) > 0 && !d.State.OwnCNI:
+		d.Problems = append(d.Problems, health.New("servicelb-masquerading",
+			"with flannel-backend none there is no return path, so backends on other nodes do not see the client's address").Fix(remedy))
+	case len(d.masqueraded) > 0:
+		nodes := slices.Sorted(maps.Keys(d.masqueraded))
+		if len(nodes) > 5 {
+			nodes = append(nodes[:5], "others")
+		}
+		d.Problems = append(d.Problems, health.New("servicelb-masquerading",
+			"there is no return path from %s, so backends there do not see the client's address", strings.Join(nodes, ", ")).Fix(remedy))
+	}
+}
+
+// Settle returns what the node programs and reports, given the ports that others hold.
+func (d Decision) Settle(held map[Socket]Holder) (State, Report) {
+	held = maps.Clone(held)
+	report := d.report
+	report.Ports = map[corev1.Protocol][]uint16{}
+	for _, c := range d.claims {
+		report.Ports[c.Protocol] = append(report.Ports[c.Protocol], c.Number)
+		holder, taken := held[Socket{c.arrivesAt(), c.Port}]
+		if !taken || c.rival != nil {
+			continue
+		}
+		held[c.socket()] = holder
+		if c.passing {
+			continue
+		}
+		i := slices.IndexFunc(report.Held, func(h Held) bool { return h.Port == c.Port && h.Holder == holder })
+		if i < 0 {
+			i, report.Held = len(report.Held), append(report.Held, Held{Port: c.Port, Holder: holder})
+		}
+		report.Held[i].Addrs = append(report.Held[i].Addrs, c.Addr)
+	}
+	for protocol, numbers := range report.Ports {
+		slices.Sort(numbers)
+		report.Ports[protocol] = slices.Compact(numbers)
+	}
+	return d.State.Without(held), report
+}

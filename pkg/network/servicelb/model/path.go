@@ -1,0 +1,112 @@
+package model
+
+import (
+	"crypto/sha256"
+	"net"
+	"net/netip"
+	"slices"
+
+	"skerry/pkg/config"
+	"skerry/pkg/network/plan"
+)
+
+// The return path's device and UDP port.
+const (
+	Device   = "skerry-lb"
+	PathPort = 8473
+)
+
+// Path is this node's end of the return path: a VXLAN network on which a connection reaches
+// another node with the client's address, and its replies come back. With no peers there is none.
+type Path struct {
+	Node  string     `json:"node,omitempty"`
+	Local netip.Addr `json:"local,omitzero"`
+	// MTU is the largest packet that fits into one of the carrier's.
+	MTU           int    `json:"mtu,omitempty"`
+	Authenticated bool   `json:"authenticated,omitempty"`
+	Peers         []Peer `json:"peers,omitempty"`
+	// Nodes are the addresses to whose PathPort nothing may be forwarded.
+	Nodes []netip.Addr `json:"nodes,omitempty"`
+}
+
+// Peer is another node on the return path.
+type Peer struct {
+	Name   string     `json:"name"`
+	Number Way        `json:"number"`
+	Remote netip.Addr `json:"remote"`
+}
+
+// MAC returns a node's hardware address on the return path, which tells who sent a frame.
+func MAC(node string) net.HardwareAddr {
+	sum := sha256.Sum256([]byte(node))
+	return append(net.HardwareAddr{0x52}, sum[:5]...)
+}
+
+// planPath keeps each peer's number from previous, since live connections are marked with it.
+func planPath(p plan.Plan, nodes []plan.Node, previous Path) Path {
+	if p.Cluster.Backend == config.BackendNone || !p.Firewall.NFTables {
+		return Path{}
+	}
+	path := Path{Node: p.NodeName}
+	carriers, uses := map[string]plan.Carrier{}, map[netip.Addr]int{}
+	for _, node := range nodes {
+		path.Nodes = slices.Concat(path.Nodes, node.Internal, node.External)
+		if carrier, ok := p.CarrierTo(node); ok && node.Name != p.NodeName {
+			carriers[node.Name] = carrier
+			path.Nodes = append(path.Nodes, carrier.Remote)
+			// The device has one source address: the one that reaches the most peers.
+			if uses[carrier.Local]++; uses[carrier.Local] > uses[path.Local] {
+				path.Local = carrier.Local
+			}
+		}
+	}
+	var names []string
+	for _, node := range nodes {
+		if carrier, ok := carriers[node.Name]; ok && carrier.Local == path.Local {
+			names = append(names, node.Name)
+		}
+	}
+	numbers := numberPeers(names, previous.Peers)
+	for _, name := range names {
+		carrier, number := carriers[name], numbers[name]
+		if number == 0 {
+			continue
+		}
+		if mtu := carrier.MTU - vxlanOverhead(carrier.Local); path.MTU == 0 || mtu < path.MTU {
+			path.MTU = mtu
+		}
+		path.Authenticated = path.Authenticated || carrier.Authenticated
+		path.Peers = append(path.Peers, Peer{Name: name, Number: number, Remote: carrier.Remote})
+	}
+	if len(path.Peers) == 0 {
+		return Path{}
+	}
+	return path
+}
+
+func vxlanOverhead(local netip.Addr) int {
+	if local.Is4() {
+		return 50
+	}
+	return 70
+}
+
+// numberPeers leaves out the names for which no number is left.
+func numberPeers(names []string, previous []Peer) map[string]Way {
+	numbers, taken := map[string]Way{}, map[Way]bool{}
+	for _, peer := range previous {
+		if slices.Contains(names, peer.Name) {
+			numbers[peer.Name], taken[peer.Number] = peer.Number, true
+		}
+	}
+	next := Way(1)
+	for _, name := range names {
+		for taken[next] {
+			next++
+		}
+		if numbers[name] == 0 && next <= LastPeer {
+			numbers[name], taken[next] = next, true
+		}
+	}
+	return numbers
+}

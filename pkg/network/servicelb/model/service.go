@@ -1,0 +1,261 @@
+// Package model holds the load balancer's decisions: which Service has which port on which
+// address, where its connections go, and what its status says. Nodes and the controller run the
+// same functions, so they cannot disagree. Nothing here touches the host or the API.
+package model
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/utils/ptr"
+
+	"skerry/pkg/health"
+	"skerry/pkg/network/plan"
+)
+
+// What users write on a Service.
+const (
+	masqueradeAnnotation = "skerry.io/servicelb-masquerade"
+	listenAnnotation     = "skerry.io/servicelb-listen"
+)
+
+// Port is a port number of one protocol.
+type Port struct {
+	Protocol corev1.Protocol `json:"protocol"`
+	Number   uint16          `json:"port"`
+}
+
+func (p Port) String() string { return strconv.Itoa(int(p.Number)) + "/" + string(p.Protocol) }
+
+func (p Port) compare(other Port) int {
+	return cmp.Or(cmp.Compare(p.Number, other.Number), cmp.Compare(p.Protocol, other.Protocol))
+}
+
+// Socket is a port on one address.
+type Socket struct {
+	Addr netip.Addr `json:"address"`
+	Port
+}
+
+// AddrPort returns the socket's address and port number.
+func (s Socket) AddrPort() netip.AddrPort { return netip.AddrPortFrom(s.Addr, s.Number) }
+
+func (s Socket) String() string { return s.AddrPort().String() + "/" + string(s.Protocol) }
+
+// Service is a LoadBalancer Service that is skerry's to serve.
+type Service struct {
+	Name   string // namespace/name
+	Object *corev1.Service
+
+	families   []plan.Family
+	ports      []Port
+	backends   map[Port][]backend
+	local      bool // externalTrafficPolicy
+	masquerade bool
+	affinity   time.Duration
+	sources    Sources
+	listen     Selector
+	listed     []netip.Addr // in its status
+	contested  bool         // its status is empty, or has a port error
+	problems   []health.Problem
+}
+
+// backend is one address of an EndpointSlice, for one port.
+type backend struct {
+	addr netip.AddrPort
+	node string
+	// draining means terminating, but still serving.
+	ready, draining bool
+}
+
+// Sources are the clients that a Service admits.
+type Sources struct {
+	Restricted bool           `json:"restricted,omitempty"`
+	Ranges     []netip.Prefix `json:"ranges,omitempty"`
+}
+
+// Admit reports whether client may connect.
+func (s Sources) Admit(client netip.Addr) bool { return !s.Restricted || anyContains(s.Ranges, client) }
+
+func anyContains(prefixes []netip.Prefix, addr netip.Addr) bool {
+	return slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(addr) })
+}
+
+// Balanced reports whether a Service is skerry's to serve.
+func Balanced(service *corev1.Service) bool {
+	return service.Spec.Type == corev1.ServiceTypeLoadBalancer && service.Spec.LoadBalancerClass == nil && service.DeletionTimestamp == nil
+}
+
+// Services reads those of objects that are Balanced, oldest first.
+func Services(objects []*corev1.Service, endpoints []*discoveryv1.EndpointSlice) []*Service {
+	var services []*Service
+	byName := map[string]*Service{}
+	for _, object := range objects {
+		if Balanced(object) {
+			service := readService(object)
+			services = append(services, service)
+			byName[service.Name] = service
+		}
+	}
+	for _, slice := range endpoints {
+		if service := byName[slice.Namespace+"/"+slice.Labels[discoveryv1.LabelServiceName]]; service != nil {
+			service.addBackends(slice)
+		}
+	}
+	slices.SortFunc(services, byAge)
+	return services
+}
+
+// byAge lets the status decide between Services of the same second, which is all that a
+// timestamp can tell: the one that is being served stays ahead.
+func byAge(a, b *Service) int {
+	if order := a.Object.CreationTimestamp.Compare(b.Object.CreationTimestamp.Time); order != 0 {
+		return order
+	}
+	switch {
+	case a.contested == b.contested:
+		return cmp.Compare(a.Name, b.Name)
+	case a.contested:
+		return 1
+	}
+	return -1
+}
+
+func readService(object *corev1.Service) *Service {
+	spec := object.Spec
+	s := &Service{
+		Name: object.Namespace + "/" + object.Name, Object: object, backends: map[Port][]backend{},
+		local:     spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
+		contested: len(object.Status.LoadBalancer.Ingress) == 0,
+	}
+	for _, family := range spec.IPFamilies {
+		s.families = append(s.families, plan.Family(family))
+	}
+	for _, port := range spec.Ports {
+		s.ports = append(s.ports, Port{port.Protocol, uint16(port.Port)})
+	}
+	if spec.SessionAffinity == corev1.ServiceAffinityClientIP {
+		seconds := corev1.DefaultClientIPServiceAffinitySeconds
+		if config := spec.SessionAffinityConfig; config != nil && config.ClientIP != nil {
+			seconds = ptr.Deref(config.ClientIP.TimeoutSeconds, seconds)
+		}
+		s.affinity = time.Duration(seconds) * time.Second
+	}
+	for _, ingress := range object.Status.LoadBalancer.Ingress {
+		if addr, err := netip.ParseAddr(ingress.IP); err == nil {
+			s.listed = append(s.listed, addr)
+		}
+		if slices.ContainsFunc(ingress.Ports, func(p corev1.PortStatus) bool { return p.Error != nil }) {
+			s.contested = true
+		}
+	}
+	s.readSources()
+	s.readAnnotations()
+	return s
+}
+
+// readSources leaves out a range that it cannot read, so that a slip admits fewer clients, not all.
+func (s *Service) readSources() {
+	texts := s.Object.Spec.LoadBalancerSourceRanges
+	if len(texts) == 0 {
+		texts = splitList(s.Object.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey])
+	}
+	s.sources.Restricted = len(texts) > 0
+	for _, text := range texts {
+		prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
+		if err != nil {
+			s.problems = append(s.problems, health.New("invalid-source-range", "source range %.60q admits nobody, since it is not a range", text).
+				Fix("write it like 192.168.1.0/24"))
+			continue
+		}
+		s.sources.Ranges = append(s.sources.Ranges, prefix.Masked())
+	}
+	// Charts write a lone 0.0.0.0/0 to mean everyone.
+	if ranges := s.sources.Ranges; len(texts) == 1 && len(ranges) == 1 && ranges[0].Bits() == 0 && ranges[0].Addr().Is4() {
+		s.sources = Sources{}
+	}
+}
+
+func (s *Service) readAnnotations() {
+	switch text := s.Object.Annotations[masqueradeAnnotation]; text {
+	case "true":
+		s.masquerade = true
+	case "", "false":
+	default:
+		s.problems = append(s.problems, health.New("invalid-annotation", "annotation %s is %.60q, and is ignored", masqueradeAnnotation, text).
+			Fix(`write "true" or "false"`))
+	}
+	var invalid []string
+	s.listen, invalid = ParseSelector(splitList(s.Object.Annotations[listenAnnotation]))
+	for _, text := range invalid {
+		s.problems = append(s.problems, health.New("invalid-annotation", "%.60q in annotation %s selects nothing", text, listenAnnotation).
+			Fix("write an interface's name, an address, or a range such as 192.168.1.0/24"))
+	}
+}
+
+func splitList(list string) []string {
+	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' || r == '\n' || r == '\t' })
+}
+
+func (s *Service) addBackends(slice *discoveryv1.EndpointSlice) {
+	for _, target := range slice.Ports {
+		i := slices.IndexFunc(s.Object.Spec.Ports, func(p corev1.ServicePort) bool {
+			return p.Name == ptr.Deref(target.Name, "") && p.Protocol == ptr.Deref(target.Protocol, corev1.ProtocolTCP)
+		})
+		if i < 0 || ptr.Deref(target.Port, 0) == 0 {
+			continue
+		}
+		for _, endpoint := range slice.Endpoints {
+			if len(endpoint.Addresses) == 0 {
+				continue
+			}
+			addr, err := netip.ParseAddr(endpoint.Addresses[0])
+			if err != nil {
+				continue
+			}
+			conditions := endpoint.Conditions
+			s.backends[s.ports[i]] = append(s.backends[s.ports[i]], backend{
+				addr:     netip.AddrPortFrom(addr.Unmap(), uint16(*target.Port)),
+				node:     ptr.Deref(endpoint.NodeName, ""),
+				ready:    ptr.Deref(conditions.Ready, true),
+				draining: ptr.Deref(conditions.Serving, true) && ptr.Deref(conditions.Terminating, false),
+			})
+		}
+	}
+}
+
+// usable returns the ready backends of a port on a node, or on any if node is empty. If there are
+// none, those that are draining stand in.
+func (s *Service) usable(port Port, family plan.Family, node string) []backend {
+	var ready, draining []backend
+	for _, b := range s.backends[port] {
+		switch {
+		case plan.FamilyOf(b.addr.Addr()) != family || node != "" && b.node != node:
+		case b.ready:
+			ready = append(ready, b)
+		case b.draining:
+			draining = append(draining, b)
+		}
+	}
+	if len(ready) == 0 {
+		ready = draining
+	}
+	slices.SortFunc(ready, func(a, b backend) int { return a.addr.Compare(b.addr) })
+	return slices.CompactFunc(ready, func(a, b backend) bool { return a.addr == b.addr })
+}
+
+// hasBackend reports whether any port of the Service has a backend on node that satisfies wanted.
+func (s *Service) hasBackend(node string, wanted func(backend) bool) bool {
+	for _, backends := range s.backends {
+		if slices.ContainsFunc(backends, func(b backend) bool { return b.node == node && wanted(b) }) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,118 @@
+package model
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"skerry/pkg/network/plan"
+)
+
+// State is all that one node programs. A node records it under /run and the next skerry resumes
+// from it, so its JSON form is a stored format.
+type State struct {
+	Frontends []Frontend        `json:"frontends"`
+	Targets   map[string]Target `json:"targets"`
+	Path      Path              `json:"path"`
+	// Floating are the pool's addresses that Services have.
+	Floating  []netip.Addr   `json:"floating,omitempty"`
+	PodRanges []netip.Prefix `json:"podRanges"`
+	// OwnCNI says that pods are on plan.PodBridge.
+	OwnCNI bool `json:"ownCNI"`
+	// Userspace says that the kernel has no nf_tables, so the listeners carry all traffic.
+	Userspace bool `json:"userspace,omitempty"`
+}
+
+// Frontend is a port that connections are taken from.
+type Frontend struct {
+	Socket
+	// Inside names the Target for this node and its pods, and Outside the one for everybody else.
+	// On another node's address, Outside is empty.
+	Inside  string `json:"inside"`
+	Outside string `json:"outside,omitempty"`
+	// Listens says that the node keeps a socket there.
+	Listens bool `json:"listens,omitempty"`
+}
+
+// Target is where the connections to one port of a Service go, in one family.
+type Target struct {
+	Service   string        `json:"service"`
+	Family    plan.Family   `json:"family"`
+	Port      Port          `json:"port"`
+	Endpoints []Endpoint    `json:"endpoints"`
+	Sources   Sources       `json:"sources,omitzero"`
+	Affinity  time.Duration `json:"affinity,omitempty"`
+}
+
+// Endpoint is a backend, and the way to it.
+type Endpoint struct {
+	Addr netip.AddrPort `json:"address"`
+	Way  Way            `json:"way"`
+}
+
+// Way is the top byte of a balanced connection's mark: a peer's number, or one of the constants.
+type Way uint8
+
+// The ways, and the bits of a mark that hold one.
+const (
+	LastPeer    Way = 0xfd
+	Masqueraded Way = 0xfe
+	OnThisNode  Way = 0xff
+
+	MarkMask uint32 = 0xff000000
+)
+
+// Mark returns the way's bits of a mark.
+func (w Way) Mark() uint32 { return uint32(w) << 24 }
+
+// Sockets returns those that the node listens on.
+func (s State) Sockets() []Socket {
+	var sockets []Socket
+	for _, f := range s.Frontends {
+		if f.Listens {
+			sockets = append(sockets, f.Socket)
+		}
+	}
+	return sockets
+}
+
+// Without returns the state less the ports that others hold. A floating address is not the host's,
+// so a program that listens on every address does not hold it.
+func (s State) Without(held map[Socket]Holder) State {
+	if len(held) > 0 {
+		s.Frontends = slices.DeleteFunc(slices.Clone(s.Frontends), func(f Frontend) bool {
+			_, taken := held[f.Socket]
+			return taken && !slices.Contains(s.Floating, f.Addr)
+		})
+	}
+	return s
+}
+
+// Index finds the target of a single connection, as the kernel's rules do.
+type Index struct {
+	state     State
+	frontends map[Socket]Frontend
+	own       map[netip.Addr]bool
+}
+
+// Index prepares the state for look-ups.
+func (s State) Index() *Index {
+	index := &Index{state: s, frontends: make(map[Socket]Frontend, len(s.Frontends)), own: map[netip.Addr]bool{}}
+	for _, f := range s.Frontends {
+		index.frontends[f.Socket] = f
+		if f.Outside != "" {
+			index.own[f.Addr] = true
+		}
+	}
+	return index
+}
+
+// Target returns where a client's connections to socket go.
+func (x *Index) Target(socket Socket, client netip.Addr) (Target, bool) {
+	f, found := x.frontends[socket]
+	name := f.Outside
+	if name == "" || client.IsLoopback() || x.own[client] || anyContains(x.state.PodRanges, client) {
+		name = f.Inside
+	}
+	return x.state.Targets[name], found
+}

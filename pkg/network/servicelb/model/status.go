@@ -1,0 +1,237 @@
+package model
+
+import (
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry/pkg/config"
+	"skerry/pkg/health"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/network/servicelb/pool"
+)
+
+// Status is what a Service's status should list, and what its owner should hear of.
+type Status struct {
+	Ingress  []corev1.LoadBalancerIngress
+	Problems []health.Problem
+}
+
+// Statuses returns the status of each of services.
+func Statuses(services []*Service, nodes []plan.Node, ranges []config.AddrRange) map[*Service]Status {
+	members := readMembers(nodes)
+	onNodes, floating := splitByPool(services, ranges)
+	statuses := grantFloating(floating, nodes, ranges)
+	drafts := map[*Service]*draft{}
+	for _, s := range onNodes {
+		drafts[s] = &draft{service: s, ports: map[netip.Addr]map[Port]string{}}
+	}
+	for _, m := range members {
+		if !m.Ready {
+			continue
+		}
+		byService := map[*Service][]claim{}
+		for _, c := range m.claims(onNodes) {
+			byService[c.service] = append(byService[c.service], c)
+		}
+		for s, claims := range byService {
+			drafts[s].addNode(m, claims)
+		}
+	}
+	for s, d := range drafts {
+		statuses[s] = d.status(members)
+	}
+	return statuses
+}
+
+func grantFloating(services []*Service, nodes []plan.Node, ranges []config.AddrRange) map[*Service]Status {
+	var reserved []netip.Addr
+	for _, node := range nodes {
+		reserved = slices.Concat(reserved, node.Internal, node.External)
+	}
+	statuses := map[*Service]Status{}
+	requests := make([]pool.Request, len(services))
+	for i, s := range services {
+		requests[i] = pool.Request{Name: s.Name, Families: s.families, Held: s.listed}
+		status := Status{Problems: slices.Clone(s.problems)}
+		if text := s.Object.Spec.LoadBalancerIP; text != "" {
+			if addr, err := netip.ParseAddr(text); err == nil {
+				requests[i].Wanted = []netip.Addr{addr.Unmap()}
+			} else {
+				status.Problems = append(status.Problems, health.New("invalid-address", "spec.loadBalancerIP %.60q is not an address, and is ignored", text).
+					Fix("write an address from servicelb-pool"))
+			}
+		}
+		statuses[s] = status
+	}
+	for i, grant := range pool.Allocate(ranges, reserved, requests) {
+		status := statuses[services[i]]
+		for _, addr := range grant.Addrs {
+			status.Ingress = append(status.Ingress, services[i].ingress(addr, nil))
+		}
+		status.Problems = append(status.Problems, grant.Problems...)
+		statuses[services[i]] = status
+	}
+	return statuses
+}
+
+// ingress has ipMode Proxy, which keeps kube-proxy and its masquerading off the address.
+func (s *Service) ingress(addr netip.Addr, errors map[Port]string) corev1.LoadBalancerIngress {
+	ingress := corev1.LoadBalancerIngress{IP: addr.String(), IPMode: new(corev1.LoadBalancerIPModeProxy)}
+	for _, port := range s.ports {
+		ingress.Ports = append(ingress.Ports, portStatus(port, errors[port]))
+	}
+	return ingress
+}
+
+func portStatus(port Port, failure string) corev1.PortStatus {
+	status := corev1.PortStatus{Port: int32(port.Number), Protocol: port.Protocol}
+	if failure != "" {
+		status.Error = &failure
+	}
+	return status
+}
+
+// draft gathers a Service's status from the nodes.
+type draft struct {
+	service *Service
+	// ports has each address that may be listed, and there each port's error, empty if it is served.
+	ports     map[netip.Addr]map[Port]string
+	conflicts []conflict
+	claimed   bool
+}
+
+// conflict is one port that a Service does not get on one node.
+type conflict struct {
+	port   Port
+	node   string
+	holder Holder
+	older  bool // the holder is a Service
+	addrs  []netip.Addr
+}
+
+func (d *draft) addNode(m *member, claims []claim) {
+	s := d.service
+	d.claimed = true
+	var listed []netip.Addr
+	if !s.local || s.hasBackend(m.Name, func(b backend) bool { return b.ready }) {
+		listed = m.listable(claims)
+	}
+	for _, c := range claims {
+		if !m.decided(c.Port) {
+			continue
+		}
+		failure := ""
+		if c.rival != nil {
+			failure = d.note(conflict{port: c.Port, node: m.Name, holder: Holder{Name: "Service " + c.rival.Name}, older: true}, c.Addr)
+		} else if holder, held := m.holder(c.socket()); held && !c.direct {
+			failure = d.note(conflict{port: c.Port, node: m.Name, holder: holder}, c.Addr)
+		}
+		if slices.Contains(listed, c.Addr) {
+			if d.ports[c.Addr] == nil {
+				d.ports[c.Addr] = map[Port]string{}
+			}
+			// Nodes behind one NAT share an address, which works if one of them serves.
+			if before, seen := d.ports[c.Addr][c.Port]; !seen || before != "" {
+				d.ports[c.Addr][c.Port] = failure
+			}
+		}
+	}
+}
+
+// listable returns, for each family, the node's external address, or else its internal one, or
+// else, where neither is served, all that are.
+func (m *member) listable(claims []claim) []netip.Addr {
+	var listed []netip.Addr
+	for _, family := range []plan.Family{plan.IPv4, plan.IPv6} {
+		var served []netip.Addr
+		for _, c := range claims {
+			if plan.FamilyOf(c.Addr) == family && !c.Private && c.Addr.IsGlobalUnicast() && !slices.Contains(served, c.Addr) {
+				served = append(served, c.Addr)
+			}
+		}
+		for _, named := range [][]netip.Addr{m.External, m.Internal} {
+			if addr, _ := family.Addr(named); slices.Contains(served, addr) {
+				served = []netip.Addr{addr}
+				break
+			}
+		}
+		listed = append(listed, served...)
+	}
+	return listed
+}
+
+// note records that a conflict includes addr, and returns its port error.
+func (d *draft) note(c conflict, addr netip.Addr) string {
+	i := slices.IndexFunc(d.conflicts, func(o conflict) bool { return o.port == c.port && o.node == c.node && o.holder == c.holder })
+	if i < 0 {
+		i, d.conflicts = len(d.conflicts), append(d.conflicts, c)
+	}
+	d.conflicts[i].addrs = append(d.conflicts[i].addrs, addr)
+	return c.portError()
+}
+
+var notInName = regexp.MustCompile(`[^-A-Za-z0-9.]+`)
+
+// portError has the form of a qualified name, as the API asks.
+func (c conflict) portError() string {
+	name := notInName.ReplaceAllString(fmt.Sprintf("HeldBy %.150s on %.120s", c.holder, c.node), "_")
+	return "skerry.io/" + strings.TrimRight(name, "-_.")
+}
+
+func (c conflict) problem() health.Problem {
+	texts := make([]string, len(c.addrs))
+	for i, addr := range c.addrs {
+		texts[i] = addr.String()
+	}
+	where := fmt.Sprintf("port %s on node %s (%s)", c.port, c.node, strings.Join(texts, ", "))
+	if c.older {
+		return health.New("port-conflict", "%s belongs to the older %s", where, c.holder).
+			Fix("choose another port, or keep the two apart with annotation %s", listenAnnotation)
+	}
+	return health.New("port-held", "%s is held by %s", where, c.holder).
+		Fix("free the port, and skerry takes it 15 s later; or choose another port")
+}
+
+func (d *draft) status(members []*member) Status {
+	s := d.service
+	status := Status{Problems: slices.Clone(s.problems)}
+	var addrs []netip.Addr
+	for addr, ports := range d.ports {
+		if len(ports) == len(s.ports) && slices.ContainsFunc(s.ports, func(port Port) bool { return ports[port] == "" }) {
+			addrs = append(addrs, addr)
+		}
+	}
+	slices.SortFunc(addrs, func(a, b netip.Addr) int {
+		if order := slices.Index(s.families, plan.FamilyOf(a)) - slices.Index(s.families, plan.FamilyOf(b)); order != 0 {
+			return order
+		}
+		return a.Compare(b)
+	})
+	for _, addr := range addrs {
+		status.Ingress = append(status.Ingress, s.ingress(addr, d.ports[addr]))
+	}
+	// An address at which nothing is served is not listed, lest DNS send clients there. Its errors
+	// stand in a last entry that has no address.
+	var unlisted corev1.LoadBalancerIngress
+	slices.SortStableFunc(d.conflicts, func(a, b conflict) int { return a.port.compare(b.port) })
+	for _, c := range d.conflicts {
+		status.Problems = append(status.Problems, c.problem())
+		failure := c.portError()
+		if !slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return d.ports[addr][c.port] == failure }) {
+			unlisted.Ports = append(unlisted.Ports, portStatus(c.port, failure))
+		}
+	}
+	if len(unlisted.Ports) > 0 {
+		status.Ingress = append(status.Ingress, unlisted)
+	}
+	if !d.claimed && slices.ContainsFunc(members, func(m *member) bool { return m.Ready && len(m.Addresses) > 0 }) {
+		status.Problems = append(status.Problems, health.New("no-eligible-node", "no ready node may serve this Service on an address of its families").
+			Fix("check the enablelb and lbpool labels, the servicelb-listen key and annotation %s", listenAnnotation))
+	}
+	return status
+}

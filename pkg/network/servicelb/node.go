@@ -1,0 +1,276 @@
+package servicelb
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"time"
+
+	"skerry/pkg/atomicfile"
+	"skerry/pkg/config"
+	"skerry/pkg/health"
+	"skerry/pkg/latest"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/network/servicelb/floating"
+	"skerry/pkg/network/servicelb/flows"
+	"skerry/pkg/network/servicelb/listen"
+	"skerry/pkg/network/servicelb/model"
+	"skerry/pkg/network/servicelb/returnpath"
+	"skerry/pkg/network/servicelb/rules"
+)
+
+const (
+	// checkInterval is how often held ports are looked at, and the rules for damage.
+	checkInterval = time.Second
+	// pathInterval is how often the return path is compared with the kernel's.
+	pathInterval = 3 * time.Second
+	// bootGrace is how long after a reboot a port waits for the program that had it.
+	bootGrace = 3 * time.Minute
+	// warningDelay hides the moment in which a new peer has not reported its return path yet.
+	warningDelay = 5 * time.Second
+)
+
+// node is the loop that keeps one node's kernel, sockets and report in step with the cluster.
+type node struct {
+	Options
+	cluster  func() cluster
+	sweeper  *flows.Sweeper
+	floating latest.Value[[]floating.Address]
+
+	// decision is nil until the API has been heard.
+	decision *model.Decision
+	reserved []model.Reservation
+	held     map[model.Socket]model.Holder
+	holds    []listen.Hold
+
+	// swept is the state that the conntrack table has been told of.
+	swept             model.State
+	tableErr, pathErr error
+	pathChecked       time.Time
+	untroubled        time.Time
+	removed           bool
+}
+
+func newNode(opts Options, cluster func() cluster) *node {
+	return &node{Options: opts, cluster: cluster, sweeper: flows.NewSweeper()}
+}
+
+func (n *node) holdersFile() string { return filepath.Join(n.StateDir, "holders.json") }
+
+func (n *node) run(ctx context.Context) {
+	ticker := time.NewTicker(checkInterval)
+	defer ticker.Stop()
+	if !n.start(ctx, ticker.C) {
+		return
+	}
+	defer n.Held.Release()
+	go n.sweeper.Run(ctx, n.Log)
+	for changed := true; ; {
+		p, planChanged := n.Plan.Watch()
+		_, nodesChanged := n.Nodes.Watch()
+		_, factsChanged := n.Facts.Watch()
+		_, podsChanged := n.Pods.Watch()
+		var servicesChanged <-chan struct{}
+		if p.Cluster.Enabled(config.ServiceLB) {
+			servicesChanged = n.cluster().changed()
+			n.sync(changed)
+		} else if !n.removed {
+			n.remove(p)
+		}
+		changed = true
+		select {
+		case <-ctx.Done():
+			return
+		case <-planChanged:
+		case <-nodesChanged:
+		case <-factsChanged:
+		case <-podsChanged:
+		case <-servicesChanged:
+		case <-ticker.C:
+			// What was closed meanwhile is not among the next round's channels.
+			changed = anyClosed(planChanged, nodesChanged, factsChanged, podsChanged)
+		}
+	}
+}
+
+func anyClosed(channels ...<-chan struct{}) bool {
+	return slices.ContainsFunc(channels, func(channel <-chan struct{}) bool {
+		select {
+		case <-channel:
+			return true
+		default:
+			return false
+		}
+	})
+}
+
+func (n *node) start(ctx context.Context, retry <-chan time.Time) bool {
+	for err := n.Held.take(); err != nil; err = n.Held.take() {
+		n.Board.Set("servicelb", health.New("servicelb-locked", "the load balancer cannot lock %s: %v", n.Held.runDir, err).
+			Fix("stop the other skerry on this host"))
+		select {
+		case <-ctx.Done():
+			return false
+		case <-retry:
+		}
+	}
+	n.holds, _ = atomicfile.ReadJSON[[]listen.Hold](n.holdersFile())
+	wait := max(listen.Grace, time.Until(n.Held.record.Since.Add(bootGrace)))
+	n.Held.sockets.Expect(n.holds, time.Now().Add(min(wait, bootGrace)))
+	n.swept, n.untroubled = n.Held.record.State, time.Now()
+	return true
+}
+
+// sync does as little as it can unless an input has changed.
+func (n *node) sync(changed bool) {
+	n.removed = false
+	if changed {
+		n.decide()
+	}
+	if n.decision == nil && !n.Held.known() {
+		return
+	}
+	if changed || len(n.held) > 0 || len(n.holds) > 0 {
+		changed = n.bind() || changed
+	}
+	damaged := !changed && !n.Held.record.State.Userspace && !n.Held.table.Intact()
+	if damaged {
+		// Flows that began without the rules have gone to the wrong place.
+		n.swept = model.State{}
+	}
+	if changed || damaged {
+		n.apply(damaged)
+	}
+	if time.Since(n.pathChecked) >= pathInterval {
+		wasDown := n.pathErr != nil
+		if n.applyPath(); wasDown != (n.pathErr != nil) {
+			n.sync(true)
+			return
+		}
+	}
+	n.publish(changed)
+}
+
+// decide leaves the decision as it is unless all that it rests on has been heard.
+func (n *node) decide() {
+	p, nodes, pods := n.Plan.Get(), n.Nodes.Get(), n.Pods.Get()
+	services, endpoints, synced := n.cluster().read()
+	if !synced || pods == nil || !slices.ContainsFunc(nodes, func(node plan.Node) bool { return node.Name == p.NodeName }) {
+		return
+	}
+	selector, _ := model.ParseSelector(n.Listen)
+	decision := model.Decide(model.Inputs{
+		Plan: p, Facts: n.Facts.Get(), Listen: selector, Nodes: nodes, Services: model.Services(services, endpoints),
+		Previous: n.Held.record.State.Path, PathDown: n.pathErr != nil,
+	})
+	n.decision, n.reserved = &decision, model.Reservations(services, pods)
+}
+
+func (n *node) wanted() model.State {
+	if n.decision == nil {
+		return n.Held.record.State
+	}
+	return n.decision.State
+}
+
+// bind reports whether other ports are held than before.
+func (n *node) bind() bool {
+	before := n.held
+	n.Held.proxy.Use(n.wanted())
+	n.held = n.Held.sockets.Sync(n.wanted().Sockets(), n.reserved, time.Now())
+	holds := n.Held.sockets.Holds()
+	if !slices.EqualFunc(holds, n.holds, func(a, b listen.Hold) bool { return a.Socket == b.Socket && a.Holder == b.Holder }) {
+		if err := atomicfile.WriteJSON(n.holdersFile(), holds); err != nil {
+			n.Log.Debug("the holders of ports are not remembered", "error", err)
+		}
+	}
+	n.holds = holds
+	return !maps.Equal(before, n.held)
+}
+
+// apply writes the rules before the return path, since they guard its port.
+func (n *node) apply(damaged bool) {
+	before, state := n.Held.record.State, n.wanted().Without(n.held)
+	if n.decision != nil {
+		state, _ = n.decision.Settle(n.held)
+	}
+	if !damaged && n.tableErr == nil && reflect.DeepEqual(before, state) {
+		return
+	}
+	n.Held.record.State = state
+	if n.tableErr = n.Held.program(0); n.tableErr == nil && !state.Userspace {
+		n.sweeper.Changed(n.swept, state)
+		n.swept = state
+	}
+	if !reflect.DeepEqual(before.Path, state.Path) {
+		n.pathChecked = time.Time{}
+	}
+	if err := atomicfile.WriteJSON(n.Held.recordFile(), n.Held.record); err != nil {
+		n.Log.Debug("the load balancer's state is not recorded", "error", err)
+	}
+}
+
+func (n *node) applyPath() {
+	n.pathChecked = time.Now()
+	if n.pathErr = n.tableErr; n.pathErr == nil {
+		n.pathErr = returnpath.Apply(n.Held.record.State.Path)
+	}
+}
+
+// publish tells the cluster, the floating addresses and the admin where things stand.
+func (n *node) publish(changed bool) {
+	var problems []health.Problem
+	if n.tableErr != nil {
+		problems = append(problems, health.New("servicelb-rules", "the load balancer's rules cannot be written, so client addresses may be lost: %v", n.tableErr).
+			Fix("use Linux 5.8 or later, with the modules nft_nat, nft_ct, nft_numgen, nft_fib_inet and nft_reject_inet"))
+	} else if n.pathErr != nil {
+		problems = append(problems, health.New("servicelb-return-path", "the load balancer's return path is not set up: %.300v", n.pathErr).
+			Fix("load the vxlan module, and leave UDP port %d free", model.PathPort))
+	}
+	if n.decision == nil {
+		n.Board.Set("servicelb", problems...)
+		return
+	}
+	if len(n.decision.Problems) == 0 {
+		n.untroubled = time.Now()
+	} else if n.decision.State.Userspace || time.Since(n.untroubled) > warningDelay {
+		problems = append(problems, n.decision.Problems...)
+	}
+	n.Board.Set("servicelb", problems...)
+	if !changed {
+		return
+	}
+	_, report := n.decision.Settle(n.held)
+	if text, err := json.Marshal(report); err == nil {
+		n.Annotate(map[string]string{model.ReportAnnotation: string(text)})
+	}
+	addresses := []floating.Address{}
+	for _, addr := range n.decision.State.Floating {
+		addresses = append(addresses, floating.Address{Addr: addr, Nodes: n.decision.Announcers[addr]})
+	}
+	n.floating.Set(addresses)
+}
+
+func (n *node) remove(p plan.Plan) {
+	n.Held.sockets.Close()
+	n.Annotate(nil)
+	n.floating.Set([]floating.Address{})
+	n.Held.record.State, n.decision = model.State{}, nil
+	err := errors.Join(returnpath.Apply(model.Path{}), os.RemoveAll(n.Held.recordFile()), os.RemoveAll(n.holdersFile()))
+	if p.Firewall.NFTables {
+		err = errors.Join(err, n.Held.table.Remove())
+		n.sweeper.Changed(n.swept, model.State{})
+	}
+	n.swept = model.State{}
+	if n.removed = err == nil; n.removed {
+		n.Board.Set("servicelb")
+		return
+	}
+	n.Board.Set("servicelb", health.New("servicelb-rules", "servicelb is disabled, but not all of it is removed: %.300v", err).
+		Fix("run `nft delete table inet %s` and `ip link delete %s`", rules.TableName, model.Device))
+}

@@ -1,0 +1,176 @@
+// Package returnpath keeps the VXLAN device, routes and routing rules by which a marked packet
+// reaches the peer that its mark names.
+package returnpath
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"skerry/pkg/network/servicelb/model"
+	"skerry/pkg/network/sysctl"
+)
+
+const (
+	vni = 83
+	// tableBase plus a peer's number is the routing table that leads to it.
+	tableBase = 0x5300
+	// protocol marks our routes and rules.
+	protocol = 83
+	// minMTU is IPv6's least. On a narrower carrier the outer packet is fragmented.
+	minMTU = 1280
+)
+
+// Apply makes the kernel hold path, changing only what differs. A path without peers is removed.
+func Apply(path model.Path) error {
+	if len(path.Peers) == 0 {
+		return remove()
+	}
+	link, err := ensureDevice(path)
+	if err != nil {
+		return fmt.Errorf("set up device %s: %w", model.Device, err)
+	}
+	// A backend's node may have no route to the client but the one that the mark selects.
+	errs := []error{
+		sysctl.Ensure(sysctl.OfInterface("ipv4", model.Device, "rp_filter"), "2"),
+		sysctl.Ensure(sysctl.OfInterface("ipv4", model.Device, "src_valid_mark"), "1"),
+		ensureNeighbours(link, unix.AF_BRIDGE, path.Peers),
+	}
+	for _, family := range families() {
+		errs = append(errs, ensureNeighbours(link, family, path.Peers), ensureRoutes(link, family, path.Peers), ensureRules(family, path.Peers))
+	}
+	return errors.Join(errs...)
+}
+
+func families() []int {
+	if sysctl.Get(sysctl.OfInterface("ipv6", model.Device, "disable_ipv6")) == "0" {
+		return []int{unix.AF_INET, unix.AF_INET6}
+	}
+	return []int{unix.AF_INET}
+}
+
+func remove() error {
+	errs := []error{ensureRules(unix.AF_INET, nil)}
+	if sysctl.Get(sysctl.OfInterface("ipv6", "all", "disable_ipv6")) != "" {
+		errs = append(errs, ensureRules(unix.AF_INET6, nil))
+	}
+	if link, err := netlink.LinkByName(model.Device); err == nil {
+		errs = append(errs, netlink.LinkDel(link))
+	}
+	return errors.Join(errs...)
+}
+
+func ensureDevice(path model.Path) (netlink.Link, error) {
+	attrs := netlink.NewLinkAttrs()
+	attrs.Name, attrs.HardwareAddr, attrs.MTU = model.Device, model.MAC(path.Node), max(path.MTU, minMTU)
+	// Without a UDP checksum, a network card cannot segment or merge what the tunnel carries.
+	wanted := &netlink.Vxlan{LinkAttrs: attrs, VxlanId: vni, SrcAddr: path.Local.AsSlice(), Port: model.PathPort, UDPCSum: true}
+	link, err := netlink.LinkByName(model.Device)
+	if err == nil {
+		if found, ok := link.(*netlink.Vxlan); !ok || found.VxlanId != vni || found.Port != model.PathPort || !found.SrcAddr.Equal(wanted.SrcAddr) {
+			if err := netlink.LinkDel(link); err != nil {
+				return nil, err
+			}
+			link = nil
+		}
+	}
+	if link == nil {
+		if err := netlink.LinkAdd(wanted); err != nil {
+			return nil, err
+		}
+		link = wanted
+	}
+	var errs []error
+	if !slices.Equal(link.Attrs().HardwareAddr, attrs.HardwareAddr) {
+		errs = append(errs, netlink.LinkSetHardwareAddr(link, attrs.HardwareAddr))
+	}
+	if link.Attrs().MTU != attrs.MTU {
+		errs = append(errs, netlink.LinkSetMTU(link, attrs.MTU))
+	}
+	if link.Attrs().Flags&net.FlagUp == 0 {
+		errs = append(errs, netlink.LinkSetUp(link))
+	}
+	return link, errors.Join(errs...)
+}
+
+// gateway is an address that only serves to name a peer's MAC in a route.
+func gateway(family int, peer model.Peer) net.IP {
+	if family == unix.AF_INET {
+		return net.IP{169, 254, 83, byte(peer.Number)}
+	}
+	return net.IP{0: 0xfe, 1: 0x80, 13: 0x53, 15: byte(peer.Number)}
+}
+
+// ensureNeighbours keeps the neighbours of an IP family, or the forwarding entries of AF_BRIDGE.
+func ensureNeighbours(link netlink.Link, family int, peers []model.Peer) error {
+	type entry struct {
+		addr netip.Addr
+		mac  string
+	}
+	entryOf := func(n netlink.Neigh) entry {
+		addr, _ := netip.AddrFromSlice(n.IP)
+		return entry{addr.Unmap(), string(n.HardwareAddr)}
+	}
+	missing := map[entry]netlink.Neigh{}
+	for _, peer := range peers {
+		n := netlink.Neigh{LinkIndex: link.Attrs().Index, Family: family, State: netlink.NUD_PERMANENT, HardwareAddr: model.MAC(peer.Name)}
+		if family == unix.AF_BRIDGE {
+			n.IP, n.Flags = peer.Remote.AsSlice(), netlink.NTF_SELF
+		} else {
+			n.IP = gateway(family, peer)
+		}
+		missing[entryOf(n)] = n
+	}
+	found, err := netlink.NeighList(link.Attrs().Index, family)
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return fmt.Errorf("list the neighbours on %s: %w", model.Device, err)
+	}
+	var errs []error
+	for _, n := range found {
+		if n.State&netlink.NUD_PERMANENT == 0 || n.IP == nil {
+			continue
+		}
+		if _, wanted := missing[entryOf(n)]; !wanted {
+			errs = append(errs, netlink.NeighDel(&n))
+		}
+		delete(missing, entryOf(n))
+	}
+	for _, n := range missing {
+		if err := netlink.NeighSet(&n); err != nil {
+			errs = append(errs, fmt.Errorf("add neighbour %s: %w", n.IP, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func ensureRoutes(link netlink.Link, family int, peers []model.Peer) error {
+	index := link.Attrs().Index
+	missing := map[int]netlink.Route{}
+	for _, peer := range peers {
+		table := tableBase + int(peer.Number)
+		missing[table] = netlink.Route{LinkIndex: index, Gw: gateway(family, peer), Table: table, Protocol: protocol, Flags: int(netlink.FLAG_ONLINK)}
+	}
+	found, err := netlink.RouteListFiltered(family, &netlink.Route{LinkIndex: index, Protocol: protocol},
+		netlink.RT_FILTER_OIF|netlink.RT_FILTER_PROTOCOL|netlink.RT_FILTER_TABLE)
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return fmt.Errorf("list the routes on %s: %w", model.Device, err)
+	}
+	var errs []error
+	for _, route := range found {
+		if _, wanted := missing[route.Table]; !wanted {
+			errs = append(errs, netlink.RouteDel(&route))
+		}
+		delete(missing, route.Table)
+	}
+	for _, route := range missing {
+		if err := netlink.RouteReplace(&route); err != nil {
+			errs = append(errs, fmt.Errorf("add the route via %s: %w", route.Gw, err))
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,123 @@
+package returnpath
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+
+	"skerry/pkg/network/servicelb/model"
+)
+
+const (
+	// usualPriority is ahead of Tailscale's rules, which would take the replies to its clients.
+	usualPriority = 100
+	groups        = 16
+	groupMask     = 0xf0000000
+	// span is the number of priorities that the rules take: see wantedRules.
+	span = groups + 3
+)
+
+// rule is a routing rule of ours, in a form that compares.
+type rule struct {
+	priority   int
+	mark, mask uint32
+	from       string // the interface that the packet came in by
+	skipTo     int
+	table      int
+}
+
+// wantedRules is a two-level search by the mark, since the kernel tries rules one by one. An
+// unmarked packet meets two rules, and a marked one at most 33.
+func wantedRules(base int, peers []model.Peer) map[rule]bool {
+	if len(peers) == 0 {
+		return nil
+	}
+	end := base + span - 1
+	rules := map[rule]bool{
+		{priority: base, mask: model.MarkMask, skipTo: end}: true,
+		// This also covers the reverse-path check of a packet that is on its way to a peer.
+		{priority: base, from: model.Device, skipTo: end}: true,
+		{priority: end}: true,
+	}
+	for _, peer := range peers {
+		mark := peer.Number.Mark()
+		group := base + 2 + int(peer.Number)/groups
+		rules[rule{priority: base + 1, mark: mark & groupMask, mask: groupMask, skipTo: group}] = true
+		rules[rule{priority: group, mark: mark, mask: model.MarkMask, table: tableBase + int(peer.Number)}] = true
+	}
+	return rules
+}
+
+// basePriority puts our rules ahead of everyone's, where there is room. No fixed number does:
+// wg-quick inserts its own before the first that it finds.
+func basePriority(found []netlink.Rule) int {
+	base := usualPriority
+	for _, r := range found {
+		if r.Protocol != protocol && r.Priority > span {
+			base = min(base, r.Priority-span)
+		}
+	}
+	return base
+}
+
+func ruleOf(r netlink.Rule) rule {
+	ours := rule{priority: r.Priority, mark: r.Mark, from: r.IifName, skipTo: max(r.Goto, 0), table: max(r.Table, 0)}
+	if r.Mask != nil {
+		ours.mask = *r.Mask
+	}
+	return ours
+}
+
+func (r rule) request(family int) *netlink.Rule {
+	request := netlink.NewRule()
+	request.Family, request.Priority, request.Protocol, request.IifName = family, r.priority, protocol, r.from
+	if r.mask != 0 {
+		request.Mark, request.Mask = r.mark, &r.mask
+	}
+	switch {
+	case r.skipTo != 0:
+		request.Goto = r.skipTo
+	case r.table != 0:
+		request.Table = r.table
+	default:
+		request.Type = nl.FR_ACT_NOP
+	}
+	return request
+}
+
+// ensureRules adds before it deletes, so that packets are steered while the rules move.
+func ensureRules(family int, peers []model.Peer) error {
+	found, err := netlink.RuleList(family)
+	if errors.Is(err, netlink.ErrDumpInterrupted) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("list the routing rules: %w", err)
+	}
+	missing := wantedRules(basePriority(found), peers)
+	var surplus []rule
+	for _, r := range found {
+		if r.Protocol != protocol {
+			continue
+		}
+		if !missing[ruleOf(r)] {
+			surplus = append(surplus, ruleOf(r))
+		}
+		delete(missing, ruleOf(r))
+	}
+	var errs []error
+	for _, r := range slices.SortedFunc(maps.Keys(missing), func(a, b rule) int { return b.priority - a.priority }) {
+		if err := netlink.RuleAdd(r.request(family)); err != nil {
+			errs = append(errs, fmt.Errorf("add the routing rule at %d: %w", r.priority, err))
+		}
+	}
+	for _, r := range surplus {
+		if err := netlink.RuleDel(r.request(family)); err != nil {
+			errs = append(errs, fmt.Errorf("delete the routing rule at %d: %w", r.priority, err))
+		}
+	}
+	return errors.Join(errs...)
+}

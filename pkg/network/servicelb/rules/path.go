@@ -1,0 +1,95 @@
+package rules
+
+import (
+	"fmt"
+	"net/netip"
+
+	"skerry/pkg/network/nft"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/network/servicelb/model"
+)
+
+const (
+	beforeConntrack = -300
+	afterDNAT       = -90
+	beforeFilters   = -10
+	afterSNAT       = 200
+
+	// zoneBase is far from the small numbers that other users of conntrack zones take.
+	zoneBase = 0x5300
+)
+
+// addSteering gives a packet the mark that routes it to a peer: on the entry node those from the
+// client, and on the backend's node the replies.
+func (b *builder) addSteering() {
+	path := b.state.Path
+	sender := nft.Key{nft.SrcMAC}
+	arrivals := nft.Set{Name: "arrivals", Key: sender, Verdicts: true}
+	senders := nft.Set{Name: "senders", Key: sender, Verdicts: true}
+	ways := nft.Set{Name: "ways", Key: nft.Key{nft.ConnMark}, Verdicts: true}
+	for _, peer := range path.Peers {
+		from, via := fmt.Sprint("from-", peer.Number), fmt.Sprint("via-", peer.Number)
+		mac, mark := nft.MAC(model.MAC(peer.Name)), peer.Number.Mark()
+		// The zone keeps apart two connections from one client port that entered by two nodes.
+		// The packet's mark lets the reverse-path check find a route to any client.
+		b.chain(from, nft.Hook{}, nft.Rule{nft.SetOriginalZone(zoneBase + uint16(peer.Number)), nft.SetPacketMark(model.MarkMask, mark)})
+		b.chain(via, nft.Hook{}, nft.Rule{nft.SetConnMark(model.MarkMask, mark), nft.SetPacketMark(model.MarkMask, mark)})
+		arrivals.Elements = append(arrivals.Elements, nft.Element{Key: mac, Verdict: nft.GoTo(from)})
+		senders.Elements = append(senders.Elements, nft.Element{Key: mac, Verdict: nft.GoTo(via)})
+		ways.Elements = append(ways.Elements, nft.Element{Key: nft.Bits(mark), Verdict: nft.GoTo(via)})
+	}
+	b.Sets = append(b.Sets, arrivals, senders, ways)
+
+	b.chain("arrive", nft.Filter(nft.Prerouting, beforeConntrack), nft.Rule{fromPath, nft.Goto("identify")})
+	b.chain("identify", nft.Hook{}, nft.Rule{sender.Dispatch(arrivals.Name)}, nft.Rule{nft.Drop})
+	steer := []nft.Rule{
+		{notBalanced, nft.Return},
+		{way.Is(nft.Bits(model.OnThisNode.Mark())), nft.Return},
+		{nft.ConnOriginal, nft.ConnDNATed, way.Dispatch(ways.Name)},
+		{nft.ConnReply, nft.ConnNotDNATed, way.Dispatch(ways.Name)},
+	}
+	b.chain("steer", nft.Filter(nft.Prerouting, afterDNAT), append([]nft.Rule{{fromPath, nft.Goto("remember")}}, steer...)...)
+	b.chain("remember", nft.Hook{}, nft.Rule{nft.ConnNew, sender.Dispatch(senders.Name)})
+	b.chain("steer-own", nft.Reroute(afterDNAT), steer...)
+
+	// A tunnel's outer packet inherits the mark, and would be routed into the return path.
+	b.chain("leave", nft.Filter(nft.Postrouting, afterSNAT),
+		nft.Rule{nft.PacketMark.Masked(nft.Bits(model.MarkMask)).IsNot(nft.Bits(0)), way.IsNot(nft.Bits(0)), nft.Goto("unmark")})
+	const headers4, headers6 = 40, 60
+	toPath := nft.OutInterface.Is(nft.Interface(model.Device))
+	b.chain("unmark", nft.Hook{},
+		nft.Rule{nft.SetPacketMark(model.MarkMask, 0)},
+		nft.Rule{toPath, nft.OfFamily(plan.IPv4), nft.ClampMSS(uint16(path.MTU - headers4))},
+		nft.Rule{toPath, nft.OfFamily(plan.IPv6), nft.ClampMSS(uint16(path.MTU - headers6))})
+}
+
+// addGuard lets only nodes send to the return path's port, since a frame on it names any client it
+// likes. A pod's datagram to another node would be masqueraded as its own node's, so none is forwarded.
+func (b *builder) addGuard() {
+	path := b.state.Path
+	family := plan.FamilyOf(path.Local)
+	remotes := make([]netip.Addr, len(path.Peers))
+	for i, peer := range path.Peers {
+		remotes[i] = peer.Remote
+	}
+	b.Sets = append(b.Sets, nft.AddrSet("carriers", family, remotes))
+	toPort := func(then ...nft.Step) nft.Rule {
+		return append(nft.Rule{nft.Protocol.Is(nft.UDP), nft.DstPort.Is(nft.Port(model.PathPort))}, then...)
+	}
+	b.chain("guard-input", nft.Filter(nft.Input, beforeFilters), toPort(nft.Goto("guard")))
+	b.chain("guard", nft.Hook{},
+		nft.Rule{fromBridge, nft.Drop},
+		nft.Rule{nft.DstAddr(family).Is(nft.Addr(path.Local)), nft.SrcAddr(family).In("carriers"), nft.Accept},
+		nft.Rule{nft.Drop})
+	if path.Authenticated {
+		// A peer's address proves something only on the tunnel that it is routed to.
+		b.chain("guard-tunnel", nft.Filter(nft.Prerouting, beforeFilters), toPort(nft.ToLocal, nft.OffReversePath, nft.Drop))
+	}
+	var forwarded []nft.Rule
+	for _, family := range families {
+		set := nft.AddrSet(named("nodes", family), family, path.Nodes)
+		b.Sets = append(b.Sets, set)
+		forwarded = append(forwarded, toPort(nft.DstAddr(family).In(set.Name), nft.Drop))
+	}
+	b.chain("guard-forward", nft.Filter(nft.Forward, beforeFilters), forwarded...)
+}

@@ -1,0 +1,204 @@
+// Package rules turns a node's state into the load balancer's nftables table.
+//
+// The first packet of a connection finds its Service in a map, and that Service's chain picks an
+// endpoint, writes the way to it into the connection's mark, and changes the destination. The
+// source stays, unless the mark asks for masquerading. Later packets are only steered, by the mark.
+package rules
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry/pkg/network/nft"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/network/servicelb/model"
+)
+
+// TableName is the name of the table, in the inet family.
+const TableName = "skerry-lb"
+
+const (
+	// beforeOtherDNAT is ahead of hostPorts (-105) and kube-proxy (-100).
+	beforeOtherDNAT = -110
+	// beforeOtherSNAT is ahead of every masquerading rule at the usual 100, in either iptables mode.
+	beforeOtherSNAT = 90
+
+	refuseChain = "refuse"
+)
+
+var (
+	families  = []plan.Family{plan.IPv4, plan.IPv6}
+	protocols = map[corev1.Protocol]nft.Value{corev1.ProtocolTCP: nft.TCP, corev1.ProtocolUDP: nft.UDP, corev1.ProtocolSCTP: nft.SCTP}
+
+	way         = nft.ConnMark.Masked(nft.Bits(model.MarkMask))
+	notBalanced = way.Is(nft.Bits(0))
+	masqueraded = way.Is(nft.Bits(model.Masqueraded.Mark()))
+	fromPath    = nft.InInterface.Is(nft.Interface(model.Device))
+	fromBridge  = nft.InInterface.Is(nft.Interface(plan.PodBridge))
+)
+
+type builder struct {
+	nft.Table
+	state model.State
+	lease time.Duration
+	made  map[string]bool // the sets that several targets share
+}
+
+// Table returns the table for a state. With a lease, the kernel gives the ports back after that
+// long; the rest stays, so that established connections go on.
+func Table(state model.State, lease time.Duration) nft.Table {
+	b := &builder{state: state, lease: lease, made: map[string]bool{}}
+	b.addEntries()
+	for _, family := range families {
+		b.addFrontends(family)
+	}
+	for _, name := range slices.Sorted(maps.Keys(state.Targets)) {
+		b.addTarget(name, state.Targets[name])
+	}
+	b.addSource()
+	if len(state.Path.Peers) > 0 {
+		b.addSteering()
+		b.addGuard()
+	}
+	return b.Table
+}
+
+func (b *builder) chain(name string, hook nft.Hook, rules ...nft.Rule) {
+	b.Chains = append(b.Chains, nft.Chain{Name: name, Hook: hook, Rules: rules})
+}
+
+func named(set string, family plan.Family) string { return set + "-" + strings.ToLower(string(family)) }
+
+func socketKey(family plan.Family) nft.Key {
+	return nft.Key{nft.DstAddr(family), nft.Protocol, nft.DstPort}
+}
+
+func (b *builder) addEntries() {
+	// What arrives by the return path has been balanced already.
+	arriving := []nft.Rule{{fromPath, nft.Return}}
+	var leaving, anyone []nft.Rule
+	for _, family := range families {
+		inside := socketKey(family).Dispatch(named("inside", family))
+		leaving = append(leaving, nft.Rule{inside})
+		if b.state.OwnCNI {
+			arriving = append(arriving, nft.Rule{fromBridge, inside})
+		} else if pods, ok := family.Prefix(b.state.PodRanges); ok {
+			arriving = append(arriving, nft.Rule{nft.From(pods), inside})
+		}
+		anyone = append(anyone,
+			nft.Rule{socketKey(family).Dispatch(named("published", family))},
+			nft.Rule{nft.DstAddr(family).In(named("floating", family)), nft.Jump("unpublished")})
+	}
+	b.chain("prerouting", nft.NAT(nft.Prerouting, beforeOtherDNAT), append(arriving, anyone...)...)
+	b.chain("output", nft.NAT(nft.Output, beforeOtherDNAT), append(leaving, anyone...)...)
+	b.chain(refuseChain, nft.Hook{}, nft.Rule{nft.ResetTCP}, nft.Rule{nft.Reject})
+	// The host's own programs are not on a floating address.
+	b.chain("unpublished", nft.Hook{},
+		nft.Rule{nft.ResetTCP}, nft.Rule{nft.Protocol.Is(nft.UDP), nft.Reject}, nft.Rule{nft.Protocol.Is(nft.SCTP), nft.Reject})
+}
+
+// addFrontends fills two maps: "published" is for everyone, and "inside" has what differs for this
+// node and its pods.
+func (b *builder) addFrontends(family plan.Family) {
+	published := nft.Set{Name: named("published", family), Key: socketKey(family), Verdicts: true, Timeouts: true}
+	inside := nft.Set{Name: named("inside", family), Key: socketKey(family), Verdicts: true, Timeouts: true}
+	for _, f := range b.state.Frontends {
+		if plan.FamilyOf(f.Addr) != family {
+			continue
+		}
+		add := func(set *nft.Set, chain string) {
+			key := nft.Concat(nft.Addr(f.Addr), protocols[f.Protocol], nft.Port(f.Number))
+			set.Elements = append(set.Elements, nft.Element{Key: key, Verdict: nft.GoTo(chain), Timeout: b.lease})
+		}
+		if f.Addr.IsLoopback() {
+			// A loopback source cannot leave the node, so the listener takes these connections.
+			if len(b.state.Targets[f.Inside].Endpoints) == 0 {
+				add(&inside, refuseChain)
+			}
+			continue
+		}
+		if f.Outside != "" {
+			add(&published, targetChain(f.Outside))
+		}
+		if f.Inside != f.Outside {
+			add(&inside, targetChain(f.Inside))
+		}
+	}
+	floating := nft.AddrSet(named("floating", family), family, b.state.Floating)
+	floating.Timeouts = true
+	for i := range floating.Elements {
+		floating.Elements[i].Timeout = b.lease
+	}
+	b.Sets = append(b.Sets, published, inside, floating)
+}
+
+func targetChain(target string) string { return "service/" + target }
+
+func (b *builder) share(set nft.Set) string {
+	if !b.made[set.Name] {
+		b.made[set.Name] = true
+		b.Sets = append(b.Sets, set)
+	}
+	return set.Name
+}
+
+func (b *builder) addTarget(name string, target model.Target) {
+	client := nft.Key{nft.SrcAddr(target.Family)}
+	var admit, remembered, random []nft.Rule
+	if target.Sources.Restricted {
+		set := b.share(nft.PrefixSet(named("sources/"+target.Service, target.Family), target.Family, target.Sources.Ranges))
+		admit = append(admit, nft.Rule{client.NotIn(set), nft.Drop})
+	}
+	for i, endpoint := range target.Endpoints {
+		send := nft.Rule{nft.Protocol.Is(protocols[target.Port.Protocol]), nft.SetConnMark(model.MarkMask, endpoint.Way.Mark()), nft.DNAT(endpoint.Addr)}
+		var pick nft.Rule
+		if left := len(target.Endpoints) - i; left > 1 {
+			pick = nft.Rule{nft.OneIn(left)}
+		}
+		if target.Affinity > 0 {
+			// One set for all of a Service's ports keeps a client on one pod.
+			addr := strings.ReplaceAll(endpoint.Addr.Addr().String(), ":", "-")
+			set := b.share(nft.Set{Name: "affinity/" + target.Service + "/" + addr, Key: client, Dynamic: true})
+			remember := client.Remember(set, target.Affinity)
+			remembered = append(remembered, slices.Concat(nft.Rule{client.In(set), remember}, send))
+			// Remember fails once the set is full, and the client is then served without affinity.
+			random = append(random, slices.Concat(pick, nft.Rule{remember}, send))
+			if len(pick) > 0 {
+				continue
+			}
+		}
+		random = append(random, slices.Concat(pick, send))
+	}
+	if len(target.Endpoints) == 0 {
+		random = append(random, nft.Rule{nft.Goto(refuseChain)})
+	}
+	b.chain(targetChain(name), nft.Hook{}, slices.Concat(admit, remembered, random)...)
+}
+
+// addSource settles the source of every balanced connection. Translating it to itself is what
+// keeps other software's masquerading rules from running.
+func (b *builder) addSource() {
+	leaving := []nft.Rule{{notBalanced, nft.Return}, {masqueraded, nft.Masquerade}}
+	var arriving []nft.Rule
+	for _, family := range families {
+		pair := nft.Key{nft.SrcAddr(family), nft.DstAddr(family)}
+		// A pod would not take a packet that has its own address as the source.
+		itself := nft.Set{Name: named("itself", family), Key: pair}
+		for _, name := range slices.Sorted(maps.Keys(b.state.Targets)) {
+			for _, endpoint := range b.state.Targets[name].Endpoints {
+				if addr := endpoint.Addr.Addr(); endpoint.Way == model.OnThisNode && plan.FamilyOf(addr) == family {
+					itself.Elements = append(itself.Elements, nft.Element{Key: nft.Concat(nft.Addr(addr), nft.Addr(addr))})
+				}
+			}
+		}
+		b.Sets = append(b.Sets, itself)
+		leaving = append(leaving, nft.Rule{pair.In(itself.Name), nft.Masquerade}, nft.Rule{nft.SNATTo(nft.SrcAddr(family))})
+		arriving = append(arriving, nft.Rule{masqueraded, nft.SNATTo(nft.DstAddr(family))})
+	}
+	b.chain("postrouting", nft.NAT(nft.Postrouting, beforeOtherSNAT), leaving...)
+	b.chain("input", nft.NAT(nft.Input, beforeOtherSNAT), arriving...)
+}

@@ -1,0 +1,60 @@
+// Package servicelb is the service load balancer. It has no pods: each node sends connections
+// straight to a backend with one DNAT, so the backend sees the client's address, and holds a real
+// socket on each port. A controller on the server writes the Services' status.
+//
+// Package model decides. Packages rules, returnpath, listen, proxy, flows and floating apply.
+package servicelb
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"skerry/pkg/health"
+	"skerry/pkg/latest"
+	"skerry/pkg/network/host"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/network/servicelb/floating"
+)
+
+// Options are what a node's load balancer needs.
+type Options struct {
+	// Held comes from Resume. Run releases it.
+	Held  *Held
+	Plan  *latest.Value[plan.Plan]
+	Nodes *latest.Value[[]plan.Node]
+	Facts *latest.Value[host.Facts]
+	// Pods are this node's own, and nil until they are known.
+	Pods *latest.Value[[]*corev1.Pod]
+	// Listen is the servicelb-listen key.
+	Listen []string
+	// API may read Services and EndpointSlices.
+	API       *rest.Config
+	Annotate  func(map[string]string)
+	GossipKey []byte
+	StateDir  string
+	Board     *health.Board
+	Log       *slog.Logger
+}
+
+// Run serves this node's share of the LoadBalancer Services until ctx ends. While the API is away
+// it goes on with what it last knew. Where servicelb is disabled it removes all that it has made.
+func Run(ctx context.Context, opts Options) error {
+	client, err := kubernetes.NewForConfig(opts.API)
+	if err != nil {
+		return fmt.Errorf("make the load balancer's API client: %w", err)
+	}
+	n := newNode(opts, sync.OnceValue(func() cluster { return watch(ctx, client) }))
+	var parts sync.WaitGroup
+	parts.Go(func() { n.run(ctx) })
+	defer parts.Wait()
+	return floating.Run(ctx, floating.Options{
+		Plan: opts.Plan, Nodes: opts.Nodes, Addresses: &n.floating,
+		GossipKey: opts.GossipKey, RunDir: opts.Held.runDir, Board: opts.Board, Log: opts.Log,
+	})
+}
