@@ -44,7 +44,7 @@ type Held struct {
 func Resume(runDir string, log *slog.Logger) *Held {
 	h := &Held{runDir: runDir, log: log, table: nft.NewWriter(rules.TableName), proxy: &proxy.Proxy{}}
 	h.sockets = listen.NewSet(h.proxy)
-	if _, err := os.Stat(h.recordFile()); err == nil {
+	if _, err := os.Stat(recordFile(h.runDir)); err == nil {
 		if err := h.take(); err != nil {
 			log.Debug("the load balancer's ports are not resumed", "error", err)
 		}
@@ -52,7 +52,7 @@ func Resume(runDir string, log *slog.Logger) *Held {
 	return h
 }
 
-func (h *Held) recordFile() string { return filepath.Join(h.runDir, "state.json") }
+func recordFile(runDir string) string { return filepath.Join(runDir, "state.json") }
 
 // take makes this process the one that serves, and goes on from the record.
 func (h *Held) take() error {
@@ -70,7 +70,7 @@ func (h *Held) take() error {
 		return errors.Join(err, lock.Close())
 	}
 	h.lock = lock
-	if h.record, err = atomicfile.ReadJSON[record](h.recordFile()); err != nil {
+	if h.record, err = atomicfile.ReadJSON[record](recordFile(h.runDir)); err != nil {
 		h.record = record{Since: time.Now()}
 		return nil
 	}

@@ -70,43 +70,32 @@ func (n *node) run(ctx context.Context) {
 	}
 	defer n.Held.Release()
 	go n.sweeper.Run(ctx, n.Log)
-	for changed := true; ; {
+	for ctx.Err() == nil {
 		p, planChanged := n.Plan.Watch()
 		_, nodesChanged := n.Nodes.Watch()
 		_, factsChanged := n.Facts.Watch()
 		_, podsChanged := n.Pods.Watch()
 		var servicesChanged <-chan struct{}
-		if p.Cluster.Enabled(config.ServiceLB) {
-			servicesChanged = n.cluster().changed()
-			n.sync(changed)
-		} else if !n.removed {
-			n.remove(p)
-		}
-		changed = true
-		select {
-		case <-ctx.Done():
-			return
-		case <-planChanged:
-		case <-nodesChanged:
-		case <-factsChanged:
-		case <-podsChanged:
-		case <-servicesChanged:
-		case <-ticker.C:
-			// What was closed meanwhile is not among the next round's channels.
-			changed = anyClosed(planChanged, nodesChanged, factsChanged, podsChanged)
+		for changed, current := true, true; current; changed = false {
+			if p.Cluster.Enabled(config.ServiceLB) {
+				servicesChanged = n.cluster().changed()
+				n.sync(changed)
+			} else if !n.removed {
+				n.remove(p)
+			}
+			current = false
+			select {
+			case <-ctx.Done():
+			case <-planChanged:
+			case <-nodesChanged:
+			case <-factsChanged:
+			case <-podsChanged:
+			case <-servicesChanged:
+			case <-ticker.C:
+				current = true
+			}
 		}
 	}
-}
-
-func anyClosed(channels ...<-chan struct{}) bool {
-	return slices.ContainsFunc(channels, func(channel <-chan struct{}) bool {
-		select {
-		case <-channel:
-			return true
-		default:
-			return false
-		}
-	})
 }
 
 func (n *node) start(ctx context.Context, retry <-chan time.Time) bool {
@@ -210,7 +199,7 @@ func (n *node) apply(damaged bool) {
 	if !reflect.DeepEqual(before.Path, state.Path) {
 		n.pathChecked = time.Time{}
 	}
-	if err := atomicfile.WriteJSON(n.Held.recordFile(), n.Held.record); err != nil {
+	if err := atomicfile.WriteJSON(recordFile(n.Held.runDir), n.Held.record); err != nil {
 		n.Log.Debug("the load balancer's state is not recorded", "error", err)
 	}
 }
@@ -261,7 +250,7 @@ func (n *node) remove(p plan.Plan) {
 	n.Annotate(nil)
 	n.floating.Set([]floating.Address{})
 	n.Held.record.State, n.decision = model.State{}, nil
-	err := errors.Join(returnpath.Apply(model.Path{}), os.RemoveAll(n.Held.recordFile()), os.RemoveAll(n.holdersFile()))
+	err := errors.Join(returnpath.Apply(model.Path{}), os.RemoveAll(recordFile(n.Held.runDir)), os.RemoveAll(n.holdersFile()))
 	if p.Firewall.NFTables {
 		err = errors.Join(err, n.Held.table.Remove())
 		n.sweeper.Changed(n.swept, model.State{})

@@ -7,10 +7,13 @@ package servicelb
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"sync"
 
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -18,8 +21,12 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/floating"
+	"skerry/pkg/network/servicelb/model"
+	"skerry/pkg/network/servicelb/returnpath"
+	"skerry/pkg/network/servicelb/rules"
 )
 
 // Options are what a node's load balancer needs.
@@ -57,4 +64,14 @@ func Run(ctx context.Context, opts Options) error {
 		Plan: opts.Plan, Nodes: opts.Nodes, Addresses: &n.floating,
 		GossipKey: opts.GossipKey, RunDir: opts.Held.runDir, Board: opts.Board, Log: opts.Log,
 	})
+}
+
+// Remove deletes all that the load balancer has in the kernel, once skerry has stopped. It needs
+// what Resume's runDir holds, and leaves no record there to resume from.
+func Remove(runDir string) error {
+	err := nft.NewWriter(rules.TableName).Remove()
+	if errors.Is(err, unix.EPROTONOSUPPORT) || errors.Is(err, unix.EOPNOTSUPP) {
+		err = nil // the kernel has no nf_tables
+	}
+	return errors.Join(err, returnpath.Apply(model.Path{}), floating.Remove(runDir), os.RemoveAll(recordFile(runDir)))
 }
