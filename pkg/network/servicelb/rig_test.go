@@ -106,6 +106,8 @@ func newRig(t *testing.T) *rig {
 	r.vpn = newMachine(t, "vpn", "100.64.0.9", "fd7a::9")
 	netns.Veth(t, netns.End{NS: r.vpn.Namespace, Name: "eth0", Addrs: []string{"100.64.0.9/10", "fd7a::9/64"}},
 		netns.End{NS: r.a.Namespace, Name: "vpn0", Addrs: []string{"100.64.0.2/10", "fd7a::2/64"}})
+	r.vpn.Run(t, "ip link set eth0 mtu 1280")
+	r.a.Run(t, "ip link set vpn0 mtu 1280")
 	for _, n := range r.nodes {
 		n.start(t)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -14,8 +15,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"skerry/pkg/config"
+	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/servicelb/returnpath"
+	"skerry/pkg/network/servicelb/rules"
 	"skerry/tests/lab"
 	"skerry/tests/lab/probe"
 )
@@ -38,7 +41,9 @@ func TestKernelBackendsSeeTheClient(t *testing.T) {
 				t.Error(err)
 			}
 			// The first datagram may go to path MTU discovery, and so may the first reply.
-			lab.Within(t, 20*time.Second, "a large datagram", func() error { return r.vpn.Echo(lab.At(addr, port), 4000) })
+			for _, size := range []int{4000, 1300} {
+				lab.Within(t, 30*time.Second, "a large datagram", func() error { return r.vpn.Echo(lab.At(addr, port), size) })
+			}
 		}
 	}
 }
@@ -154,9 +159,7 @@ func TestKernelPolicyLocalAndNoEndpoints(t *testing.T) {
 func TestKernelWithAnotherCNIOnlyLocalBackendsSeeTheClient(t *testing.T) {
 	r := newRig(t)
 	for _, n := range r.nodes {
-		p := n.opts.Plan.Get()
-		p.Cluster.Backend = config.BackendNone
-		n.opts.Plan.Set(p)
+		n.replan(func(p *plan.Plan) { p.Cluster.Backend = config.BackendNone })
 	}
 	r.publish(80, r.b).Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
 	r.publish(81, r.b)
@@ -258,6 +261,11 @@ func TestKernelSCTPReachesTheBackend(t *testing.T) {
 	}
 }
 
+// emptyFrame is a datagram of the return path, as one node would send it to another.
+func emptyFrame(from, to string) []byte {
+	return slices.Concat([]byte{0x08, 0, 0, 0, 0, 0, 83, 0}, model.MAC(to), model.MAC(from), make([]byte, 50))
+}
+
 // received counts the frames that a node's return path has taken in.
 func (n *rigNode) received(t *testing.T) string {
 	return n.Run(t, "awk '/"+model.Device+":/ { print $3 }' /proc/net/dev")
@@ -270,7 +278,7 @@ func TestKernelOnlyNodesSendOnTheReturnPath(t *testing.T) {
 	for _, n := range r.nodes {
 		n.Run(t, "iptables-nft -t nat -A POSTROUTING -s 10.42.0.0/16 ! -d 10.42.0.0/16 -j MASQUERADE")
 	}
-	frame := append(append(append([]byte{0x08, 0, 0, 0, 0, 0, 83, 0}, model.MAC("b")...), model.MAC("a")...), make([]byte, 50)...)
+	frame := emptyFrame("a", "b")
 	send := func(from *machine, to string) {
 		_, _ = from.ListenPacket(t, "udp4", ":0").WriteTo(frame, &net.UDPAddr{IP: net.ParseIP(to), Port: model.PathPort})
 	}
@@ -312,7 +320,32 @@ func TestKernelEveryPeerNumberRoutes(t *testing.T) {
 			}
 		}
 	}
-	if got := r.a.Run(t, "bridge fdb show dev skerry-lb | grep -c dst; ip route show table all | grep -c 'default via'; ip -6 rule | grep -c 'lookup 2'"); got != "3\n6\n3\n" {
+	if got := r.a.Run(t, "bridge fdb show dev skerry-lb | grep -c dst; ip route show table all | grep -c 'default via.*skerry-lb'; ip -6 rule | grep -c 'lookup 2'"); got != "3\n9\n6\n" {
 		t.Errorf("three peers have these numbers of entries, routes and rules: %q", got)
+	}
+}
+
+// The VPN link stands in for an encrypted pod network between a and the VPN's host.
+func TestKernelATunnelsAddressIsNotTakenFromTheLAN(t *testing.T) {
+	r := newRig(t)
+	path := model.Path{Node: "a", Local: vpnSide[0], MTU: 1450, Authenticated: true, Peers: []model.Peer{{Name: "vpn", Number: 1, Remote: r.vpn.addrs[0]}}}
+	if err := r.a.Do(func() error {
+		return errors.Join(r.a.opts.Held.table.Sync(rules.Table(model.State{Path: path}, 0)), returnpath.Apply(path))
+	}); err != nil {
+		t.Fatal(err)
+	}
+	r.a.Run(t, "sysctl -qw net.ipv4.conf.all.rp_filter=0")
+	r.a.serve(t, ":9000")
+	r.lan.Run(t, "ip addr add 100.64.0.9/32 dev lo; ip route add 100.64.0.2 via 192.168.1.10")
+	frame := emptyFrame("vpn", "a")
+	for from, entry := range map[*machine]lab.Addrs{r.lan: r.a.addrs, r.vpn: vpnSide} {
+		before := r.a.received(t)
+		if _, err := from.ListenPacket(t, "udp4", "100.64.0.9:0").WriteTo(frame, &net.UDPAddr{IP: vpnSide[0].AsSlice(), Port: model.PathPort}); err != nil {
+			t.Fatal(err)
+		}
+		lab.Reach(t, from, "tcp", entry.At(9000))
+		if gotIn := r.a.received(t) != before; gotIn != (from == r.vpn) {
+			t.Errorf("the frame from %s got in: %v", from.name, gotIn)
+		}
 	}
 }

@@ -16,6 +16,11 @@ const (
 	PathPort = 8473
 )
 
+// NarrowMark is the bit of a packet's mark that asks for a route with IPv6's least MTU. A bridge
+// forgets how small a pod cut its fragments, so a reply that was reassembled there would be cut
+// again too large for a client behind a VPN, however often the pod is told.
+const NarrowMark uint32 = 0x100
+
 // Path is this node's end of the return path: a VXLAN network on which a connection reaches
 // another node with the client's address, and its replies come back. With no peers there is none.
 type Path struct {

@@ -20,6 +20,8 @@ const (
 	vni = 83
 	// tableBase plus a peer's number is the routing table that leads to it.
 	tableBase = 0x5300
+	// narrowBase is the same for packets with model.NarrowMark.
+	narrowBase = 0x5400
 	// protocol marks our routes and rules.
 	protocol = 83
 	// minMTU is IPv6's least. On a narrower carrier the outer packet is fragmented.
@@ -153,7 +155,12 @@ func ensureRoutes(link netlink.Link, family int, peers []model.Peer) error {
 	missing := map[int]netlink.Route{}
 	for _, peer := range peers {
 		table := tableBase + int(peer.Number)
-		missing[table] = netlink.Route{LinkIndex: index, Gw: gateway(family, peer), Table: table, Protocol: protocol, Flags: int(netlink.FLAG_ONLINK)}
+		route := netlink.Route{LinkIndex: index, Gw: gateway(family, peer), Table: table, Protocol: protocol, Flags: int(netlink.FLAG_ONLINK)}
+		missing[table] = route
+		if family == unix.AF_INET6 {
+			route.Table, route.MTU = narrowBase+int(peer.Number), minMTU
+			missing[route.Table] = route
+		}
 	}
 	found, err := netlink.RouteListFiltered(family, &netlink.Route{LinkIndex: index, Protocol: protocol},
 		netlink.RT_FILTER_OIF|netlink.RT_FILTER_PROTOCOL|netlink.RT_FILTER_TABLE)

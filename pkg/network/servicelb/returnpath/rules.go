@@ -8,6 +8,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
 
 	"skerry/pkg/network/servicelb/model"
 )
@@ -31,8 +32,8 @@ type rule struct {
 }
 
 // wantedRules is a two-level search by the mark, since the kernel tries rules one by one. An
-// unmarked packet meets two rules, and a marked one at most 33.
-func wantedRules(base int, peers []model.Peer) map[rule]bool {
+// unmarked packet meets two rules, and a marked one at most 34, or 50 in IPv6.
+func wantedRules(family, base int, peers []model.Peer) map[rule]bool {
 	if len(peers) == 0 {
 		return nil
 	}
@@ -47,7 +48,12 @@ func wantedRules(base int, peers []model.Peer) map[rule]bool {
 		mark := peer.Number.Mark()
 		group := base + 2 + int(peer.Number)/groups
 		rules[rule{priority: base + 1, mark: mark & groupMask, mask: groupMask, skipTo: group}] = true
-		rules[rule{priority: group, mark: mark, mask: model.MarkMask, table: tableBase + int(peer.Number)}] = true
+		mask := model.MarkMask
+		if family == unix.AF_INET6 {
+			mask |= model.NarrowMark
+			rules[rule{priority: group, mark: mark | model.NarrowMark, mask: mask, table: narrowBase + int(peer.Number)}] = true
+		}
+		rules[rule{priority: group, mark: mark, mask: mask, table: tableBase + int(peer.Number)}] = true
 	}
 	return rules
 }
@@ -97,7 +103,7 @@ func ensureRules(family int, peers []model.Peer) error {
 	} else if err != nil {
 		return fmt.Errorf("list the routing rules: %w", err)
 	}
-	missing := wantedRules(basePriority(found), peers)
+	missing := wantedRules(family, basePriority(found), peers)
 	var surplus []rule
 	for _, r := range found {
 		if r.Protocol != protocol {

@@ -46,6 +46,7 @@ func (b *builder) addSteering() {
 		{notBalanced, nft.Return},
 		{way.Is(nft.Bits(model.OnThisNode.Mark())), nft.Return},
 		{nft.ConnOriginal, nft.ConnDNATed, way.Dispatch(ways.Name)},
+		{nft.OfFamily(plan.IPv6), nft.Protocol.Is(nft.UDP), nft.ConnReply, nft.ConnNotDNATed, nft.SetPacketMark(model.NarrowMark, model.NarrowMark)},
 		{nft.ConnReply, nft.ConnNotDNATed, way.Dispatch(ways.Name)},
 	}
 	b.chain("steer", nft.Filter(nft.Prerouting, afterDNAT), append([]nft.Rule{{fromPath, nft.Goto("remember")}}, steer...)...)
@@ -58,7 +59,7 @@ func (b *builder) addSteering() {
 	const headers4, headers6 = 40, 60
 	toPath := nft.OutInterface.Is(nft.Interface(model.Device))
 	b.chain("unmark", nft.Hook{},
-		nft.Rule{nft.SetPacketMark(model.MarkMask, 0)},
+		nft.Rule{nft.SetPacketMark(model.MarkMask|model.NarrowMark, 0)},
 		nft.Rule{toPath, nft.OfFamily(plan.IPv4), nft.ClampMSS(uint16(path.MTU - headers4))},
 		nft.Rule{toPath, nft.OfFamily(plan.IPv6), nft.ClampMSS(uint16(path.MTU - headers6))})
 }
