@@ -52,6 +52,9 @@ type node struct {
 	swept             model.State
 	tableErr, pathErr error
 	pathChecked       time.Time
+	probed            time.Time
+	prober            returnpath.Prober
+	silent            []string
 	untroubled        time.Time
 	removed           bool
 }
@@ -69,6 +72,7 @@ func (n *node) run(ctx context.Context) {
 		return
 	}
 	defer n.Held.Release()
+	defer n.prober.Close()
 	go n.sweeper.Run(ctx, n.Log)
 	for ctx.Err() == nil {
 		p, planChanged := n.Plan.Watch()
@@ -111,6 +115,8 @@ func (n *node) start(ctx context.Context, retry <-chan time.Time) bool {
 	n.holds, _ = atomicfile.ReadJSON[[]listen.Hold](n.holdersFile())
 	wait := max(listen.Grace, time.Until(n.Held.record.Since.Add(bootGrace)))
 	n.Held.sockets.Expect(n.holds, time.Now().Add(min(wait, bootGrace)))
+	n.silent = n.Held.record.State.Silent
+	n.prober.Suspect(n.silent)
 	n.swept, n.untroubled = n.Held.record.State, time.Now()
 	return true
 }
@@ -135,12 +141,9 @@ func (n *node) sync(changed bool) {
 	if changed || damaged {
 		n.apply(damaged)
 	}
-	if time.Since(n.pathChecked) >= pathInterval {
-		wasDown := n.pathErr != nil
-		if n.applyPath(); wasDown != (n.pathErr != nil) {
-			n.sync(true)
-			return
-		}
+	if time.Since(n.pathChecked) >= pathInterval && n.checkPath() {
+		n.sync(true)
+		return
 	}
 	n.publish(changed)
 }
@@ -155,7 +158,7 @@ func (n *node) decide() {
 	selector, _ := model.ParseSelector(n.Listen)
 	decision := model.Decide(model.Inputs{
 		Plan: p, Facts: n.Facts.Get(), Listen: selector, Nodes: nodes, Services: model.Services(services, endpoints),
-		Previous: n.Held.record.State.Path, PathDown: n.pathErr != nil,
+		Previous: n.Held.record.State.Path, PathDown: n.pathErr != nil, Silent: n.silent,
 	})
 	n.decision, n.reserved = &decision, model.Reservations(services, pods)
 }
@@ -204,11 +207,18 @@ func (n *node) apply(damaged bool) {
 	}
 }
 
-func (n *node) applyPath() {
+// checkPath repairs and probes the return path, and reports whether it now reaches other peers.
+func (n *node) checkPath() bool {
+	wasDown, wasSilent := n.pathErr != nil, n.silent
 	n.pathChecked = time.Now()
 	if n.pathErr = n.tableErr; n.pathErr == nil {
 		n.pathErr = returnpath.Apply(n.Held.record.State.Path)
 	}
+	if n.decision != nil && time.Since(n.probed) >= pathInterval {
+		n.probed = n.pathChecked
+		n.silent = n.prober.Round(n.Held.record.State.Path.Node, n.decision.Probed)
+	}
+	return wasDown != (n.pathErr != nil) || !slices.Equal(wasSilent, n.silent)
 }
 
 // publish tells the cluster, the floating addresses and the admin where things stand.
@@ -247,6 +257,7 @@ func (n *node) publish(changed bool) {
 
 func (n *node) remove(p plan.Plan) {
 	n.Held.sockets.Close()
+	n.prober.Close()
 	n.Annotate(nil)
 	n.floating.Set([]floating.Address{})
 	n.Held.record.State, n.decision = model.State{}, nil

@@ -132,3 +132,28 @@ func TestKernelWithoutNFTablesTheNodeWarns(t *testing.T) {
 	}
 	r.lan.expect(t, r.b.addrs, 80, r.a.pod, r.b.addrs...)
 }
+
+func TestKernelABlockedReturnPathFallsBackToMasquerading(t *testing.T) {
+	r := newRig(t)
+	r.publish(80, r.b)
+	r.publish(81, r.c)
+	r.sync(t)
+	r.c.Run(t, "sysctl -qw net.ipv4.conf.all.arp_ignore=2")
+	awaitSilent := func(want ...string) {
+		lab.Eventually(t, "the probes", func() error {
+			r.a.loop.untroubled = time.Time{}
+			r.a.tick(t)
+			return lab.Expect(slices.Equal(r.a.loop.silent, want), "%v are silent", r.a.loop.silent)
+		})
+	}
+	r.b.Run(t, "nft 'add table inet host; add chain inet host in { type filter hook input priority 0; }; add rule inet host in udp dport 8473 drop'")
+	awaitSilent("b")
+	r.lan.expect(t, r.a.addrs, 80, r.b.pod, r.a.addrs...)
+	r.lan.expect(t, r.a.addrs, 81, r.c.pod, r.lan.addrs...)
+	if problems := r.a.opts.Board.Standing(); len(problems) != 1 || !strings.Contains(problems[0].Error(), "UDP port 8473") {
+		t.Errorf("the node says %v", problems)
+	}
+	r.b.Run(t, "nft delete table inet host")
+	awaitSilent()
+	r.lan.expect(t, r.a.addrs, 80, r.b.pod, r.lan.addrs...)
+}

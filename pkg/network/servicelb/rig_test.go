@@ -169,18 +169,19 @@ func (n *rigNode) start(t *testing.T) {
 		n.loop = newNode(n.opts, func() cluster { return n.rig })
 		n.loop.start(t.Context(), nil)
 	})
-	held, sweeper := n.opts.Held, n.loop.sweeper
+	held, loop := n.opts.Held, n.loop
 	var sweeping sync.WaitGroup
-	sweeping.Go(func() { _ = n.Do(func() error { sweeper.Run(t.Context(), n.opts.Log); return nil }) })
+	sweeping.Go(func() { _ = n.Do(func() error { loop.sweeper.Run(t.Context(), n.opts.Log); return nil }) })
 	t.Cleanup(func() {
 		sweeping.Wait()
+		loop.prober.Close()
 		n.in(t, held.Release)
 	})
 }
 
 // tick is what the loop does each second, with the return path due.
 func (n *rigNode) tick(t *testing.T) {
-	n.loop.pathChecked = time.Time{}
+	n.loop.pathChecked, n.loop.probed = time.Time{}, time.Time{}
 	n.in(t, func() { n.loop.sync(false) })
 }
 

@@ -26,6 +26,7 @@ type Inputs struct {
 	// Previous is the return path that the kernel holds, and PathDown says that it does not work.
 	Previous Path
 	PathDown bool
+	Silent   []string
 }
 
 // Decision is what a node would serve if no port were held.
@@ -33,7 +34,9 @@ type Decision struct {
 	State State
 	// Announcers are the nodes that may answer for each floating address.
 	Announcers map[netip.Addr][]string
-	Problems   []health.Problem
+	// Probed are the peers that ought to answer on the return path.
+	Probed   []string
+	Problems []health.Problem
 
 	report Report
 	claims []claim
@@ -64,7 +67,7 @@ func Decide(in Inputs) Decision {
 	d.self.Internal, d.self.External, d.self.Addresses = p.Internal, p.External, in.Listen.apply(own)
 	d.State = State{
 		Targets: map[string]Target{}, Path: planPath(p, in.Nodes, in.Previous), PodRanges: p.Cluster.PodRanges,
-		OwnCNI: p.Cluster.Backend != config.BackendNone, Userspace: !p.Firewall.NFTables,
+		OwnCNI: p.Cluster.Backend != config.BackendNone, Userspace: !p.Firewall.NFTables, Silent: in.Silent,
 	}
 	d.describeSelf()
 	onNodes, floating := splitByPool(in.Services, p.Cluster.ServiceLBPool)
@@ -104,7 +107,11 @@ func (d *decider) describeSelf() {
 	known := map[string]bool{d.self.Name: true}
 	for _, peer := range d.State.Path.Peers {
 		known[peer.Name] = true
-		if m := d.byName[peer.Name]; m.ReturnPath && !slices.Contains(m.Strangers, d.self.Name) {
+		if m := d.byName[peer.Name]; !m.ReturnPath || slices.Contains(m.Strangers, d.self.Name) {
+			continue
+		}
+		d.Probed = append(d.Probed, peer.Name)
+		if !slices.Contains(d.in.Silent, peer.Name) {
 			d.ways[peer.Name] = peer.Number
 		}
 	}
@@ -277,7 +284,8 @@ func (d *decider) warn() {
 			nodes = append(nodes[:5], "others")
 		}
 		d.Problems = append(d.Problems, health.New("servicelb-masquerading",
-			"there is no return path from %s, so backends there do not see the client's address", strings.Join(nodes, ", ")).Fix(remedy))
+			"there is no return path from %s, so backends there do not see the client's address", strings.Join(nodes, ", ")).
+			Fix("let the nodes reach each other on UDP port %d, or %s", PathPort, remedy))
 	}
 }
 

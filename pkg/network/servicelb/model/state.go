@@ -14,6 +14,8 @@ type State struct {
 	Frontends []Frontend        `json:"frontends"`
 	Targets   map[string]Target `json:"targets"`
 	Path      Path              `json:"path"`
+	// Silent are the peers that do not answer on the path.
+	Silent []string `json:"silent,omitempty"`
 	// Floating are the pool's addresses that Services have.
 	Floating  []netip.Addr   `json:"floating,omitempty"`
 	PodRanges []netip.Prefix `json:"podRanges"`

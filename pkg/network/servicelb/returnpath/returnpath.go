@@ -41,6 +41,7 @@ func Apply(path model.Path) error {
 	errs := []error{
 		sysctl.Ensure(sysctl.OfInterface("ipv4", model.Device, "rp_filter"), "2"),
 		sysctl.Ensure(sysctl.OfInterface("ipv4", model.Device, "src_valid_mark"), "1"),
+		ensureProbeAddr(link),
 		ensureNeighbours(link, unix.AF_BRIDGE, path.Peers),
 	}
 	for _, family := range families() {

@@ -1,0 +1,125 @@
+package returnpath
+
+import (
+	"encoding/binary"
+	"errors"
+	"net"
+	"net/netip"
+
+	"github.com/mdlayher/arp"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"skerry/pkg/network/servicelb/model"
+)
+
+// patience is the number of probes in a row that a peer may leave unanswered.
+const patience = 3
+
+// probeAddr is on every node's device. The kernel answers ARP for it, also while skerry is down.
+var probeAddr = netip.AddrFrom4([4]byte{169, 254, 83, 254})
+
+func ensureProbeAddr(link netlink.Link) error {
+	err := netlink.AddrAdd(link, &netlink.Addr{
+		IPNet: &net.IPNet{IP: probeAddr.AsSlice(), Mask: net.CIDRMask(32, 32)}, Scope: unix.RT_SCOPE_LINK,
+	})
+	if errors.Is(err, unix.EEXIST) {
+		return nil
+	}
+	return err
+}
+
+// Prober finds the peers that the return path does not reach, as when a firewall between the nodes
+// blocks its port. Its zero value is ready to use.
+type Prober struct {
+	fd, device int // device is 0 while there is no socket
+	unanswered map[string]int
+}
+
+// Suspect takes peers for silent until they answer.
+func (p *Prober) Suspect(peers []string) {
+	p.unanswered = map[string]int{}
+	for _, peer := range peers {
+		p.unanswered[peer] = patience
+	}
+}
+
+// Round reads the answers to the last round, sends new probes, and returns the silent peers. It
+// never waits, so a busy machine cannot make a peer look silent.
+func (p *Prober) Round(self string, peers []string) (silent []string) {
+	if len(peers) == 0 || !p.open() {
+		p.Close()
+		return nil
+	}
+	answered := p.answers()
+	unanswered := map[string]int{}
+	for _, peer := range peers {
+		mac, count := model.MAC(peer), p.unanswered[peer]
+		if answered[string(mac)] {
+			count = 0
+		}
+		if count >= patience {
+			silent = append(silent, peer)
+		}
+		unanswered[peer] = count + 1
+		p.send(model.MAC(self), mac)
+	}
+	p.unanswered = unanswered
+	return silent
+}
+
+// Close releases the socket.
+func (p *Prober) Close() {
+	if p.device != 0 {
+		_ = unix.Close(p.fd)
+		p.device = 0
+	}
+}
+
+func (p *Prober) address(mac net.HardwareAddr) *unix.SockaddrLinklayer {
+	protocol := binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, unix.ETH_P_ARP))
+	address := &unix.SockaddrLinklayer{Protocol: protocol, Ifindex: p.device, Halen: uint8(len(mac))}
+	copy(address.Addr[:], mac)
+	return address
+}
+
+func (p *Prober) open() bool {
+	link, err := netlink.LinkByName(model.Device)
+	if err != nil || link.Attrs().Index == p.device {
+		return err == nil
+	}
+	p.Close()
+	if p.fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0); err != nil {
+		return false
+	}
+	p.device = link.Attrs().Index
+	// Between two rounds, every peer's answer and its own probe wait here.
+	_ = unix.SetsockoptInt(p.fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 2<<20)
+	return unix.Bind(p.fd, p.address(nil)) == nil
+}
+
+// send asks as a host without an address does, which teaches the peer nothing.
+func (p *Prober) send(from, to net.HardwareAddr) {
+	packet, err := arp.NewPacket(arp.OperationRequest, from, netip.IPv4Unspecified(), to, probeAddr)
+	if err != nil {
+		return
+	}
+	if frame, err := packet.MarshalBinary(); err == nil {
+		_ = unix.Sendto(p.fd, frame, 0, p.address(to))
+	}
+}
+
+func (p *Prober) answers() map[string]bool {
+	answered := map[string]bool{}
+	frame := make([]byte, 128)
+	for {
+		n, err := unix.Read(p.fd, frame)
+		if err != nil {
+			return answered
+		}
+		var packet arp.Packet
+		if packet.UnmarshalBinary(frame[:n]) == nil && packet.Operation == arp.OperationReply {
+			answered[string(packet.SenderHardwareAddr)] = true
+		}
+	}
+}
