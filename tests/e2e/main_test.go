@@ -82,6 +82,13 @@ func (f *fixture) get(t *testing.T, start func(*site, *testing.T)) *site {
 		t.Fatal("this test's cluster did not start: see the first failure")
 	}
 	f.Lab.KeepLogsOnFailure(t)
+	// One failure should not be every later test's too.
+	for _, node := range f.Nodes {
+		if !node.Skerry.Running() {
+			t.Logf("an earlier test left skerry stopped on %s", node.Name)
+			node.Up(t)
+		}
+	}
 	f.WaitReady(t)
 	return &f.site
 }

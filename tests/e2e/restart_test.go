@@ -82,7 +82,12 @@ func TestStopLeavesPodsRunningAndAStartAdoptsThem(t *testing.T) {
 
 	// The authorities live in the datastore, so the old client must work without their files.
 	s.Server.Run(t, "rm -r "+lab.DataDir+"/server/tls")
-	s.Server.Restart(t)
+	// A start also outwaits a predecessor that has yet to let go of the port.
+	predecessor := s.Server.Net().Listen(t, "tcp", ":6443")
+	s.Server.Up(t)
+	s.Server.Skerry.WaitFor(t, "starting")
+	time.AfterFunc(500*time.Millisecond, func() { _ = predecessor.Close() })
+	s.Server.WaitStarted(t)
 	s.WaitAPI(t)
 	if strings.TrimSpace(s.Server.ReadFile(t, lab.DataDir+"/server/token")) != s.Token {
 		t.Error("the token has changed")

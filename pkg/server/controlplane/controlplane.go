@@ -140,6 +140,11 @@ func (l *firstUse) Accept() (net.Conn, error) {
 // OpenPort takes the server's port, or explains why it cannot.
 func OpenPort(bind netip.Addr, port uint16) (*frontdoor.Door, error) {
 	door, err := frontdoor.Open(bind, port)
+	// The control plane of a skerry that was just killed holds the port while the kernel ends it.
+	for deadline := time.Now().Add(3 * time.Second); errors.Is(err, syscall.EADDRINUSE) && time.Now().Before(deadline); {
+		time.Sleep(50 * time.Millisecond)
+		door, err = frontdoor.Open(bind, port)
+	}
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return nil, health.New("port-taken", "port %d is taken by another program", port).
