@@ -160,7 +160,7 @@ func (n *node) decide() {
 		Plan: p, Facts: n.Facts.Get(), Listen: selector, Nodes: nodes, Services: model.Services(services, endpoints),
 		Previous: n.Held.record.State.Path, PathDown: n.pathErr != nil, Silent: n.silent,
 	})
-	n.decision, n.reserved = &decision, model.Reservations(services, pods)
+	n.decision, n.reserved = &decision, model.Reservations(p, services, pods)
 }
 
 func (n *node) wanted() model.State {

@@ -229,6 +229,10 @@ func TestKernelBusyFlowsFollowChanges(t *testing.T) {
 	r.sync(t)
 	r.a.serve(t, ":80")
 	client.await(t, entry, 80, r.a.machine)
+	lab.Eventually(t, "the deleted Service's connections to be forgotten", func() error {
+		flows := r.a.Run(t, "grep 'tcp.*ESTABLISHED.*dport=80 ' /proc/net/nf_conntrack || true")
+		return lab.Expect(flows == "", "there is %s", flows)
+	})
 }
 
 func wantAnswerOn(t *testing.T, conn net.Conn, server *machine) {

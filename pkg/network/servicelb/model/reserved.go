@@ -2,6 +2,7 @@ package model
 
 import (
 	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -15,9 +16,11 @@ type Reservation struct {
 	Holder Holder
 }
 
-// Reservations returns the NodePorts of services, the hostPorts of this node's pods, and the
-// return path's port.
-func Reservations(services []*corev1.Service, pods []*corev1.Pod) []Reservation {
+const kubeletPort = 10250
+
+// Reservations returns the NodePorts of services, the hostPorts of this node's pods, and the ports
+// without which the node cannot work, whose programs may start after the load balancer.
+func Reservations(p plan.Plan, services []*corev1.Service, pods []*corev1.Pod) []Reservation {
 	var all []Reservation
 	reserve := func(addrs []netip.Addr, protocol corev1.Protocol, number int32, holder string) {
 		for _, addr := range addrs {
@@ -28,6 +31,10 @@ func Reservations(services []*corev1.Service, pods []*corev1.Pod) []Reservation 
 	}
 	everywhere := []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
 	reserve(everywhere, corev1.ProtocolUDP, PathPort, "the load balancer's return path")
+	reserve(everywhere, corev1.ProtocolTCP, kubeletPort, "the kubelet")
+	for _, port := range slices.Concat(p.Overlay.Ports()) {
+		reserve(everywhere, corev1.ProtocolUDP, int32(port), "the pod network")
+	}
 	for _, service := range services {
 		holder := "NodePort of Service " + service.Namespace + "/" + service.Name
 		var addrs []netip.Addr
