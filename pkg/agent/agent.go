@@ -14,6 +14,7 @@ import (
 	"skerry/pkg/agent/membership"
 	"skerry/pkg/agent/nodeview"
 	"skerry/pkg/agent/preflight"
+	"skerry/pkg/agent/runtime"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
@@ -120,6 +121,11 @@ func newNode(ctx context.Context, cfg config.Config, env Env, server string) (*N
 	}
 	if path := cfg.Network.FlannelCNIConf; path != "" {
 		if n.customCNI, err = cni.ReadCustom(path); err != nil {
+			return nil, err
+		}
+	}
+	if n.ownsRuntime() {
+		if _, err := runtime.DropIns(dir); err != nil {
 			return nil, err
 		}
 	}

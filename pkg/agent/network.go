@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"skerry/pkg/agent/apiproxy"
-	"skerry/pkg/agent/runtime"
 	"skerry/pkg/datadir"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
@@ -55,7 +54,7 @@ func reachableByPods(routes []apiproxy.Route) []netip.AddrPort {
 
 func (n *Node) runCNI(ctx context.Context) error {
 	return cni.Run(ctx, cni.Options{
-		Plan: n.Plan(), ConfDir: runtime.CNIConfigDir(n.dir), RunDir: datadir.Run("cni"), Custom: n.customCNI, Board: n.env.Problems,
+		Plan: n.Plan(), ConfDir: n.cniConfigDir(), RunDir: datadir.Run("cni"), Custom: n.customCNI, Board: n.env.Problems,
 	})
 }
 

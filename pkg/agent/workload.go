@@ -29,15 +29,8 @@ func (n *Node) workloadUnits() []lifecycle.Unit {
 			return errors.Join(payload.Unpack(n.dir), atomicfile.Symlink(string(n.dir), datadir.RunningLink),
 				firewall.LinkTools(toolsDir, n.Plan().Get().Firewall))
 		}},
-		{Name: runtime.Name, Needs: []string{"programs"}, Run: lifecycle.Background(func(ctx context.Context) error {
-			return child.Process[runtime.Spec]{
-				Name: runtime.Name, Spec: latest.Map(ctx, n.Plan(), n.runtimeSpec), Env: runtime.Spec.Env,
-				Logs: n.env.Logs, Log: n.env.Log, Problems: n.env.Problems,
-			}.Run(ctx)
-		})},
-		{Name: "images", Needs: []string{runtime.Name}, Phase: "container runtime and images", Run: func(ctx context.Context, ready func()) error {
-			return runtime.KeepImages(ctx, n.runtimeSpec(n.Plan().Get()), n.env.Problems, ready)
-		}},
+		{Name: runtime.Name, Needs: []string{"programs"}, Run: n.runRuntime},
+		{Name: "images", Needs: []string{runtime.Name}, Phase: "container runtime and images", Run: n.keepImages},
 		{Name: "resolver", Needs: []string{settingsUnit}, Run: func(ctx context.Context, ready func()) error {
 			return resolver.Run(ctx, n.cfg.Node.ResolvConf, n.Plan(), n.env.Problems, ready)
 		}},
@@ -52,15 +45,11 @@ func (n *Node) workloadUnits() []lifecycle.Unit {
 
 func ownsCNI(p plan.Plan) bool { return p.Cluster.Backend != config.BackendNone }
 
-func (n *Node) runtimeSpec(p plan.Plan) runtime.Spec {
-	return runtime.Spec{Dir: n.dir, Runtime: n.cfg.Runtime, OwnCNI: ownsCNI(p), Path: []string{toolsDir}}
-}
-
 func (n *Node) kubeletSpec(p plan.Plan, restarts int) kubelet.Spec {
 	spec := kubelet.Spec{
 		Dir: n.dir, Node: n.cfg.Node, Logging: n.cfg.Logging, Bind: n.cfg.Network.BindAddress,
 		Internal: p.Internal, DNS: p.Cluster.DNS, Domain: p.Cluster.Domain, PodRanges: p.Cluster.PodRanges,
-		Path: []string{toolsDir}, Restarts: restarts,
+		Runtime: runtime.SocketsOf(n.cfg.Runtime), Path: []string{toolsDir}, Restarts: restarts,
 		Kubelet: n.access(joinapi.KubeletClient), Proxy: n.access(joinapi.KubeProxy),
 		ServingCert: n.member.CertFile(joinapi.KubeletServing), ServingKey: n.member.KeyFile(joinapi.KubeletServing),
 		ClientCA: n.member.ClientCAFile(),

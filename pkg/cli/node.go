@@ -25,6 +25,7 @@ import (
 	"skerry/pkg/network/overlay/wireguard"
 	"skerry/pkg/server"
 	"skerry/pkg/server/controlplane"
+	"skerry/pkg/upstream"
 	"skerry/pkg/version"
 )
 
@@ -105,6 +106,8 @@ func runChild(name string, args []string) error {
 		return child.Serve(name, kubelet.Main)
 	case runtime.Name:
 		return child.Serve(name, runtime.Main)
+	case "plain-containerd": // stands in for a host's own in the lab
+		return upstream.RunContainerd(context.Background(), "/etc/containerd/config.toml")
 	case wireguard.CommandName:
 		return wireguard.Main(args)
 	}

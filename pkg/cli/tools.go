@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"skerry/pkg/agent/payload"
+	"skerry/pkg/agent/runtime"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
@@ -54,7 +55,7 @@ func useAdminKubeconfig() {
 }
 
 func runCtr(ctx context.Context, args []string) error {
-	setDefault("CONTAINERD_ADDRESS", datadir.ContainerdSocket)
+	setDefault("CONTAINERD_ADDRESS", runtime.PublishedSockets().Runtime)
 	setDefault("CONTAINERD_NAMESPACE", upstream.CRINamespace)
 	return upstream.Ctr(ctx, args)
 }
@@ -63,7 +64,11 @@ func runCtr(ctx context.Context, args []string) error {
 func runCrictl(_ context.Context, args []string) error {
 	if os.Getenv("CRI_CONFIG_FILE") == "" {
 		setDefault("CRI_CONFIG_FILE", os.DevNull)
-		setDefault("CONTAINER_RUNTIME_ENDPOINT", "unix://"+datadir.ContainerdSocket)
+		sockets := runtime.PublishedSockets()
+		if sockets.Images != "" && os.Getenv("CONTAINER_RUNTIME_ENDPOINT") == "" {
+			setDefault("IMAGE_SERVICE_ENDPOINT", "unix://"+sockets.Images)
+		}
+		setDefault("CONTAINER_RUNTIME_ENDPOINT", "unix://"+sockets.Runtime)
 	}
 	program := filepath.Join(payload.BinDir(currentDataDir()), "crictl")
 	err := syscall.Exec(program, append([]string{"crictl"}, args...), os.Environ())

@@ -42,8 +42,9 @@ var components = []component{
 		planned: map[string]string{
 			"node-ip": "node-ip", "hostname-override": "node-name", "address": "bind-address",
 			"cluster-dns": "cluster-dns", "cluster-domain": "cluster-domain", "pod-cidr": "cluster-cidr",
+			"container-runtime-endpoint": "container-runtime-endpoint",
 		},
-		fixed: map[string][]string{"cloud-provider": {"external"}, "kubeconfig": nil, "container-runtime-endpoint": nil},
+		fixed: map[string][]string{"cloud-provider": {"external"}, "kubeconfig": nil},
 	},
 	{
 		name:    "kube-proxy",
@@ -91,7 +92,7 @@ func (l *loader) checkArg(c component, known []string, arg Arg, at origin) {
 		k := keysByName[owner]
 		value := display(k.value.get(&l.config))
 		everywhere := owner == "bind-address" && value == "" && (arg.Value == "0.0.0.0" || arg.Value == "::")
-		if everywhere || (arg.Merge == Replace && arg.Value == value && value != "") {
+		if everywhere || (arg.Merge == Replace && strings.TrimPrefix(arg.Value, "unix://") == value && value != "") {
 			return
 		}
 		if value != "" {

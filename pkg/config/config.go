@@ -81,6 +81,13 @@ type Network struct {
 type Runtime struct {
 	Snapshotter string
 	PauseImage  string // empty means the built-in one
+	// Socket is the path of another runtime's socket. Empty means skerry's own containerd.
+	Socket      string
+	ImageSocket string // image-service-endpoint; empty means the runtime's
+
+	RegistriesFile string // private-registry
+	Registries     Registries
+	MirrorsOnly    bool // disable-default-registry-endpoint
 }
 
 // Control configures a server's control plane.

@@ -18,6 +18,8 @@ import (
 
 const maxFileSize = 1 << 20
 
+var tooLarge = health.New(codeFile, "the file is larger than 1 MiB").Fix("check that it is the file that you mean")
+
 // readFiles returns the entries of the main file and then of its drop-ins, and the files read.
 func readFiles(path string, named bool, r *report) (entries []entry, read []string) {
 	paths := append([]string{path}, dropIns(path+".d", r)...)
@@ -32,7 +34,7 @@ func readFiles(path string, named bool, r *report) (entries []entry, read []stri
 		case err != nil:
 			r.fail(at, unreadable(err))
 		case len(content) > maxFileSize:
-			r.fail(at, health.New(codeFile, "the file is larger than 1 MiB").Fix("check that it is the file that you mean"))
+			r.fail(at, tooLarge)
 		default:
 			entries = append(entries, parseFile(file, content, r)...)
 			read = append(read, file)
@@ -67,10 +69,7 @@ func readLimited(path string) ([]byte, error) {
 }
 
 func unreadable(err error) health.Problem {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err
-	}
-	problem := health.New(codeFile, "cannot be read: %v", err)
+	problem := health.New(codeFile, "cannot be read: %v", withoutPath(err))
 	if errors.Is(err, fs.ErrPermission) {
 		return problem.Fix("run as a user who may read it")
 	}

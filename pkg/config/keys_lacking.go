@@ -29,12 +29,12 @@ var (
 		instead: "remove the key, and use node-ip and node-external-ip",
 	}
 	ownRuntime = lack{
-		reason:  "skerry runs pods with its own containerd and runc",
-		instead: "remove the key",
+		reason:  "skerry has no key for this choice of runtime",
+		instead: "remove the key, and use a drop-in for containerd's configuration or container-runtime-endpoint",
 	}
 	noMirrors = lack{
-		reason:  "skerry does not mirror or rename registries",
-		instead: "remove the key, and put image archives in the data directory's agent/images",
+		reason:  "skerry neither serves images nor renames imported ones",
+		instead: "remove the key, and name a mirror in registries.yaml or put image archives in the data directory's agent/images",
 	}
 	noEncryption = lack{
 		reason:  "skerry does not manage keys for encrypting Secrets",
@@ -76,10 +76,7 @@ var lackingNodeKeys = slices.Concat(
 	each(commaList, noDNSAddresses, "node-internal-dns", "node-external-dns"),
 	off(lack{reason: "skerry's runtime is built without an SELinux policy", instead: "remove the key"}, "selinux"),
 	off(ownRuntime, "docker", "nonroot-devices"),
-	each(scalar, ownRuntime, "container-runtime-endpoint", "image-service-endpoint"),
 	each(scalar, ownRuntime.unless("runc"), "default-runtime"),
-	each(scalar, noMirrors, "private-registry"),
-	off(noMirrors, "disable-default-registry-endpoint"),
 	each(list, noMirrors, "airgap-extra-registry"),
 	each(scalar, lack{reason: "skerry has no key for credential providers", instead: "pass the flag of this name with kubelet-arg"},
 		"image-credential-provider-bin-dir", "image-credential-provider-config"),

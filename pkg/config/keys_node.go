@@ -11,6 +11,7 @@ const (
 	DefaultFile       = "/etc/skerry/config.yaml"
 	DefaultKubeconfig = "/etc/skerry/skerry.yaml"
 	DefaultDataDir    = "/var/lib/skerry"
+	defaultRegistries = "/etc/skerry/registries.yaml"
 )
 
 var nodeKeys = []*key{
@@ -111,6 +112,24 @@ var nodeKeys = []*key{
 		name: "pause-image", derived: "built in", usage: "image of the pod sandbox",
 		differs: "The default needs no registry.",
 		value:   one(parseWord, func(c *Config) *string { return &c.Runtime.PauseImage }),
+	},
+	{
+		name: "private-registry", fallback: defaultRegistries, usage: "file of registries' mirrors, logins and TLS settings",
+		differs: "Its own default. Another file that is missing, and a mistake in either, stop the start.",
+		value:   one(parsePath, func(c *Config) *string { return &c.Runtime.RegistriesFile }),
+	},
+	{
+		name: "disable-default-registry-endpoint", usage: "never pull from a registry itself if it has mirrors",
+		value: toggle(func(c *Config) *bool { return &c.Runtime.MirrorsOnly }),
+	},
+	{
+		name: "container-runtime-endpoint", derived: "the built-in containerd", usage: "socket of a CRI runtime that the host runs",
+		differs: "The pod network's files go to /etc/cni/net.d and /opt/cni/bin, and a containerd is given the built-in images.",
+		value:   one(parseSocket, func(c *Config) *string { return &c.Runtime.Socket }),
+	},
+	{
+		name: "image-service-endpoint", derived: "the runtime's", usage: "socket of a separate CRI image service",
+		value: one(parseSocket, func(c *Config) *string { return &c.Runtime.ImageSocket }),
 	},
 }
 

@@ -69,6 +69,7 @@ func (l *loader) finish() (Result, error) {
 		}
 	}
 	l.checkNode(complete)
+	l.checkRuntime()
 	if l.config.Role == RoleServer {
 		l.checkControl()
 		l.checkCluster()

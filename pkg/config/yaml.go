@@ -19,6 +19,7 @@ type entry struct {
 	at      origin
 	appends bool // key+
 	items   []item
+	value   *yaml.Node // with aliases resolved
 	// malformed says why the value is no scalar or list of scalars. It counts only for a known key.
 	malformed *finding
 }
@@ -142,6 +143,8 @@ func syntaxProblem(path string, lines []string, err error) (origin, health.Probl
 	switch line := strings.TrimLeft(lines[at.line-1], " "); {
 	case strings.HasPrefix(line, "\t"):
 		remedy = "indent with spaces, not tabs"
+	case strings.HasPrefix(line, "*:"):
+		remedy = `put the star in quotes: "*":`
 	case strings.HasPrefix(line, "```"):
 		remedy = "remove the lines of backticks, which belong to the page that this was copied from"
 	}
@@ -197,7 +200,7 @@ func mappingEntries(path string, mapping *yaml.Node) []entry {
 		if value.Anchor != "" && (strings.HasPrefix(name.Value, "x-") || strings.HasPrefix(name.Value, ".")) {
 			continue // it is there to hold an anchor, as in Compose and GitLab files
 		}
-		e := entry{at: origin{path, pair[0].Line}}
+		e := entry{at: origin{path, pair[0].Line}, value: resolve(value)}
 		e.name, e.appends = strings.CutSuffix(name.Value, "+")
 		e.collect(value)
 		own = append(own, e)

@@ -13,7 +13,6 @@ import (
 	"skerry/pkg/agent/runtime"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
-	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 )
 
@@ -54,7 +53,7 @@ func (s Spec) defaults() kubeletconfig.KubeletConfiguration {
 
 		ClusterDomain:            s.Domain,
 		ResolverConfig:           new(resolver.File),
-		ContainerRuntimeEndpoint: "unix://" + datadir.ContainerdSocket,
+		ContainerRuntimeEndpoint: "unix://" + s.Runtime.Runtime,
 		StaticPodPath:            s.Dir.Agent("pod-manifests"),
 		CgroupDriver:             "cgroupfs",
 		ProtectKernelDefaults:    s.Node.ProtectKernelDefaults,
@@ -67,6 +66,9 @@ func (s Spec) defaults() kubeletconfig.KubeletConfiguration {
 	}
 	for _, addr := range s.DNS {
 		defaults.ClusterDNS = append(defaults.ClusterDNS, addr.String())
+	}
+	if s.Runtime.Images != "" {
+		defaults.ImageServiceEndpoint = "unix://" + s.Runtime.Images
 	}
 	if s.Bind.IsValid() {
 		defaults.Address = s.Bind.String()

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"skerry/pkg/agent/runtime"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
@@ -36,6 +37,7 @@ type Spec struct {
 	Node    config.Node
 	Logging config.Logging
 	Bind    netip.Addr
+	Runtime runtime.Sockets
 
 	// From the plan.
 	Internal  []netip.Addr

@@ -13,11 +13,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"skerry/pkg/agent/external"
 	"skerry/pkg/agent/payload"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/registries"
 	"skerry/pkg/upstream"
 )
 
@@ -32,30 +34,41 @@ type Spec struct {
 	OwnCNI bool
 	// Path goes in front of the PATH of containerd and the CNI plugins.
 	Path []string
+	// Internal lists the destinations for which no proxy is asked.
+	Internal []string
 }
 
 // CNIConfigDir is where skerry's own CNI configuration goes.
 func CNIConfigDir(dir datadir.Dir) string { return dir.Agent("etc", "cni", "net.d") }
 
-// Env returns additions to containerd's environment. CONTAINERD_X reaches it as X, which gives
-// image pulls a proxy of their own.
+// Env returns additions to containerd's environment.
 func (s Spec) Env() []string {
-	env := []string{child.Path(append([]string{payload.BinDir(s.Dir)}, s.Path...)...)}
-	for _, variable := range os.Environ() {
-		if rest, ok := strings.CutPrefix(variable, "CONTAINERD_"); ok {
-			env = append(env, rest)
-		}
-	}
-	return env
+	path := child.Path(append([]string{payload.BinDir(s.Dir)}, s.Path...)...)
+	return append([]string{path}, registries.Env(os.Environ(), s.Internal)...)
 }
 
-// Main runs containerd until it is signalled.
-func Main(spec Spec, _ *child.Parent) error {
-	content, err := spec.render(SystemdCgroups(), !mayLowerOOMScore())
+// Main runs containerd until it is signalled. The relays for rewrites run beside it, so that they
+// share its life and its proxy variables.
+func Main(spec Spec, parent *child.Parent) error {
+	dropIns, err := DropIns(spec.Dir)
 	if err != nil {
 		return err
 	}
-	file := spec.Dir.Agent("etc", "containerd", "config.toml")
+	applied, err := registries.Apply(registries.Options{
+		Registries: spec.Runtime.Registries, MirrorsOnly: spec.Runtime.MirrorsOnly, Dir: etc(spec.Dir, "certs.d"),
+	})
+	if err != nil {
+		return err
+	}
+	defer applied.Close()
+	for _, warning := range applied.Warnings {
+		parent.Logger(false).Warn(warning.Error())
+	}
+	content, err := spec.render(dropIns, applied.Logins)
+	if err != nil {
+		return err
+	}
+	file := etc(spec.Dir, "config.toml")
 	if err := atomicfile.Write(file, content, 0o600); err != nil {
 		return err
 	}
@@ -80,14 +93,14 @@ func mayLowerOOMScore() bool {
 	return err != nil || strings.Join(strings.Fields(string(uidMap)), " ") == "0 0 4294967295"
 }
 
-// JSON's strings and lists are TOML's too.
+// JSON's strings and lists are TOML's too, but for DEL, which toJSON escapes.
 var configTemplate = template.Must(template.New("config.toml").Funcs(template.FuncMap{
 	"text": toJSON[string], "list": toJSON[[]string],
 }).Parse(`# Written by skerry at each start. Put your own settings in config.toml.d/*.toml.
 version = 4
 root = {{ text .Root }}
 state = {{ text .State }}
-imports = [{{ text .Imports }}]
+imports = {{ list .Imports }}
 required_plugins = ["io.containerd.grpc.v1.cri"]
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 
@@ -103,8 +116,19 @@ stream_server_port = "10010"
 
 [plugins."io.containerd.cri.v1.images"]
 snapshotter = {{ text .Snapshotter }}
+# Logins turn this on anyway, and so pulls behave alike with and without them.
+use_local_image_pull = true
 pinned_images = { sandbox = {{ text .Pause }} }
-registry = { config_path = {{ text .Registries }} }
+
+[plugins."io.containerd.cri.v1.images".registry]
+config_path = {{ text .Registries }}
+{{- range $host, $login := .Logins }}
+
+[plugins."io.containerd.cri.v1.images".registry.configs.{{ text $host }}.auth]
+username = {{ text $login.Username }}
+password = {{ text $login.Password.Reveal }}
+identitytoken = {{ text $login.IdentityToken.Reveal }}
+{{- end }}
 
 [plugins."io.containerd.cri.v1.runtime"]
 restrict_oom_score_adj = {{ .RestrictOOM }}
@@ -121,23 +145,24 @@ options = { SystemdCgroup = {{ .Systemd }} }
 
 func toJSON[T string | []string](value T) (string, error) {
 	text, err := json.Marshal(value)
-	return string(text), err
+	return strings.ReplaceAll(string(text), "\x7f", `\u007f`), err
 }
 
-func (s Spec) render(systemd, restrictOOM bool) ([]byte, error) {
+func (s Spec) render(dropIns []string, logins map[string]config.RegistryAuth) ([]byte, error) {
 	values := struct {
-		Root, State, Imports, Socket, Snapshotter, Pause, Registries, CNIConfig string
-		CNIBins                                                                 []string
-		Systemd, RestrictOOM                                                    bool
+		Root, State, Socket, Snapshotter, Pause, Registries, CNIConfig string
+		Logins                                                         map[string]config.RegistryAuth
+		Imports, CNIBins                                               []string
+		Systemd, RestrictOOM                                           bool
 	}{
 		Root: s.Dir.Agent("containerd"), State: datadir.ContainerdState, Socket: datadir.ContainerdSocket,
-		Imports: s.Dir.Agent("etc", "containerd", "config.toml.d", "*.toml"), Registries: s.Dir.Agent("etc", "containerd", "certs.d"),
+		Imports: dropIns, Registries: etc(s.Dir, "certs.d"), Logins: logins,
 		Snapshotter: s.Runtime.Snapshotter, Pause: cmp.Or(s.Runtime.PauseImage, payload.Pause.Name()),
 		CNIConfig: CNIConfigDir(s.Dir), CNIBins: []string{payload.CNIDir(s.Dir)},
-		Systemd: systemd, RestrictOOM: restrictOOM,
+		Systemd: SystemdCgroups(), RestrictOOM: !mayLowerOOMScore(),
 	}
 	if !s.OwnCNI {
-		values.CNIConfig, values.CNIBins = "/etc/cni/net.d", []string{"/opt/cni/bin", payload.CNIDir(s.Dir)}
+		values.CNIConfig, values.CNIBins = external.HostCNI.Config, []string{external.HostCNI.Plugins, payload.CNIDir(s.Dir)}
 	}
 	var content bytes.Buffer
 	if err := configTemplate.Execute(&content, values); err != nil {

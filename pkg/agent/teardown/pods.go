@@ -16,7 +16,9 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
+	"skerry/pkg/agent/external"
 	"skerry/pkg/agent/payload"
+	"skerry/pkg/agent/runtime"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/datadir"
 	"skerry/pkg/lifecycle"
@@ -32,6 +34,12 @@ const (
 
 // EndPods ends every container, gracefully if it will, and unmounts what pods had mounted.
 func EndPods(ctx context.Context, dir datadir.Dir) error {
+	if socket := runtime.PublishedSockets().Runtime; socket != datadir.ContainerdSocket {
+		if err := external.EndPods(ctx, socket, grace); err != nil {
+			return err
+		}
+		return unmountAll()
+	}
 	if _, err := os.Stat(datadir.ContainerdState); err != nil {
 		return nil
 	}

@@ -8,6 +8,8 @@ import (
 	"os"
 	"syscall"
 
+	"skerry/pkg/agent/external"
+	"skerry/pkg/agent/payload"
 	"skerry/pkg/datadir"
 	"skerry/pkg/network/cni"
 	"skerry/pkg/network/firewall"
@@ -34,6 +36,10 @@ func Run(ctx context.Context, dir datadir.Dir) error {
 		restoreSysctls(),
 	)
 	if err != nil {
+		return err
+	}
+	// Only now: a runtime needs the plugins to end its pods.
+	if err := external.HostCNI.Withdraw(payload.CNIDir(dir)); err != nil {
 		return err
 	}
 	removeCgroups(ctx)

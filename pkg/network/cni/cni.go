@@ -53,7 +53,7 @@ func Run(ctx context.Context, opts Options) error {
 }
 
 func apply(p plan.Plan, opts Options) error {
-	path := filepath.Join(opts.ConfDir, fileName)
+	path := filepath.Join(opts.ConfDir, FileName)
 	switch {
 	case p.Cluster.Backend == config.BackendNone:
 		return withdraw(path)

@@ -62,7 +62,7 @@ func TestACustomConfigurationIsCheckedAndCopied(t *testing.T) {
 	if err == nil {
 		err = apply(planFor(1, 1450), Options{ConfDir: dir, Custom: custom})
 	}
-	if written, _ := os.ReadFile(filepath.Join(dir, fileName)); err != nil || string(written) != string(custom) {
+	if written, _ := os.ReadFile(filepath.Join(dir, FileName)); err != nil || string(written) != string(custom) {
 		t.Errorf("wrote %q: %v", written, err)
 	}
 }

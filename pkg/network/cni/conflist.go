@@ -9,8 +9,8 @@ import (
 	"skerry/pkg/network/plan"
 )
 
-// fileName sorts where k3s's does among the files of other networks.
-const fileName = "10-skerry.conflist"
+// FileName is that of skerry's configuration. It sorts where k3s's does among the files of other networks.
+const FileName = "10-skerry.conflist"
 
 type conflist struct {
 	Name    string   `json:"name"`

@@ -1,0 +1,99 @@
+// Package external fits a node to a container runtime that skerry does not run.
+package external
+
+import (
+	"context"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"skerry/pkg/health"
+	"skerry/pkg/lifecycle"
+)
+
+const (
+	retryInterval = 500 * time.Millisecond
+	imageInterval = 3 * time.Second
+	callTimeout   = 5 * time.Second
+)
+
+// call connects anew each time, which spares gRPC's long backoff.
+func call(ctx context.Context, socket string, limit time.Duration, use func(context.Context, *grpc.ClientConn) error) error {
+	conn, err := grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return use(ctx, conn)
+}
+
+// Await waits for the runtime at socket, which may start after skerry, and returns its name. It
+// fails only when ctx ends.
+func Await(ctx context.Context, socket string, board *health.Board) (name string, err error) {
+	defer board.Set("runtime")
+	err = lifecycle.Poll(ctx, retryInterval, func() bool {
+		err := call(ctx, socket, callTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
+			version, err := cri.NewRuntimeServiceClient(conn).Version(ctx, &cri.VersionRequest{})
+			name = version.GetRuntimeName()
+			return err
+		})
+		if err != nil && ctx.Err() == nil {
+			board.Set("runtime", health.New("runtime-unreachable", "waiting for a container runtime at %s: %s", socket, status.Convert(err).Message()).
+				Fix("start it with its CRI plugin enabled, or correct container-runtime-endpoint"))
+		}
+		return err == nil
+	})
+	return name, err
+}
+
+// Image is a built-in image that pods need.
+type Image struct {
+	Name string
+	// Archive is where the user finds it, and Write what is put there.
+	Archive string
+	Write   func(io.Writer) error
+}
+
+// Offer writes an image's archive, and asks for it to be loaded whenever the image service at
+// socket lacks it, until ctx ends. CRI itself has no way to load an image.
+func Offer(ctx context.Context, socket string, image Image, board *health.Board) error {
+	if err := image.save(); err != nil {
+		return health.New("image-export", "cannot write %s: %v", image.Archive, err).Fix("check that the disk has room")
+	}
+	for ; ctx.Err() == nil; lifecycle.Sleep(ctx, imageInterval) {
+		_ = call(ctx, socket, callTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
+			found, err := cri.NewImageServiceClient(conn).ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: image.Name}})
+			if err == nil && found.GetImage() == nil {
+				board.Set("images", health.New("image-missing", "the container runtime lacks %s, and skerry can load images only into containerd", image.Name).
+					Fix("run `podman load -i %s` for CRI-O, or `docker load -i %[1]s`", image.Archive))
+			} else if err == nil {
+				board.Set("images")
+			}
+			return err
+		})
+	}
+	return nil
+}
+
+func (i Image) save() error {
+	if err := os.MkdirAll(filepath.Dir(i.Archive), 0o755); err != nil {
+		return err
+	}
+	file, err := os.Create(i.Archive)
+	if err != nil {
+		return err
+	}
+	if err := i.Write(file); err != nil {
+		_ = file.Close()
+		return err
+	}
+	return file.Close()
+}

@@ -1,0 +1,98 @@
+package external
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"skerry/pkg/atomicfile"
+	"skerry/pkg/health"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/network/cni"
+)
+
+type otherRuntime struct {
+	cri.UnimplementedRuntimeServiceServer
+	cri.UnimplementedImageServiceServer
+	loaded atomic.Bool
+}
+
+func (*otherRuntime) Version(context.Context, *cri.VersionRequest) (*cri.VersionResponse, error) {
+	return &cri.VersionResponse{RuntimeName: "cri-o"}, nil
+}
+
+func (r *otherRuntime) ImageStatus(_ context.Context, req *cri.ImageStatusRequest) (*cri.ImageStatusResponse, error) {
+	if r.loaded.Load() && req.GetImage().GetImage() == "dns:1" {
+		return &cri.ImageStatusResponse{Image: &cri.Image{}}, nil
+	}
+	return &cri.ImageStatusResponse{}, nil
+}
+
+func must(t *testing.T, errs ...error) {
+	t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestAnotherRuntimeIsAskedToLoadTheImageUntilItHasIt(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	t.Chdir(t.TempDir())
+	socket, err := filepath.Abs("s")
+	must(t, err)
+	listener, err := net.Listen("unix", socket)
+	must(t, err)
+	server, runtime, board := grpc.NewServer(), &otherRuntime{}, health.NewBoard(slog.New(slog.DiscardHandler))
+	cri.RegisterRuntimeServiceServer(server, runtime)
+	cri.RegisterImageServiceServer(server, runtime)
+	go func() { _ = server.Serve(listener) }()
+	defer server.Stop()
+
+	if name, err := Await(ctx, socket, board); name != "cri-o" || err != nil {
+		t.Fatalf("the runtime is %q, %v", name, err)
+	}
+	go func() {
+		_ = Offer(ctx, socket, Image{"dns:1", "images/dns.tar", func(w io.Writer) error { _, err := io.WriteString(w, "tar"); return err }}, board)
+	}()
+	must(t, lifecycle.Poll(ctx, 10*time.Millisecond, func() bool { return len(board.Standing()) == 1 }))
+	if content, _ := os.ReadFile("images/dns.tar"); string(content) != "tar" || !strings.Contains(board.Standing()[0].Remedy, "load -i images/dns.tar") {
+		t.Errorf("the archive holds %q, and the problem is %v", content, board.Standing())
+	}
+	runtime.loaded.Store(true)
+	must(t, lifecycle.Poll(ctx, 10*time.Millisecond, func() bool { return len(board.Standing()) == 0 }))
+}
+
+func TestTheHostsOwnCNIFilesAreLeftAlone(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for _, file := range []string{"own/bridge", "own/loopback", "bin/loopback", "net/05-other.conf", "net/99-late.conf", "net/" + cni.FileName} {
+		must(t, atomicfile.Write(file, []byte(file), 0o644))
+	}
+	own, err := filepath.Abs("own")
+	dirs := CNIDirs{Config: "net", Plugins: "bin"}
+	must(t, err, dirs.Lend(own), dirs.Lend(own))
+	for file, want := range map[string]string{"bin/bridge": "own/bridge", "bin/loopback": "bin/loopback"} {
+		if got, _ := os.ReadFile(file); string(got) != want {
+			t.Errorf("%s is %q, want %s", file, got, want)
+		}
+	}
+	if rivals := dirs.Rivals(); len(rivals) != 1 || !strings.Contains(rivals[0].Cause, "05-other.conf") {
+		t.Errorf("the rivals are %v", rivals)
+	}
+	must(t, dirs.Withdraw(own), dirs.Withdraw(own))
+	if left, _ := filepath.Glob("[bn]*/*"); !reflect.DeepEqual(left, []string{"bin/loopback", "net/05-other.conf", "net/99-late.conf"}) {
+		t.Errorf("left are %v", left)
+	}
+}

@@ -1,0 +1,74 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+
+	"skerry/pkg/agent/external"
+	"skerry/pkg/agent/payload"
+	"skerry/pkg/agent/runtime"
+	"skerry/pkg/config"
+	"skerry/pkg/latest"
+	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/registries"
+)
+
+func (n *Node) ownsRuntime() bool { return n.cfg.Runtime.Socket == "" }
+
+func (n *Node) cniConfigDir() string {
+	if n.ownsRuntime() {
+		return runtime.CNIConfigDir(n.dir)
+	}
+	return external.HostCNI.Config
+}
+
+func (n *Node) runtimeSpec(p plan.Plan) runtime.Spec {
+	return runtime.Spec{
+		Dir: n.dir, Runtime: n.cfg.Runtime, OwnCNI: ownsCNI(p), Path: []string{toolsDir}, Internal: registries.Internal(p.Cluster),
+	}
+}
+
+// runRuntime runs containerd, or gives the host's runtime what it needs for skerry's pod network.
+func (n *Node) runRuntime(ctx context.Context, ready func()) error {
+	published := runtime.SocketsOf(n.cfg.Runtime).Publish()
+	if !n.ownsRuntime() {
+		if ownsCNI(n.Plan().Get()) {
+			n.env.Problems.Set("cni files", external.HostCNI.Rivals()...)
+		}
+		return errors.Join(published, external.HostCNI.Lend(payload.CNIDir(n.dir)))
+	}
+	if err := errors.Join(published, external.HostCNI.Withdraw(payload.CNIDir(n.dir))); err != nil {
+		return err
+	}
+	ready()
+	return child.Process[runtime.Spec]{
+		Name: runtime.Name, Spec: latest.Map(ctx, n.Plan(), n.runtimeSpec), Env: runtime.Spec.Env,
+		Logs: n.env.Logs, Log: n.env.Log, Problems: n.env.Problems,
+	}.Run(ctx)
+}
+
+// keepImages fills any containerd with the built-in images. Another runtime brings its own pause
+// image, and its user has to load CoreDNS.
+func (n *Node) keepImages(ctx context.Context, ready func()) error {
+	name, sockets := runtime.Name, runtime.SocketsOf(n.cfg.Runtime)
+	if !n.ownsRuntime() {
+		var err error
+		if name, err = external.Await(ctx, sockets.Runtime, n.env.Problems); err != nil {
+			return err
+		}
+	}
+	if name == runtime.Name {
+		return runtime.KeepImages(ctx, n.runtimeSpec(n.Plan().Get()), n.env.Problems, ready)
+	}
+	ready()
+	if !n.Plan().Get().Cluster.Enabled(config.CoreDNS) {
+		return nil
+	}
+	return external.Offer(ctx, cmp.Or(sockets.Images, sockets.Runtime), external.Image{
+		Name: payload.CoreDNS.Name(), Archive: n.dir.Agent("builtin-images", "coredns.tar"),
+		Write: func(w io.Writer) error { return payload.CoreDNS.WriteArchive(w, n.dir) },
+	}, n.env.Problems)
+}

@@ -1,0 +1,69 @@
+package registries
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"skerry/pkg/atomicfile"
+	"skerry/pkg/health"
+)
+
+const (
+	hostsFile = "hosts.toml"
+	// marker opens the files that skerry may replace and remove. Later versions must know it.
+	marker = "# Written by skerry from registries.yaml. Remove this line to keep your own changes.\n"
+)
+
+// writeFiles makes skerry's files under root the given ones, and touches no others.
+func writeFiles(root string, files map[string][]byte) (warnings []health.Problem, err error) {
+	present, err := os.ReadDir(root)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	for _, entry := range present {
+		dir := filepath.Join(root, entry.Name())
+		if _, wanted := files[entry.Name()]; !wanted && entry.IsDir() && isOurs(dir) {
+			if err := os.Remove(filepath.Join(dir, hostsFile)); err != nil {
+				return nil, err
+			}
+			_ = os.Remove(dir) // It stays if the user has put more there.
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		if dir, found := handMade(root, name); found {
+			warnings = append(warnings, health.New("registries-overridden", "%s was made by hand, so the mirrors and TLS settings of registries.yaml do not apply there", dir).
+				Fix("remove the directory and restart, or remove the entry from registries.yaml"))
+		} else if err := atomicfile.Write(filepath.Join(root, name, hostsFile), files[name], 0o600); err != nil {
+			return nil, err
+		}
+	}
+	return warnings, nil
+}
+
+func isOurs(dir string) bool {
+	content, _ := os.ReadFile(filepath.Join(dir, hostsFile))
+	return bytes.HasPrefix(content, []byte(marker))
+}
+
+// handMade finds the user's own directory for a registry. Bare certificates count: a hosts.toml
+// beside them would make containerd pass over them.
+func handMade(root, registry string) (dir string, found bool) {
+	names := []string{registry}
+	if colon := strings.LastIndex(registry, ":"); colon > 0 {
+		names = append(names, registry[:colon]+"_"+registry[colon+1:]+"_") // containerd prefers this spelling
+	}
+	for _, name := range names {
+		dir = filepath.Join(root, name)
+		entries, _ := os.ReadDir(dir)
+		if !isOurs(dir) && slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return !strings.HasPrefix(e.Name(), ".") }) {
+			return dir, true
+		}
+	}
+	return "", false
+}
