@@ -72,7 +72,10 @@ func (u Uninstaller) Run(ctx context.Context) error {
 func (u Uninstaller) paths() (trees, ifEmpty []string) {
 	// Another Kubernetes uses the same places, so they go only if skerry's kubelet ran here.
 	if _, err := os.Stat(u.Dir.Agent("etc", "kubelet.conf")); err == nil {
-		trees = append(trees, "/var/lib/kubelet", "/var/log/pods", "/var/log/containers", "/var/lib/cni")
+		trees = append(trees, "/var/lib/kubelet", "/var/log/pods", "/var/log/containers")
+		// Podman keeps its own results beside ours.
+		results, _ := filepath.Glob("/var/lib/cni/results/cbr0-*")
+		trees, ifEmpty = append(trees, results...), append(ifEmpty, "/var/lib/cni/results", "/var/lib/cni")
 		const plugins = "/usr/libexec/kubernetes"
 		ifEmpty = append(ifEmpty, plugins+"/kubelet-plugins/volume/exec", plugins+"/kubelet-plugins/volume", plugins+"/kubelet-plugins", plugins)
 	}

@@ -3,6 +3,7 @@ package teardown
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -67,9 +68,15 @@ func EndPods(ctx context.Context, dir datadir.Dir) error {
 	var errs []error
 	for _, container := range containers {
 		errs = append(errs, runc("delete", "--force", container.Name()))
+		_ = os.Remove(shimSocket(container.Name()))
 	}
 	killShims()
 	return errors.Join(append(errs, unmountAll())...)
+}
+
+// shimSocket is in a directory that every containerd on the host shares.
+func shimSocket(id string) string {
+	return fmt.Sprintf("/run/containerd/s/%x", sha256.Sum256([]byte(filepath.Join(datadir.ContainerdSocket, "k8s.io", id))))
 }
 
 func isSandbox(id string) bool {

@@ -15,6 +15,7 @@ import (
 	"skerry/pkg/network/firewall"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/overlay"
+	"skerry/pkg/network/servicelb"
 )
 
 // Run tears down the node of dir, which must not be running. It goes on past errors, and can be
@@ -30,6 +31,7 @@ func Run(ctx context.Context, dir datadir.Dir) error {
 	}
 	err = errors.Join(
 		EndPods(ctx, dir),
+		servicelb.Remove(datadir.Run("servicelb")),
 		overlay.Remove(ctx, dir.Agent("overlay"), datadir.Run("overlay")),
 		cni.RemoveBridge(),
 		firewall.Remove(ctx, facts.Firewall),
