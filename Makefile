@@ -1,8 +1,14 @@
-.PHONY: build demo test test-unit test-matrix lint bench clean
+.PHONY: install release test-vm build demo test test-unit test-matrix lint bench clean
 
 build:
 	@scripts/deps build
 	@scripts/build
+
+install: build
+	@INSTALL_SKERRY_SOURCE=dist/skerry sh install.sh $(ARGS)
+
+release:
+	@scripts/release '$(BASE_URL)' $(ARCHS)
 
 demo:
 	@scripts/demo $(if $(filter-out 0,$(KEEP)),-keep)
@@ -15,6 +21,9 @@ test-unit:
 
 test-matrix:
 	@scripts/test matrix
+
+test-vm:
+	@scripts/test vm
 
 lint:
 	@scripts/lint
