@@ -1,11 +1,13 @@
 package lab
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"sync"
@@ -56,6 +58,19 @@ func (r *Release) Publish(version string, binary []byte) {
 	r.Put("/"+version+"/sha256sums.txt", fmt.Appendf(nil, "%x  %s\n", sha256.Sum256(binary), filepath.Base(r.Asset(version))))
 }
 
+// NextBinary returns the binary with another version, and with another CoreDNS as far as it can tell.
+func (r *Release) NextBinary() []byte {
+	binary := r.Get(r.Asset("v1+lab.1"))
+	coreDNS := regexp.MustCompile(`^embedded/coredns\.[0-9a-f]{16}`)
+	binary = bytes.ReplaceAll(binary, []byte("+skerry.1"), []byte("+skerry.2"))
+	for rest := binary; bytes.Contains(rest, []byte("embedded/coredns.")); rest = rest[1:] {
+		if rest = rest[bytes.Index(rest, []byte("embedded/coredns.")):]; coreDNS.Match(rest[:40]) {
+			copy(rest, "embedded/coredns.0000000000000000")
+		}
+	}
+	return binary
+}
+
 // Put replaces one file.
 func (r *Release) Put(path string, content []byte) {
 	r.mu.Lock()
@@ -70,14 +85,15 @@ func (r *Release) Get(path string) []byte {
 	return r.files[path]
 }
 
-// BootOpenRC makes the host one that OpenRC has booted, with no services and no skerry.
+// BootOpenRC makes the host one that OpenRC has booted, with no services, no skerry and no kubectl.
 func (h *Host) BootOpenRC(t T) {
 	t.Helper()
 	// Through /usr, because only that and /etc are the host's own.
 	h.Run(t, `cd '`+programPath("openrc")+`' # scripts/fetch-openrc makes it
 		for dir in bin sbin lib; do [ ! -d $dir ] || cp -a $dir/. /usr/$dir/; done
 		cp -a usr/. /usr/; cp -a etc/. /etc/
-		rm -rf /etc/init.d/* /etc/runlevels /usr/local/bin/skerry
+		umount /usr/local/bin/skerry
+		rm -rf /etc/init.d/* /etc/runlevels /usr/local/bin/skerry /usr/bin/kubectl /usr/local/bin/kubectl
 		mkdir -p /etc/runlevels/default /run/openrc
 		printf default >/run/openrc/softlevel
 		echo 'rc_cgroup_mode=none' >>/etc/rc.conf

@@ -85,10 +85,7 @@ func serve(args []string) error {
 	defer release()
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
-	context.AfterFunc(signalled, func() {
-		fmt.Println(name, "is stopping")
-		time.AfterFunc(*drain, stop)
-	})
+	context.AfterFunc(signalled, func() { time.AfterFunc(*drain, stop) })
 
 	done := make(chan error, len(addresses))
 	for _, address := range addresses {

@@ -1,0 +1,183 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"skerry/tests/lab"
+)
+
+// hostState is all that an uninstall must leave as it found it. Empty iptables tables do nothing.
+const hostState = `find /etc /opt /usr/local /usr/libexec /var/lib /var/log /run /sys/fs/cgroup/ /var/tmp -maxdepth 3 2>/dev/null |
+		grep -E 'skerry|kube|cni|containerd|pods|ctl$|/ctr$' | grep -vE 'skerry-lab-|/\.kube' | sort
+	cut -d' ' -f2 /proc/mounts | grep -vx /run/netns; ip -brief address; ip rule; ip -6 rule; ip route show table all
+	nft list ruleset | grep -vE '^table ip6? (filter|nat|mangle) |chain [A-Z]+ |policy accept|^\s*}?$' || true
+	cd /proc/sys; grep . net/ipv4/ip_forward net/ipv4/tcp_mtu_probing net/ipv6/conf/*/forwarding net/ipv6/conf/*/accept_ra kernel/panic vm/overcommit_memory
+	ps -eo args | grep -E '^(skerry|/pause|/coredns|probe|\S*containerd)' || true`
+
+const webService = `{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"},
+	"spec": {"type": "LoadBalancer", "selector": {"app": "web"}, "ports": [{"port": 80, "targetPort": 8080}]}}`
+
+// installation is a host with OpenRC, on which a user installs skerry with curl | sh.
+type installation struct {
+	host, client *lab.Host
+	release      *lab.Release
+	api          kubernetes.Interface
+}
+
+func (i *installation) install(variables, args string) (string, error) {
+	return i.host.Exec("sh", "-c", "exec 2>&1; curl -gfsS "+i.release.URL+"/install.sh | "+variables+" sh -s - "+args)
+}
+
+func (i *installation) mustInstall(t *testing.T, variables, args string, mentions ...string) {
+	t.Helper()
+	out, err := i.install(variables, args)
+	if err != nil {
+		t.Fatal(err)
+	}
+	mustMention(t, out, mentions...)
+}
+
+func TestAnInstallsLife(t *testing.T) {
+	l := lab.New(t)
+	home := l.LAN(t, "192.168.1.0/24", "fd00:1::/64")
+	i := &installation{host: l.Host(t, "server", home), client: l.Host(t, "client", home)}
+	i.release = i.client.ServeRelease(t)
+	i.host.BootOpenRC(t)
+	before := i.host.Run(t, hostState)
+	unchanged := func(t *testing.T) {
+		after := i.host.Run(t, hostState)
+		for _, line := range slices.Concat(strings.Split(before, "\n"), strings.Split(after, "\n")) {
+			if was, is := strings.Contains(before, line+"\n"), strings.Contains(after, line+"\n"); was != is {
+				t.Errorf("before %v, after %v: %s", was, is, line)
+			}
+		}
+	}
+	for _, step := range []struct {
+		name string
+		run  func(*testing.T)
+	}{
+		{"bad downloads and bad flags", i.refusals},
+		{"change nothing", unchanged},
+		{"an install serves a LoadBalancer", i.firstInstall},
+		{"a rerun restarts only after a change", i.reruns},
+		{"an upgrade that fails is undone", i.failedUpgrade},
+		{"an upgrade under load fails no request", i.upgrade},
+		{"killall and uninstall", i.removal},
+		{"leave the host as it was", unchanged},
+	} {
+		if !t.Run(step.name, step.run) && i.api == nil {
+			return
+		}
+	}
+}
+
+func (i *installation) refusals(t *testing.T) {
+	script := i.release.Get("/install.sh")
+	for _, cut := range []int{len(script) / 2, len(script) - 4, len(script) - 10} {
+		if out, _ := i.host.ExecInput(string(script[:cut]), "sh", "-c", "sh 2>&1; true"); strings.Contains(out, "Downloading") {
+			t.Errorf("the first %d bytes of install.sh did something: %s", cut, out)
+		}
+	}
+	i.release.Publish("damaged", []byte("meant"))
+	i.release.Put(i.release.Asset("damaged"), []byte("arrived"))
+	for _, c := range [][3]string{
+		{"INSTALL_K3S_VERSION=damaged", "", "does not have its SHA-256"},
+		{"INSTALL_SKERRY_VERSION=missing", "", "cannot download .*missing"},
+		{"INSTALL_SKERRY_SOURCE=" + lab.Binary(), "--cluster-cidr nonsense", "cluster-cidr cannot be"},
+		{"INSTALL_SKERRY_SOURCE=" + lab.Binary(), "--server https://192.168.1.99:6443", "no role"},
+	} {
+		_, err := i.install(c[0], c[1])
+		mustMention(t, fmt.Sprint(err), c[2])
+	}
+}
+
+func (i *installation) firstInstall(t *testing.T) {
+	i.host.WriteFile(t, "/var/lib/elsewhere/agent/images/probe.tar", lab.ImageArchive(t, lab.Image))
+	i.mustInstall(t, "K3S_TOKEN=0123456789 CONTAINERD_NOTE='a $b `c`' INSTALL_K3S_EXEC='server --data-dir /var/lib/elsewhere'", "--node-label a=b",
+		"Kubernetes API", "server server is ready")
+	mustMention(t, i.host.Run(t, "kubectl get nodes --show-labels; stat -c %a /etc/skerry/config.yaml.d/*; rc-update show"), " Ready .*a=b", "(?m)^600$", `skerry \|\s+default`)
+	mustMention(t, i.host.Run(t, `tr '\0' '\n' </proc/$(pgrep -x containerd)/environ`), "(?m)^NOTE=a \\$b `c`$")
+	if leaks := i.host.Run(t, "ps -eww e | grep '[0]123456789' || true; grep '[0]123456789' /etc/init.d/skerry /var/log/skerry.log || true"); leaks != "" {
+		t.Errorf("the token shows: %s", leaks)
+	}
+	i.api = kubernetes.NewForConfigOrDie(i.host.RESTConfig(t, i.host.ReadFile(t, lab.Kubeconfig)))
+	lab.Eventually(t, "the pod to be accepted", func() error {
+		_, err := i.api.CoreV1().Pods("default").Create(t.Context(), lab.ProbePod("web", nil), metav1.CreateOptions{})
+		return err
+	})
+	i.host.Run(t, "echo '"+webService+"' | kubectl create -f -; kubectl -n kube-system rollout status deployment coredns --timeout 2m")
+	if answer := lab.Reach(t, i.client, "tcp", i.host.Addrs().At(80)); answer.Server != "web" {
+		t.Errorf("the answer is %v", answer)
+	}
+}
+
+func (i *installation) reruns(t *testing.T) {
+	i.mustInstall(t, "", "", "was not restarted")
+	i.host.WriteFile(t, lab.ConfigFile, "node-label: c=d\n")
+	i.mustInstall(t, "", "", "server server is ready")
+	mustMention(t, i.host.Run(t, "skerry config show"), `role +server`, `data-dir +/var/lib/elsewhere`, `node-label +a=b,c=d`)
+}
+
+func (i *installation) failedUpgrade(t *testing.T) {
+	i.release.Publish("next", i.release.NextBinary())
+	_, err := i.install("INSTALL_SKERRY_VERSION=next", "--cluster-cidr 10.99.0.0/16")
+	mustMention(t, fmt.Sprint(err), "database is saved", "Put back the earlier binary, settings and database", "error: the node runs with .* again, because: .*cluster-cidr")
+	mustMention(t, i.host.Run(t, "skerry version; skerry config show; kubectl get pod web"), `\+skerry\.1`, `cluster-cidr +10\.42\.`, "Running")
+}
+
+func (i *installation) upgrade(t *testing.T) {
+	coreDNS := func() []corev1.Pod {
+		pods, err := i.api.CoreV1().Pods("kube-system").List(t.Context(), metav1.ListOptions{})
+		if err != nil {
+			return nil
+		}
+		return pods.Items
+	}
+	old, pid := coreDNS()[0].Name, i.host.PID(t, "probe serve")
+	loads := []*lab.Process{
+		i.client.Start(t, "sh", "-c", "while probe ask tcp "+i.host.Addrs().At(80)+"; do sleep 0.1; done"),
+		i.host.Start(t, "sh", "-c", "while busybox nslookup -timeout=2 -type=a web.default.svc.cluster.local 10.43.0.10; do sleep 0.1; done"),
+	}
+	i.mustInstall(t, "INSTALL_SKERRY_VERSION=next", "", "database is saved", `skerry\.2: starting`, "is ready")
+	lab.Eventually(t, "the new CoreDNS alone", func() error {
+		pods := coreDNS()
+		return lab.Expect(len(pods) == 1 && pods[0].Name != old, "there are %d", len(pods))
+	})
+	for _, load := range loads {
+		if out := load.Output(); !load.Running() || out == "" {
+			t.Errorf("a request failed:\n%s", out[max(0, len(out)-500):])
+		}
+		load.Stop(t)
+	}
+	if now := i.host.PID(t, "probe serve"); now != pid {
+		t.Error("the pod was restarted")
+	}
+}
+
+func (i *installation) removal(t *testing.T) {
+	slow := lab.ProbePod("slow", nil)
+	slow.Spec.Containers[0].Command = []string{"sh", "-c", `trap 'sleep 1; touch /host/ended-in-peace; exit' TERM; sleep 601 & wait`}
+	slow.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "host", MountPath: "/host"}}
+	slow.Spec.Volumes = []corev1.Volume{{Name: "host", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/var/lib"}}}}
+	if _, err := i.api.CoreV1().Pods("default").Create(t.Context(), slow, metav1.CreateOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	i.host.Run(t, "kubectl wait --for condition=Ready --timeout 2m pod/slow")
+	i.host.Run(t, `cd /var/lib/elsewhere; mkdir -p storage agent/disk; echo mine >storage/volume; echo mine >neighbour
+		mount -t tmpfs disk agent/disk; echo mine >agent/disk/file`)
+	mustMention(t, i.host.Run(t, "skerry uninstall --dry-run; kubectl get pod web"), "would remove /var/lib/elsewhere/server", "Running")
+	i.host.Run(t, "skerry killall; test -s /var/lib/elsewhere/server/db/state.db")
+	if _, err := i.client.Ask("tcp", i.host.Addrs().At(80)); err == nil {
+		t.Error("after killall the Service still answers")
+	}
+	i.host.Run(t, "test -e /var/lib/ended-in-peace")
+	mustMention(t, i.host.Run(t, "skerry uninstall"), "keeping the volumes", "keeping .*agent/disk, which is a mount")
+	mustMention(t, i.host.Run(t, "cd /var/lib/elsewhere; find . -type f | sort | xargs; umount agent/disk"), `^\./agent/disk/file \./neighbour \./storage/volume\n$`)
+}

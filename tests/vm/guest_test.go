@@ -1,0 +1,85 @@
+// Package vm tests skerry on an emulated Debian machine, for what namespaces cannot give: real
+// systemd, cgroup v2 and the kernel's WireGuard.
+package vm
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"skerry/tests/lab"
+)
+
+// guestAddr is set in the image.
+const (
+	guestAddr = "192.168.1.50"
+	patience  = 10 * time.Minute
+)
+
+// guest is the emulated machine, on a LAN of the lab.
+type guest struct {
+	// terminal is a host from which its shell is reached.
+	terminal   *lab.Host
+	hypervisor *lab.Host
+}
+
+func boot(t *testing.T, l *lab.Lab, lan *lab.LAN, terminal *lab.Host) guest {
+	image := os.Getenv("SKERRY_VM_IMAGE")
+	if image == "" {
+		t.Fatal("SKERRY_VM_IMAGE is not set: run this through `make test-vm`")
+	}
+	hypervisor := l.Host(t, "hypervisor", lan)
+	hypervisor.Run(t, `ip tuntap add tap0 mode tap; ip link add br0 up type bridge; ip link set tap0 up master br0; ip link set eth0 master br0
+		qemu-img create -q -f qcow2 -F raw -b '`+image+`/root.img' /var/lib/disk.qcow2`)
+	// An older CPU and a trusted TSC are much faster to emulate.
+	hypervisor.Start(t, "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-smp", "2", "-m", "3072", "-display", "none",
+		"-kernel", image+"/vmlinuz", "-initrd", image+"/initrd",
+		"-append", "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off tsc=reliable clocksource=tsc systemd.journald.forward_to_console=1",
+		"-drive", "file=/var/lib/disk.qcow2,if=virtio,cache=unsafe", "-serial", "file:/var/log/console.log",
+		"-nic", "tap,ifname=tap0,script=no,downscript=no,model=virtio-net-pci")
+	g := guest{terminal: terminal, hypervisor: hypervisor}
+	lab.Within(t, patience, "the machine to boot", func() error {
+		_, err := g.exec(t, "true")
+		return err
+	})
+	return g
+}
+
+func (g guest) console(t *testing.T) string { return g.hypervisor.ReadFile(t, "/var/log/console.log") }
+
+func (g guest) exec(t *testing.T, script string) (string, error) {
+	conn, err := g.terminal.DialContext(t.Context(), "tcp", guestAddr+":23")
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = conn.Close() }()
+	_ = conn.SetDeadline(time.Now().Add(patience))
+	_, _ = io.WriteString(conn, script)
+	_ = conn.(*net.TCPConn).CloseWrite()
+	answer, err := io.ReadAll(conn)
+	out, succeeded := strings.CutSuffix(string(answer), "status 0\n")
+	if !succeeded {
+		return out, fmt.Errorf("%s: %v:\n%s", script, err, answer)
+	}
+	return out, nil
+}
+
+// run runs a script that must succeed, and whose output must match every pattern.
+func (g guest) run(t *testing.T, script string, patterns ...string) string {
+	t.Helper()
+	out, err := g.exec(t, script)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, pattern := range patterns {
+		if !regexp.MustCompile(pattern).MatchString(out) {
+			t.Errorf("%s does not print %q:\n%s", script, pattern, out)
+		}
+	}
+	return out
+}
