@@ -62,7 +62,7 @@ func ParseFlannelConf(content []byte) (FlannelConf, error) {
 		WireGuard: WireGuard{PresharedKey: config.Secret(b.PSK), KeepaliveSeconds: int(b.PersistentKeepaliveInterval)},
 	}
 	for _, network := range []netip.Prefix{file.Network, file.IPv6Network} {
-		if network.IsValid() {
+		if network.Bits() > 0 { // k3s writes a /0 for a family that is not in use
 			conf.Networks = append(conf.Networks, network.Masked())
 		}
 	}

@@ -1,0 +1,86 @@
+package wireguard
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
+
+	"skerry/pkg/config"
+	"skerry/pkg/network/plan"
+)
+
+func TestBothEndsChooseOneRelayThatReachesBoth(t *testing.T) {
+	const nodes = 6
+	random := rand.New(rand.NewPCG(3, 4))
+	for range 500 {
+		var direct [nodes][nodes]bool
+		peers := make([]Peer, nodes)
+		for a := range nodes {
+			for b := range a {
+				direct[a][b] = random.IntN(2) == 0
+				if direct[b][a] = direct[a][b]; !direct[a][b] {
+					peers[a].Indirect, peers[b].Indirect = append(peers[a].Indirect, fmt.Sprint(b)), append(peers[b].Indirect, fmt.Sprint(a))
+				}
+			}
+			peers[a].Name = fmt.Sprint(a)
+		}
+		relay := func(from, to int) int {
+			links := make([]Link, nodes)
+			for i, peer := range peers {
+				links[i] = Link{Peer: peer, Direct: direct[from][i]}
+			}
+			chosen := chooseRelay(links, &links[to])
+			return slices.IndexFunc(peers, func(p Peer) bool { return chosen != nil && p.Name == chosen.Name })
+		}
+		for a := range nodes {
+			for b := range a {
+				want := -1
+				for r := nodes - 1; r >= 0 && !direct[a][b]; r-- {
+					if direct[a][r] && direct[b][r] {
+						want = r
+					}
+				}
+				if relay(a, b) != want || relay(b, a) != want {
+					t.Fatalf("in %v, %d chose %d and %d chose %d; want %d", direct, a, relay(a, b), b, relay(b, a), want)
+				}
+			}
+		}
+	}
+}
+
+func TestARelayIsKeptWhileThePeersSkerryIsDown(t *testing.T) {
+	now := time.Unix(1e9, 0)
+	c := &contact{relayed: true, answered: now, last: status{handshake: now}}
+	if !c.judge(now) || c.direct {
+		t.Error("the peer's kernel answers, but the peer would still drop what comes directly")
+	}
+	if c.asked = now; !c.judge(now) || !c.direct {
+		t.Error("the relay is kept although the peer probes too")
+	}
+}
+
+func TestAdvertsAreNotTrusted(t *testing.T) {
+	p := plan.Plan{Internal: []netip.Addr{netip.MustParseAddr("192.168.1.10")}, Cluster: config.Cluster{PodRanges: []netip.Prefix{netip.MustParsePrefix("10.42.0.0/16")}}}
+	node := func(name string, key wgtypes.Key, seesFirstAt string) plan.Node {
+		text, err := json.Marshal(advert{PublicKey: key.String(), Port: 51820, Seen: map[string]netip.AddrPort{"first": netip.MustParseAddrPort(seesFirstAt)}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return plan.Node{Name: name, Internal: p.Internal, PodRanges: p.Cluster.PodRanges, Annotations: map[string]string{Annotation: string(text)}}
+	}
+	own := wgtypes.Key{9}
+	peers := peersOf(p, own, []plan.Node{
+		node("first", wgtypes.Key{1}, "127.0.0.1:51820"), node("second", wgtypes.Key{2}, "10.42.0.1:51820"), node("third", wgtypes.Key{3}, "203.0.113.1:7"),
+		node("a clone", wgtypes.Key{1}, "203.0.113.2:7"), node("our clone", own, "203.0.113.3:7"),
+		{Name: "garbled", Annotations: map[string]string{Annotation: "{"}}, {Name: "silent"},
+	})
+	if len(peers) != 3 || len(peers[0].Declared) != 0 || fmt.Sprint(peers[0].Observed) != "[203.0.113.1:7]" {
+		t.Errorf("got %+v", peers)
+	}
+}
