@@ -9,7 +9,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -20,7 +19,7 @@ import (
 // Many short rounds, with the two links in turn, let a busy machine slow both alike.
 const (
 	rounds    = 31
-	roundTime = 120 * time.Millisecond
+	roundTime = 80 * time.Millisecond
 )
 
 // link is two pods' networks, and the address of the second.
@@ -43,7 +42,6 @@ func BenchmarkPodToPod(b *testing.B) {
 
 	for i, backend := range []string{"vxlan", "host-gw", "wireguard-native"} {
 		if i > 0 {
-			agent.Skerry.Signal(syscall.SIGTERM)
 			c.Server.Options.Config = "flannel-backend: " + backend
 			c.Server.Restart(b)
 			agent.Restart(b)
@@ -54,8 +52,17 @@ func BenchmarkPodToPod(b *testing.B) {
 			return errors.Join(lab.Expect(strings.Contains(route, device), "the route is %s", route), client.Download(target.Addrs.At(lab.Port), 100_000))
 		})
 		byHand := linkByHand(b, l, lan, backend)
-		b.Run(backend+"/throughput", func(b *testing.B) { compare(b, skerry, byHand, "Gbit/s", stream) })
-		b.Run(backend+"/latency", func(b *testing.B) { compare(b, skerry, byHand, "round-trips/s", pingPong) })
+		measure := func(name string) {
+			b.Run(name+"/throughput", func(b *testing.B) { compare(b, skerry, byHand, "Gbit/s", stream) })
+			b.Run(name+"/latency", func(b *testing.B) { compare(b, skerry, byHand, "round-trips/s", pingPong) })
+		}
+		measure(backend)
+		// This tells the cost of the link from that of connection tracking and the cluster's rules.
+		for _, node := range c.Nodes {
+			node.Skerry.Stop(b)
+			node.Run(b, "nft flush ruleset")
+		}
+		measure(backend + "-without-rules")
 	}
 }
 
