@@ -2,6 +2,7 @@ package overlay
 
 import (
 	"crypto/sha256"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -81,6 +82,15 @@ func newLayout(v view) layout {
 	}
 	if slices.ContainsFunc(v.facts.Interfaces, func(i host.Interface) bool { return strings.HasPrefix(i.Name, "tailscale") }) {
 		l.kernel.VPNMark = tailscaleMark
+	}
+	var narrow []string
+	for _, peer := range v.peers {
+		if mtu := v.mtus[peer.Name]; mtu > 0 {
+			narrow = append(narrow, fmt.Sprintf("%s=%d", peer.Name, mtu))
+		}
+	}
+	if len(narrow) > 0 {
+		l.annotations[plan.PathMTUAnnotation] = strings.Join(narrow, ",")
 	}
 	return l
 }

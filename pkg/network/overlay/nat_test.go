@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"syscall"
 	"testing"
 
 	"skerry/pkg/config"
@@ -102,13 +101,23 @@ func TestKernelWireGuardNeedsNoEchoes(t *testing.T) {
 	withoutLoss(server, quiet, func() { server.reports("True", "quiet") })
 }
 
-func TestKernelWireGuardKeepsItsKeyAndReplacesItsProcess(t *testing.T) {
+// One node finds the embedded device running. The other has the kernel's, where there is one.
+func TestKernelWireGuardKindsMixAndKeysLast(t *testing.T) {
 	r := newRig(t, config.BackendWireGuard, pods4)
-	_, b := r.pairOn(r.LAN(t, lan4))
+	lan := r.LAN(t, lan4)
+	a, host := r.join(r.Host(t, "a", lan), config.Network{}), r.Host(t, "b", lan)
+	embedded := host.Start(t, r.program(), wireguard.CommandName, wireguard.DeviceName)
+	embedded.WaitFor(t, "ready")
+	b := r.join(host, config.Network{})
+	r.connected("at first")
+	_, err := a.Exec("ip", "link", "add", "trial", "type", "wireguard")
+	kind := map[bool]string{true: "wireguard ", false: "tun type"}[err == nil]
+	a.shows("ip -d link show flannel-wg", kind, true)
+	b.shows("ip -d link show flannel-wg", "tun type", true)
+	t.Logf("the first node's device is of the kind %q", kind)
+
 	key := b.advert().PublicKey
-	if err := syscall.Kill(b.PID(t, "wireguard flannel-wg"), syscall.SIGKILL); err != nil {
-		t.Fatal(err)
-	}
+	embedded.Kill(t)
 	r.connected("after the process was killed")
 	b.Reboot(t)
 	b.start()

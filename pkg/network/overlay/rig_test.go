@@ -76,14 +76,21 @@ func (r *rig) join(host *lab.Host, network config.Network) *node {
 	return n
 }
 
+func (r *rig) program() string {
+	program, err := os.Executable()
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	return program
+}
+
 func (n *node) start() {
 	n.spec.Cluster = n.rig.cluster
 	description, err := json.Marshal(n.spec)
-	program, programErr := os.Executable()
-	if err := errors.Join(err, programErr); err != nil {
+	if err != nil {
 		n.rig.t.Fatal(err)
 	}
-	n.process = n.Start(n.rig.t, program, "node", string(description))
+	n.process = n.Start(n.rig.t, n.rig.program(), "node", string(description))
 }
 
 func (n *node) restart() {

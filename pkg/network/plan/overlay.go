@@ -1,8 +1,10 @@
 package plan
 
 import (
+	"math"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"skerry/pkg/config"
@@ -14,6 +16,10 @@ const BackendTailscale config.Backend = "tailscale"
 // LANPeersAnnotation lists, with commas, the nodes that a node has found on its own LAN. They
 // reach it at its internal address although it has an external one.
 const LANPeersAnnotation = "skerry.io/lan-peers"
+
+// PathMTUAnnotation lists, as NODE=MTU with commas, the nodes to which a node has measured that
+// pods' packets must be smaller than usual.
+const PathMTUAnnotation = "skerry.io/path-mtu"
 
 // Overlay is this node's end of the pod network.
 type Overlay struct {
@@ -76,10 +82,23 @@ type Carrier struct {
 func (p Plan) CarrierTo(peer Node) (Carrier, bool) {
 	if p.Overlay.Backend == config.BackendWireGuard {
 		local, remote, ok := pair(gateways(p.PodRanges), gateways(peer.PodRanges))
-		return Carrier{Local: local, Remote: remote, MTU: p.Overlay.PodMTU, Authenticated: true}, ok
+		return Carrier{Local: local, Remote: remote, MTU: min(p.Overlay.PodMTU, p.measuredBy(peer)), Authenticated: true}, ok
 	}
 	local, remote, ok := p.underlayTo(peer)
-	return Carrier{Local: local, Remote: remote, MTU: p.Overlay.LinkMTU, Authenticated: p.Overlay.Backend == BackendTailscale}, ok
+	mtu := min(p.Overlay.LinkMTU, p.measuredBy(peer)+FamilyOf(remote).VXLANOverhead())
+	return Carrier{Local: local, Remote: remote, MTU: mtu, Authenticated: p.Overlay.Backend == BackendTailscale}, ok
+}
+
+// measuredBy returns the largest packet between this node's pods and peer's, as far as peer knows.
+func (p Plan) measuredBy(peer Node) int {
+	const least = 1024 // no smaller size is ever measured
+	for entry := range strings.SplitSeq(peer.Annotations[PathMTUAnnotation], ",") {
+		name, text, _ := strings.Cut(entry, "=")
+		if mtu, err := strconv.ParseUint(text, 10, 16); err == nil && name == p.NodeName {
+			return max(int(mtu), least)
+		}
+	}
+	return math.MaxUint16
 }
 
 // underlayTo chooses the addresses between which plain packets travel. Both nodes must come to

@@ -61,11 +61,12 @@ func TestCarriers(t *testing.T) {
 		byExternal             bool
 		own, ownExternal, held string
 		peer, peerExternal     string
-		peerFound              string
+		peerFound, measured    string
 		want                   string
 	}{
 		"IPv4 first":             {own: "fd00::1,10.0.0.1", peer: "fd00::2,10.0.0.2", want: "10.0.0.1 10.0.0.2 1500 false"},
 		"the common family":      {own: "10.0.0.1,fd00::1", peer: "fd00::2", want: "fd00::1 fd00::2 1500 false"},
+		"a narrow path":          {own: "10.0.0.1", peer: "10.0.0.2", measured: "z=1100,a=1248", want: "10.0.0.1 10.0.0.2 1298 false"},
 		"no common family":       {own: "10.0.0.1", peer: "fd00::2"},
 		"external, but off":      {own: "10.0.0.1", peer: "10.0.0.2", peerExternal: "192.0.2.2", want: "10.0.0.1 10.0.0.2 1500 false"},
 		"behind 1:1 NATs":        {byExternal: true, own: "10.0.0.1", ownExternal: "192.0.2.1", peer: "10.0.0.2", peerExternal: "192.0.2.2", peerFound: "aa", want: "10.0.0.1 192.0.2.2 1500 false"},
@@ -81,7 +82,7 @@ func TestCarriers(t *testing.T) {
 		}
 		carrier, ok := p.CarrierTo(Node{
 			Internal: addrs(c.peer), External: addrs(c.peerExternal), PodRanges: listOf("10.42.1.0/24", netip.MustParsePrefix),
-			Annotations: map[string]string{LANPeersAnnotation: c.peerFound},
+			Annotations: map[string]string{LANPeersAnnotation: c.peerFound, PathMTUAnnotation: c.measured},
 		})
 		if got := fmt.Sprint(carrier.Local, carrier.Remote, carrier.MTU, carrier.Authenticated); ok != (c.want != "") || ok && got != c.want {
 			t.Errorf("%s: got %s (%t), want %q", name, got, ok, c.want)

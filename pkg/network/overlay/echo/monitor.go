@@ -57,7 +57,9 @@ func (m *Monitor) Step(now time.Time, paths []Path) (probes []Probe) {
 		if w.Way != path.Way || w.MTU != path.MTU {
 			w.measureAt, w.rounds, w.asked = now, 0, time.Time{}
 		}
-		w.Path = path
+		if w.Path = path; w.narrow >= w.MTU {
+			w.narrow = 0
+		}
 		m.watches[path.Peer], m.targets[path.Target] = w, w
 		if !path.Target.IsValid() {
 			continue
