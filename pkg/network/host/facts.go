@@ -21,6 +21,7 @@ type Interface struct {
 	Name     string
 	Index    int
 	Kind     string // as `ip -d link` names it: device, veth, bridge, vxlan, tuntap, wireguard...
+	Driver   string // of a network card
 	MTU      int
 	Up       bool // set up by the admin; it may lack a carrier
 	Loopback bool

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
@@ -81,6 +82,7 @@ func readInterfaces() ([]Interface, error) {
 			Name:     attrs.Name,
 			Index:    attrs.Index,
 			Kind:     link.Type(),
+			Driver:   driverOf(link),
 			MTU:      attrs.MTU,
 			Up:       attrs.Flags&net.FlagUp != 0,
 			Loopback: attrs.Flags&net.FlagLoopback != 0,
@@ -156,4 +158,12 @@ func prefixFrom(network *net.IPNet) netip.Prefix {
 	}
 	bits, _ := network.Mask.Size()
 	return netip.PrefixFrom(ipFrom(network.IP), bits)
+}
+
+func driverOf(link netlink.Link) string {
+	if link.Type() != "device" || link.Attrs().Flags&net.FlagLoopback != 0 {
+		return ""
+	}
+	driver, _ := ethtool.DriverName(link.Attrs().Name) // not every card says
+	return driver
 }

@@ -45,17 +45,3 @@ func TestHostGWNamesANodeOffTheLink(t *testing.T) {
 		t.Errorf("the problems are %v, and flannel has %v", l.problems, l.leases.peers)
 	}
 }
-
-func TestChecksumOffloadStaysOnUnlessItIsKnownToFail(t *testing.T) {
-	for _, c := range []struct {
-		driver, kernel string
-		faulty         bool
-	}{
-		{"vmxnet3", "6.1.0-18-amd64", true}, {"virtio_net", "5.4.0-200-generic", true}, {"e1000e", "4.18.0-553.el8_10.x86_64", true},
-		{"virtio_net", "5.10.0", false}, {"", "", false},
-	} {
-		if offloadFaulty(c.driver, c.kernel) != c.faulty {
-			t.Errorf("%+v: got the opposite", c)
-		}
-	}
-}

@@ -6,9 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
-	"k8s.io/apimachinery/pkg/util/version"
 
 	"skerry/pkg/config"
 	"skerry/pkg/network/plan"
@@ -22,7 +20,6 @@ const (
 
 // link is what the kernel knows about the overlay's parent device, beyond the host's facts.
 type link struct {
-	driver     string
 	mac        string
 	linkLocal  netip.Addr
 	neighbours map[netip.Addr]string // to MACs
@@ -35,7 +32,6 @@ func readLink(name string) link {
 		return link{}
 	}
 	l := link{mac: device.Attrs().HardwareAddr.String(), neighbours: map[netip.Addr]string{}}
-	l.driver, _ = ethtool.DriverName(name)
 	addrs, _ := netlink.AddrList(device, netlink.FAMILY_V6)
 	for _, addr := range addrs {
 		if addr.IP.IsLinkLocalUnicast() {
@@ -49,13 +45,6 @@ func readLink(name string) link {
 		}
 	}
 	return l
-}
-
-// offloadFaulty reports whether VXLAN packets are known to leave with bad checksums: VMware's card
-// mishandles them, and so do kernels before 5.7 after NAT. Elsewhere offload stays on for its speed.
-func offloadFaulty(driver, kernelRelease string) bool {
-	release, err := version.ParseGeneric(kernelRelease)
-	return driver == "vmxnet3" || err == nil && release.LessThan(version.MajorMinor(5, 7))
 }
 
 // annotations returns what peers need to know of the link, and the addresses to look for on it.

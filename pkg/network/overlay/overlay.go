@@ -138,7 +138,7 @@ func (r *runner) step(ctx context.Context, now time.Time, v view) {
 func (r *runner) layOut(now time.Time, v view) (layout, error) {
 	switch v.Overlay.Backend {
 	case config.BackendVXLAN:
-		return vxlanLayout(v, offloadFaulty(r.link.driver, v.facts.Firewall.Kernel)), nil
+		return vxlanLayout(v), nil
 	case config.BackendHostGW:
 		return hostGWLayout(v), nil
 	case config.BackendWireGuard:

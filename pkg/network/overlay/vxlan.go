@@ -12,12 +12,12 @@ import (
 
 // vxlanLayout has a device for each family of the underlay that is in use. Either carries both
 // families of pods.
-func vxlanLayout(v view, softChecksum bool) layout {
+func vxlanLayout(v view) layout {
 	l := newLayout(v)
 	devices := map[plan.Family]*kernel.Device{}
 	device := func(underlay plan.Family) *kernel.Device {
 		if devices[underlay] == nil {
-			devices[underlay] = vxlanDevice(v, underlay, softChecksum)
+			devices[underlay] = vxlanDevice(v, underlay)
 		}
 		return devices[underlay]
 	}
@@ -44,7 +44,7 @@ func vxlanLayout(v view, softChecksum bool) layout {
 	return l
 }
 
-func vxlanDevice(v view, underlay plan.Family, softChecksum bool) *kernel.Device {
+func vxlanDevice(v view, underlay plan.Family) *kernel.Device {
 	o := v.Overlay
 	name, anySource, mtu := "flannel.%d", netip.IPv4Unspecified(), o.PodMTU
 	if underlay == plan.IPv6 {
@@ -56,7 +56,7 @@ func vxlanDevice(v view, underlay plan.Family, softChecksum bool) *kernel.Device
 		local = anySource // some peers get the one address, and some the other
 	}
 	device := &kernel.Device{Name: fmt.Sprintf(name, o.VXLAN.VNI), MTU: mtu, VXLAN: &kernel.VXLAN{
-		VNI: o.VXLAN.VNI, Port: o.Port, Local: local, MAC: macOf(v.PodRanges), GBP: o.VXLAN.GBP, SoftChecksum: softChecksum,
+		VNI: o.VXLAN.VNI, Port: o.Port, Local: local, MAC: macOf(v.PodRanges), GBP: o.VXLAN.GBP, SoftChecksum: o.SoftChecksum,
 	}}
 	for _, podRange := range v.PodRanges {
 		device.Addrs = append(device.Addrs, hostPrefix(podRange.Addr()))

@@ -30,6 +30,8 @@ type Overlay struct {
 	Port      uint16 // UDP; 0 for a backend that has none
 	// HeldExternal are the external addresses that are on this host, not on a NAT before it.
 	HeldExternal []netip.Addr
+	// SoftChecksum has VXLAN devices compute checksums themselves, where offload is known to fail.
+	SoftChecksum bool
 
 	VXLAN     VXLAN
 	WireGuard WireGuard

@@ -6,6 +6,7 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
+	"skerry/pkg/network/host"
 )
 
 const (
@@ -25,7 +26,7 @@ type OverlayInputs struct {
 
 func decideOverlay(in Inputs, p Plan) (Overlay, []health.Problem, error) {
 	conf := in.Overlay.Conf
-	o := Overlay{Backend: chooseBackend(in)}
+	o := Overlay{Backend: chooseBackend(in), SoftChecksum: offloadFaulty(in.Facts)}
 	if err := checkBackend(in, o.Backend); err != nil {
 		return Overlay{}, nil, err
 	}
@@ -58,6 +59,13 @@ func decideOverlay(in Inputs, p Plan) (Overlay, []health.Problem, error) {
 	}
 	warnings, err := o.decideMTU(in.Config.Network.FlannelMTU, overhead, slices.Contains(p.Families(), IPv6))
 	return o, warnings, err
+}
+
+// offloadFaulty reports whether VXLAN packets are known to leave with bad checksums: VMware's card
+// mishandles them, and so do kernels before 5.7 after NAT. Elsewhere offload stays on for its speed.
+func offloadFaulty(facts host.Facts) bool {
+	return older(facts.Firewall.Kernel, "5.7") ||
+		slices.ContainsFunc(facts.Interfaces, func(device host.Interface) bool { return device.Driver == "vmxnet3" })
 }
 
 func chooseBackend(in Inputs) config.Backend {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"skerry/pkg/config"
+	"skerry/pkg/network/host"
 )
 
 const (
@@ -116,5 +117,20 @@ func TestFlannelConfNamesWhatItCannotHonour(t *testing.T) {
 	conf, err := ParseFlannelConf([]byte(fromK3s))
 	if err != nil || conf.Backend != config.BackendWireGuard || fmt.Sprint(conf.Networks) != "[10.42.0.0/16]" {
 		t.Errorf("got %+v, %v", conf, err)
+	}
+}
+
+func TestChecksumOffloadStaysOnUnlessItIsKnownToFail(t *testing.T) {
+	for _, c := range []struct {
+		driver, kernel string
+		faulty         bool
+	}{
+		{"vmxnet3", "6.1.0-18-amd64", true}, {"virtio_net", "5.4.0-200-generic", true}, {"e1000e", "4.18.0-553.el8_10.x86_64", true},
+		{"virtio_net", "5.10.0", false},
+	} {
+		facts := host.Facts{Interfaces: []host.Interface{{Driver: c.driver}}, Firewall: host.Firewall{Kernel: c.kernel}}
+		if offloadFaulty(facts) != c.faulty {
+			t.Errorf("%+v: got the opposite", c)
+		}
 	}
 }

@@ -34,7 +34,7 @@ func linkByHand(b *testing.B, l *lab.Lab, lan *lab.LAN, backend string) link {
 			ip link add cni0 up type bridge; ip link set veth0 mtu %d master cni0; ip address add 10.42.%d.1/24 dev cni0`, mtu, i))
 		switch backend {
 		case "vxlan":
-			host.Run(b, fmt.Sprintf(`ip link add vx up address 02:00:00:00:01:0%d type vxlan id 1 local %s dev eth0 dstport 8472 nolearning noudpcsum
+			host.Run(b, fmt.Sprintf(`ip link add vx up address 02:00:00:00:01:0%d type vxlan id 1 local %s dev eth0 dstport 8472 nolearning
 				bridge fdb add 02:00:00:00:01:0%[3]d dev vx dst %[4]s
 				ip neighbour add 10.42.%[3]d.0 lladdr 02:00:00:00:01:0%[3]d dev vx
 				ip route add 10.42.%[3]d.0/24 via 10.42.%[3]d.0 dev vx onlink`, i, host.IP(), 1-i, peer))

@@ -65,7 +65,7 @@ func applyDevice(want Device, link netlink.Link) (netlink.Link, error) {
 		errs = append(errs, describe(netlink.LinkSetHardwareAddr(link, v.MAC[:]), "set its MAC"))
 	}
 	if v := want.VXLAN; v != nil && v.SoftChecksum {
-		errs = append(errs, describe(stopChecksumOffload(want.Name), "turn checksum offload off"))
+		errs = append(errs, StopChecksumOffload(want.Name))
 	}
 	if have.Flags&net.FlagUp == 0 {
 		errs = append(errs, describe(netlink.LinkSetUp(link), "bring it up"))
@@ -85,7 +85,9 @@ func create(want Device) (netlink.Link, error) {
 	return netlink.LinkByName(want.Name)
 }
 
-func stopChecksumOffload(device string) error {
+// StopChecksumOffload has a device compute checksums itself.
+func StopChecksumOffload(device string) (err error) {
+	defer func() { err = describe(err, "turn checksum offload off") }()
 	const feature = "tx-checksum-ip-generic"
 	tool, err := ethtool.NewEthtool()
 	if err != nil {

@@ -68,6 +68,7 @@ type Link struct {
 type mesh struct {
 	contacts map[wgtypes.Key]*contact
 	byProbe  map[netip.Addr]*contact
+	stepped  time.Time
 }
 
 // contact is the history of the direct way to a peer.
@@ -101,6 +102,10 @@ func newContact(now time.Time, peer Peer, s status) *contact {
 // step takes the peers in the order in which they are preferred as relays, the same on all nodes.
 func (m *mesh) step(now time.Time, peers []Peer, statuses map[wgtypes.Key]status) []Link {
 	before := m.contacts
+	if now.Sub(m.stepped) > settling {
+		before = nil // this process was held up, so the silence is its own
+	}
+	m.stepped = now
 	m.contacts, m.byProbe = map[wgtypes.Key]*contact{}, map[netip.Addr]*contact{}
 	links := make([]Link, len(peers))
 	for i, peer := range peers {

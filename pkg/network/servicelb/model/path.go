@@ -29,6 +29,7 @@ type Path struct {
 	// MTU is the largest packet that fits into one of the carrier's.
 	MTU           int    `json:"mtu,omitempty"`
 	Authenticated bool   `json:"authenticated,omitempty"`
+	SoftChecksum  bool   `json:"softChecksum,omitempty"`
 	Peers         []Peer `json:"peers,omitempty"`
 	// Nodes are the addresses to whose PathPort nothing may be forwarded.
 	Nodes []netip.Addr `json:"nodes,omitempty"`
@@ -52,7 +53,7 @@ func planPath(p plan.Plan, nodes []plan.Node, previous Path) Path {
 	if p.Cluster.Backend == config.BackendNone || !p.Firewall.NFTables {
 		return Path{}
 	}
-	path := Path{Node: p.NodeName}
+	path := Path{Node: p.NodeName, SoftChecksum: p.Overlay.SoftChecksum}
 	carriers, uses := map[string]plan.Carrier{}, map[netip.Addr]int{}
 	for _, node := range nodes {
 		path.Nodes = slices.Concat(path.Nodes, node.Internal, node.External)

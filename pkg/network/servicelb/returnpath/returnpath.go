@@ -12,6 +12,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"skerry/pkg/network/overlay/kernel"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/sysctl"
 )
@@ -94,6 +95,9 @@ func ensureDevice(path model.Path) (netlink.Link, error) {
 	}
 	if link.Attrs().MTU != attrs.MTU {
 		errs = append(errs, netlink.LinkSetMTU(link, attrs.MTU))
+	}
+	if path.SoftChecksum {
+		errs = append(errs, kernel.StopChecksumOffload(model.Device))
 	}
 	if link.Attrs().Flags&net.FlagUp == 0 {
 		errs = append(errs, netlink.LinkSetUp(link))
