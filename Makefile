@@ -1,4 +1,4 @@
-.PHONY: install release test-vm build demo test test-unit test-matrix lint bench clean
+.PHONY: install release test-vm build demo test test-unit test-matrix test-tailscale lint bench clean
 
 build:
 	@scripts/deps build
@@ -24,6 +24,9 @@ test-matrix:
 
 test-vm:
 	@scripts/test vm
+
+test-tailscale:
+	@scripts/test tailscale
 
 lint:
 	@scripts/lint
