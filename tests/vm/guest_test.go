@@ -3,6 +3,7 @@
 package vm
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -15,10 +16,10 @@ import (
 	"skerry/tests/lab"
 )
 
-// guestAddr is set in the image.
 const (
-	guestAddr = "192.168.1.50"
-	patience  = 10 * time.Minute
+	// guestAddr is set in the image.
+	guestAddr   = "192.168.1.50"
+	scriptLimit = 10 * time.Minute
 )
 
 // guest is the emulated machine, on a LAN of the lab.
@@ -43,7 +44,7 @@ func boot(t *testing.T, l *lab.Lab, lan *lab.LAN, terminal *lab.Host) guest {
 		"-drive", "file=/var/lib/disk.qcow2,if=virtio,cache=unsafe", "-serial", "file:/var/log/console.log",
 		"-nic", "tap,ifname=tap0,script=no,downscript=no,model=virtio-net-pci")
 	g := guest{terminal: terminal, hypervisor: hypervisor}
-	lab.Within(t, patience, "the machine to boot", func() error {
+	lab.Eventually(t, "the machine to boot", func() error {
 		_, err := g.exec(t, "true")
 		return err
 	})
@@ -53,12 +54,14 @@ func boot(t *testing.T, l *lab.Lab, lan *lab.LAN, terminal *lab.Host) guest {
 func (g guest) console(t *testing.T) string { return g.hypervisor.ReadFile(t, "/var/log/console.log") }
 
 func (g guest) exec(t *testing.T, script string) (string, error) {
-	conn, err := g.terminal.DialContext(t.Context(), "tcp", guestAddr+":23")
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+	defer cancel()
+	conn, err := g.terminal.DialContext(ctx, "tcp", guestAddr+":23")
 	if err != nil {
 		return "", err
 	}
 	defer func() { _ = conn.Close() }()
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(scriptLimit))
 	_, _ = io.WriteString(conn, script)
 	_ = conn.(*net.TCPConn).CloseWrite()
 	answer, err := io.ReadAll(conn)

@@ -35,7 +35,7 @@ func TestAnAgentsLifeUnderSystemd(t *testing.T) {
 	serves := func() {
 		t.Helper()
 		for _, address := range []string{guestAddr + ":80", guestAddr + ":81", c.Server.Addrs().At(80)} {
-			lab.Within(t, patience, "the client's own address through "+address, func() error {
+			lab.Eventually(t, "the client's own address through "+address, func() error {
 				answer, err := client.Ask("tcp", address)
 				return lab.Expect(err == nil && answer.Client == client.IP(), "%v, %v", answer, err)
 			})
@@ -65,7 +65,7 @@ func TestAnAgentsLifeUnderSystemd(t *testing.T) {
 
 	t.Log("reboot")
 	bootID := g.run(t, "cat /proc/sys/kernel/random/boot_id; systemd-run --quiet --on-active=1 systemctl reboot")
-	lab.Within(t, patience, "another boot", func() error {
+	lab.Eventually(t, "another boot", func() error {
 		now, err := g.exec(t, "cat /proc/sys/kernel/random/boot_id")
 		return lab.Expect(err == nil && now != bootID, "%s %v", now, err)
 	})
