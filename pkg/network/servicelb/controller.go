@@ -38,8 +38,8 @@ const (
 	controllerName = "skerry-servicelb"
 	// servedCondition also marks a status as skerry's own, to be cleared when servicelb is disabled.
 	servedCondition = "skerry.io/Served"
-	// passInterval gathers the changes that come in bursts into one pass.
-	passInterval = 50 * time.Millisecond
+	// passInterval gathers the changes that come in bursts into one pass, and lets the nodes go first.
+	passInterval = 200 * time.Millisecond
 	// eventInterval repeats a standing problem before its Event expires.
 	eventInterval = 30 * time.Minute
 	maxMessage    = 1000

@@ -34,6 +34,7 @@ type Held struct {
 
 	lock    *os.File // nil while this process holds nothing
 	record  record
+	rules   rules.Compiler
 	table   *nft.Writer
 	proxy   *proxy.Proxy
 	sockets *listen.Set
@@ -90,7 +91,7 @@ func (h *Held) program(lease time.Duration) error {
 	if !h.known() || h.record.State.Userspace {
 		return nil
 	}
-	return h.table.Sync(rules.Table(h.record.State, lease))
+	return h.table.Sync(h.rules.Table(h.record.State, lease))
 }
 
 // Release closes the sockets, and has the kernel give the ports back to the host in 30 s, unless

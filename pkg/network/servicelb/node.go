@@ -191,7 +191,7 @@ func (n *node) apply(damaged bool) {
 	if n.decision != nil {
 		state, _ = n.decision.Settle(n.held)
 	}
-	if !damaged && n.tableErr == nil && reflect.DeepEqual(before, state) {
+	if !damaged && n.tableErr == nil && before.Equal(state) {
 		return
 	}
 	n.Held.record.State = state

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -38,7 +37,7 @@ func NewSweeper() *Sweeper {
 func (s *Sweeper) Changed(before, after model.State) {
 	same := map[string]bool{"": true}
 	for name, target := range after.Targets {
-		same[name] = reflect.DeepEqual(target, before.Targets[name])
+		same[name] = target.Equal(before.Targets[name])
 	}
 	gone := make(map[model.Frontend]bool, len(before.Frontends))
 	for _, f := range before.Frontends {

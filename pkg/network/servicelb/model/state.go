@@ -1,7 +1,9 @@
 package model
 
 import (
+	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 	"time"
 
@@ -46,6 +48,13 @@ type Target struct {
 	Affinity  time.Duration `json:"affinity,omitempty"`
 }
 
+// Equal reports whether both send the same clients to the same endpoints.
+func (t Target) Equal(other Target) bool {
+	return t.Service == other.Service && t.Family == other.Family && t.Port == other.Port && t.Affinity == other.Affinity &&
+		slices.Equal(t.Endpoints, other.Endpoints) &&
+		t.Sources.Restricted == other.Sources.Restricted && slices.Equal(t.Sources.Ranges, other.Sources.Ranges)
+}
+
 // Endpoint is a backend, and the way to it.
 type Endpoint struct {
 	Addr netip.AddrPort `json:"address"`
@@ -66,6 +75,16 @@ const (
 
 // Mark returns the way's bits of a mark.
 func (w Way) Mark() uint32 { return uint32(w) << 24 }
+
+// Equal is reflect.DeepEqual, but quick on the parts that grow with the number of Services.
+func (s State) Equal(other State) bool {
+	if (s.Targets == nil) != (other.Targets == nil) ||
+		!slices.Equal(s.Frontends, other.Frontends) || !maps.EqualFunc(s.Targets, other.Targets, Target.Equal) {
+		return false
+	}
+	s.Frontends, s.Targets = other.Frontends, other.Targets
+	return reflect.DeepEqual(s, other)
+}
 
 // Sockets returns those that the node listens on.
 func (s State) Sockets() []Socket {

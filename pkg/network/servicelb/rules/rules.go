@@ -48,18 +48,40 @@ type builder struct {
 	made  map[string]bool // the sets that several targets share
 }
 
+// Compiler makes tables. It keeps the rules of each target, since most are the same next time.
+// Its zero value is ready to use.
+type Compiler struct {
+	compiled map[string]compiled
+}
+
+type compiled struct {
+	target model.Target
+	rules  []nft.Rule
+	sets   []nft.Set
+}
+
 // Table returns the table for a state. With a lease, the kernel gives the ports back after that
 // long; the rest stays, so that established connections go on.
-func Table(state model.State, lease time.Duration) nft.Table {
+func (c *Compiler) Table(state model.State, lease time.Duration) nft.Table {
 	b := &builder{state: state, lease: lease, made: map[string]bool{}}
 	b.addEntries()
 	for _, family := range families {
 		b.addFrontends(family)
 	}
-	for _, name := range slices.Sorted(maps.Keys(state.Targets)) {
-		b.addTarget(name, state.Targets[name])
+	before, names := c.compiled, slices.Sorted(maps.Keys(state.Targets))
+	c.compiled = make(map[string]compiled, len(names))
+	for _, name := range names {
+		target, known := before[name]
+		if !known || !target.target.Equal(state.Targets[name]) {
+			target = compile(state.Targets[name])
+		}
+		c.compiled[name] = target
+		b.chain(targetChain(name), nft.Hook{}, target.rules...)
+		for _, set := range target.sets {
+			b.share(set)
+		}
 	}
-	b.addSource()
+	b.addSource(names)
 	if len(state.Path.Peers) > 0 {
 		b.addSteering()
 		b.addGuard()
@@ -138,19 +160,23 @@ func (b *builder) addFrontends(family plan.Family) {
 
 func targetChain(target string) string { return "service/" + target }
 
-func (b *builder) share(set nft.Set) string {
+func (b *builder) share(set nft.Set) {
 	if !b.made[set.Name] {
 		b.made[set.Name] = true
 		b.Sets = append(b.Sets, set)
 	}
-	return set.Name
 }
 
-func (b *builder) addTarget(name string, target model.Target) {
+func compile(target model.Target) compiled {
+	c := compiled{target: target}
+	use := func(set nft.Set) string {
+		c.sets = append(c.sets, set)
+		return set.Name
+	}
 	client := nft.Key{nft.SrcAddr(target.Family)}
 	var admit, remembered, random []nft.Rule
 	if target.Sources.Restricted {
-		set := b.share(nft.PrefixSet(named("sources/"+target.Service, target.Family), target.Family, target.Sources.Ranges))
+		set := use(nft.PrefixSet(named("sources/"+target.Service, target.Family), target.Family, target.Sources.Ranges))
 		admit = append(admit, nft.Rule{client.NotIn(set), nft.Drop})
 	}
 	for i, endpoint := range target.Endpoints {
@@ -162,7 +188,7 @@ func (b *builder) addTarget(name string, target model.Target) {
 		if target.Affinity > 0 {
 			// One set for all of a Service's ports keeps a client on one pod.
 			addr := strings.ReplaceAll(endpoint.Addr.Addr().String(), ":", "-")
-			set := b.share(nft.Set{Name: "affinity/" + target.Service + "/" + addr, Key: client, Dynamic: true})
+			set := use(nft.Set{Name: "affinity/" + target.Service + "/" + addr, Key: client, Dynamic: true})
 			remember := client.Remember(set, target.Affinity)
 			remembered = append(remembered, slices.Concat(nft.Rule{client.In(set), remember}, send))
 			// Remember fails once the set is full, and the client is then served without affinity.
@@ -176,19 +202,20 @@ func (b *builder) addTarget(name string, target model.Target) {
 	if len(target.Endpoints) == 0 {
 		random = append(random, nft.Rule{nft.Goto(refuseChain)})
 	}
-	b.chain(targetChain(name), nft.Hook{}, slices.Concat(admit, remembered, random)...)
+	c.rules = slices.Concat(admit, remembered, random)
+	return c
 }
 
 // addSource settles the source of every balanced connection. Translating it to itself is what
 // keeps other software's masquerading rules from running.
-func (b *builder) addSource() {
+func (b *builder) addSource(targets []string) {
 	leaving := []nft.Rule{{notBalanced, nft.Return}, {masqueraded, nft.Masquerade}}
 	var arriving []nft.Rule
 	for _, family := range families {
 		pair := nft.Key{nft.SrcAddr(family), nft.DstAddr(family)}
 		// A pod would not take a packet that has its own address as the source.
 		itself := nft.Set{Name: named("itself", family), Key: pair}
-		for _, name := range slices.Sorted(maps.Keys(b.state.Targets)) {
+		for _, name := range targets {
 			for _, endpoint := range b.state.Targets[name].Endpoints {
 				if addr := endpoint.Addr.Addr(); endpoint.Way == model.OnThisNode && plan.FamilyOf(addr) == family {
 					itself.Elements = append(itself.Elements, nft.Element{Key: nft.Concat(nft.Addr(addr), nft.Addr(addr))})
