@@ -28,7 +28,7 @@ import (
 const (
 	manyPeers    = 200
 	manyServices = 1000
-	firstPort    = 10000
+	firstPort    = 20000
 )
 
 // rig is a client whose only way into the cluster is the entry node:
