@@ -59,7 +59,7 @@ func TestHostFirewalls(t *testing.T) {
 		test func(*testing.T)
 	}{
 		{"each node chooses its modes and shows why", f.testModes},
-		{"traffic passes", func(t *testing.T) { f.mustServeTheLAN(t); f.mustServeItself(t) }},
+		{"traffic passes", f.testTraffic},
 		{"pods reach their node under default deny", f.testDefaultDeny},
 		{"what cannot be prevented is reported", f.testReports},
 		{"everything is back after a flush", f.testFlush},
@@ -166,6 +166,23 @@ func (f *firewallSite) testModes(t *testing.T) {
 	}
 	if out := f.ufw.Skerry.Output(); strings.Contains(out, "ip_forward") {
 		t.Errorf("a read-only sysctl that is right was reported:\n%s", out)
+	}
+}
+
+func (f *firewallSite) testTraffic(t *testing.T) {
+	f.mustServeTheLAN(t)
+	f.mustServeItself(t)
+	// The stray rules, which the load balancer's clients escaped, do hide other clients.
+	for i, m := range f.members {
+		if m.Node != f.docker && m.Node != f.nftOnly {
+			continue
+		}
+		service := f.next(i).service.Spec
+		for _, addr := range lab.ParseAddrs(service.ClusterIPs...) {
+			if answer := lab.Reach(t, m.pod, "tcp", lab.At(addr, service.Ports[0].Port)); answer.Client == m.pod.Addrs.Like(addr) {
+				t.Errorf("the stray rule on %s does not match connections to %s", m.Name, addr)
+			}
+		}
 	}
 }
 

@@ -62,6 +62,7 @@ func TestFloatingAddresses(t *testing.T) {
 		{"a restart interrupts nothing", s.restartInterruptsNothing},
 		{"a partition heals", s.partitionLeavesOneHolder},
 		{"the only server loses power", s.failoverNeedsNoServer},
+		{"agents start from their caches", s.agentsStartWithoutAServer},
 	} {
 		if !t.Run(step.name, step.run) {
 			return
@@ -73,7 +74,14 @@ func (s floatingSite) backendSeesTheClient(t *testing.T) {
 	s.reaches(t, s.client, s.web, 80, "web")
 	s.reaches(t, s.b.Host, s.web, 80, "web")
 	for _, addr := range s.web {
-		lab.Reach(t, s.Server, "tcp", lab.At(addr, 80))
+		// The holder itself: for IPv6 its kernel insists on the address that it calls as the source.
+		want := addr
+		if addr.Is4() {
+			want = s.Server.IP()
+		}
+		if seen := lab.Reach(t, s.Server, "tcp", lab.At(addr, 80)).Client; seen != want {
+			t.Errorf("the holder of %s is seen as %s, want %s", addr, seen, want)
+		}
 		if err := s.client.Download(lab.At(addr, 80), 3<<20); err != nil {
 			t.Error(err)
 		}
@@ -219,6 +227,20 @@ func (s floatingSite) failoverNeedsNoServer(t *testing.T) {
 			return lab.Expect(len(holders) == 1, "held by %v", holders)
 		})
 	}
+}
+
+func (s floatingSite) agentsStartWithoutAServer(t *testing.T) {
+	for _, agent := range []*lab.Node{s.a, s.b} {
+		agent.Skerry.Kill(t)
+		// As if the leases had run out.
+		agent.Run(t, "ip address flush dev eth0 deprecated")
+	}
+	if holders := s.holders(t, s.web[0], []*lab.Node{s.a, s.b}); len(holders) > 0 {
+		t.Fatalf("still held by %v", holders)
+	}
+	s.client.Run(t, "ip neighbour flush all")
+	s.b.Up(t)
+	s.reaches(t, s.client, s.web, 80, "web")
 }
 
 // floatingAt makes a Service of one family, for web's pod, on this address or else any of IPv4.

@@ -34,6 +34,8 @@ func main() {
 	mux := http.NewServeMux()
 	mux.Handle("/", control)
 	mux.HandleFunc("/approve", func(http.ResponseWriter, *http.Request) {
+		// Unlike a real one, the test server would ask a machine for the key again after a restart.
+		control.RequireAuthKey = ""
 		for _, node := range control.AllNodes() {
 			if node.Hostinfo.Valid() {
 				control.SetSubnetRoutes(node.Key, node.Hostinfo.RoutableIPs().AsSlice())
