@@ -78,7 +78,12 @@ func (c *controllers) run(ctx context.Context, serving func()) error {
 	}
 	c.egress.Synced()
 	serving()
-	return lifecycle.Run(ctx, c.log, time.Now(), []lifecycle.Unit{
+	return lifecycle.Run(ctx, c.log, time.Now(), c.leaderUnits())
+}
+
+// leaderUnits write what the whole cluster shares, so they run on one server at a time.
+func (c *controllers) leaderUnits() []lifecycle.Unit {
+	return []lifecycle.Unit{
 		{Name: "API endpoints", Run: func(ctx context.Context, _ func()) error {
 			return c.insist(ctx, "the kubernetes Service has no endpoint", func(ctx context.Context) error {
 				return c.installer.APIEndpoints(ctx, c.spec.Advertise)
@@ -90,7 +95,7 @@ func (c *controllers) run(ctx context.Context, serving func()) error {
 		{Name: "load balancer", Run: func(ctx context.Context, _ func()) error {
 			return servicelb.RunController(ctx, servicelb.ControllerOptions{API: c.ids.controller.REST(), Cluster: c.spec.Cluster, Log: c.log})
 		}},
-	})
+	}
 }
 
 func (c *controllers) passwords() join.Passwords {
