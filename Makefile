@@ -1,4 +1,4 @@
-.PHONY: install release test-vm build demo test test-unit test-matrix test-tailscale lint bench clean
+.PHONY: install release test-vm build demo test test-unit test-matrix test-tailscale test-release lint bench clean
 
 build:
 	@scripts/deps build
@@ -27,6 +27,9 @@ test-vm:
 
 test-tailscale:
 	@scripts/test tailscale
+
+test-release:
+	@scripts/test release
 
 lint:
 	@scripts/lint

@@ -27,8 +27,10 @@ const webService = `{"apiVersion": "v1", "kind": "Service", "metadata": {"name":
 // installation is a host with OpenRC, on which a user installs skerry with curl | sh.
 type installation struct {
 	host, client *lab.Host
-	release      *lab.Release
-	api          kubernetes.Interface
+	// neighbour joins as an agent, and is not upgraded.
+	neighbour *lab.Host
+	release   *lab.Release
+	api       kubernetes.Interface
 }
 
 func (i *installation) install(variables, args string) (string, error) {
@@ -47,7 +49,7 @@ func (i *installation) mustInstall(t *testing.T, variables, args string, mention
 func TestAnInstallsLife(t *testing.T) {
 	l := lab.New(t)
 	home := l.LAN(t, "192.168.1.0/24", "fd00:1::/64")
-	i := &installation{host: l.Host(t, "server", home), client: l.Host(t, "client", home)}
+	i := &installation{host: l.Host(t, "server", home), client: l.Host(t, "client", home), neighbour: l.Host(t, "neighbour", home)}
 	i.release = i.client.ServeRelease(t)
 	i.host.BootOpenRC(t)
 	before := i.host.Run(t, hostState)
@@ -140,6 +142,10 @@ func (i *installation) upgrade(t *testing.T) {
 		}
 		return pods.Items
 	}
+	agent := lab.NewNode(t, i.neighbour, lab.Options{Config: "token: 0123456789\nnode-taint: old:NoSchedule"},
+		"agent", "--server", "https://"+i.host.Addrs().At(6443))
+	agent.Up(t)
+	agent.WaitStarted(t)
 	old, pid := coreDNS()[0].Name, i.host.PID(t, "probe serve")
 	loads := []*lab.Process{
 		i.client.Start(t, "sh", "-c", "while probe ask tcp "+i.host.Addrs().At(80)+"; do sleep 0.1; done"),
@@ -159,6 +165,11 @@ func (i *installation) upgrade(t *testing.T) {
 	if now := i.host.PID(t, "probe serve"); now != pid {
 		t.Error("the pod was restarted")
 	}
+	if _, err := i.api.CoreV1().Pods("default").Create(t.Context(), lab.ProbePod("on-old", agent), metav1.CreateOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	mustMention(t, i.host.Run(t, `kubectl wait --for condition=Ready --timeout 2m pod/on-old; kubectl get nodes
+		kubectl exec on-old -- probe ask tcp web:80`), `neighbour .*skerry\.1`, `server .*skerry\.2`, `"web"`)
 }
 
 func (i *installation) removal(t *testing.T) {
