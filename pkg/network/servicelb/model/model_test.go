@@ -204,6 +204,19 @@ func TestAPeersPortIsShortCutOnlyOnceThePeerHasIt(t *testing.T) {
 	}
 }
 
+func TestAFloatingAddressStaysClosedUntilItsLeaseIsGone(t *testing.T) {
+	leased, own := addr("192.168.0.200"), addr("192.168.0.201")
+	decision := Decide(Inputs{
+		Plan: plan.Plan{Cluster: config.Cluster{ServiceLBPool: []config.AddrRange{{First: leased, Last: own}}}},
+		Facts: host.Facts{Interfaces: []host.Interface{{Name: "eth0", Up: true, Addrs: []host.Addr{
+			{Prefix: netip.PrefixFrom(leased, 24), Deprecated: true}, {Prefix: netip.PrefixFrom(own, 24)},
+		}}}},
+	})
+	if closed := decision.State.Floating; len(closed) != 1 || closed[0] != leased || len(decision.Announcers) > 0 {
+		t.Errorf("%v are closed, and %v announced", closed, decision.Announcers)
+	}
+}
+
 func TestDrainingEndpointsServeOnlyWhenNoneIsReady(t *testing.T) {
 	w := newWorld(3)
 	w.add("web", 0, 1, 2)

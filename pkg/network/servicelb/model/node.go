@@ -73,6 +73,7 @@ func Decide(in Inputs) Decision {
 	onNodes, floating := splitByPool(in.Services, p.Cluster.ServiceLBPool)
 	d.addOwn(onNodes)
 	d.addFloating(floating)
+	d.guardLeases()
 	if !d.State.Userspace {
 		d.addPeers(onNodes, own)
 	}
@@ -147,6 +148,19 @@ func (d *decider) addFloating(services []*Service) {
 				f := d.frontend(s, Socket{addr, port})
 				f.Listens = d.self.eligible(s) && !d.self.listensItself(s, port)
 				d.State.Frontends = append(d.State.Frontends, f)
+			}
+		}
+	}
+}
+
+// guardLeases keeps the host's programs off an address that has lost its Service, for as long as
+// the kernel still has it.
+func (d *decider) guardLeases() {
+	for _, device := range d.in.Facts.Interfaces {
+		for _, own := range device.Addrs {
+			addr := own.Prefix.Addr()
+			if _, served := d.Announcers[addr]; !served && own.Deprecated && pool.Contains(d.in.Plan.Cluster.ServiceLBPool, addr) {
+				d.State.Floating = append(d.State.Floating, addr)
 			}
 		}
 	}

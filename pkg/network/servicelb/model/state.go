@@ -18,7 +18,7 @@ type State struct {
 	Path      Path              `json:"path"`
 	// Silent are the peers that do not answer on the path.
 	Silent []string `json:"silent,omitempty"`
-	// Floating are the pool's addresses that Services have.
+	// Floating are the pool's addresses that Services have, or that the node has yet to give up.
 	Floating  []netip.Addr   `json:"floating,omitempty"`
 	PodRanges []netip.Prefix `json:"podRanges"`
 	// OwnCNI says that pods are on plan.PodBridge.
