@@ -50,6 +50,7 @@ var familyLayouts = []familyLayout{
 }
 
 func TestIPFamilies(t *testing.T) {
+	t.Parallel()
 	for _, layout := range familyLayouts {
 		backends := layout.usual
 		if *wholeMatrix {
@@ -150,6 +151,7 @@ func autoconfigure(t *testing.T, router *lab.Router, host *lab.Host) {
 }
 
 func TestChangedRangesAreRefusedAndAGrownOneWorks(t *testing.T) {
+	t.Parallel()
 	s := newSite(t, homeIPv4, homeIPv6)
 	s.Cluster = lab.StartServer(t, s.Lab.Host(t, "server", s.Home), lab.Options{Config: "cluster-cidr: 10.42.0.0/17"})
 	r := startRing(t, s)

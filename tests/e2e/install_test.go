@@ -47,6 +47,7 @@ func (i *installation) mustInstall(t *testing.T, variables, args string, mention
 }
 
 func TestAnInstallsLife(t *testing.T) {
+	t.Parallel()
 	l := lab.New(t)
 	home := l.LAN(t, "192.168.1.0/24", "fd00:1::/64")
 	i := &installation{host: l.Host(t, "server", home), client: l.Host(t, "client", home), neighbour: l.Host(t, "neighbour", home)}

@@ -21,6 +21,7 @@ END`
 
 // The steps follow one agent from before its server exists until another machine replaces it.
 func TestAnAgentsLife(t *testing.T) {
+	t.Parallel()
 	const password = "a-password-of-the-admins-own"
 	l := lab.New(t)
 	lan := l.LAN(t, "192.168.1.0/24")

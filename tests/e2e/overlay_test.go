@@ -114,6 +114,7 @@ func mustTakeAnotherCNI(t *testing.T, s *site) {
 
 // The nodes have their default routes on one LAN, and are told to use another.
 func TestOverlayKeysAndAStartWithNoServer(t *testing.T) {
+	t.Parallel()
 	l := lab.New(t)
 	backplane, uplink := l.LAN(t, "172.20.0.0/24"), l.LAN(t, homeIPv4)
 	const netConf = "/etc/skerry/net-conf.json"
@@ -168,6 +169,7 @@ func TestOverlayKeysAndAStartWithNoServer(t *testing.T) {
 
 // Both sites use one private range, neither router hairpins, and the cloud's drops large packets.
 func TestExternalAddressesJoinSitesAcrossANarrowHop(t *testing.T) {
+	t.Parallel()
 	l := lab.New(t)
 	internet, home, away := l.LAN(t, "203.0.113.0/24"), l.LAN(t, homeIPv4), l.LAN(t, homeIPv4)
 	homeRouter := l.Router(t, "home-router", home, internet, lab.PortPreservingNAT)

@@ -72,6 +72,7 @@ type registrySite struct {
 }
 
 func TestRegistriesAndRuntimes(t *testing.T) {
+	t.Parallel()
 	l := lab.New(t)
 	lan := l.LAN(t, "192.168.1.0/24")
 	s := &registrySite{}
