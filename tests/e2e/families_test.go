@@ -57,7 +57,10 @@ func TestIPFamilies(t *testing.T) {
 			backends = []string{"vxlan", "host-gw", "wireguard-native"}
 		}
 		for _, backend := range backends {
-			t.Run(layout.name+"/"+backend, func(t *testing.T) { layout.test(t, backend) })
+			t.Run(layout.name+"/"+backend, func(t *testing.T) {
+				t.Parallel()
+				layout.test(t, backend)
+			})
 		}
 	}
 }

@@ -21,7 +21,10 @@ func TestAnAgentsLifeUnderSystemd(t *testing.T) {
 	release := client.ServeRelease(t)
 	release.Put("/probe.tar", []byte(lab.ImageArchive(t, lab.Image)))
 	release.Publish("next", release.NextBinary())
-	c := lab.StartServer(t, l.Host(t, "server", home), lab.Options{Config: "flannel-backend: wireguard-native"})
+	// Emulated, a restart outlasts the usual 50 s after which a silent node's pods count as not ready.
+	c := lab.StartServer(t, l.Host(t, "server", home), lab.Options{
+		Config: "flannel-backend: wireguard-native\nkube-controller-manager-arg: node-monitor-grace-period=10m",
+	})
 	c.WaitReady(t)
 	ns := c.Namespace(t)
 	ns.Pod(t, "far", c.Server)
