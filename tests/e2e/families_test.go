@@ -46,7 +46,10 @@ var familyLayouts = []familyLayout{
 		config:    "cluster-cidr: 2001:db8:42::/64,10.42.0.0/24\nservice-cidr: fd00:43::/112,10.43.0.0/16\nflannel-ipv6-masq: true\n",
 		podRanges: "2001:db8:42::/72 10.42.0.0/26", usual: []string{"vxlan"},
 	},
-	{name: "IPv4 first, IPv6 agent", home: []string{homeIPv4, homeIPv6}, agentKeeps: homeIPv6, config: dualStack, podRanges: "10.42.0.0/24 fd00:42::/64"},
+	{
+		name: "IPv4 first, IPv6 agent", home: []string{homeIPv4, homeIPv6}, agentKeeps: homeIPv6, config: dualStack,
+		podRanges: "10.42.0.0/24 fd00:42::/64", usual: []string{"host-gw"},
+	},
 }
 
 func TestIPFamilies(t *testing.T) {

@@ -37,15 +37,24 @@ func (l *layout) routeOnLink(v view, peer plan.Node, toFlannel bool) bool {
 	if linkLocal, err := netip.ParseAddr(peer.Annotations[linkLocalAnnotation]); err == nil && linkLocal.Is6() && linkLocal.IsLinkLocalUnicast() {
 		addrs = append(addrs, linkLocal.WithZone(""))
 	}
-	for _, podRange := range peer.PodRanges {
-		via, ok := plan.FamilyOf(podRange.Addr()).Addr(addrs)
+	destinations := slices.Clone(peer.PodRanges)
+	// The peer masquerades NodePort clients to its own address, which this node must then reach.
+	for _, addr := range peer.Internal {
+		family := plan.FamilyOf(addr)
+		_, has := family.Addr(v.Internal)
+		if _, podsHave := family.Prefix(v.PodRanges); podsHave && !has && !v.onLink(addr) {
+			destinations = append(destinations, hostPrefix(addr))
+		}
+	}
+	for _, dst := range destinations {
+		via, ok := plan.FamilyOf(dst.Addr()).Addr(addrs)
 		if !ok {
 			via, ok = plan.IPv6.Addr(addrs)
 		}
 		if !ok {
 			continue
 		}
-		route := kernel.Route{Dst: podRange, Device: v.Overlay.Interface, Via: via}
+		route := kernel.Route{Dst: dst, Device: v.Overlay.Interface, Via: via}
 		if toFlannel {
 			l.delegate(v, &route, peer, via)
 		}

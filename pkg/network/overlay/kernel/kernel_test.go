@@ -19,7 +19,9 @@ func TestKernelApplyTouchesOnlyItsOwn(t *testing.T) {
 		pods := []netip.Prefix{netip.MustParsePrefix("10.42.0.0/16")}
 		empty := State{Cluster: pods, Local: []netip.Prefix{netip.MustParsePrefix("10.42.0.0/24")}}
 		full := empty
-		full.VPNMark, full.Routes = Mark{0x80000, 0xff0000}, []Route{{Dst: pods[0]}}
+		full.VPNMark, full.Routes = Mark{0x80000, 0xff0000}, []Route{
+			{Dst: pods[0]}, {Dst: netip.MustParsePrefix("198.51.100.1/32"), Device: "eth0", Via: netip.MustParseAddr("192.168.1.11")},
+		}
 		full.Devices = []Device{{Name: "flannel.1", MTU: 1450, VXLAN: &VXLAN{VNI: 1, Port: 8472, Local: netip.IPv4Unspecified(), MAC: MAC{2, 1}, SoftChecksum: true}}}
 		apply := func(state State) {
 			if _, err := Apply(state); err != nil {

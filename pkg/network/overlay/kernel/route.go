@@ -9,8 +9,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// refusalMetric ranks a refusing route behind any that the admin has for the same range.
-const refusalMetric = 4096
+const (
+	// refusalMetric ranks a refusing route behind any that the admin has for the same range.
+	refusalMetric = 4096
+	// nodeMetric marks a route to a node's address, outside the pod ranges, as the overlay's.
+	nodeMetric = 4242
+)
 
 func applyRoutes(want State, links map[string]netlink.Link) (incomplete bool, err error) {
 	all, err := netlink.RouteList(nil, netlink.FAMILY_ALL)
@@ -45,7 +49,7 @@ func applyRoutes(want State, links map[string]netlink.Link) (incomplete bool, er
 		if route.Delegated {
 			incomplete = true
 		} else {
-			errs = append(errs, describe(addRoute(route, links[route.Device]), "add the route to %s", route.Dst))
+			errs = append(errs, describe(want.addRoute(route, links[route.Device]), "add the route to %s", route.Dst))
 		}
 	}
 	return incomplete, errors.Join(errs...)
@@ -69,8 +73,11 @@ func (s State) owns(entry netlink.Route) bool {
 	if entry.Type != unix.RTN_UNICAST {
 		return entry.Priority == refusalMetric && slices.Contains(s.Cluster, dst)
 	}
-	return slices.ContainsFunc(s.Cluster, func(all netip.Prefix) bool { return all.Bits() < dst.Bits() && all.Overlaps(dst) }) &&
-		!slices.ContainsFunc(s.Local, dst.Overlaps)
+	return entry.Priority == nodeMetric && dst.IsSingleIP() || s.inCluster(dst) && !slices.ContainsFunc(s.Local, dst.Overlaps)
+}
+
+func (s State) inCluster(dst netip.Prefix) bool {
+	return slices.ContainsFunc(s.Cluster, func(all netip.Prefix) bool { return all.Bits() < dst.Bits() && all.Overlaps(dst) })
 }
 
 func routeOf(entry netlink.Route, names map[int]string) Route {
@@ -84,7 +91,7 @@ func routeOf(entry netlink.Route, names map[int]string) Route {
 	return route
 }
 
-func addRoute(route Route, link netlink.Link) error {
+func (s State) addRoute(route Route, link netlink.Link) error {
 	entry := &netlink.Route{Dst: ipNet(route.Dst), Src: route.Source.AsSlice(), MTU: route.MTU}
 	switch {
 	case route.Device == "":
@@ -100,6 +107,9 @@ func addRoute(route Route, link netlink.Link) error {
 		entry.Via = &netlink.Via{AddrFamily: familyOf(route.Via), Addr: route.Via.AsSlice()}
 	}
 	entry.LinkIndex = link.Attrs().Index
+	if route.Dst.IsSingleIP() && !s.inCluster(route.Dst) {
+		entry.Priority = nodeMetric
+	}
 	if route.Dst.Contains(route.Via) {
 		entry.SetFlag(netlink.FLAG_ONLINK)
 	}
