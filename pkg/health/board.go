@@ -10,6 +10,8 @@ import (
 // Board holds a node's standing problems and logs each when it appears and when it clears.
 type Board struct {
 	log *slog.Logger
+	// forward, if set, is told of each change in place of the log.
+	forward func(source string, problems []Problem)
 
 	mu       sync.Mutex
 	bySource map[string][]Problem
@@ -20,11 +22,21 @@ func NewBoard(log *slog.Logger) *Board {
 	return &Board{log: log, bySource: map[string][]Problem{}}
 }
 
+// NewForwardingBoard returns a board whose problems are to stand on another, in another process.
+func NewForwardingBoard(forward func(source string, problems []Problem)) *Board {
+	board := NewBoard(slog.New(slog.DiscardHandler))
+	board.forward = forward
+	return board
+}
+
 // Set replaces all that source has reported. With no problems it clears them.
 func (b *Board) Set(source string, problems ...Problem) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	before := b.bySource[source]
+	if b.forward != nil && !slices.Equal(before, problems) {
+		b.forward(source, problems)
+	}
 	for _, p := range problems {
 		if !slices.Contains(before, p) {
 			b.log.Warn(p.Error(), "code", p.Code)

@@ -25,9 +25,16 @@ type Stage string
 
 // report is one message from a child to its parent. One field is set.
 type report struct {
-	Stage   Stage           `json:"stage,omitempty"`
-	Line    string          `json:"line,omitempty"`
-	Refusal *health.Problem `json:"refusal,omitempty"`
+	Stage    Stage           `json:"stage,omitempty"`
+	Line     string          `json:"line,omitempty"`
+	Refusal  *health.Problem `json:"refusal,omitempty"`
+	Standing *standing       `json:"standing,omitempty"`
+}
+
+// standing is all that one source in a child has to report.
+type standing struct {
+	Source   string           `json:"source"`
+	Problems []health.Problem `json:"problems"`
 }
 
 // Parent is a child's line to its parent.
@@ -60,6 +67,13 @@ func (p *Parent) Reached(stage Stage) { p.send(report{Stage: stage}) }
 // Logger returns a logger whose lines appear among the parent's own.
 func (p *Parent) Logger(debug bool) *slog.Logger {
 	return logging.New(lineWriter{p}, debug)
+}
+
+// Board returns a board whose problems stand on the parent's, for as long as this process lives.
+func (p *Parent) Board() *health.Board {
+	return health.NewForwardingBoard(func(source string, problems []health.Problem) {
+		p.send(report{Standing: &standing{Source: source, Problems: problems}})
+	})
 }
 
 func (p *Parent) send(r report) {

@@ -133,7 +133,12 @@ func (p Process[S]) runOnce(ctx context.Context, spec S, output io.Writer) (*hea
 
 // relay passes on what the child reports until it exits, and returns its refusal, if any.
 func (p Process[S]) relay(reports io.Reader) (refusal *health.Problem) {
-	decoder := json.NewDecoder(reports)
+	decoder, sources := json.NewDecoder(reports), map[string]bool{}
+	defer func() {
+		for source := range sources {
+			p.Problems.Set(source)
+		}
+	}()
 	for {
 		var r report
 		if decoder.Decode(&r) != nil {
@@ -142,6 +147,10 @@ func (p Process[S]) relay(reports io.Reader) (refusal *health.Problem) {
 		switch {
 		case r.Refusal != nil:
 			refusal = r.Refusal
+		case r.Standing != nil:
+			source := p.Name + ": " + r.Standing.Source
+			sources[source] = true
+			p.Problems.Set(source, r.Standing.Problems...)
 		case r.Line != "":
 			p.Log.Info(r.Line)
 		case p.Reached != nil:
