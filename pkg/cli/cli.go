@@ -50,6 +50,7 @@ func rootCommand() *cli.Command {
 		nodeCommand(config.RoleServer), nodeCommand(config.RoleAgent), configCommand(),
 		installCommand(), killallCommand(), uninstallCommand(),
 	}
+	commands = append(commands, snapshotCommand(), tokenCommand(), certificateCommand(), secretsEncryptCommand(), memberCommand())
 	for _, t := range tools {
 		commands = append(commands, &cli.Command{Name: t.name, Usage: t.usage, SkipFlagParsing: true})
 	}

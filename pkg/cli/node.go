@@ -25,6 +25,7 @@ import (
 	"skerry/pkg/network/overlay/wireguard"
 	"skerry/pkg/server"
 	"skerry/pkg/server/controlplane"
+	"skerry/pkg/server/etcd"
 	"skerry/pkg/upstream"
 	"skerry/pkg/version"
 )
@@ -56,6 +57,10 @@ func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer 
 	cfg, warnings, err := loadConfig(cmd, role)
 	if err != nil {
 		return err
+	}
+	if cfg.Control.Datastore.Reset {
+		lines, err := server.Reset(ctx, cfg)
+		return say(cmd, err, lines...)
 	}
 	env := newEnv(cfg, started, installer)
 	env.Ports = ports
@@ -102,6 +107,8 @@ func runChild(name string, args []string) error {
 	switch name {
 	case controlplane.Name:
 		return child.Serve(name, controlplane.Main)
+	case etcd.Name:
+		return child.Serve(name, etcd.Main)
 	case kubelet.Name:
 		return child.Serve(name, kubelet.Main)
 	case runtime.Name:

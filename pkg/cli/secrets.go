@@ -17,7 +17,7 @@ func hideSecrets(args []string) []string {
 	}
 	for i, arg := range copied {
 		name, value, joined := strings.Cut(arg, "=")
-		if !strings.HasPrefix(name, "-") || !slices.Contains(config.SecretFlags(), strings.TrimLeft(name, "-")) {
+		if !strings.HasPrefix(name, "-") || !slices.Contains(secretFlags(), strings.TrimLeft(name, "-")) {
 			continue
 		}
 		if joined {
@@ -27,6 +27,14 @@ func hideSecrets(args []string) []string {
 		}
 	}
 	return copied
+}
+
+func secretFlags() []string {
+	names := append(config.SecretFlags(), newTokenFlag)
+	for _, name := range config.SecretFlags() {
+		names = append(names, snapshotAliases(name)...)
+	}
+	return names
 }
 
 func blank(text string) {

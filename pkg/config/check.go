@@ -23,12 +23,8 @@ func (l *loader) checkNode(filesComplete bool) {
 		l.fail(l.where("node-name"), health.New(codeValue, "the node's name has %d characters, and must fit in a label", len(c.Node.Name)).
 			Fix("set a node-name of at most 63"))
 	}
-	switch {
-	case c.Role == RoleAgent && !l.isSet("server") && filesComplete:
+	if c.Role == RoleAgent && !l.isSet("server") && filesComplete {
 		l.fail(origin{}, health.New(codeValue, "an agent needs a server to join").Fix("set server: https://HOST:6443, or pass --server"))
-	case c.Role == RoleServer && l.isSet("server"):
-		l.fail(l.where("server"), health.New(codeLacking, "server cannot be honoured on a server: skerry runs one server on SQLite, and no other can join it").
-			Fix("run this machine as an agent, or remove the key to start a new cluster"))
 	}
 	l.checkOneEachFamily("node-ip", c.Network.NodeIPs)
 	l.checkOneEachFamily("node-external-ip", c.Network.ExternalIPs)

@@ -5,6 +5,7 @@ package config
 import (
 	"io/fs"
 	"net/netip"
+	"time"
 )
 
 // Role is what a machine is in the cluster.
@@ -104,6 +105,12 @@ type Control struct {
 	APIServerArgs    []Arg
 	ControllerArgs   []Arg
 	SchedulerArgs    []Arg
+
+	Datastore      Datastore
+	Snapshots      Snapshots
+	EncryptSecrets bool
+	Cipher         Cipher
+	CertLifetime   time.Duration
 }
 
 // Kubeconfig says how the admin's kubeconfig is written.

@@ -47,7 +47,7 @@ type lack struct {
 	instead  string
 }
 
-var keys = slices.Concat(nodeKeys, networkKeys, serverKeys, clusterKeys, lackingNodeKeys, lackingServerKeys)
+var keys = slices.Concat(nodeKeys, networkKeys, serverKeys, clusterKeys, datastoreKeys, snapshotKeys, lackingNodeKeys, lackingServerKeys)
 
 var keysByName = func() map[string]*key {
 	index := map[string]*key{}

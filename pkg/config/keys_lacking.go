@@ -4,14 +4,6 @@ import "slices"
 
 // Reasons and remedies that several of k3s's keys share.
 var (
-	noEtcd = lack{
-		reason:  "skerry runs one server on SQLite and has no etcd",
-		instead: "remove the key, and back up the data directory's server folder",
-	}
-	noDatastore = lack{
-		reason:  "skerry runs one server on SQLite and takes no other datastore",
-		instead: "remove the key",
-	}
 	noSplit = lack{
 		reason:  "a skerry server runs the whole control plane",
 		instead: "remove the key; to keep pods off the server, use node-taint or disable-agent",
@@ -36,10 +28,6 @@ var (
 		reason:  "skerry neither serves images nor renames imported ones",
 		instead: "remove the key, and name a mirror in registries.yaml or put image archives in the data directory's agent/images",
 	}
-	noEncryption = lack{
-		reason:  "skerry does not manage keys for encrypting Secrets",
-		instead: "pass your own file with kube-apiserver-arg: encryption-provider-config=FILE",
-	}
 	noDNSAddresses = lack{
 		reason:  "skerry gives Nodes IP addresses and a host name only",
 		instead: "remove the key; for a name in the API's certificate, use tls-san",
@@ -60,13 +48,6 @@ func each(s shape, l lack, names ...string) []*key {
 	rows := make([]*key, len(names))
 	for i, name := range names {
 		rows[i] = lacking(name, s, l)
-	}
-	return rows
-}
-
-func secret(rows []*key) []*key {
-	for _, k := range rows {
-		k.secret = true
 	}
 	return rows
 }
@@ -103,17 +84,10 @@ var lackingServerKeys = forServers(slices.Concat(
 		reason:   "the kubeconfig's context is always named default", instead: "rename it in your copy with kubectl config rename-context",
 	}))},
 
-	off(lack{reason: noEtcd.reason, instead: "remove the key, and join the other machines as agents"}, "cluster-init"),
-	off(noEtcd, "cluster-reset", "etcd-expose-metrics", "etcd-snapshot-compress", "etcd-s3", "etcd-s3-insecure", "etcd-s3-skip-ssl-verify"),
-	each(boolean, noEtcd.unless("true", "false"), "etcd-disable-snapshots"),
-	each(list, noEtcd, "etcd-arg"),
-	each(scalar, noEtcd, "cluster-reset-restore-path", "etcd-snapshot-name", "etcd-snapshot-dir", "etcd-snapshot-schedule-cron",
-		"etcd-snapshot-retention", "etcd-snapshot-reconcile-interval", "etcd-s3-endpoint", "etcd-s3-region", "etcd-s3-bucket",
-		"etcd-s3-folder", "etcd-s3-endpoint-ca", "etcd-s3-bucket-lookup-type", "etcd-s3-retention", "etcd-s3-timeout", "etcd-s3-config-secret"),
-	secret(each(scalar, noEtcd, "etcd-s3-access-key", "etcd-s3-secret-key", "etcd-s3-session-token", "etcd-s3-proxy")),
-	secret(each(scalar, noDatastore, "datastore-endpoint")),
-	each(scalar, noDatastore, "datastore-cafile", "datastore-certfile", "datastore-keyfile"),
-	off(noDatastore, "kine-tls"),
+	each(boolean, lack{harmless: []string{"true", "false"}, reason: "snapshots are always compressed", instead: "remove the key"}, "etcd-snapshot-compress"),
+	each(scalar, lack{reason: "skerry lists snapshots when it is asked", instead: "remove the key"}, "etcd-snapshot-reconcile-interval"),
+	each(scalar, lack{reason: "a restore could not read settings that are in the cluster", instead: "set the other etcd-s3 keys"}, "etcd-s3-config-secret"),
+	off(lack{reason: "kine listens on a socket that only root can open", instead: "remove the key"}, "kine-tls"),
 	off(noSplit, "disable-apiserver", "disable-controller-manager", "disable-etcd"),
 
 	off(ownCloud, "disable-cloud-controller"),
@@ -130,8 +104,6 @@ var lackingServerKeys = forServers(slices.Concat(
 	off(noMirrors, "embedded-registry"),
 	each(scalar, lack{reason: "skerry's own images are built in and need no registry", instead: "remove the key"}, "system-default-registry"),
 	off(lack{reason: "skerry serves no metrics of its own", instead: "remove the key, and scrape the apiserver and the kubelets"}, "supervisor-metrics"),
-	off(noEncryption, "secrets-encryption"),
-	each(scalar, noEncryption.unless("aescbc"), "secrets-encryption-provider"),
 ))
 
 func withEnv(suffix string, k *key) *key {

@@ -55,8 +55,8 @@ var nodeKeys = []*key{
 	},
 	{
 		name: "server", aliases: []string{"s"}, env: "URL",
-		usage:   "URL of the server that an agent joins",
-		differs: "Refused on a server: a cluster has one server. A URL with no port means 443, as in k3s; a bare host means https and 6443.",
+		usage:   "URL of the server that this machine joins",
+		differs: "A URL with no port means 443, as in k3s; a bare host means https and 6443.",
 		value:   one(parseServerURL, func(c *Config) *string { return &c.Join.ServerURL }),
 	},
 	{

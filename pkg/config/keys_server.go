@@ -23,8 +23,9 @@ var serverKeys = forServers([]*key{
 		value: many(commaList, parseSAN, func(c *Config) *[]string { return &c.Control.TLSSANs }),
 	},
 	{
-		name: "agent-token", secret: true, derived: "the token", usage: "secret that admits agents only",
-		value: one(verbatim[Secret], func(c *Config) *Secret { return &c.Control.AgentToken }),
+		name: "agent-token", secret: true, derived: "made from the token", usage: "secret that admits agents only",
+		differs: "Left out, it is still not the token, so it cannot join a server.",
+		value:   one(verbatim[Secret], func(c *Config) *Secret { return &c.Control.AgentToken }),
 	},
 	{
 		name: "agent-token-file", usage: "file that holds the agent token; it beats agent-token",

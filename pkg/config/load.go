@@ -72,6 +72,7 @@ func (l *loader) finish() (Result, error) {
 	l.checkRuntime()
 	if l.config.Role == RoleServer {
 		l.checkControl()
+		l.checkDatastore()
 		l.checkCluster()
 	}
 	l.checkArgs()

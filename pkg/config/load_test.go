@@ -269,7 +269,6 @@ func TestBadInput(t *testing.T) {
 		"v: 1\ntls-san:\n\t- a":                                 `:3: .*not tabs`,
 		"v: 1\n\nbind-address: ::":                              `:3: .*ends in a colon`,
 		"v: 1\ntls-san:\n  - a\n- b":                            `:4: invalid YAML`,
-		"server: https://lan:6443\nrole: server":                `:1: server cannot be honoured on a server`,
 		"server: https://lan:6443":                              `no role is.*role: agent`,
 		"role: agent":                                           `needs a server`,
 		"role: agent\nserver: http://lan":                       `https://HOST`,
@@ -301,13 +300,13 @@ func TestAliasBombIsRefused(t *testing.T) {
 func TestLenientFileWarnsOfUnknownKeysOnly(t *testing.T) {
 	setup{role: RoleAgent, yaml: "strict-config: false\nserver: lan\nwhatever: {a: b}\ndisable: traefik"}.
 		warned(t, `:3: unknown key "whatever", which is ignored; remove it$`, `:4: disable is a server's.*ignored`)
-	setup{yaml: "strict-config: false\ncluster-init: true"}.refused(t, `cluster-init cannot be honoured`)
+	setup{yaml: "strict-config: false\ndisable-etcd: true"}.refused(t, `disable-etcd cannot be honoured`)
 }
 
 func TestK3sKeyIsRefusedOnlyWhenItAsksForSomething(t *testing.T) {
 	setup{yaml: "disable-network-policy: yes\ndisable: [traefik, metrics-server]\ncluster-init: false\ndatastore-endpoint: ''\netcd-arg: []"}.warned(t)
 	setup{yaml: "disable: service-lb"}.warned(t, `did you mean servicelb`)
-	setup{env: map[string]string{"K3S_CLUSTER_INIT": "true"}}.refused(t, `^\$K3S_CLUSTER_INIT: cluster-init cannot`)
+	setup{env: map[string]string{"K3S_DISABLE_ETCD": "true"}}.refused(t, `^\$K3S_DISABLE_ETCD: disable-etcd cannot`)
 	for _, k := range keys {
 		l := k.value.lack
 		if l == nil {
@@ -333,7 +332,8 @@ func TestNoOutputHoldsASecret(t *testing.T) {
 		"token=hunter2", "token = hunter2", "token:hunter2", "--token hunter2", "export K3S_TOKEN=hunter2", "hunter2", "v: 1\nhunter2\nlog: a",
 		"token=hunter2: x", "token: *hunter2", "token: &hunter2", "token: !hunter2", "token: 'hunter2", "token: {hunter2}", "token: “hunter2”",
 		"token: [hunter2, hunter2]", "token: hunter2\ntoken: hunter2", "tokn: hunter2", "node-name: a\n  token=hunter2",
-		"vpn-auth: joinkey=hunter2", "vpn-auth: hunter2", "datastore-endpoint: postgres://u:hunter2@db", "etcd-s3-session-token: hunter2",
+		"vpn-auth: joinkey=hunter2", "vpn-auth: hunter2", "datastore-endpoint: nats://u:hunter2@db", "datastore-endpoint: mysql://u:hunter2@db", "etcd-s3-proxy: u:hunter2@proxy",
+		"token: hunter2\ndatastore-endpoint: postgres://u:hunter2@db\netcd-s3-session-token: hunter2",
 		"role: agent\nserver: https://u:hunter2@lan", "role: agent\nserver: https://lan --token hunter2", "role: agent\nserver: K10abcdef12::server:hunter2",
 	} {
 		result, err := setup{yaml: yaml}.load(t)

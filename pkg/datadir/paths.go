@@ -13,6 +13,8 @@ const (
 	ContainerdState  = RunDir + "/containerd"
 	ContainerdSocket = ContainerdState + "/containerd.sock"
 	DatastoreSocket  = RunDir + "/kine/kine.sock"
+	// AdminSocket is where a running server takes commands.
+	AdminSocket = RunDir + "/admin/admin.sock"
 	// RunningLink leads to the data directory of the node that runs here.
 	RunningLink = RunDir + "/data-dir"
 	// ResolverDir is mounted into the CoreDNS pod.

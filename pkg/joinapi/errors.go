@@ -12,12 +12,18 @@ import (
 	"skerry/pkg/health"
 )
 
-// ErrStarting is the answer of a server whose apiserver is not up yet.
-var ErrStarting = errors.New("the server is still starting")
+// ErrStarting is the answer of a server whose apiserver or datastore is not up yet.
+var ErrStarting = errors.New("the server is still starting, or has no datastore")
+
+// ErrTooManyFailures is the answer to an address that has given too many wrong tokens.
+var ErrTooManyFailures = errors.New("too many wrong tokens have come from this address")
 
 func statusError(response *http.Response, body []byte) error {
 	if response.StatusCode == http.StatusServiceUnavailable {
 		return ErrStarting
+	}
+	if response.StatusCode == http.StatusTooManyRequests {
+		return ErrTooManyFailures
 	}
 	var refusal health.Problem
 	if response.StatusCode < http.StatusInternalServerError && json.Unmarshal(body, &refusal) == nil && refusal.Code != "" {

@@ -50,7 +50,7 @@ type Settings struct {
 	GossipKey []byte         `json:"gossipKey"`
 }
 
-// Server is one server and the addresses at which it may be reached.
+// Server is one server and the addresses at which it may be reached. The last is the one that it advertises.
 type Server struct {
 	Name  string           `json:"name"`
 	Addrs []netip.AddrPort `json:"addrs"`

@@ -2,24 +2,27 @@
 package pki
 
 import (
+	"cmp"
 	"crypto"
 	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 )
 
 const (
-	authorityLifetime = 10 * 365 * 24 * time.Hour
+	// An authority outlives the cluster: tokens name it by its hash, so it cannot be renewed unseen.
+	authorityLifetime = 100 * 365 * 24 * time.Hour
 	leafLifetime      = 365 * 24 * time.Hour
 	// clockSkew lets a machine whose clock is behind accept a new certificate.
 	clockSkew = 24 * time.Hour
 )
 
-// earliestPlausible keeps a board that boots in 1970 from making an authority that has expired
-// by the time its clock is set.
+// earliestPlausible lies within the life of every authority, so that one made by a wrong clock is
+// still valid when the clock is set.
 var earliestPlausible = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // Pair is a certificate and its private key, in PEM.
@@ -38,6 +41,10 @@ type Identity struct {
 	Groups   []string
 	DNSNames []string
 	Addrs    []netip.Addr
+	// Peer makes a server's certificate good for a client too.
+	Peer bool
+	// Lifetime is a year if it is zero.
+	Lifetime time.Duration
 }
 
 // NewAuthority makes a self-signed authority.
@@ -46,14 +53,14 @@ func NewAuthority(name string, now time.Time) (Authority, error) {
 	if err != nil {
 		return Authority{}, err
 	}
-	from := now
-	if from.Before(earliestPlausible) {
-		from = earliestPlausible
+	early, late := earliestPlausible, now
+	if late.Before(early) {
+		early, late = late, early
 	}
 	template := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: fmt.Sprintf("%s@%d", name, now.Unix())},
-		NotBefore:             now.Add(-clockSkew),
-		NotAfter:              from.Add(authorityLifetime),
+		NotBefore:             early.Add(-clockSkew),
+		NotAfter:              late.Add(authorityLifetime),
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 		BasicConstraintsValid: true,
 		IsCA:                  true,
@@ -75,6 +82,16 @@ func (a Authority) Issue(id Identity, now time.Time) (Pair, error) {
 	return Pair{Cert: cert, Key: keyPEM}, err
 }
 
+// Renew certifies a key that is already in use.
+func (a Authority) Renew(id Identity, keyPEM []byte, now time.Time) (Pair, error) {
+	key, err := parseKey(keyPEM)
+	if err != nil {
+		return Pair{}, err
+	}
+	cert, err := a.Sign(id, key.Public(), now)
+	return Pair{Cert: cert, Key: keyPEM}, err
+}
+
 // Sign certifies that the holder of public's private key is id.
 func (a Authority) Sign(id Identity, public crypto.PublicKey, now time.Time) ([]byte, error) {
 	parent, err := ParseCert(a.Cert)
@@ -89,7 +106,7 @@ func (a Authority) Sign(id Identity, public crypto.PublicKey, now time.Time) ([]
 		Subject:     pkix.Name{CommonName: id.Name, Organization: id.Groups},
 		DNSNames:    id.DNSNames,
 		NotBefore:   now.Add(-clockSkew),
-		NotAfter:    now.Add(leafLifetime),
+		NotAfter:    now.Add(cmp.Or(id.Lifetime, leafLifetime)),
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}
@@ -98,6 +115,9 @@ func (a Authority) Sign(id Identity, public crypto.PublicKey, now time.Time) ([]
 	}
 	if len(id.DNSNames)+len(id.Addrs) > 0 {
 		template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
+	}
+	if id.Peer {
+		template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, parent, public, signer)
 	if err != nil {
@@ -117,4 +137,10 @@ func Pool(certs []byte) *x509.CertPool {
 func (a Authority) IssuedClient(cert *x509.Certificate) bool {
 	_, err := cert.Verify(x509.VerifyOptions{Roots: Pool(a.Cert), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
 	return err == nil
+}
+
+// OnceIssuedClient is IssuedClient whatever the certificate's dates.
+func (a Authority) OnceIssuedClient(cert *x509.Certificate) bool {
+	parent, err := ParseCert(a.Cert)
+	return err == nil && cert.CheckSignatureFrom(parent) == nil && slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageClientAuth)
 }

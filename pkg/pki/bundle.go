@@ -35,6 +35,9 @@ type Bundle struct {
 	ServiceAccountKey []byte `json:"serviceAccountKey"`
 	// GossipKey protects what nodes say to each other without a server.
 	GossipKey []byte `json:"gossipKey"`
+	// Retired holds hashes of the passwords that the bundle was once sealed with.
+	Retired [][]byte `json:"retired,omitempty"`
+	Keyring Keyring  `json:"keyring,omitzero"`
 }
 
 // NewBundle makes the secrets of a new cluster.
@@ -57,6 +60,8 @@ type sealed struct {
 	Version int    `json:"version"`
 	Salt    []byte `json:"salt"`
 	Data    []byte `json:"data"`
+	// Handover is the password itself, for servers that hold the bundle from before a rotation.
+	Handover []byte `json:"handover,omitempty"`
 }
 
 // Seal encrypts the bundle with AES-256-GCM under a key derived from password.
@@ -70,7 +75,11 @@ func (b Bundle) Seal(password config.Secret) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	box.Data = aead.Seal(nil, nil, plain, nil)
+	handover, err := handoverCipher(b.Client.Key)
+	if err != nil {
+		return nil, err
+	}
+	box.Data, box.Handover = aead.Seal(nil, nil, plain, nil), handover.Seal(nil, nil, []byte(password.Reveal()), nil)
 	return json.Marshal(box)
 }
 
@@ -101,6 +110,10 @@ func (s sealed) cipher(password config.Secret) (cipher.AEAD, error) {
 	if err != nil {
 		return nil, err
 	}
+	return newCipher(key)
+}
+
+func newCipher(key []byte) (cipher.AEAD, error) {
 	block, err := aes.NewCipher(key)
 	if err != nil {
 		return nil, err

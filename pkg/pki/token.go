@@ -1,6 +1,7 @@
 package pki
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"io"
@@ -19,7 +20,10 @@ const (
 	passwordBytes = 16
 )
 
-var fullToken = regexp.MustCompile(`^` + tokenPrefix + `([0-9a-f]{64})::(server|node):(.+)$`)
+var (
+	fullToken      = regexp.MustCompile(`^` + tokenPrefix + `([0-9a-f]{64})::(?:(server|node):(.+)|([a-z0-9]{6}\.[a-z0-9]{16}))$`)
+	bootstrapToken = regexp.MustCompile(`^([a-z0-9]{6})\.([a-z0-9]{16})$`)
+)
 
 // TokenUser says what a token lets a machine become.
 type TokenUser string
@@ -28,6 +32,8 @@ type TokenUser string
 const (
 	ServerUser TokenUser = "server"
 	NodeUser   TokenUser = "node"
+	// BootstrapUser is not written: the full form of a token that expires is K10<hash>::<id>.<secret>.
+	BootstrapUser TokenUser = ""
 )
 
 // Token lets a machine join. Its full form is K10<hash>::<user>:<password>.
@@ -59,7 +65,7 @@ func ParseToken(secret config.Secret) (Token, error) {
 	if parts == nil {
 		return malformed("starts with K10 but is not K10<64 hex digits>::<server or node>:<password>")
 	}
-	return Token{CAHash: parts[1], User: TokenUser(parts[2]), Password: config.Secret(parts[3])}, nil
+	return Token{CAHash: parts[1], User: TokenUser(parts[2]), Password: config.Secret(parts[3] + parts[4])}, nil
 }
 
 // LoadToken reads the token in file or, with no file, parses inline. With neither it returns the
@@ -81,6 +87,9 @@ func LoadToken(inline config.Secret, file string) (Token, error) {
 
 // Full returns the token's full form.
 func (t Token) Full() config.Secret {
+	if t.User == BootstrapUser {
+		return config.Secret(tokenPrefix + t.CAHash + "::" + t.Password.Reveal())
+	}
 	return config.Secret(tokenPrefix + t.CAHash + "::" + string(t.User) + ":" + t.Password.Reveal())
 }
 
@@ -93,6 +102,21 @@ func HashCA(certPEM []byte) string {
 // NewPassword returns 32 random hex digits.
 func NewPassword() config.Secret {
 	return config.Secret(hex.EncodeToString(randomBytes(passwordBytes)))
+}
+
+// NewBootstrapPassword returns a random <id>.<secret>.
+func NewBootstrapPassword() config.Secret {
+	text := strings.ToLower(rand.Text())
+	return config.Secret(text[:6] + "." + text[6:22])
+}
+
+// SplitBootstrap returns the parts of a password of the form <id>.<secret>.
+func SplitBootstrap(password config.Secret) (id string, secret config.Secret, ok bool) {
+	parts := bootstrapToken.FindStringSubmatch(password.Reveal())
+	if parts == nil {
+		return "", "", false
+	}
+	return parts[1], config.Secret(parts[2]), true
 }
 
 func readStart(path string, limit int64) ([]byte, error) {

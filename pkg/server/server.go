@@ -4,6 +4,7 @@ package server
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 
 	"skerry/pkg/agent"
@@ -18,6 +19,7 @@ import (
 	"skerry/pkg/network/plan"
 	"skerry/pkg/pki"
 	"skerry/pkg/server/controlplane"
+	"skerry/pkg/server/datastore"
 	"skerry/pkg/upgrade"
 	"skerry/pkg/version"
 )
@@ -49,16 +51,19 @@ func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
 	if err := claim.Create(); err != nil {
 		return err
 	}
+	if err := os.RemoveAll(resetMarker(cfg)); err != nil {
+		return err
+	}
 	if took, err := data.Begin(); err != nil {
 		return err
 	} else if took {
 		env.Log.Info("this version is new here: the database is saved in " + data.SnapshotDir())
 	}
 
-	stage := &latest.Value[child.Stage]{}
+	stage, etcdStarts := &latest.Value[child.Stage]{}, &latest.Value[int]{}
 	units := []lifecycle.Unit{
 		{Name: agent.DatastoreUnit, Phase: "datastore and authorities", Run: func(ctx context.Context, ready func()) error {
-			return runControlPlane(ctx, spec, node.Plan(), env, func(reached child.Stage) {
+			return runControlPlane(ctx, spec, node.Plan(), etcdStarts, env, func(reached child.Stage) {
 				stage.Set(reached)
 				ready()
 			})
@@ -67,6 +72,11 @@ func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
 			_, err := stage.Await(ctx, func(s child.Stage) bool { return s == controlplane.Serving })
 			return err
 		}},
+	}
+	if spec.Datastore == config.EmbeddedEtcd {
+		member := etcdUnit(cfg, spec.Token, node.Plan(), env, etcdStarts)
+		units[0].Needs = []string{member.Name}
+		units = slices.Insert(units, 0, member)
 	}
 	if cfg.Control.DisableAgent {
 		env.Problems.Set("egress", agentlessProblems(cfg.Cluster)...)
@@ -83,14 +93,16 @@ func baseSpec(cfg config.Config) (controlplane.Spec, error) {
 	agentToken, err := pki.LoadToken(cfg.Control.AgentToken, cfg.Control.AgentTokenFile)
 	return controlplane.Spec{
 		Dir: datadir.Dir(cfg.DataDir), Node: cfg.Node.Name, Logging: cfg.Logging, Control: cfg.Control, Cluster: cfg.Cluster,
-		Token: token, AgentToken: agentToken, Bind: cfg.Network.BindAddress, Kubelet: kubelet.LocalAddr(cfg),
+		Datastore: datastore.KindOf(cfg),
+		Token:     token, AgentToken: agentToken, Bind: cfg.Network.BindAddress, Kubelet: kubelet.LocalAddr(cfg),
 	}, err
 }
 
 // runControlPlane restarts the control plane when the addresses in its certificate change.
-func runControlPlane(ctx context.Context, base controlplane.Spec, plans *latest.Value[plan.Plan], env agent.Env, reached func(child.Stage)) error {
-	spec := latest.Map(ctx, plans, func(p plan.Plan) controlplane.Spec {
+func runControlPlane(ctx context.Context, base controlplane.Spec, plans *latest.Value[plan.Plan], etcdStarts *latest.Value[int], env agent.Env, reached func(child.Stage)) error {
+	spec := latest.Map2(ctx, plans, etcdStarts, func(p plan.Plan, starts int) controlplane.Spec {
 		spec := base
+		spec.EtcdStarts = starts
 		spec.Addrs, spec.Advertise = slices.Concat(p.Internal, p.External), p.Advertise
 		return spec
 	})

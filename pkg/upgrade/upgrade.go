@@ -54,12 +54,17 @@ func (d Data) Check() error {
 	if err != nil || h.Served == "" {
 		return err
 	}
-	from, fromErr := kubeversion.ParseGeneric(h.Served)
-	to, toErr := kubeversion.ParseGeneric(d.Version)
+	return CheckStep(h.Served, d.Version)
+}
+
+// CheckStep refuses a version that must not open the data of the one that last served it.
+func CheckStep(last, next string) error {
+	from, fromErr := kubeversion.ParseGeneric(last)
+	to, toErr := kubeversion.ParseGeneric(next)
 	if err := errors.Join(fromErr, toErr); err != nil {
-		return fmt.Errorf("compare with the version in %s: %w", d.file(), err)
+		return fmt.Errorf("compare with the version that last served the data: %w", err)
 	}
-	served, _, _ := strings.Cut(h.Served, " ")
+	served, _, _ := strings.Cut(last, " ")
 	switch {
 	case to.Minor() < from.Minor():
 		return health.New("version-too-old", "the cluster last ran on %s, and Kubernetes 1.%d cannot read its data", served, to.Minor()).
@@ -80,6 +85,10 @@ func (d Data) Begin() (bool, error) {
 		return false, err
 	case h.Served == d.Version:
 		return false, d.Served()
+	}
+	// Other datastores are shared, and one server cannot take them back.
+	if _, err := os.Stat(d.Dir.Server("db", databaseFiles[0])); errors.Is(err, fs.ErrNotExist) {
+		return false, nil
 	}
 	// A version that never served has left nothing worth more than the snapshot before it.
 	fresh := h.Trying == ""

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"time"
 	_ "time/tzdata" // CronJobs name time zones that the host may lack.
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"k8s.io/apiserver/pkg/server/flagz"
+	encryption "k8s.io/apiserver/pkg/server/options/encryptionconfig/controller"
 	"k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/rest"
 	logsapi "k8s.io/component-base/logs/api/v1"
@@ -56,6 +58,12 @@ func NewControlPlane(apiArgs, controllerArgs, schedulerArgs []string) (*ControlP
 		return nil, badArgument("the logging arguments", err)
 	}
 	return plane, nil
+}
+
+// EncryptWith makes the apiserver encrypt as the file says, and follow its changes.
+func (c *ControlPlane) EncryptWith(file string) {
+	encryption.EncryptionConfigFileChangePollDuration = time.Second
+	c.api.Etcd.EncryptionProviderConfigFilepath, c.api.Etcd.EncryptionProviderConfigAutomaticReload = file, true
 }
 
 // RunAPIServer serves the Kubernetes API on listener, whose connections have not had their TLS

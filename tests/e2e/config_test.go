@@ -53,7 +53,7 @@ kube-proxy-arg: proxy-mod=ipvs
 kube-apiserver-arg: secure-port=443
 kube-controller-manager-arg: node-monitor-periode=2s
 kube-scheduler-arg: profilling=false
-cluster-init: true
+disable-etcd: true
 `)
 	before := footprint(t, host)
 	for _, command := range []string{"skerry config check", "skerry server"} {
@@ -62,7 +62,7 @@ cluster-init: true
 			t.Fatalf("%s: want exit status 1, got %v", command, err)
 		}
 		mustMention(t, err.Error(), `:1: .*protect-kernel-defaults`, `:2: .*colon`, `:3: .*flannel-backend`, `:4: .*proxy-mode`,
-			`:5: .*https-listen-port`, `:6: .*node-monitor-period\?`, `:7: .*profiling`, `:8: cluster-init`)
+			`:5: .*https-listen-port`, `:6: .*node-monitor-period\?`, `:7: .*profiling`, `:8: disable-etcd`)
 		if strings.Contains(err.Error(), "24680") {
 			t.Errorf("%s prints the token: %v", command, err)
 		}

@@ -16,7 +16,7 @@ import (
 
 const (
 	// The address in use is checked often. The others, which may lead nowhere, are checked only
-	// when it fails, and now and then.
+	// when it fails, while a server has no route, and now and then.
 	checkInterval  = 4 * time.Second
 	surveyInterval = time.Minute
 	retryInterval  = time.Second
@@ -49,7 +49,11 @@ func (f Finder) Run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		settings, changed := f.Settings.Watch()
 		routes := f.Routes.Get()
-		if len(routes) == 0 || time.Since(surveyed) > surveyInterval || !f.answers(ctx, routes[0]) {
+		lost := len(routes) > 0 && !f.answers(ctx, routes[0])
+		if lost {
+			f.failOver(routes)
+		}
+		if lost || len(routes) == 0 || time.Since(surveyed) > surveyInterval || misses(routes, settings.Servers) {
 			routes, surveyed = f.survey(ctx, settings.Servers), time.Now()
 		}
 		wait := checkInterval
@@ -64,6 +68,20 @@ func (f Finder) Run(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// failOver turns to the other servers at once, since a survey waits for the silent one.
+func (f Finder) failOver(routes []Route) {
+	if others := slices.DeleteFunc(slices.Clone(routes), func(r Route) bool { return r.Server == routes[0].Server }); len(others) > 0 {
+		f.Routes.Set(others)
+	}
+}
+
+// misses reports whether a server has no route. One that comes back needs its tunnel soon.
+func misses(routes []Route, servers []joinapi.Server) bool {
+	return slices.ContainsFunc(servers, func(server joinapi.Server) bool {
+		return !slices.ContainsFunc(routes, func(r Route) bool { return r.Server == server.Name })
+	})
 }
 
 func (f Finder) answers(ctx context.Context, route Route) bool {

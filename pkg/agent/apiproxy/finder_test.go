@@ -25,7 +25,7 @@ func TestTheFinderPrefersWhicheverServerAnswers(t *testing.T) {
 				if !slices.Contains(up.Get(), address) {
 					<-ctx.Done()
 				}
-				return joinapi.Pong{}, netip.MustParseAddrPort(address), ctx.Err()
+				return joinapi.Pong{Server: map[string]string{configured: "a", a: "a", b: "b"}[address]}, netip.MustParseAddrPort(address), ctx.Err()
 			},
 		}
 		go func() { _ = finder.Run(t.Context()) }()
@@ -44,7 +44,8 @@ func TestTheFinderPrefersWhicheverServerAnswers(t *testing.T) {
 		up.Set([]string{configured, a, b})
 		expect(2*surveyInterval, b, configured, a) // The one in use stays first.
 		up.Set([]string{configured})
-		expect(13*time.Second, configured)
+		expect(9*time.Second, configured, a) // It turns to the other server without waiting for a survey.
+		expect(pingTimeout, configured)
 		up.Set(nil)
 		expect(13 * time.Second)
 		up.Set([]string{a})

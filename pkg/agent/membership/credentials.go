@@ -13,6 +13,7 @@ import (
 
 	"skerry/pkg/agent/apiproxy"
 	"skerry/pkg/atomicfile"
+	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
@@ -20,12 +21,7 @@ import (
 	"skerry/pkg/pki"
 )
 
-const (
-	startingInterval = 200 * time.Millisecond
-	// renewInterval is far below a certificate's lifetime. The keys stay, and the kubelet and
-	// client-go reload certificates by themselves.
-	renewInterval = 7 * 24 * time.Hour
-)
+const startingInterval = 200 * time.Millisecond
 
 // Claim is what a node's certificates depend on. They are renewed when it changes.
 type Claim struct {
@@ -35,7 +31,10 @@ type Claim struct {
 	Incarnation string
 }
 
-func (m *Member) pkiDir() string { return m.Dir.Agent("pki") }
+// Certificates returns the folder of a node's certificates.
+func Certificates(dir datadir.Dir) pki.Folder { return pki.Folder(dir.Agent("pki")) }
+
+func (m *Member) pkiDir() string { return string(Certificates(m.Dir)) }
 
 // CertFile returns the path of one of the node's certificates.
 func (m *Member) CertFile(c joinapi.Credential) string {
@@ -77,26 +76,46 @@ func (m *Member) KeepCredentials(ctx context.Context, claims *latest.Value[Claim
 		if err == nil || m.hasCredentials() {
 			start()
 		}
-		wait := renewInterval
 		switch {
 		case refused:
-			wait = refreshInterval
+			pause(ctx, changed, refreshInterval)
 		case errors.Is(err, joinapi.ErrStarting):
-			wait = startingInterval
+			pause(ctx, changed, startingInterval)
 		case err != nil:
-			wait = retryInterval
-		}
-		select {
-		case <-ctx.Done():
-		case <-changed:
-		case <-time.After(wait):
+			pause(ctx, changed, retryInterval)
+		default:
+			m.awaitRenewal(ctx, changed)
 		}
 	}
 	return nil
 }
 
+func pause(ctx context.Context, changed <-chan struct{}, limit time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-changed:
+	case <-time.After(limit):
+	}
+}
+
+// awaitRenewal needs no restart to follow it: the kubelet and client-go reload certificates by themselves.
+func (m *Member) awaitRenewal(ctx context.Context, changed <-chan struct{}) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		select {
+		case <-changed:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	cert, _ := os.ReadFile(m.CertFile(joinapi.KubeletClient))
+	Certificates(m.Dir).AwaitRenewal(ctx, cert)
+}
+
 func (m *Member) enrol(ctx context.Context, claim Claim) error {
-	enrolment, err := m.enrolment(claim)
+	rotating := Certificates(m.Dir).RotationRequested()
+	enrolment, keys, err := m.enrolment(claim, rotating)
 	if err != nil {
 		return unwritable(err)
 	}
@@ -109,29 +128,49 @@ func (m *Member) enrol(ctx context.Context, claim Claim) error {
 		return err
 	}
 	for _, credential := range joinapi.Credentials() {
-		err = errors.Join(err, atomicfile.Write(m.CertFile(credential), certs[credential], 0o600))
+		if err := atomicfile.Write(m.KeyFile(credential), keys[credential], 0o600); err != nil {
+			return unwritable(err)
+		}
+		if err := atomicfile.Write(m.CertFile(credential), certs[credential], 0o600); err != nil {
+			return unwritable(err)
+		}
 	}
-	return unwritable(err)
+	m.client.Close() // Its connections hold the old certificate.
+	if rotating {
+		return unwritable(Certificates(m.Dir).Rotated())
+	}
+	return nil
 }
 
-func (m *Member) enrolment(claim Claim) (joinapi.Enrolment, error) {
+// NodePassword returns the password that ties this machine to its node's name, and makes one if there is none.
+func NodePassword() (config.Secret, error) {
 	password, err := loadOrCreate(datadir.NodePassword, func() ([]byte, error) { return []byte(pki.NewPassword().Reveal() + "\n"), nil })
+	return config.Secret(strings.TrimSpace(string(password))), err
+}
+
+// enrolment also returns the keys. New ones stay off the disk until they are certified, because the
+// old ones prove who asks.
+func (m *Member) enrolment(claim Claim, newKeys bool) (joinapi.Enrolment, map[joinapi.Credential][]byte, error) {
+	password, err := NodePassword()
 	if err != nil {
-		return joinapi.Enrolment{}, err
+		return joinapi.Enrolment{}, nil, err
 	}
-	enrolment := joinapi.Enrolment{
-		Node: m.Node, Password: strings.TrimSpace(string(password)), Addrs: claim.Addrs, Requests: map[joinapi.Credential][]byte{},
-	}
+	enrolment := joinapi.Enrolment{Node: m.Node, Password: password.Reveal(), Addrs: claim.Addrs, Requests: map[joinapi.Credential][]byte{}}
+	keys := map[joinapi.Credential][]byte{}
 	for _, credential := range joinapi.Credentials() {
-		key, err := loadOrCreate(m.KeyFile(credential), pki.NewKey)
-		if err != nil {
-			return enrolment, err
+		if newKeys {
+			keys[credential], err = pki.NewKey()
+		} else {
+			keys[credential], err = loadOrCreate(m.KeyFile(credential), pki.NewKey)
 		}
-		if enrolment.Requests[credential], err = pki.NewRequest(key); err != nil {
-			return enrolment, err
+		if err == nil {
+			enrolment.Requests[credential], err = pki.NewRequest(keys[credential])
+		}
+		if err != nil {
+			return enrolment, nil, err
 		}
 	}
-	return enrolment, nil
+	return enrolment, keys, nil
 }
 
 // hasCredentials reports whether the certificates on disk are current, and are this node's in this

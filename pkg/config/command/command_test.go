@@ -64,7 +64,7 @@ func TestCheck(t *testing.T) {
 		{yaml: "role: agent", line: "--role server", err: "config.yaml:1: role is agent"},
 		{line: "--role worker", err: "write server or agent"},
 		{line: "--debug false", err: "takes only flags"},
-		{line: "--cluster-init", err: "--cluster-init: cluster-init cannot be honoured"},
+		{line: "--disable-etcd", err: "--disable-etcd: disable-etcd cannot be honoured"},
 		{yaml: "tokn: a", line: "-o json", stdout: `"code": "config-unknown-key"`, err: "did you mean token"},
 		{line: "-o json", stdout: `"errors": []`},
 	} {

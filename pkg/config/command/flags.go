@@ -29,6 +29,16 @@ func Flags(role config.Role) []cli.Flag {
 	return flags
 }
 
+// FlagsAdjusted returns a server's flags, each as adjust leaves it, for a command that acts on a server's data.
+func FlagsAdjusted(adjust func(*config.Flag)) []cli.Flag {
+	flags := []cli.Flag{fileFlag()}
+	for _, f := range config.Flags(config.RoleServer) {
+		adjust(&f)
+		flags = append(flags, bind(f))
+	}
+	return flags
+}
+
 func fileFlag() cli.Flag {
 	return &cli.StringFlag{
 		Name: "config", Aliases: []string{"c"}, TakesFile: true, Local: true, DefaultText: config.DefaultFile,
@@ -82,6 +92,11 @@ func Input(cmd *cli.Command, role config.Role, probes Probes) (config.Input, err
 		// The word is not quoted, since it may be a token that lost its flag.
 		return config.Input{}, fmt.Errorf("%s takes only flags, and was given a bare word; write a switch as --name=false, and a file as --config FILE", cmd.FullName())
 	}
+	return InputBesideArgs(cmd, role, probes)
+}
+
+// InputBesideArgs is Input for a command that takes bare words too.
+func InputBesideArgs(cmd *cli.Command, role config.Role, probes Probes) (config.Input, error) {
 	hostname, err := os.Hostname()
 	if err != nil {
 		return config.Input{}, fmt.Errorf("read the host name: %w", err)

@@ -14,17 +14,28 @@ import (
 	"skerry/pkg/network/plan"
 )
 
-// APIEndpoints points the kubernetes Service at the server. The apiserver's own reconciler cannot
-// advertise another port than it listens on, and withdraws the address at every restart.
-func (i *Installer) APIEndpoints(ctx context.Context, server netip.AddrPort) error {
+// APIEndpoints points the kubernetes Service at the server, and at those others that have its port
+// and family. The apiserver's own reconciler cannot advertise another port than it listens on, and
+// withdraws the address at every restart.
+func (i *Installer) APIEndpoints(ctx context.Context, server netip.AddrPort, others ...netip.AddrPort) error {
 	const name, portName = "kubernetes", "https"
 	options := metav1.ApplyOptions{FieldManager: "skerry", Force: true}
-	addr, port := server.Addr().String(), int32(server.Port())
+	port := int32(server.Port())
+	var addresses []*coreapply.EndpointAddressApplyConfiguration
+	var ready []*discoveryapply.EndpointApplyConfiguration
+	seen := map[netip.AddrPort]bool{}
+	for _, other := range append([]netip.AddrPort{server}, others...) {
+		if addr := other.Addr().String(); !seen[other] && other.Port() == server.Port() && other.Addr().Is4() == server.Addr().Is4() {
+			addresses = append(addresses, coreapply.EndpointAddress().WithIP(addr))
+			ready = append(ready, discoveryapply.Endpoint().WithAddresses(addr).WithConditions(discoveryapply.EndpointConditions().WithReady(true)))
+		}
+		seen[other] = true
+	}
 
 	endpoints := coreapply.Endpoints(name, metav1.NamespaceDefault).
 		WithLabels(map[string]string{discoveryv1.LabelSkipMirror: "true"}).
 		WithSubsets(coreapply.EndpointSubset().
-			WithAddresses(coreapply.EndpointAddress().WithIP(addr)).
+			WithAddresses(addresses...).
 			WithPorts(coreapply.EndpointPort().WithName(portName).WithPort(port).WithProtocol(corev1.ProtocolTCP)))
 	if _, err := i.client.CoreV1().Endpoints(metav1.NamespaceDefault).Apply(ctx, endpoints, options); err != nil {
 		return err
@@ -33,7 +44,7 @@ func (i *Installer) APIEndpoints(ctx context.Context, server netip.AddrPort) err
 	slice := discoveryapply.EndpointSlice(name, metav1.NamespaceDefault).
 		WithLabels(map[string]string{discoveryv1.LabelServiceName: name}).
 		WithAddressType(discoveryv1.AddressType(plan.FamilyOf(server.Addr()))).
-		WithEndpoints(discoveryapply.Endpoint().WithAddresses(addr).WithConditions(discoveryapply.EndpointConditions().WithReady(true))).
+		WithEndpoints(ready...).
 		WithPorts(discoveryapply.EndpointPort().WithName(portName).WithPort(port).WithProtocol(corev1.ProtocolTCP))
 	slices := i.client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault)
 	_, err := slices.Apply(ctx, slice, options)

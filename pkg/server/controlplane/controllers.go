@@ -16,7 +16,6 @@ import (
 	"skerry/pkg/server/addons"
 	"skerry/pkg/server/egress"
 	"skerry/pkg/server/join"
-	"skerry/pkg/server/nodes"
 )
 
 const (
@@ -32,22 +31,25 @@ type controllers struct {
 	ids       identities
 	log       *slog.Logger
 	problems  *health.Board
+	store     *store
 	client    kubernetes.Interface
+	admin     kubernetes.Interface
 	factory   *wranglercore.Factory
 	installer *addons.Installer
 	joinAPI   *join.Server
 	egress    *egress.Egress
 }
 
-func newControllers(spec Spec, ids identities, joinAPI *join.Server, log *slog.Logger) (*controllers, error) {
+func newControllers(spec Spec, ids identities, store *store, joinAPI *join.Server, log *slog.Logger, problems *health.Board) (*controllers, error) {
 	client, clientErr := kubernetes.NewForConfig(ids.controller.REST())
+	admin, adminErr := kubernetes.NewForConfig(ids.admin.REST())
 	factory, factoryErr := wranglercore.NewFactoryFromConfig(ids.controller.REST())
 	installer, installerErr := addons.NewInstaller(ids.admin.REST(), spec.Cluster)
-	if err := errors.Join(clientErr, factoryErr, installerErr); err != nil {
+	if err := errors.Join(clientErr, adminErr, factoryErr, installerErr); err != nil {
 		return nil, err
 	}
 	c := &controllers{
-		spec: spec, ids: ids, log: log, problems: health.NewBoard(log),
+		spec: spec, ids: ids, log: log, problems: problems, store: store, admin: admin,
 		client: client, factory: factory, installer: installer, joinAPI: joinAPI,
 		egress: egress.New(spec.Cluster, spec.Node, spec.Kubelet, factory.Core().V1().Node(), client),
 	}
@@ -70,25 +72,18 @@ func (c *controllers) grantAccess(ctx context.Context, _ func()) error {
 }
 
 func (c *controllers) run(ctx context.Context, serving func()) error {
-	nodes.Controller{Server: c.spec.Node, Cluster: c.spec.Cluster, Deleted: c.passwords().Forget}.
-		Register(ctx, c.factory.Core().V1().Node())
 	c.egress.Register(ctx)
 	if err := errors.Join(c.factory.Sync(ctx), c.factory.Start(ctx, workers)); err != nil {
 		return err
 	}
 	c.egress.Synced()
 	serving()
-	return lifecycle.Run(ctx, c.log, time.Now(), c.leaderUnits())
+	return c.lead(ctx)
 }
 
 // leaderUnits write what the whole cluster shares, so they run on one server at a time.
 func (c *controllers) leaderUnits() []lifecycle.Unit {
 	return []lifecycle.Unit{
-		{Name: "API endpoints", Run: func(ctx context.Context, _ func()) error {
-			return c.insist(ctx, "the kubernetes Service has no endpoint", func(ctx context.Context) error {
-				return c.installer.APIEndpoints(ctx, c.spec.Advertise)
-			})
-		}},
 		{Name: "CoreDNS", Run: func(ctx context.Context, _ func()) error {
 			return c.insist(ctx, "CoreDNS cannot be applied", c.installer.CoreDNS)
 		}},

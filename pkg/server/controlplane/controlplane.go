@@ -1,4 +1,4 @@
-// Package controlplane is the child process that holds a server's datastore, apiserver, controller
+// Package controlplane is the child process that holds a server's kine, apiserver, controller
 // manager, scheduler, join API and cluster controllers. If one of them stops, all do.
 package controlplane
 
@@ -21,7 +21,6 @@ import (
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/pki"
-	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/frontdoor"
 	"skerry/pkg/server/join"
 	"skerry/pkg/upgrade"
@@ -49,6 +48,9 @@ type Spec struct {
 	Cluster           config.Cluster
 	Token, AgentToken pki.Token
 	Bind              netip.Addr
+	Datastore         config.DatastoreKind
+	// EtcdStarts restarts the control plane with embedded etcd, whose clients would back off for minutes.
+	EtcdStarts int
 	// Addrs are the node's internal and external addresses.
 	Addrs     []netip.Addr
 	Advertise netip.AddrPort
@@ -58,7 +60,7 @@ type Spec struct {
 
 // Main runs the control plane until the process is ended.
 func Main(spec Spec, parent *child.Parent) error {
-	ctx, log := context.Background(), parent.Logger(spec.Logging.Debug)
+	ctx, log, started := context.Background(), parent.Logger(spec.Logging.Debug), time.Now()
 	kube, err := upstream.NewControlPlane(spec.apiServerArgs(), spec.controllerManagerArgs(), spec.schedulerArgs())
 	if err != nil {
 		return err
@@ -67,22 +69,35 @@ func Main(spec Spec, parent *child.Parent) error {
 	if err != nil {
 		return err
 	}
-	store, bundle, accepted, err := spec.openCluster(ctx)
+	problems := parent.Board()
+	store, err := spec.openStore(ctx, problems)
 	if err != nil {
 		return err
 	}
-	ids, err := spec.issueIdentities(bundle)
+	cluster := store.records.Current.Get()
+	// Among several servers, another may turn encryption on at any time.
+	if !spec.Control.OwnEncryption() && (spec.Datastore.Shared() || cluster.Bundle.Keyring.Used()) {
+		kube.EncryptWith(spec.encryptionFile())
+	}
+	ids, err := spec.issueIdentities(cluster.Bundle, true)
 	if err != nil {
 		return err
 	}
-	joinAPI := &join.Server{Self: spec.self(), Cluster: spec.Cluster, Bundle: bundle, Accepted: accepted, Log: log}
-	own, err := newControllers(spec, ids, joinAPI, log)
+	joinAPI := &join.Server{Self: spec.self(), Cluster: spec.Cluster, Bundle: cluster.Bundle, CertLifetime: spec.Control.CertLifetime, Log: log}
+	joinAPI.Unfit.Store(spec.Datastore.Shared())
+	if store.members != nil {
+		joinAPI.Members = admission{Members: store.members, records: store.records}
+	}
+	own, err := newControllers(spec, ids, store, joinAPI, log, problems)
 	if err != nil {
 		return err
 	}
-	storeSocket, storeErr := privateSocket(datadir.DatastoreSocket)
-	egressSocket, egressErr := privateSocket(egressSocketPath)
-	if err := errors.Join(storeErr, egressErr); err != nil {
+	egressSocket, err := privateSocket(egressSocketPath)
+	if err := errors.Join(err, spec.adopt(cluster, joinAPI), joinAPI.Present(ids.serving)); err != nil {
+		return err
+	}
+	storeUnits, err := own.storeUnits()
+	if err != nil {
 		return err
 	}
 	parent.Reached(Opened)
@@ -90,11 +105,12 @@ func Main(spec Spec, parent *child.Parent) error {
 	api := &firstUse{Listener: door.API, before: upgrade.Data{Dir: spec.Dir, Version: version.Build()}.Served}
 
 	units := []lifecycle.Unit{
-		forever("datastore", nil, func() error { return store.Serve(storeSocket) }),
-		forever("join API", nil, func() error { return joinAPI.Serve(door.Join, ids.serving) }),
+		forever("join API", nil, func() error { return joinAPI.Serve(door.Join) }),
 		forever("egress", nil, func() error { return own.egress.Serve(ctx, egressSocket) }),
 		forever("apiserver", nil, func() error { return kube.RunAPIServer(ctx, api) }),
 		{Name: "access", Run: own.grantAccess},
+		{Name: "renewal", Run: own.renew},
+		{Name: "age", Run: restartInTime(started)},
 		// Upstream's other components give up on an API that is slow to start, so they come after.
 		forever("controller manager", []string{"access"}, kube.RunControllerManager),
 		{Name: "controllers", Needs: []string{"access"}, Run: func(ctx context.Context, _ func()) error {
@@ -104,7 +120,7 @@ func Main(spec Spec, parent *child.Parent) error {
 	if !spec.Control.DisableScheduler {
 		units = append(units, forever("scheduler", []string{"access"}, kube.RunScheduler))
 	}
-	return lifecycle.Run(ctx, log, time.Now(), units)
+	return lifecycle.Run(ctx, log, started, append(units, storeUnits...))
 }
 
 // forever makes a unit of something that only the end of the process can stop.
@@ -153,45 +169,6 @@ func OpenPort(bind netip.Addr, port uint16) (*frontdoor.Door, error) {
 		return nil, health.New("port-unusable", "cannot listen: %v", err).Fix("check bind-address and https-listen-port")
 	}
 	return door, nil
-}
-
-// openCluster returns the datastore, the authorities and the passwords that let a node join.
-func (s Spec) openCluster(ctx context.Context) (store *upstream.SQLite, bundle pki.Bundle, accepted []config.Secret, err error) {
-	database := s.Dir.Server("db", "state.db")
-	if err := createPrivate(database); err != nil {
-		return nil, bundle, nil, err
-	}
-	if store, err = upstream.OpenSQLite(ctx, database); err != nil {
-		return nil, bundle, nil, health.New("datastore-unusable", "cannot use the datastore: %v", err).
-			Fix("check that its disk has room and can be written, or restore the file from a backup")
-	}
-	bundle, token, err := datastore.Authorities(ctx, store, s.Token, s.Dir.Server("token"))
-	if err != nil {
-		return nil, bundle, nil, err
-	}
-	if err := datastore.Settle(ctx, store, s.Cluster); err != nil {
-		return nil, bundle, nil, err
-	}
-	agentToken := token
-	if s.AgentToken.Password != "" {
-		agentToken.User, agentToken.Password = pki.NodeUser, s.AgentToken.Password
-	}
-	return store, bundle, []config.Secret{token.Password, agentToken.Password}, errors.Join(
-		datastore.WriteToken(s.Dir.Server("agent-token"), agentToken.Full()),
-		datastore.WriteToken(s.Dir.Server("node-token"), token.Full()),
-	)
-}
-
-// createPrivate makes the database's file first, because SQLite gives its log the same mode.
-func createPrivate(path string) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	file, err := os.OpenFile(path, os.O_CREATE|os.O_WRONLY, 0o600)
-	if err != nil {
-		return err
-	}
-	return file.Close()
 }
 
 // privateSocket listens in a directory that only root can enter.

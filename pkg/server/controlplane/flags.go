@@ -33,7 +33,6 @@ func (s Spec) apiServerArgs() []string {
 		"advertise-address":        s.Advertise.Addr().String(),
 		"secure-port":              strconv.Itoa(int(s.Control.Port)),
 		"endpoint-reconciler-type": "none",
-		"etcd-servers":             "unix://" + datadir.DatastoreSocket,
 		"service-cluster-ip-range": cmdline.List(s.Cluster.ServiceRanges),
 		"service-node-port-range":  fmt.Sprintf("%d-%d", s.Cluster.NodePorts.First, s.Cluster.NodePorts.Last),
 
@@ -65,6 +64,7 @@ func (s Spec) apiServerArgs() []string {
 		"service-account-key-file":         s.key(serviceAccounts),
 		"service-account-signing-key-file": s.key(serviceAccounts),
 	}
+	maps.Copy(flags, s.storeFlags())
 	if s.Cluster.Egress != config.EgressDisabled {
 		flags["egress-selector-config-file"] = s.egressConfigFile()
 		// Endpoints in place of ClusterIPs, and names in place of addresses that NATed nodes may share.
@@ -121,7 +121,7 @@ func (s Spec) componentFlags(user string) cmdline.Flags {
 		"tls-cert-file":             s.cert(localServing),
 		"tls-private-key-file":      s.key(localServing),
 		"profiling":                 "false",
-		// There is one server, and a lease would only delay its restart.
-		"leader-elect": "false",
+		// On SQLite there is one server, and a lease would only delay its restart.
+		"leader-elect": strconv.FormatBool(s.Datastore.Shared()),
 	}
 }

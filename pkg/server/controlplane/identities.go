@@ -3,6 +3,7 @@ package controlplane
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"os"
 	"os/user"
@@ -19,14 +20,16 @@ import (
 
 // Names of the files under server/tls. They are copies, made anew from the datastore at each start.
 const (
-	serverCA        = "server-ca"
-	clientCA        = "client-ca"
-	requestHeaderCA = "request-header-ca"
-	apiServing      = "serving-kube-apiserver"
-	localServing    = "serving-localhost"
-	apiToKubelet    = "client-kube-apiserver"
-	authProxy       = "client-auth-proxy"
-	serviceAccounts = "service"
+	serverCA         = "server-ca"
+	clientCA         = "client-ca"
+	requestHeaderCA  = "request-header-ca"
+	apiServing       = "serving-kube-apiserver"
+	localServing     = "serving-localhost"
+	apiToKubelet     = "client-kube-apiserver"
+	authProxy        = "client-auth-proxy"
+	serviceAccounts  = "service"
+	adminClient      = "client-admin"
+	controllerClient = "client-controller"
 
 	authProxyUser         = "system:auth-proxy"
 	controllerManagerUser = "system:kube-controller-manager"
@@ -48,48 +51,57 @@ func (s Spec) kubeconfig(user string) string {
 	return s.Dir.Server("cred", user[len("system:"):]+".kubeconfig")
 }
 
-// issueIdentities certifies every component, and writes the files that upstream reads.
-func (s Spec) issueIdentities(bundle pki.Bundle) (identities, error) {
+// issueIdentities certifies every component, and writes the files that upstream reads. A renewal
+// keeps the keys, so that no reader ever finds a certificate beside the wrong one.
+func (s Spec) issueIdentities(bundle pki.Bundle, newKeys bool) (identities, error) {
 	var errs []error
-	issue := func(authority pki.Authority, id pki.Identity) pki.Pair {
-		pair, err := authority.Issue(id, time.Now())
+	files := map[string][]byte{s.key(serviceAccounts): bundle.ServiceAccountKey, s.egressConfigFile(): []byte(egressConfig)}
+	keep := func(name string, pair pki.Pair) { files[s.cert(name)], files[s.key(name)] = pair.Cert, pair.Key }
+	issue := func(name string, authority pki.Authority, id pki.Identity) pki.Pair {
+		id.Lifetime = s.Control.CertLifetime
+		key, _ := os.ReadFile(s.key(name))
+		pair, err := authority.Renew(id, key, time.Now())
+		if newKeys || err != nil {
+			pair, err = authority.Issue(id, time.Now())
+		}
 		errs = append(errs, err)
+		keep(name, pair)
 		return pair
 	}
-	access := func(name string, groups ...string) pki.Access {
-		return pki.Access{
-			URL: "https://" + netip.AddrPortFrom(loopbacks[0], s.Control.Port).String(), CA: bundle.Server.Cert,
-			Pair: issue(bundle.Client, pki.Identity{Name: name, Groups: groups}),
-		}
+	local := pki.Access{URL: "https://" + netip.AddrPortFrom(loopbacks[0], s.Control.Port).String(), CA: bundle.Server.Cert}
+	access := func(name, user string, groups ...string) pki.Access {
+		issue(name, bundle.Client, pki.Identity{Name: user, Groups: groups})
+		return pki.Access{URL: local.URL, CA: local.CA, CertFile: s.cert(name), KeyFile: s.key(name)}
 	}
 	ids := identities{
-		serving:    issue(bundle.Server, s.servingIdentity()),
-		admin:      access("system:admin", "system:masters"),
-		controller: access("skerry:controller"),
+		serving:    issue(apiServing, bundle.Server, s.servingIdentity()),
+		admin:      access(adminClient, "system:admin", "system:masters"),
+		controller: access(controllerClient, "skerry:controller"),
 	}
-	files := map[string][]byte{s.key(serviceAccounts): bundle.ServiceAccountKey, s.egressConfigFile(): []byte(egressConfig)}
-	for name, pair := range map[string]pki.Pair{
-		serverCA: pki.Pair(bundle.Server), clientCA: pki.Pair(bundle.Client), requestHeaderCA: pki.Pair(bundle.RequestHeader),
-		apiServing:   ids.serving,
-		localServing: issue(bundle.Server, pki.Identity{Name: "localhost", DNSNames: []string{"localhost"}, Addrs: loopbacks}),
-		apiToKubelet: issue(bundle.Client, pki.Identity{Name: "system:apiserver"}),
-		authProxy:    issue(bundle.RequestHeader, pki.Identity{Name: authProxyUser}),
-	} {
-		files[s.cert(name)], files[s.key(name)] = pair.Cert, pair.Key
-	}
-	for _, name := range []string{controllerManagerUser, schedulerUser} {
-		content, err := access(name).Kubeconfig()
-		files[s.kubeconfig(name)], errs = content, append(errs, err)
+	keep(serverCA, pki.Pair(bundle.Server))
+	keep(clientCA, pki.Pair(bundle.Client))
+	keep(requestHeaderCA, pki.Pair(bundle.RequestHeader))
+	issue(localServing, bundle.Server, pki.Identity{Name: "localhost", DNSNames: []string{"localhost"}, Addrs: loopbacks})
+	issue(apiToKubelet, bundle.Client, pki.Identity{Name: "system:apiserver"})
+	issue(authProxy, bundle.RequestHeader, pki.Identity{Name: authProxyUser})
+	for _, user := range []string{controllerManagerUser, schedulerUser} {
+		content, err := access("client-"+user[len("system:"):], user).Kubeconfig()
+		files[s.kubeconfig(user)], errs = content, append(errs, err)
 	}
 	if err := errors.Join(errs...); err != nil {
 		return ids, err
 	}
-	for path, content := range files {
-		if err := atomicfile.Write(path, content, 0o600); err != nil {
+	// In order, so that a key follows its certificate at once.
+	for _, path := range slices.Sorted(maps.Keys(files)) {
+		if err := atomicfile.Write(path, files[path], 0o600); err != nil {
 			return ids, err
 		}
 	}
-	return ids, s.writeAdminKubeconfig(ids.admin)
+	local.Pair = pki.Pair{Cert: files[s.cert(adminClient)], Key: files[s.key(adminClient)]}
+	if err := s.writeAdminKubeconfig(local); err != nil || !newKeys {
+		return ids, err
+	}
+	return ids, Certificates(s.Dir).Rotated()
 }
 
 func (s Spec) servingIdentity() pki.Identity {

@@ -1,5 +1,6 @@
 // Package datastore keeps what skerry itself stores beside Kubernetes's objects: the cluster's
-// authorities, sealed with the token, and the settings that the cluster was made with.
+// authorities, sealed with the token, its settings, and the roster of its servers. It also knows the
+// files of the local datastores.
 package datastore
 
 import (
@@ -16,10 +17,12 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/pki"
+	"skerry/pkg/upstream/storage"
 )
 
 const (
-	authoritiesKey = "/skerry/authorities"
+	// AuthoritiesKey holds the sealed pki.Bundle.
+	AuthoritiesKey = "/skerry/authorities"
 	settingsKey    = "/skerry/settings"
 )
 
@@ -33,7 +36,7 @@ type Store interface {
 // Authorities opens the cluster's authorities, or makes them in an empty datastore. The token is
 // the configured one, else the one in tokenFile, else new; its full form ends up in tokenFile.
 func Authorities(ctx context.Context, store Store, token pki.Token, tokenFile string) (pki.Bundle, pki.Token, error) {
-	sealed, _, err := store.Get(ctx, authoritiesKey)
+	sealed, _, err := store.Get(ctx, AuthoritiesKey)
 	if err != nil {
 		return pki.Bundle{}, token, fmt.Errorf("read the authorities: %w", err)
 	}
@@ -44,7 +47,10 @@ func Authorities(ctx context.Context, store Store, token pki.Token, tokenFile st
 	}
 	var bundle pki.Bundle
 	if sealed == nil {
-		bundle, err = create(ctx, store, token, tokenFile)
+		// Of two servers that start at once, one makes the authorities and the other takes them.
+		if bundle, err = create(ctx, store, token, tokenFile); errors.Is(err, storage.ErrConflict) {
+			return Authorities(ctx, store, token, tokenFile)
+		}
 	} else {
 		bundle, err = open(sealed, token, tokenFile)
 	}
@@ -88,7 +94,7 @@ func create(ctx context.Context, store Store, token pki.Token, tokenFile string)
 	if err := WriteToken(tokenFile, token.Password); err != nil {
 		return bundle, err
 	}
-	return bundle, store.Put(ctx, authoritiesKey, sealed, 0)
+	return bundle, store.Put(ctx, AuthoritiesKey, sealed, 0)
 }
 
 func open(sealed []byte, token pki.Token, tokenFile string) (pki.Bundle, error) {

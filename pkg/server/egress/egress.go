@@ -42,6 +42,17 @@ func (e *Egress) Register(ctx context.Context) {
 			forgetTunnel(name)
 			return nil, nil
 		}
+		e.countTunnel(name)
+		return node, nil
+	})
+}
+
+// ShowOnNodes makes Nodes show their tunnels to this server. One server at a time may do so.
+func (e *Egress) ShowOnNodes(ctx context.Context) {
+	e.nodes.OnChange(ctx, "skerry-tunnel-state", func(_ string, node *corev1.Node) (*corev1.Node, error) {
+		if node == nil {
+			return nil, nil
+		}
 		return e.showState(node)
 	})
 }

@@ -31,16 +31,24 @@ func countDial(tunneled bool, err error) {
 
 func forgetTunnel(node string) { tunnelUp.Delete(map[string]string{"node": node}) }
 
+func (e *Egress) countTunnel(node string) {
+	switch {
+	case e.cluster.Egress == config.EgressDisabled || node == e.router.Self:
+	case e.router.Hub.Connected(node):
+		tunnelUp.WithLabelValues(node).Set(1)
+	default:
+		tunnelUp.WithLabelValues(node).Set(0)
+	}
+}
+
 // showState is the server's job, because a node whose tunnel is down can seldom say so.
 func (e *Egress) showState(node *corev1.Node) (*corev1.Node, error) {
 	var wanted corev1.NodeCondition
 	switch {
 	case e.cluster.Egress == config.EgressDisabled || node.Name == e.router.Self:
 	case e.router.Hub.Connected(node.Name):
-		tunnelUp.WithLabelValues(node.Name).Set(1)
 		wanted = corev1.NodeCondition{Status: corev1.ConditionTrue, Reason: "Connected", Message: "the node holds a tunnel to " + e.router.Self}
 	default:
-		tunnelUp.WithLabelValues(node.Name).Set(0)
 		wanted = corev1.NodeCondition{
 			Status: corev1.ConditionFalse, Reason: "Disconnected",
 			Message: "the node has no tunnel to " + e.router.Self + ", so logs and exec fail; check that skerry runs there and can reach the server",
@@ -51,7 +59,7 @@ func (e *Egress) showState(node *corev1.Node) (*corev1.Node, error) {
 	if i := slices.IndexFunc(node.Status.Conditions, ours); i >= 0 {
 		current = node.Status.Conditions[i]
 	}
-	if current.Status == wanted.Status {
+	if current.Status == wanted.Status && current.Message == wanted.Message {
 		return node, nil
 	}
 	node = node.DeepCopy()

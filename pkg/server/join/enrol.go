@@ -43,7 +43,7 @@ func (s *Server) enrol(w http.ResponseWriter, r *http.Request, from caller) {
 		answer(w, http.StatusBadRequest, err)
 		return
 	}
-	passwords := s.passwords.Load()
+	passwords := s.secrets.Load()
 	if passwords == nil {
 		w.WriteHeader(http.StatusServiceUnavailable)
 		return
@@ -52,21 +52,13 @@ func (s *Server) enrol(w http.ResponseWriter, r *http.Request, from caller) {
 	if err = passwords.Verify(r.Context(), enrolment.Node, enrolment.Password); err == nil {
 		certs, err = s.sign(enrolment, keys)
 	}
-	if refusal, refused := health.As(err); refused {
-		s.Log.Warn("refused a node: "+refusal.Error(), "from", r.RemoteAddr)
-		answer(w, http.StatusForbidden, refusal)
-	} else if err != nil {
-		s.Log.Debug("enrolment will be retried", "node", enrolment.Node, "error", err)
-		w.WriteHeader(http.StatusServiceUnavailable)
-	} else {
-		answer(w, http.StatusOK, certs)
-	}
+	reply(s, w, r, certs, err)
 }
 
 // check returns the keys to certify. Its error is always a health.Problem.
 func (s *Server) check(e joinapi.Enrolment, from caller) (map[joinapi.Credential]crypto.PublicKey, error) {
 	switch {
-	case len(validation.IsDNS1123Subdomain(passwordSecret(e.Node))) > 0:
+	case len(validation.IsDNS1123Subdomain(PasswordSecret(e.Node))) > 0:
 		return nil, health.New(joinapi.BadEnrolment, "the node name %.64q is not a DNS name of at most 232 characters", e.Node).
 			Fix("choose another with node-name")
 	// A kubelet's certificate carries its node's name, and comes from the servers' own authority.
@@ -107,6 +99,7 @@ func (s *Server) sign(e joinapi.Enrolment, keys map[joinapi.Credential]crypto.Pu
 		default:
 			continue
 		}
+		id.Lifetime = s.CertLifetime
 		cert, err := authority.Sign(id, key, time.Now())
 		if err != nil {
 			return nil, err
@@ -120,8 +113,11 @@ func (s *Server) sign(e joinapi.Enrolment, keys map[joinapi.Credential]crypto.Pu
 func (s *Server) certifiable(e joinapi.Enrolment) []netip.Addr {
 	return slices.DeleteFunc(slices.Clone(e.Addrs), func(addr netip.Addr) bool {
 		addr = addr.Unmap().WithZone("")
-		ofServer := slices.ContainsFunc(s.Self.Addrs, func(own netip.AddrPort) bool { return own.Addr() == addr })
-		return !addr.IsValid() || addr.IsLoopback() || addr == s.Cluster.APIServiceAddr() || ofServer && e.Node != s.Self.Name
+		holders := slices.DeleteFunc(append([]joinapi.Server{s.Self}, s.Shared.Get().Servers...), func(server joinapi.Server) bool {
+			return !slices.ContainsFunc(server.Addrs, func(own netip.AddrPort) bool { return own.Addr() == addr })
+		})
+		ofAnother := len(holders) > 0 && !slices.ContainsFunc(holders, func(server joinapi.Server) bool { return server.Name == e.Node })
+		return !addr.IsValid() || addr.IsLoopback() || addr == s.Cluster.APIServiceAddr() || ofAnother
 	})
 }
 

@@ -27,10 +27,10 @@ func (p Passwords) Verify(ctx context.Context, node, password string) error {
 	// Passwords are random and long, so a slow hash would add nothing.
 	sum := sha256.Sum256([]byte(password))
 	hash := hex.EncodeToString(sum[:])
-	secret, err := p.Secrets.Get(ctx, passwordSecret(node), metav1.GetOptions{})
+	secret, err := p.Secrets.Get(ctx, PasswordSecret(node), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		secret, err = p.Secrets.Create(ctx, &corev1.Secret{
-			ObjectMeta: metav1.ObjectMeta{Name: passwordSecret(node)},
+			ObjectMeta: metav1.ObjectMeta{Name: PasswordSecret(node)},
 			Type:       "skerry.io/node-password",
 			Immutable:  new(true),
 			Data:       map[string][]byte{hashKey: []byte(hash)},
@@ -42,17 +42,27 @@ func (p Passwords) Verify(ctx context.Context, node, password string) error {
 	if !sameSecret(string(secret.Data[hashKey]), hash) {
 		return health.New(joinapi.NameTaken, "the node name %s belongs to a machine with another node password (%s)", node, datadir.NodePassword).
 			Fix("choose another node-name or, if this machine replaces that one, readmit it by running on a server: "+
-				"skerry kubectl -n kube-system delete secret %s", passwordSecret(node))
+				"skerry kubectl -n kube-system delete secret %s", PasswordSecret(node))
 	}
 	return nil
 }
 
+// Knows reports whether a machine holds the name.
+func (p Passwords) Knows(ctx context.Context, node string) (bool, error) {
+	_, err := p.Secrets.Get(ctx, PasswordSecret(node), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 // Forget frees a name.
 func (p Passwords) Forget(ctx context.Context, node string) error {
-	if err := p.Secrets.Delete(ctx, passwordSecret(node), metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+	if err := p.Secrets.Delete(ctx, PasswordSecret(node), metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
 		return err
 	}
 	return nil
 }
 
-func passwordSecret(node string) string { return node + ".node-password.skerry" }
+// PasswordSecret names the Secret of a node's password.
+func PasswordSecret(node string) string { return node + ".node-password.skerry" }

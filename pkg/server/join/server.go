@@ -12,14 +12,13 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
+	"skerry/pkg/latest"
 	"skerry/pkg/network/tunnel"
 	"skerry/pkg/pki"
 )
@@ -29,35 +28,61 @@ const (
 	idleTimeout = 2 * time.Minute
 )
 
+// Shared is what may change while a server runs.
+type Shared struct {
+	// Password is the token's, and AgentPassword admits agents only.
+	Password, AgentPassword config.Secret
+	Settings                config.Cluster
+	Servers                 []joinapi.Server
+}
+
 // Server is the join API of one server.
 type Server struct {
-	Self     joinapi.Server
-	Cluster  config.Cluster
-	Bundle   pki.Bundle
-	Accepted []config.Secret // the passwords of the tokens
+	Self    joinapi.Server
+	Cluster config.Cluster
+	Bundle  pki.Bundle
+	Shared  latest.Value[Shared]
+	// Unfit makes pings fail, so that nodes turn to another server.
+	Unfit atomic.Bool
+	// Members is nil without embedded etcd.
+	Members      Members
+	CertLifetime time.Duration
 	// Tunnel takes over a request from the named node, whose certificate was verified.
 	Tunnel func(w http.ResponseWriter, r *http.Request, node string)
 	Log    *slog.Logger
 
-	passwords atomic.Pointer[Passwords]
+	secrets  atomic.Pointer[Passwords]
+	serving  atomic.Pointer[tls.Certificate]
+	failures failures
 }
 
 // Admit lets nodes enrol. Until the apiserver is up their passwords cannot be checked.
-func (s *Server) Admit(passwords Passwords) { s.passwords.Store(&passwords) }
+func (s *Server) Admit(passwords Passwords) { s.secrets.Store(&passwords) }
 
-// Serve answers on listener, with the server's certificate, until listener is closed.
-func (s *Server) Serve(listener net.Listener, serving pki.Pair) error {
+// Present sets the server's certificate. It comes before Serve, and again at each renewal.
+func (s *Server) Present(serving pki.Pair) error {
 	cert, err := tls.X509KeyPair(serving.Cert, serving.Key)
-	if err != nil {
-		return err
+	if err == nil {
+		s.serving.Store(&cert)
 	}
+	return err
+}
+
+// Serve answers on listener until that is closed.
+func (s *Server) Serve(listener net.Listener) error {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET "+joinapi.CAPath, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(s.Bundle.Server.Cert) })
 	routes.HandleFunc("GET "+joinapi.PingPath, func(w http.ResponseWriter, _ *http.Request) {
+		if s.Unfit.Load() {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
 		answer(w, http.StatusOK, joinapi.Pong{Server: s.Self.Name})
 	})
 	routes.HandleFunc("GET "+joinapi.SettingsPath, s.guarded(s.settings))
 	routes.HandleFunc("POST "+joinapi.EnrolPath, s.guarded(s.enrol))
+	routes.HandleFunc("GET "+joinapi.PeersPath, s.forServers(s.listPeers))
+	routes.HandleFunc("POST "+joinapi.PeersPath, s.forServers(s.addPeer))
 	routes.HandleFunc("GET "+joinapi.TunnelPath, s.tunnel)
 	server := &http.Server{
 		Handler:     http.MaxBytesHandler(routes, joinapi.MaxBody),
@@ -65,53 +90,24 @@ func (s *Server) Serve(listener net.Listener, serving pki.Pair) error {
 		ErrorLog: log.New(io.Discard, "", 0),
 	}
 	return server.Serve(tls.NewListener(tunnel.BatchingListener{Listener: listener}, &tls.Config{
-		Certificates: []tls.Certificate{cert},
-		NextProtos:   []string{"http/1.1"},
-		MinVersion:   tls.VersionTLS13,
-		// Checked by certifiedNode: an expired certificate must not lock out a node with a token.
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.serving.Load(), nil },
+		NextProtos:     []string{"http/1.1"},
+		MinVersion:     tls.VersionTLS13,
+		// Checked by certifiedNode: an expired certificate must not lock a node out.
 		ClientAuth: tls.RequestClientCert,
 	}))
 }
 
-// caller is who made a request: anyone with the token, or one node by its certificate.
-type caller struct {
-	onlyNode string
-}
-
-func (s *Server) guarded(handle func(http.ResponseWriter, *http.Request, caller)) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		if _, password, given := r.BasicAuth(); given {
-			if slices.ContainsFunc(s.Accepted, func(accepted config.Secret) bool { return sameSecret(accepted.Reveal(), password) }) {
-				handle(w, r, caller{})
-				return
-			}
-		} else if node, ok := s.certifiedNode(r); ok {
-			handle(w, r, caller{onlyNode: node})
-			return
-		}
-		answer(w, http.StatusUnauthorized, health.New(joinapi.WrongToken, "the server does not accept this token").
-			Fix("copy the token from server/token in the server's data directory"))
-	}
-}
-
-func (s *Server) certifiedNode(r *http.Request) (string, bool) {
-	if len(r.TLS.PeerCertificates) == 0 {
-		return "", false
-	}
-	cert := r.TLS.PeerCertificates[0]
-	name, isNode := strings.CutPrefix(cert.Subject.CommonName, nodeUserPrefix)
-	return name, isNode && slices.Contains(cert.Subject.Organization, nodeGroup) && s.Bundle.Client.IssuedClient(cert)
-}
-
 func (s *Server) settings(w http.ResponseWriter, _ *http.Request, _ caller) {
+	shared := s.Shared.Get()
 	answer(w, http.StatusOK, joinapi.Settings{
-		Cluster: s.Cluster, Servers: []joinapi.Server{s.Self}, ClientCA: s.Bundle.Client.Cert, GossipKey: s.Bundle.GossipKey,
+		Cluster: shared.Settings, Servers: shared.Servers, ClientCA: s.Bundle.Client.Cert, GossipKey: s.Bundle.GossipKey,
 	})
 }
 
 func (s *Server) tunnel(w http.ResponseWriter, r *http.Request) {
-	node, ok := s.certifiedNode(r)
-	if !ok {
+	node, current, _ := s.certifiedNode(r)
+	if !current {
 		http.Error(w, "a tunnel needs a node's certificate", http.StatusUnauthorized)
 		return
 	}
@@ -121,6 +117,19 @@ func (s *Server) tunnel(w http.ResponseWriter, r *http.Request) {
 func sameSecret(a, b string) bool {
 	sumA, sumB := sha256.Sum256([]byte(a)), sha256.Sum256([]byte(b))
 	return subtle.ConstantTimeCompare(sumA[:], sumB[:]) == 1
+}
+
+// reply sends a result, a refusal, or for any other error the advice to try again.
+func reply[T any](s *Server, w http.ResponseWriter, r *http.Request, result T, err error) {
+	if refusal, refused := health.As(err); refused {
+		s.Log.Warn("refused a node: "+refusal.Error(), "from", r.RemoteAddr)
+		answer(w, http.StatusForbidden, refusal)
+	} else if err != nil {
+		s.Log.Debug("a node must try again", "from", r.RemoteAddr, "error", err)
+		w.WriteHeader(http.StatusServiceUnavailable)
+	} else {
+		answer(w, http.StatusOK, result)
+	}
 }
 
 func answer[T any](w http.ResponseWriter, status int, body T) {

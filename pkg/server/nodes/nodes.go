@@ -19,14 +19,16 @@ import (
 
 const (
 	uninitializedTaint = "node.cloudprovider.kubernetes.io/uninitialized"
+	etcdLabel          = "node-role.kubernetes.io/etcd"
 	// egressLabel only informs: the tunnel goes by what each agent says when it connects.
 	egressLabel = "egress.skerry.io/cluster"
 )
 
 // Controller completes Nodes.
 type Controller struct {
-	// Server is the name of the server's own Node.
-	Server  string
+	IsServer func(name string) bool
+	// Etcd says that every server is a member of embedded etcd.
+	Etcd    bool
 	Cluster config.Cluster
 	// Deleted is told of a Node that is gone, until it succeeds.
 	Deleted func(ctx context.Context, name string) error
@@ -90,8 +92,11 @@ func (c Controller) initialized(node *corev1.Node) *corev1.Node {
 	if node.Labels[corev1.LabelInstanceTypeStable] == "" {
 		metav1.SetMetaDataLabel(&node.ObjectMeta, corev1.LabelInstanceTypeStable, "skerry")
 	}
-	if node.Name == c.Server {
+	if c.IsServer(node.Name) {
 		node.Labels[plan.ControlPlaneLabel] = "true"
+		if c.Etcd {
+			node.Labels[etcdLabel] = "true"
+		}
 	}
 	if node.Spec.ProviderID == "" {
 		node.Spec.ProviderID = "skerry://" + node.Name

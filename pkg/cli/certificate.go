@@ -1,0 +1,95 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"skerry/pkg/agent/membership"
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/pki"
+	"skerry/pkg/server/controlplane"
+	"skerry/pkg/server/etcd"
+)
+
+const rotationLimit = 30 * time.Second
+
+func certificateCommand() *cli.Command {
+	dir := func() cli.Flag {
+		return &cli.StringFlag{Name: "data-dir", Aliases: []string{"d"}, Usage: "skerry's data `DIRECTORY`", DefaultText: "the one in use"}
+	}
+	return &cli.Command{
+		Name: "certificate", Usage: "Check or replace this machine's certificates",
+		Commands: []*cli.Command{
+			{Name: "check", Usage: "List them, and exit with 1 if one is not valid", Flags: []cli.Flag{dir(), listFormatFlag()}, Action: checkCertificates},
+			{Name: "rotate", Usage: "Give them new keys, at once or at the next start", Flags: []cli.Flag{dir()}, Action: rotateCertificates},
+		},
+	}
+}
+
+func certificateFolders(cmd *cli.Command) (datadir.Dir, []pki.Folder, error) {
+	dir := cmp.Or(datadir.Dir(cmd.String("data-dir")), currentDataDir())
+	folders := slices.DeleteFunc([]pki.Folder{controlplane.Certificates(dir), etcd.Certificates(dir), membership.Certificates(dir)},
+		func(folder pki.Folder) bool {
+			_, err := os.Stat(string(folder))
+			return errors.Is(err, os.ErrNotExist)
+		})
+	switch {
+	case os.Geteuid() != 0:
+		return dir, nil, health.New("not-root", "only root may read the certificates").Fix("run it with sudo")
+	case len(folders) == 0:
+		return dir, nil, health.New("no-certificates", "there are no certificates in %s", dir).Fix("start skerry first, or give --data-dir")
+	}
+	return dir, folders, takes(cmd, 0, 0)
+}
+
+func checkCertificates(_ context.Context, cmd *cli.Command) error {
+	_, folders, err := certificateFolders(cmd)
+	if err != nil {
+		return err
+	}
+	var all []pki.CertificateInfo
+	for _, folder := range folders {
+		found, listErr := folder.List(time.Now())
+		all, err = append(all, found...), errors.Join(err, listErr)
+	}
+	if slices.ContainsFunc(all, func(info pki.CertificateInfo) bool { return info.State != pki.Valid }) {
+		err = errors.Join(err, health.New("certificate-invalid", "a certificate is not valid").
+			Fix("check the clock; skerry renews certificates by itself while it runs and reaches a server"))
+	}
+	return errors.Join(err, printList(cmd, all, "FILE\tSUBJECT\tEXPIRES\tSTATE", func(info pki.CertificateInfo) []string {
+		return []string{info.File, info.Subject, timestamp(info.Expires), string(info.State)}
+	}))
+}
+
+func rotateCertificates(ctx context.Context, cmd *cli.Command) error {
+	dir, folders, err := certificateFolders(cmd)
+	for _, folder := range folders {
+		if err == nil {
+			err = folder.RequestRotation()
+		}
+	}
+	if err != nil {
+		return err
+	}
+	claim, err := datadir.Inspect(dir)
+	if problem, _ := health.As(err); problem.Code != datadir.InUse {
+		if err == nil {
+			claim.Release()
+		}
+		return say(cmd, err, "The certificates get new keys at the next start.")
+	}
+	ctx, cancel := context.WithTimeout(ctx, rotationLimit)
+	defer cancel()
+	if lifecycle.Poll(ctx, 200*time.Millisecond, func() bool { return !slices.ContainsFunc(folders, pki.Folder.RotationRequested) }) != nil {
+		return health.New("rotation-unfinished", "not every certificate has its new key yet").Fix("skerry goes on trying; its log says what is in the way")
+	}
+	return say(cmd, nil, "The certificates have new keys. The old ones stay valid until they expire.")
+}

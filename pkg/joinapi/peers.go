@@ -1,0 +1,61 @@
+package joinapi
+
+import (
+	"context"
+	"encoding/json"
+	"net/netip"
+	"time"
+
+	"skerry/pkg/health"
+	"skerry/pkg/pki"
+)
+
+// PeersPath lists the members of embedded etcd, and adds one. It takes the server's token alone.
+const PeersPath = "/v1/peers"
+
+// The codes of refusals of a server.
+const (
+	NoEtcd          health.Code = "no-embedded-etcd"
+	PeerUnreachable health.Code = "peer-unreachable"
+)
+
+// PeerAuthority certifies the members of embedded etcd. Its JSON form is also a stored format.
+type PeerAuthority struct {
+	pki.Authority
+	// Founded is when the cluster was made, reset or restored.
+	Founded time.Time `json:"founded"`
+}
+
+// Peer is a member of embedded etcd.
+type Peer struct {
+	Name    string         `json:"name"`
+	Addr    netip.AddrPort `json:"addr"`
+	Learner bool           `json:"learner,omitempty"`
+}
+
+// Peers is what a server needs to become a member.
+type Peers struct {
+	Authority PeerAuthority `json:"authority"`
+	Members   []Peer        `json:"members"`
+}
+
+// Candidate is a server that asks to become a member.
+type Candidate struct {
+	Node     string         `json:"node"`
+	Password string         `json:"password"`
+	Addr     netip.AddrPort `json:"addr"`
+}
+
+// Peers returns the members.
+func (c *Client) Peers(ctx context.Context, address string) (Peers, error) {
+	return call[Peers](ctx, c, address, PeersPath, nil)
+}
+
+// AddPeer has the candidate added as a learner, and returns the members with it.
+func (c *Client) AddPeer(ctx context.Context, address string, candidate Candidate) (Peers, error) {
+	body, err := json.Marshal(candidate)
+	if err != nil {
+		return Peers{}, err
+	}
+	return call[Peers](ctx, c, address, PeersPath, body)
+}

@@ -1,0 +1,115 @@
+package pki
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"k8s.io/client-go/transport"
+)
+
+const (
+	// renewalInterval is far below the usual lifetime, so a node may be off for most of that.
+	renewalInterval = 7 * 24 * time.Hour
+	// The wall clock is read this often, because timers notice neither a suspend nor a clock that is set.
+	checkInterval = 2 * time.Second
+	rotateFile    = "rotate"
+)
+
+// A connection keeps the certificate that it began with. client-go ends those of a replaced
+// certificate, but by itself looks only every five minutes.
+func init() { transport.CertCallbackRefreshDuration = 5 * time.Second }
+
+// RenewalTime returns when a certificate is replaced: after a week, or a third of its life.
+func RenewalTime(cert *x509.Certificate) time.Time {
+	issued := cert.NotBefore.Add(clockSkew)
+	return issued.Add(min(renewalInterval, cert.NotAfter.Sub(issued)/3))
+}
+
+// Due reports whether a certificate should be replaced now.
+func Due(cert *x509.Certificate, now time.Time) bool {
+	return now.Before(cert.NotBefore) || now.After(RenewalTime(cert))
+}
+
+// Folder is a directory of certificates that one process keeps current.
+type Folder string
+
+// RequestRotation asks that process for new keys, at once or at its next start.
+func (f Folder) RequestRotation() error { return os.WriteFile(f.request(), nil, 0o600) }
+
+// RotationRequested reports whether a request stands.
+func (f Folder) RotationRequested() bool {
+	_, err := os.Stat(f.request())
+	return err == nil
+}
+
+// Rotated answers the request.
+func (f Folder) Rotated() error {
+	if err := os.Remove(f.request()); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func (f Folder) request() string { return filepath.Join(string(f), rotateFile) }
+
+// AwaitRenewal returns when the certificate is due, when a rotation is requested, or when ctx ends.
+func (f Folder) AwaitRenewal(ctx context.Context, certPEM []byte) {
+	cert, err := ParseCert(certPEM)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(checkInterval):
+		}
+		if err != nil || Due(cert, time.Now()) || f.RotationRequested() {
+			return
+		}
+	}
+}
+
+// Validity says whether a certificate can be used.
+type Validity string
+
+// The states of a certificate.
+const (
+	Valid       Validity = "valid"
+	Expired     Validity = "expired"
+	NotYetValid Validity = "not-yet-valid"
+	Unreadable  Validity = "unreadable"
+)
+
+// CertificateInfo describes one certificate. Its JSON form is the output of `certificate check`.
+type CertificateInfo struct {
+	File    string    `json:"file"`
+	Subject string    `json:"subject"`
+	Expires time.Time `json:"expires"`
+	State   Validity  `json:"state"`
+}
+
+// List describes the folder's certificates.
+func (f Folder) List(now time.Time) ([]CertificateInfo, error) {
+	entries, err := os.ReadDir(string(f))
+	var all []CertificateInfo
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) != ".crt" {
+			continue
+		}
+		info := CertificateInfo{File: filepath.Join(string(f), entry.Name()), State: Unreadable}
+		content, _ := os.ReadFile(info.File)
+		if cert, err := ParseCert(content); err == nil {
+			info.Subject, info.Expires, info.State = cert.Subject.CommonName, cert.NotAfter, Valid
+			if now.After(cert.NotAfter) {
+				info.State = Expired
+			} else if now.Before(cert.NotBefore) {
+				info.State = NotYetValid
+			}
+		}
+		all = append(all, info)
+	}
+	return all, err
+}

@@ -1,0 +1,82 @@
+package pki
+
+import (
+	"bytes"
+	"crypto/cipher"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"slices"
+
+	"skerry/pkg/config"
+)
+
+// derive returns a secret that only a holder of the clients' authority can compute.
+func derive(clientCAKey []byte, purpose string) []byte {
+	mac := hmac.New(sha256.New, clientCAKey)
+	mac.Write([]byte(purpose))
+	return mac.Sum(nil)
+}
+
+// AgentPassword returns the password that admits agents only. It changes with the token's, and
+// tells nothing of it.
+func (b Bundle) AgentPassword(token config.Secret) config.Secret {
+	return config.Secret(hex.EncodeToString(derive(b.Client.Key, "agent token "+token.Reveal())[:passwordBytes]))
+}
+
+// Retire returns the bundle with a note that password has been replaced.
+func (b Bundle) Retire(password config.Secret) Bundle {
+	b.Retired = append(slices.Clone(b.Retired), derive(b.Client.Key, "retired "+password.Reveal()))
+	return b
+}
+
+// HasRetired reports whether password was once the cluster's.
+func (b Bundle) HasRetired(password config.Secret) bool {
+	hash := derive(b.Client.Key, "retired "+password.Reveal())
+	return slices.ContainsFunc(b.Retired, func(retired []byte) bool { return bytes.Equal(retired, hash) })
+}
+
+func handoverCipher(clientCAKey []byte) (cipher.AEAD, error) {
+	return newCipher(derive(clientCAKey, "handover"))
+}
+
+// CurrentPassword tells a server, which proves itself with the key of the clients' authority, what
+// password a bundle is sealed with. That is how the other servers follow a rotation.
+func CurrentPassword(sealedBundle, clientCAKey []byte) (config.Secret, bool) {
+	var box sealed
+	aead, err := handoverCipher(clientCAKey)
+	if err != nil || json.Unmarshal(sealedBundle, &box) != nil {
+		return "", false
+	}
+	password, err := aead.Open(nil, nil, box.Handover, nil)
+	return config.Secret(password), err == nil
+}
+
+// Keyring holds the keys that encrypt Secrets. Its JSON form is a stored format.
+type Keyring struct {
+	// Keys all decrypt, and the first encrypts. With none, Secrets are stored as they are.
+	Keys []StorageKey `json:"keys,omitempty"`
+	// Next decrypts already, and takes the first place once every server knows it.
+	Next StorageKey `json:"next,omitzero"`
+	// Stale says that some Secrets may not be under the first key yet.
+	Stale bool `json:"stale,omitempty"`
+}
+
+// StorageKey is one key of a Keyring.
+type StorageKey struct {
+	Name   string        `json:"name"`
+	Cipher config.Cipher `json:"cipher"`
+	Secret []byte        `json:"secret"`
+}
+
+// NewStorageKey makes a random key.
+func NewStorageKey(cipher config.Cipher) StorageKey {
+	return StorageKey{Name: "key-" + hex.EncodeToString(randomBytes(4)), Cipher: cipher, Secret: randomBytes(keyBytes)}
+}
+
+// Used reports whether encryption is on, or is being turned on.
+func (k Keyring) Used() bool { return len(k.Keys) > 0 || k.Next.Name != "" }
+
+// Settled reports whether no rotation is under way.
+func (k Keyring) Settled() bool { return k.Next.Name == "" && !k.Stale }

@@ -1,0 +1,200 @@
+package controlplane
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/server/admin"
+	"skerry/pkg/server/datastore"
+	"skerry/pkg/server/encryption"
+	"skerry/pkg/server/etcd"
+	"skerry/pkg/server/join"
+	"skerry/pkg/server/snapshot"
+	"skerry/pkg/upstream/cmdline"
+	"skerry/pkg/upstream/storage"
+)
+
+const (
+	// enterLimit is how long a shared datastore may keep a starting server waiting before it says so.
+	enterLimit = 15 * time.Second
+
+	upkeepInterval = 2 * time.Second
+	historyGrace   = 10 * time.Second
+	historySlack   = 32 << 20
+	maxLogBytes    = 16 << 20
+	// upkeepPatience is how many passes in a row may fail before the user hears of it.
+	upkeepPatience = 5
+)
+
+// store is a server's open datastore.
+type store struct {
+	storage.Store
+	records *datastore.Records
+	// kine is set for SQL databases, sqlite for SQLite, and members for embedded etcd.
+	kine    *storage.Kine
+	sqlite  *storage.SQLite
+	members *etcd.Members
+}
+
+// openStore waits for a shared datastore that is down, and gives up on one that refuses this server.
+func (s Spec) openStore(ctx context.Context, problems *health.Board) (*store, error) {
+	opened := &store{}
+	for ; ; lifecycle.Sleep(ctx, time.Second) {
+		var err error
+		if opened.Store == nil {
+			err = s.connect(ctx, opened)
+		}
+		if err == nil {
+			err = s.enter(ctx, opened)
+		}
+		_, explained := health.As(err)
+		if _, misconfigured := errors.AsType[config.Errors](err); err == nil || explained || misconfigured {
+			problems.Set("datastore")
+			return opened, err
+		}
+		if !s.Datastore.Shared() {
+			return nil, health.New("datastore-unusable", "cannot use the datastore: %v", err).
+				Fix("check that its disk has room and can be written, or run `skerry snapshot restore`")
+		}
+		problems.Set("datastore", s.datastoreDown(err))
+	}
+}
+
+func (s Spec) datastoreDown(err error) health.Problem {
+	problem := health.New("datastore-unreachable", "cannot use the datastore, %s (%v), retrying", s.Datastore, err)
+	if s.Datastore == config.EmbeddedEtcd {
+		return problem.Fix("most of the servers must run, and reach each other on TCP port 2380")
+	}
+	return problem.Fix("check that it runs, and check datastore-endpoint and the datastore's TLS files")
+}
+
+func (s Spec) connect(ctx context.Context, into *store) (err error) {
+	settings := s.Control.Datastore
+	files := storage.TLSFiles{CA: settings.CAFile, Cert: settings.CertFile, Key: settings.KeyFile}
+	switch s.Datastore {
+	case config.SQLite:
+		if into.sqlite, err = storage.OpenSQLite(ctx, s.Dir.Server("db", datastore.SQLiteName)); err == nil {
+			into.Store, into.kine = into.sqlite, &into.sqlite.Kine
+			_ = into.sqlite.Shrink(ctx, historySlack) // It needs room for a copy, and the start does not.
+		}
+	case config.PostgreSQL, config.MySQL:
+		if into.kine, err = storage.OpenSQL(ctx, settings.Endpoint, files); err == nil {
+			into.Store = into.kine
+		}
+	default:
+		if s.Datastore == config.EmbeddedEtcd {
+			files = storage.TLSFiles{}
+		}
+		client, err := storage.DialEtcd(strings.Split(s.storeFlags()["etcd-servers"], ","), files)
+		if err != nil {
+			return err
+		}
+		if into.Store = client; s.Datastore == config.EmbeddedEtcd {
+			into.members = &etcd.Members{Dir: s.Dir, Self: s.Node, Client: client}
+		}
+	}
+	return err
+}
+
+func (s Spec) enter(ctx context.Context, into *store) (err error) {
+	if s.Datastore.Shared() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, enterLimit)
+		defer cancel()
+	}
+	into.records, err = datastore.Enter(ctx, into.Store, datastore.Arrival{
+		Dir: s.Dir, Self: s.self(), Token: s.Token, Settings: s.Cluster, Alone: !s.Datastore.Shared(),
+	})
+	switch {
+	case err != nil:
+		return err
+	case s.Control.OwnEncryption() && into.records.Current.Get().Bundle.Keyring.Used():
+		return health.New("encryption-conflict", "this cluster's Secrets are encrypted with skerry's keys, which encryption-provider-config would replace").
+			Fix("remove it from kube-apiserver-arg")
+	case s.Control.EncryptSecrets:
+		return encryption.Enable(ctx, into.records, s.Control.Cipher)
+	}
+	return nil
+}
+
+// storeFlags lead the apiserver to the datastore.
+func (s Spec) storeFlags() cmdline.Flags {
+	settings := s.Control.Datastore
+	if s.Datastore != config.ExternalEtcd {
+		return cmdline.Flags{"etcd-servers": "unix://" + datadir.DatastoreSocket}
+	}
+	return cmdline.Flags{
+		"etcd-servers": settings.Endpoint.Reveal(),
+		"etcd-cafile":  settings.CAFile, "etcd-certfile": settings.CertFile, "etcd-keyfile": settings.KeyFile,
+	}
+}
+
+// keepSQLite bounds the database, and reports if it cannot.
+func (c *controllers) keepSQLite(ctx context.Context) error {
+	failures := 0
+	c.store.sqlite.Keep(ctx, storage.Upkeep{
+		Interval: upkeepInterval, Grace: historyGrace, Slack: historySlack, MaxLog: maxLogBytes,
+		Report: func(err error) {
+			if failures++; err == nil {
+				failures = 0
+				c.problems.Set("compaction")
+			} else if failures == upkeepPatience {
+				c.problems.Set("compaction", health.New("compaction-backlog", "the datastore grows, because %v", err).
+					Fix("check that its disk has room, and that no other program holds %s open", c.spec.Dir.Server("db", datastore.SQLiteName)))
+			}
+		},
+	})
+	return nil
+}
+
+// storeUnits serve and keep the datastore, and what the servers share in it.
+func (c *controllers) storeUnits() ([]lifecycle.Unit, error) {
+	afterAccess := []string{"access"}
+	archive := snapshot.Archive{Dir: c.spec.Dir, Server: c.spec.Node, Settings: c.spec.Control.Snapshots}
+	commands := &admin.Commands{
+		Store: c.store.Store, Records: c.store.records, Archive: archive, Members: c.store.members, Remove: c.removeServer,
+		Tokens: join.Tokens{Secrets: c.admin.CoreV1().Secrets(metav1.NamespaceSystem)}, Keys: c.keys(), Cipher: c.spec.Control.Cipher,
+		Adopt: func(cluster datastore.Cluster) error { return c.spec.adopt(cluster, c.joinAPI) },
+	}
+	adminSocket, err := privateSocket(datadir.AdminSocket)
+	if err != nil {
+		return nil, err
+	}
+	units := []lifecycle.Unit{
+		forever("commands", nil, func() error { return admin.Serve(adminSocket, commands) }),
+		{Name: "shared", Run: c.onChange("the tokens and keys cannot be written", c.follow)},
+		{Name: "keys", Needs: afterAccess, Run: c.onChange("the keys for Secrets are not in use", func(ctx context.Context, _ datastore.Cluster) error {
+			return c.keys().Confirm(ctx, c.spec.Node)
+		})},
+	}
+	if c.store.kine != nil {
+		socket, err := privateSocket(datadir.DatastoreSocket)
+		if err != nil {
+			return nil, err
+		}
+		units = append(units, forever("datastore", nil, func() error { return c.store.kine.Serve(socket) }))
+	}
+	if c.spec.Datastore.Shared() {
+		units = append(units, lifecycle.Unit{Name: "poll", Needs: afterAccess, Run: c.poll})
+	} else {
+		units = append(units, lifecycle.Unit{Name: "compaction", Run: lifecycle.Background(c.keepSQLite)})
+	}
+	if c.spec.Datastore.Local() && !archive.Settings.Disabled {
+		units = append(units, lifecycle.Unit{Name: "snapshots", Needs: afterAccess, Run: func(ctx context.Context, _ func()) error {
+			return archive.RunSchedule(ctx, c.store.Store, c.log, c.problems)
+		}})
+	}
+	return units, nil
+}
+
+func (c *controllers) keys() encryption.Keys {
+	return encryption.Keys{Records: c.store.records, Store: c.store.Store, Admin: c.admin}
+}

@@ -1,0 +1,46 @@
+package datastore
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	"skerry/pkg/atomicfile"
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/upstream/storage"
+)
+
+// Draft is a complete local datastore that is not in use yet.
+type Draft struct {
+	dir  datadir.Dir
+	name string
+}
+
+func (d Draft) folder() string { return d.dir.Server("db", "draft") }
+
+// NewDraft builds a datastore from the entries that a cluster had at a revision.
+func NewDraft(ctx context.Context, dir datadir.Dir, kind config.DatastoreKind, revision int64, source storage.Source) (Draft, error) {
+	draft, build := Draft{dir: dir, name: SQLiteName}, storage.BuildSQLite
+	if kind == config.EmbeddedEtcd {
+		draft.name, build = EtcdName, storage.BuildEtcd
+	}
+	err := errors.Join(os.RemoveAll(draft.folder()), os.MkdirAll(draft.folder(), 0o700))
+	if err == nil {
+		err = build(ctx, filepath.Join(draft.folder(), draft.name), storage.RevisionAfter(revision, time.Now()), source)
+	}
+	if err != nil {
+		return draft, errors.Join(err, os.RemoveAll(draft.folder()))
+	}
+	return draft, nil
+}
+
+// Adopt puts the draft in its place, which must be free.
+func (d Draft) Adopt() error {
+	if err := os.Rename(filepath.Join(d.folder(), d.name), d.dir.Server("db", d.name)); err != nil {
+		return err
+	}
+	return errors.Join(atomicfile.SyncDir(d.dir.Server("db")), os.RemoveAll(d.folder()))
+}

@@ -1,0 +1,71 @@
+package datastore
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"skerry/pkg/atomicfile"
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+)
+
+// The names of the local datastores under server/db.
+const (
+	SQLiteName = "state.db"
+	EtcdName   = "etcd"
+)
+
+// KindOf returns the datastore of a server. One that has run embedded etcd stays with it.
+func KindOf(cfg config.Config) config.DatastoreKind {
+	store := cfg.Control.Datastore
+	if kind, external := store.EndpointKind(); external {
+		return kind
+	}
+	if store.ClusterInit || cfg.Join.ServerURL != "" || HasEtcd(datadir.Dir(cfg.DataDir)) {
+		return config.EmbeddedEtcd
+	}
+	return config.SQLite
+}
+
+// HasSQLite reports whether dir holds a SQLite database.
+func HasSQLite(dir datadir.Dir) bool { return exists(dir.Server("db", SQLiteName)) }
+
+// HasEtcd reports whether dir holds a member of embedded etcd that has started once.
+func HasEtcd(dir datadir.Dir) bool { return exists(dir.Server("db", EtcdName, "member", "wal")) }
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// SetAside moves the named local datastores, which must be closed, into a new folder, and copies the
+// token that opens them. It returns the folder, or "" if there were none.
+func SetAside(dir datadir.Dir, names ...string) (string, error) {
+	var files []string
+	for _, name := range names {
+		for _, suffix := range []string{"", "-wal", "-shm"} {
+			if exists(dir.Server("db", name+suffix)) {
+				files = append(files, name+suffix)
+			}
+		}
+	}
+	if len(files) == 0 {
+		return "", nil
+	}
+	kept, err := os.MkdirTemp(dir.Server("db"), "replaced-"+time.Now().UTC().Format("20060102-150405-"))
+	if err != nil {
+		return "", err
+	}
+	if err := atomicfile.Copy(dir.Server("token"), filepath.Join(kept, "token"), 0o600); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	for _, name := range files {
+		if err := os.Rename(dir.Server("db", name), filepath.Join(kept, name)); err != nil {
+			return kept, err
+		}
+	}
+	return kept, errors.Join(atomicfile.SyncDir(kept), atomicfile.SyncDir(dir.Server("db")))
+}

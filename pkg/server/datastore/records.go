@@ -1,0 +1,195 @@
+package datastore
+
+import (
+	"context"
+	"os"
+	"sync"
+
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/joinapi"
+	"skerry/pkg/latest"
+	"skerry/pkg/pki"
+)
+
+// Cluster is what all servers share.
+type Cluster struct {
+	Bundle   pki.Bundle
+	Token    pki.Token
+	Settings config.Cluster
+	Servers  Roster
+}
+
+// Records is one server's view of the Cluster, and its way to change it.
+type Records struct {
+	Current latest.Value[Cluster]
+
+	store Store
+	mu    sync.Mutex // one refresh or change of the bundle at a time
+	// sealedAt is the revision of the bundle in Current, which costs a tenth of a second to open.
+	sealedAt int64
+}
+
+// Arrival is a server that starts.
+type Arrival struct {
+	Dir      datadir.Dir
+	Self     joinapi.Server
+	Token    pki.Token
+	Settings config.Cluster
+	// Alone says that the datastore has room for no other server.
+	Alone bool
+}
+
+// Enter opens the cluster in store, or makes one, and puts the server on its roster.
+func Enter(ctx context.Context, store Store, a Arrival) (*Records, error) {
+	bundle, token, err := Authorities(ctx, store, a.Token, a.Dir.Server("token"))
+	if problem, _ := health.As(err); problem.Code == joinapi.WrongToken {
+		if current, rotated := successor(ctx, store, a.Dir, token); rotated {
+			bundle, token, err = Authorities(ctx, store, current, a.Dir.Server("token"))
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := a.checkNewcomer(ctx, store); err != nil {
+		return nil, err
+	}
+	if err := untilUncontested(func() error { return Settle(ctx, store, a.Settings) }); err != nil {
+		return nil, err
+	}
+	if err := changeRoster(ctx, store, func(roster Roster) Roster {
+		self, _ := roster.Find(a.Self.Name)
+		if self.Server = a.Self; a.Alone {
+			roster = nil
+		}
+		return roster.With(self)
+	}); err != nil {
+		return nil, err
+	}
+	records := &Records{store: store}
+	if a.Alone { // Nobody can have changed the bundle, so it need not be opened again.
+		if _, records.sealedAt, err = store.Get(ctx, AuthoritiesKey); err != nil {
+			return nil, err
+		}
+	}
+	records.Current.Set(Cluster{Bundle: bundle, Token: token})
+	// After the roster, so that no rotation of keys can both miss this server and be missed by it.
+	return records, records.Refresh(ctx)
+}
+
+// successor finds the token that has replaced a server's own while it was off, or while its
+// configuration stayed as it was. A token that never was the cluster's has none.
+func successor(ctx context.Context, store Store, dir datadir.Dir, old pki.Token) (pki.Token, bool) {
+	sealed, _, _ := store.Get(ctx, AuthoritiesKey)
+	key, _ := os.ReadFile(dir.Server("tls", "client-ca.key"))
+	password, known := pki.CurrentPassword(sealed, key)
+	if !known {
+		return old, false
+	}
+	bundle, err := pki.OpenBundle(sealed, password)
+	return pki.Token{CAHash: old.CAHash, Password: password}, err == nil && bundle.HasRetired(old.Password)
+}
+
+// checkNewcomer lets only a server that is already one of them change what the servers share.
+func (a Arrival) checkNewcomer(ctx context.Context, store Store) error {
+	roster, _, _, err := read[Roster](ctx, store, RosterKey)
+	if _, known := roster.Find(a.Self.Name); err != nil || known || a.Alone || len(roster) == 0 {
+		return err
+	}
+	settings, _, _, err := read[config.Cluster](ctx, store, settingsKey)
+	if err != nil {
+		return err
+	}
+	return a.Settings.CheckSame(settings)
+}
+
+// Refresh reads what other servers may have changed.
+func (r *Records) Refresh(ctx context.Context) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.refresh(ctx)
+}
+
+func (r *Records) refresh(ctx context.Context) error {
+	cluster := r.Current.Get()
+	sealed, sealedAt, err := r.store.Get(ctx, AuthoritiesKey)
+	if err != nil {
+		return err
+	}
+	if sealedAt != r.sealedAt {
+		if password, known := pki.CurrentPassword(sealed, cluster.Bundle.Client.Key); known {
+			cluster.Token.Password = password
+		}
+		if cluster.Bundle, err = pki.OpenBundle(sealed, cluster.Token.Password); err != nil {
+			return err
+		}
+	}
+	if cluster.Settings, _, _, err = read[config.Cluster](ctx, r.store, settingsKey); err != nil {
+		return err
+	}
+	if cluster.Servers, _, _, err = read[Roster](ctx, r.store, RosterKey); err != nil {
+		return err
+	}
+	r.sealedAt = sealedAt
+	r.Current.Set(cluster)
+	return nil
+}
+
+// ChangeRoster applies change, which may be called more than once.
+func (r *Records) ChangeRoster(ctx context.Context, change func(Roster) Roster) error {
+	if err := changeRoster(ctx, r.store, change); err != nil {
+		return err
+	}
+	return r.Refresh(ctx)
+}
+
+// ChangeServer changes a server's entry, if it has one.
+func (r *Records) ChangeServer(ctx context.Context, name string, change func(*Server)) error {
+	return r.ChangeRoster(ctx, func(roster Roster) Roster {
+		server, found := roster.Find(name)
+		if !found {
+			return roster
+		}
+		change(&server)
+		return roster.With(server)
+	})
+}
+
+// ChangeKeyring stores the keyring that change returns, unless that reports false.
+func (r *Records) ChangeKeyring(ctx context.Context, change func(Cluster) (pki.Keyring, bool)) error {
+	return r.reseal(ctx, func(cluster *Cluster) (changed bool) {
+		cluster.Bundle.Keyring, changed = change(*cluster)
+		return changed
+	})
+}
+
+// RotateToken seals the authorities with another password.
+func (r *Records) RotateToken(ctx context.Context, password config.Secret) error {
+	return r.reseal(ctx, func(cluster *Cluster) bool {
+		cluster.Bundle, cluster.Token.Password = cluster.Bundle.Retire(cluster.Token.Password), password
+		return true
+	})
+}
+
+func (r *Records) reseal(ctx context.Context, change func(*Cluster) bool) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return untilUncontested(func() error {
+		if err := r.refresh(ctx); err != nil {
+			return err
+		}
+		cluster := r.Current.Get()
+		if !change(&cluster) {
+			return nil
+		}
+		sealed, err := cluster.Bundle.Seal(cluster.Token.Password)
+		if err != nil {
+			return err
+		}
+		if err := r.store.Put(ctx, AuthoritiesKey, sealed, r.sealedAt); err != nil {
+			return err
+		}
+		return r.refresh(ctx)
+	})
+}

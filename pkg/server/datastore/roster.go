@@ -1,0 +1,88 @@
+package datastore
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"skerry/pkg/joinapi"
+	"skerry/pkg/upstream/storage"
+)
+
+// RosterKey holds the list of servers. A restore or a reset drops it.
+const RosterKey = "/skerry/servers"
+
+// Server is one entry of the roster. Its JSON form is a stored format.
+type Server struct {
+	joinapi.Server
+	// Keyring is the hash of the encryption configuration that its apiserver has loaded.
+	Keyring string `json:"keyring,omitempty"`
+	// NodeUID is its Node, once it has had one. The server leaves the cluster when that is deleted.
+	NodeUID string `json:"nodeUID,omitempty"`
+}
+
+// Roster is a cluster's servers, ordered by name.
+type Roster []Server
+
+// Find returns the named server.
+func (r Roster) Find(name string) (Server, bool) {
+	if i := slices.IndexFunc(r, func(s Server) bool { return s.Name == name }); i >= 0 {
+		return r[i], true
+	}
+	return Server{}, false
+}
+
+// Without returns the other servers.
+func (r Roster) Without(name string) Roster {
+	return slices.DeleteFunc(slices.Clone(r), func(s Server) bool { return s.Name == name })
+}
+
+// With returns the roster with server added or replaced.
+func (r Roster) With(server Server) Roster {
+	return slices.SortedFunc(slices.Values(append(r.Without(server.Name), server)), func(a, b Server) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+// Public returns what nodes are told.
+func (r Roster) Public() []joinapi.Server {
+	servers := make([]joinapi.Server, len(r))
+	for i, server := range r {
+		servers[i] = server.Server
+	}
+	return servers
+}
+
+func read[T any](ctx context.Context, store Store, key string) (value T, stored []byte, revision int64, err error) {
+	if stored, revision, err = store.Get(ctx, key); err == nil && stored != nil {
+		err = json.Unmarshal(stored, &value)
+	}
+	if err != nil {
+		err = fmt.Errorf("read %s: %w", key, err)
+	}
+	return value, stored, revision, err
+}
+
+func changeRoster(ctx context.Context, store Store, change func(Roster) Roster) error {
+	return untilUncontested(func() error {
+		roster, stored, revision, err := read[Roster](ctx, store, RosterKey)
+		if err != nil {
+			return err
+		}
+		encoded, err := json.Marshal(change(roster))
+		if err != nil || string(encoded) == string(stored) {
+			return err
+		}
+		return store.Put(ctx, RosterKey, encoded, revision)
+	})
+}
+
+// untilUncontested repeats a read and write for as long as another server writes in between.
+func untilUncontested(try func() error) error {
+	for {
+		if err := try(); !errors.Is(err, storage.ErrConflict) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,114 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"os"
+	"strings"
+
+	"skerry/pkg/agent"
+	"skerry/pkg/agent/membership"
+	"skerry/pkg/atomicfile"
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/latest"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/pki"
+	"skerry/pkg/server/datastore"
+	"skerry/pkg/server/etcd"
+	"skerry/pkg/server/snapshot"
+)
+
+// etcdUnit runs the server's member of embedded etcd, and restarts it when its address changes. It
+// counts in starts each time that the member has become a voter.
+func etcdUnit(cfg config.Config, token pki.Token, plans *latest.Value[plan.Plan], env agent.Env, starts *latest.Value[int]) lifecycle.Unit {
+	return lifecycle.Unit{Name: etcd.Name, Phase: "embedded etcd", Run: func(ctx context.Context, ready func()) error {
+		password, err := membership.NodePassword()
+		if err != nil {
+			return err
+		}
+		spec := latest.Map(ctx, plans, func(p plan.Plan) etcd.Spec {
+			addr := p.Advertise.Addr()
+			if len(p.Internal) > 0 {
+				addr = p.Internal[0]
+			}
+			return etcd.Spec{
+				Dir: datadir.Dir(cfg.DataDir), Node: cfg.Node.Name, Debug: cfg.Logging.Debug, Addr: addr,
+				Server: strings.TrimPrefix(cfg.Join.ServerURL, "https://"), Token: token, NodePassword: password,
+				Cluster: cfg.Cluster, Datastore: cfg.Control.Datastore, CertLifetime: cfg.Control.CertLifetime,
+			}
+		})
+		return child.Process[etcd.Spec]{
+			Name: etcd.Name, Spec: spec, Logs: env.Logs, Log: env.Log, Problems: env.Problems,
+			Env: func(etcd.Spec) []string { return []string{"NO_PROXY=*", "no_proxy=*"} },
+			Reached: func(child.Stage) {
+				starts.Set(starts.Get() + 1)
+				ready()
+			},
+		}.Run(ctx)
+	}}
+}
+
+// Archive returns a server's snapshots as its configuration has them.
+func Archive(cfg config.Config) snapshot.Archive {
+	return snapshot.Archive{Dir: datadir.Dir(cfg.DataDir), Server: cfg.Node.Name, Settings: cfg.Control.Snapshots}
+}
+
+// Restore replaces a stopped server's datastore with a snapshot, and returns what to tell the user.
+func Restore(ctx context.Context, cfg config.Config, name string) ([]string, error) {
+	token, err := pki.LoadToken(cfg.Join.Token, cfg.Join.TokenFile)
+	if err != nil {
+		return nil, err
+	}
+	kind := datastore.KindOf(cfg)
+	restored, err := Archive(cfg).Restore(ctx, name, kind, token)
+	if err != nil {
+		return nil, err
+	}
+	lines := []string{"The cluster as it was at " + restored.Taken.Format("2006-01-02 15:04:05 MST") + " is restored into " + string(kind) + "."}
+	if restored.Kept != "" {
+		lines = append(lines, "What it replaces is kept in "+restored.Kept+".")
+	}
+	return append(lines, nextSteps(kind)), nil
+}
+
+// Reset carries out cluster-reset on a stopped server, and returns what to tell the user.
+func Reset(ctx context.Context, cfg config.Config) ([]string, error) {
+	// An init system would restart a server that has the key in its configuration, without end.
+	marker, done := resetMarker(cfg), []byte(cfg.Control.Datastore.RestorePath+"\n")
+	if last, _ := os.ReadFile(marker); bytes.Equal(last, done) {
+		return nil, health.New("reset-done", "this cluster-reset has been carried out already").Fix("start the server without it")
+	}
+	lines, err := reset(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return lines, atomicfile.Write(marker, done, 0o600)
+}
+
+// resetMarker exists from a reset until the next ordinary start.
+func resetMarker(cfg config.Config) string {
+	return datadir.Dir(cfg.DataDir).Server("db", "reset-done")
+}
+
+func reset(ctx context.Context, cfg config.Config) ([]string, error) {
+	if name := cfg.Control.Datastore.RestorePath; name != "" {
+		return Restore(ctx, cfg, name)
+	}
+	claim, err := datadir.Inspect(datadir.Dir(cfg.DataDir))
+	if err != nil {
+		return nil, err
+	}
+	defer claim.Release()
+	return []string{"This server is now the only member of embedded etcd.", nextSteps(config.EmbeddedEtcd)}, etcd.Reset(ctx, datadir.Dir(cfg.DataDir))
+}
+
+func nextSteps(kind config.DatastoreKind) string {
+	if kind == config.EmbeddedEtcd {
+		return "Start it, without cluster-reset. Once it is up, start the other servers with its URL as their server."
+	}
+	return "Start the server, without cluster-reset."
+}

@@ -1,0 +1,62 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"skerry/pkg/atomicfile"
+	"skerry/pkg/upstream/storage"
+)
+
+// folder keeps snapshots on this machine.
+type folder struct {
+	path string
+	keep int
+}
+
+func (f folder) retention() int { return f.keep }
+
+func (f folder) list(context.Context) ([]Info, error) {
+	entries, err := os.ReadDir(f.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var found []Info
+	for _, entry := range entries {
+		if file, err := entry.Info(); err == nil && file.Mode().IsRegular() {
+			if info, ok := describe(entry.Name(), filepath.Join(f.path, entry.Name()), file.Size()); ok {
+				found = append(found, info)
+			}
+		}
+	}
+	return found, err
+}
+
+func (f folder) remove(_ context.Context, name string) error {
+	return os.Remove(filepath.Join(f.path, name))
+}
+
+func (f folder) create(ctx context.Context, name string, store storage.Store, h header) (Info, error) {
+	// One name for each server, so that a crash leaves no more than one behind.
+	partial, path := filepath.Join(f.path, ".partial-"+h.Server), filepath.Join(f.path, name)
+	if err := errors.Join(os.MkdirAll(f.path, 0o700), os.RemoveAll(partial)); err != nil {
+		return Info{}, err
+	}
+	file, err := os.OpenFile(partial, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+	if err != nil {
+		return Info{}, err
+	}
+	err = write(ctx, file, h, store)
+	written, statErr := file.Stat()
+	if err = errors.Join(err, statErr, file.Sync(), file.Close()); err == nil {
+		err = os.Rename(partial, path)
+	}
+	if err != nil {
+		return Info{}, errors.Join(err, os.Remove(partial))
+	}
+	info, _ := describe(name, path, written.Size())
+	return info, atomicfile.SyncDir(f.path)
+}

@@ -1,0 +1,101 @@
+// Package snapshot takes, keeps and restores copies of a cluster. A snapshot holds the keys as they
+// were at one revision, in a form that is the same for every datastore.
+package snapshot
+
+import (
+	"bufio"
+	"cmp"
+	"compress/gzip"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"skerry/pkg/upstream/storage"
+)
+
+const (
+	format  = 1
+	maxLine = 8 << 20
+)
+
+// header is a snapshot's first line. The file is gzip around lines of JSON, and a stored format.
+type header struct {
+	Format  int       `json:"skerrySnapshot"`
+	Version string    `json:"version"`
+	Server  string    `json:"server"`
+	Taken   time.Time `json:"taken"`
+}
+
+// line is each further one: an entry, and at last the end.
+type line struct {
+	*storage.Entry
+	End *end `json:"end,omitempty"`
+}
+
+type end struct {
+	Keys     int   `json:"keys"`
+	Revision int64 `json:"revision"`
+}
+
+func write(ctx context.Context, to io.Writer, h header, store storage.Store) error {
+	buffered := bufio.NewWriterSize(to, 1<<16)
+	packed, err := gzip.NewWriterLevel(buffered, gzip.BestSpeed)
+	if err != nil {
+		return err
+	}
+	lines := json.NewEncoder(packed)
+	h.Format = format
+	if err := lines.Encode(h); err != nil {
+		return err
+	}
+	var last end
+	if last.Revision, err = store.Each(ctx, "/", func(entry storage.Entry) error {
+		last.Keys++
+		return lines.Encode(line{Entry: &entry})
+	}); err != nil {
+		return err
+	}
+	return cmp.Or(lines.Encode(line{End: &last}), packed.Close(), buffered.Flush())
+}
+
+// read visits the entries as they come. Only a return without error says that they were whole.
+func read(from io.Reader, visit func(storage.Entry) error) (h header, revision int64, err error) {
+	unpacked, err := gzip.NewReader(from)
+	if err != nil {
+		return h, 0, errors.New("it does not begin like a snapshot of skerry's")
+	}
+	lines := bufio.NewScanner(unpacked)
+	lines.Buffer(nil, maxLine)
+	if !lines.Scan() || json.Unmarshal(lines.Bytes(), &h) != nil || h.Format == 0 {
+		return h, 0, errors.New("it has no snapshot's header")
+	}
+	if h.Format != format {
+		return h, 0, fmt.Errorf("it has format %d, and this skerry reads %d", h.Format, format)
+	}
+	var last *end
+	keys := 0
+	for lines.Scan() {
+		var next line
+		switch {
+		case last != nil || json.Unmarshal(lines.Bytes(), &next) != nil:
+			return h, 0, cmp.Or(lines.Err(), fmt.Errorf("it is garbled after %d keys", keys))
+		case next.End != nil:
+			last = next.End
+		case next.Entry == nil || !strings.HasPrefix(next.Key, "/"):
+			return h, 0, fmt.Errorf("it is garbled after %d keys", keys)
+		default:
+			keys++
+			if err := visit(*next.Entry); err != nil {
+				return h, 0, err
+			}
+		}
+	}
+	if lines.Err() != nil || last == nil || last.Keys != keys {
+		return h, 0, cmp.Or(lines.Err(), fmt.Errorf("it breaks off after %d keys", keys))
+	}
+	return h, last.Revision, nil
+}

@@ -1,0 +1,183 @@
+package storage
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net/netip"
+	"net/url"
+	"strings"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/client/pkg/v3/transport"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
+
+	"skerry/pkg/config"
+	"skerry/pkg/health"
+)
+
+const (
+	// PeerName is in every member's certificate, so that a member is trusted at whatever address it has.
+	PeerName = "etcd.skerry.internal"
+	// maxLearners lets several servers join at once.
+	maxLearners = 8
+	// leastWaste is the free space in etcd's file that is worth a pause to give back.
+	leastWaste = 100 << 20
+)
+
+// MemberConfig describes one member of embedded etcd.
+type MemberConfig struct {
+	Name, Dir string
+	// Addr is where its peers reach it, and Socket where its own server does.
+	Addr   netip.AddrPort
+	Socket string
+	// Metrics, if valid, is where it serves metrics.
+	Metrics netip.AddrPort
+	// TLS is what peers prove themselves with. The certificate is read for each connection.
+	TLS TLSFiles
+	// Joining lists all members for the first start of one that was added to them.
+	Joining []Peer
+	Args    []config.Arg
+}
+
+// Member is a running member of embedded etcd.
+type Member struct {
+	etcd   *embed.Etcd
+	client *clientv3.Client
+	addr   netip.AddrPort
+	quota  int64
+}
+
+// baseConfig returns the settings of a lone member that listens nowhere.
+func baseConfig(name, dir string, addr netip.AddrPort, args []config.Arg) (*embed.Config, error) {
+	cfg, flags := embed.NewConfig(), flag.NewFlagSet("etcd", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	cfg.AddFlags(flags)
+	cfg.LogLevel, cfg.QuotaBackendBytes = "warn", 2<<30
+	for _, arg := range args {
+		if err := flags.Set(arg.Name, arg.Value); err != nil {
+			return nil, badEtcdArgument(fmt.Errorf("%s: %w", arg, err))
+		}
+	}
+	cfg.Name, cfg.Dir = name, dir
+	cfg.ListenPeerUrls, cfg.ListenClientUrls, cfg.AdvertiseClientUrls = nil, nil, nil
+	cfg.AdvertisePeerUrls = []url.URL{{Scheme: "https", Host: addr.String()}}
+	cfg.InitialCluster, cfg.InitialClusterToken = name+"="+peerURL(addr), rand.Text()
+	cfg.MaxLearners, cfg.EnableGRPCGateway, cfg.WatchProgressNotifyInterval = maxLearners, false, progressInterval
+	return cfg, nil
+}
+
+func badEtcdArgument(err error) error {
+	return health.New("argument-rejected", "etcd rejects its arguments: %v", err).Fix("check etcd-arg")
+}
+
+// StartMember starts a member. With no data and nothing to join, it starts a new cluster.
+func StartMember(c MemberConfig) (*Member, error) {
+	cfg, err := baseConfig(c.Name, c.Dir, c.Addr, c.Args)
+	if err != nil {
+		return nil, err
+	}
+	cfg.ListenPeerUrls = cfg.AdvertisePeerUrls
+	cfg.ListenClientUrls = []url.URL{{Scheme: "unix", Path: c.Socket}}
+	cfg.AdvertiseClientUrls = cfg.ListenClientUrls
+	if c.Metrics.IsValid() {
+		cfg.ListenMetricsUrls = []url.URL{{Scheme: "http", Host: c.Metrics.String()}}
+	}
+	cfg.PeerTLSInfo = transport.TLSInfo{
+		CertFile: c.TLS.Cert, KeyFile: c.TLS.Key, TrustedCAFile: c.TLS.CA, ClientCertAuth: true, ServerName: PeerName, SkipClientSANVerify: true,
+	}
+	if len(c.Joining) > 0 {
+		members := make([]string, len(c.Joining))
+		for i, peer := range c.Joining {
+			if peer.Addr == c.Addr {
+				peer.Name = c.Name
+			}
+			members[i] = peer.Name + "=" + peerURL(peer.Addr)
+		}
+		cfg.ClusterState, cfg.InitialCluster = embed.ClusterStateFlagExisting, strings.Join(members, ",")
+	}
+	if err := cfg.Validate(); err != nil {
+		return nil, badEtcdArgument(err)
+	}
+	return start(cfg, c.Addr)
+}
+
+func start(cfg *embed.Config, addr netip.AddrPort) (*Member, error) {
+	etcd, err := embed.StartEtcd(cfg)
+	if err != nil {
+		return nil, err
+	}
+	return &Member{etcd: etcd, client: v3client.New(etcd.Server), addr: addr, quota: cfg.QuotaBackendBytes}, nil
+}
+
+// Ready is closed once the member is part of a quorum.
+func (m *Member) Ready() <-chan struct{} { return m.etcd.Server.ReadyNotify() }
+
+// Removed is closed when the member stops by itself, as it does on learning that it was removed.
+func (m *Member) Removed() <-chan struct{} { return m.etcd.Server.StopNotify() }
+
+// Failed tells of a listener that broke.
+func (m *Member) Failed() <-chan error { return m.etcd.Err() }
+
+// Close stops the member.
+func (m *Member) Close() {
+	_ = m.client.Close()
+	m.etcd.Close()
+}
+
+// Peers lists the members that this one knows of, even without a quorum.
+func (m *Member) Peers() []Peer {
+	var peers []Peer
+	for _, member := range m.etcd.Server.Cluster().Members() {
+		peers = append(peers, newPeer(uint64(member.ID), member.Name, member.PeerURLs, member.IsLearner))
+	}
+	return peers
+}
+
+// Settle tells the cluster the member's present address, and makes a learner that has caught up a
+// voter. A member that has moved can do so, because it still reaches the others.
+func (m *Member) Settle(ctx context.Context) error {
+	server := m.etcd.Server
+	self := server.Cluster().Member(server.MemberID())
+	if self == nil {
+		return errors.New("this member is not in the list of members")
+	}
+	if want := peerURL(m.addr); len(self.PeerURLs) != 1 || self.PeerURLs[0] != want {
+		moved := membership.Member{ID: self.ID, RaftAttributes: membership.RaftAttributes{PeerURLs: []string{want}, IsLearner: self.IsLearner}}
+		if _, err := server.UpdateMember(ctx, moved); err != nil {
+			return fmt.Errorf("announce the address %s: %w", m.addr, err)
+		}
+	}
+	if self.IsLearner {
+		if _, err := server.PromoteMember(ctx, uint64(self.ID)); err != nil {
+			return fmt.Errorf("become a voter: %w", err)
+		}
+	}
+	return nil
+}
+
+// Tidy gives back the space that compaction has freed, and lifts this member's alarm once there is
+// room again. It returns the share of the quota that is in use.
+func (m *Member) Tidy(ctx context.Context) (float64, error) {
+	server := m.etcd.Server
+	file := server.Backend()
+	if waste := file.Size() - file.SizeInUse(); waste > max(min(leastWaste, m.quota/4), file.SizeInUse()/2) {
+		if err := server.Defragment(); err != nil {
+			return 0, err
+		}
+	}
+	share := float64(file.Size()) / float64(m.quota)
+	for _, alarm := range server.Alarms() {
+		if alarm.MemberID == uint64(server.MemberID()) && alarm.Alarm == etcdserverpb.AlarmType_NOSPACE && share < 0.9 {
+			_, err := m.client.AlarmDisarm(ctx, &clientv3.AlarmMember{MemberID: alarm.MemberID, Alarm: alarm.Alarm})
+			return share, err
+		}
+	}
+	return share, nil
+}
