@@ -1,4 +1,4 @@
-.PHONY: install release test-vm build demo test test-unit test-matrix test-tailscale test-release lint bench clean
+.PHONY: install release test-vm build demo test test-unit test-matrix test-tailscale test-release test-datastores soak lint bench clean
 
 build:
 	@scripts/deps build
@@ -30,6 +30,12 @@ test-tailscale:
 
 test-release:
 	@scripts/test release
+
+test-datastores:
+	@scripts/test datastores
+
+soak:
+	@scripts/test soak
 
 lint:
 	@scripts/lint

@@ -1,0 +1,256 @@
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"skerry/pkg/pki"
+	"skerry/tests/lab"
+)
+
+var datastores = flag.Bool("datastores", false, "run the long tests of datastores, as `make test-datastores` does")
+
+const (
+	databasePassword = "the-databases-own-password"
+	clientTLS        = "datastore-cafile: /etc/tls/ca.crt\ndatastore-certfile: /etc/tls/client.crt\ndatastore-keyfile: /etc/tls/client.key\n"
+	withoutAddons    = "disable: coredns,traefik,metrics-server,local-storage\n"
+)
+
+func datastoreTest(t *testing.T) {
+	if !*datastores {
+		t.Skip("this runs in `make test-datastores`")
+	}
+	t.Parallel()
+}
+
+// giveCertificates puts an authority, a certificate for the server and one for clients in each host's /etc/tls.
+func giveCertificates(t *testing.T, server *lab.Host, clients ...*lab.Host) {
+	ca := succeed(pki.NewAuthority("lab", time.Now()))(t)
+	serving := succeed(ca.Issue(pki.Identity{Name: server.Name, Addrs: server.Addrs(), Peer: true}, time.Now()))(t)
+	client := succeed(ca.Issue(pki.Identity{Name: "skerry"}, time.Now()))(t)
+	stranger := succeed(pki.NewAuthority("stranger", time.Now()))(t)
+	for _, host := range append(clients, server) {
+		for name, content := range map[string][]byte{
+			"ca.crt": ca.Cert, "stranger.crt": stranger.Cert, "server.crt": serving.Cert, "server.key": serving.Key, "client.crt": client.Cert, "client.key": client.Key,
+		} {
+			host.WriteFile(t, "/etc/tls/"+name, string(content))
+		}
+		host.Run(t, "chmod 600 /etc/tls/*.key; chown nobody /etc/tls/server.key")
+	}
+}
+
+// Each takes only TLS with a client certificate, and returns skerry's endpoint for it.
+var externalDatastores = map[string]func(*testing.T, *lab.Host) string{
+	"PostgreSQL": func(t *testing.T, db *lab.Host) string {
+		const asNobody = "PATH=$(echo /usr/lib/postgresql/*/bin):$PATH; exec setpriv --reuid=nobody --regid=nogroup --clear-groups "
+		db.WriteFile(t, "/etc/password", databasePassword)
+		db.Run(t, "install -d -o nobody /var/lib/pg; "+asNobody+"initdb -N -D /var/lib/pg -U skerry --pwfile /etc/password")
+		db.WriteFile(t, "/var/lib/pg/pg_hba.conf", "hostssl all all all scram-sha-256 clientcert=verify-ca\n")
+		db.Start(t, "sh", "-c", asNobody+"postgres -D /var/lib/pg -h '*' -k '' -l -c dynamic_shared_memory_type=mmap "+
+			"-c ssl_cert_file=/etc/tls/server.crt -c ssl_key_file=/etc/tls/server.key -c ssl_ca_file=/etc/tls/ca.crt").WaitFor(t, "ready to accept")
+		return "postgres://skerry:" + databasePassword + "@" + db.Addrs().At(5432) + "/cluster"
+	},
+	"MariaDB": func(t *testing.T, db *lab.Host) string {
+		db.WriteFile(t, "/etc/users.sql", "CREATE USER skerry IDENTIFIED BY '"+databasePassword+"' REQUIRE X509;\nGRANT ALL ON *.* TO skerry;\n")
+		db.Run(t, "mariadb-install-db --no-defaults --force --skip-test-db --user=root --datadir=/var/lib/maria")
+		db.Start(t, "mariadbd", "--no-defaults", "--user=root", "--datadir=/var/lib/maria", "--socket=/run/maria.sock", "--skip-name-resolve",
+			"--init-file=/etc/users.sql", "--ssl-ca=/etc/tls/ca.crt", "--ssl-cert=/etc/tls/server.crt", "--ssl-key=/etc/tls/server.key").WaitFor(t, "ready for connections")
+		return "mysql://skerry:" + databasePassword + "@tcp(" + db.Addrs().At(3306) + ")/cluster"
+	},
+	"etcd": func(t *testing.T, db *lab.Host) string {
+		url := "https://" + db.Addrs().At(2379)
+		db.Start(t, "etcd", "--data-dir=/var/lib/etcd", "--listen-client-urls="+url, "--advertise-client-urls="+url, "--client-cert-auth",
+			"--trusted-ca-file=/etc/tls/ca.crt", "--cert-file=/etc/tls/server.crt", "--key-file=/etc/tls/server.key").WaitFor(t, "ready to serve client requests")
+		return url
+	},
+}
+
+func TestDatastoreExternal(t *testing.T) {
+	datastoreTest(t)
+	for name, start := range externalDatastores {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			testTwoServers(t, start, name == "PostgreSQL")
+		})
+	}
+}
+
+func testTwoServers(t *testing.T, startDatastore func(*testing.T, *lab.Host) string, withFailover bool) {
+	l := lab.New(t)
+	lan := l.LAN(t, "192.168.1.0/24")
+	db, hostA, hostB := l.Host(t, "db", lan), l.Host(t, "a", lan), l.Host(t, "b", lan)
+	db.InstallDatastores(t)
+	giveCertificates(t, db, hostA, hostB)
+	options := lab.Options{Config: withoutAddons + clientTLS + "token: shared-password\ndatastore-endpoint: " + startDatastore(t, db) +
+		"\ndisable-agent: " + strconv.FormatBool(!withFailover)}
+	a, b := lab.NewNode(t, hostA, options, "server"), lab.NewNode(t, hostB, options, "server")
+
+	step(t, "a certificate from another authority is not trusted", func(t *testing.T) {
+		a.Options.Args = []string{"--datastore-cafile=/etc/tls/stranger.crt"}
+		a.Up(t)
+		a.Skerry.WaitFor(t, "cannot use the datastore")
+		mustMention(t, a.Skerry.Output(), "unknown authority")
+		mustNotLeak(t, a, databasePassword)
+		a.Skerry.Stop(t)
+		a.Options.Args = nil
+	})
+	a.Up(t)
+	b.Up(t)
+	a.WaitStarted(t)
+	b.WaitStarted(t)
+	cluster := lab.Through(t, a)
+	step(t, "two servers that start at once have one set of authorities", func(t *testing.T) {
+		const authorities = "cd " + lab.DataDir + "/server; cat token tls/*-ca.crt tls/service.key | sha256sum"
+		if a.Run(t, authorities) != b.Run(t, authorities) {
+			t.Error("they differ")
+		}
+		mustHaveMark(t, lab.Through(t, b), putMark(t, cluster, "shared", "through a"))
+		awaitAPIEndpoints(t, cluster, a, b)
+		mustNotLeak(t, b, databasePassword)
+	})
+	t.Run("another token opens nothing", func(t *testing.T) {
+		db.WriteFile(t, lab.ConfigFile, options.Config)
+		mustFail(t, db, "skerry server --disable-agent --token "+a.ReadFile(t, lab.DataDir+"/server/agent-token"), `error: the token is not the one`)
+	})
+	t.Run("its snapshot restores into SQLite", func(t *testing.T) {
+		mark := putMark(t, cluster, "moving", "to SQLite")
+		home := l.Host(t, "home", lan)
+		defer home.PowerOff(t)
+		home.WriteFile(t, "/var/lib/copy", a.ReadFile(t, strings.Fields(a.Run(t, "skerry snapshot save"))[1]))
+		home.Run(t, "skerry snapshot restore --token shared-password /var/lib/copy")
+		mustHaveMark(t, lab.StartServer(t, home, lab.Options{Config: withoutAddons + "disable-agent: true"}), mark)
+	})
+	if !withFailover {
+		return
+	}
+	step(t, "the server in use is cut off", func(t *testing.T) {
+		agent := cluster.Join(t, l.Host(t, "agent", lan), lab.Options{})
+		cluster.WaitReady(t, a, b, agent)
+		ns := cluster.Namespace(t)
+		ns.Service(t, "web", "LoadBalancer", 80)
+		web := ns.Pod(t, "web", agent)
+		mustExecThrough(t, web, a, b)
+		victim, others := serverInUse(t, agent, a, b)
+		mustFailOver(t, cluster.Config, agent, db, others, func() { victim.NICs[0].Unplug(t) })
+		mustExecThrough(t, web, others...)
+		awaitAPIEndpoints(t, lab.Through(t, others[0]), others...)
+		victim.NICs[0].Plug(t)
+		mustExecThrough(t, web, victim)
+	})
+}
+
+func TestDatastoreS3(t *testing.T) {
+	datastoreTest(t)
+	const secretKey = "the-buckets-secret-key"
+	l := lab.New(t)
+	lan := l.LAN(t, "192.168.1.0/24")
+	s3, first, second := l.Host(t, "s3", lan), l.Host(t, "first", lan), l.Host(t, "second", lan)
+	s3.InstallDatastores(t)
+	giveCertificates(t, s3, first, second)
+	s3.WriteFile(t, "/etc/s3.json", `{"identities":[{"name":"skerry","credentials":[{"accessKey":"skerry","secretKey":"`+secretKey+`"}],"actions":["Admin","Read","Write","List"]}]}`)
+	s3.Run(t, "mkdir /var/lib/s3; mount -t tmpfs sockets /tmp")
+	s3.Start(t, "weed", "server", "-dir=/var/lib/s3", "-ip="+s3.IP().String(), "-master.volumeSizeLimitMB=32", "-volume.max=20", "-master.raftHashicorp", "-master.telemetry=false",
+		"-s3", "-s3.config=/etc/s3.json", "-s3.cert.file=/etc/tls/server.crt", "-s3.key.file=/etc/tls/server.key")
+	lab.Eventually(t, "the bucket", func() error {
+		_, err := s3.Exec("curl", "-fsS", "-m", "5", "-X", "PUT", "--cacert", "/etc/tls/ca.crt", "--aws-sigv4", "aws:amz:us-east-1:s3", "-u", "skerry:"+secretKey,
+			"-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "https://"+s3.Addrs().At(8333)+"/backups")
+		return err
+	})
+	config := withoutAddons + "disable-agent: true\ncluster-init: true\netcd-s3: true\netcd-s3-endpoint: " + s3.Addrs().At(8333) +
+		"\netcd-s3-endpoint-ca: /etc/tls/ca.crt\netcd-s3-bucket: backups\netcd-s3-folder: home/cluster\netcd-s3-access-key: skerry\netcd-s3-secret-key: " + secretKey + "\n"
+	cluster := lab.StartServer(t, first, lab.Options{Config: config + "etcd-snapshot-schedule-cron: '@every 4s'\netcd-s3-retention: 2"})
+	cluster.Server.WaitStarted(t)
+	mark := putMark(t, cluster, "before", "from etcd")
+
+	t.Run("the schedule uploads and prunes", func(t *testing.T) { awaitRetention(t, first, "s3://backups/home/cluster") })
+	t.Run("a wrong key fails the upload, and the local copy stays", func(t *testing.T) {
+		mustFail(t, first, "skerry snapshot save --s3-secret-key wrong", `Saved /var/lib/skerry/server/db/snapshots/on-demand-first-`, `error: the bucket backups at .* signature`)
+		mustNotLeak(t, cluster.Server, secretKey)
+	})
+	t.Run("a new machine restores from the bucket", func(t *testing.T) {
+		location := strings.Fields(first.Run(t, "skerry snapshot save --name last"))[3]
+		first.PowerOff(t)
+		second.WriteFile(t, lab.ConfigFile, config)
+		mustMention(t, second.Run(t, "skerry snapshot list"), location)
+		mustFail(t, second, "skerry snapshot restore last-first-1.snapshot", `error: there is no snapshot`)
+		mustMention(t, second.Run(t, "skerry server --cluster-reset --token "+cluster.Token+" --cluster-reset-restore-path "+location), "restored into embedded etcd")
+		restored := lab.StartServer(t, second, lab.Options{})
+		mustHaveMark(t, restored, mark)
+		awaitMembers(t, restored.Server)
+		second.Run(t, "skerry snapshot delete "+location[strings.LastIndex(location, "/")+1:]+"; ! skerry snapshot list | grep last-")
+	})
+}
+
+// strace makes every sync take 20 ms, as on an SD card, and shows that there is one for each commit.
+func TestDatastoreSQLiteOnASlowDisk(t *testing.T) {
+	datastoreTest(t)
+	const objectBytes, writers, updates = 16 << 10, 4, 1000
+	l := lab.New(t)
+	host := l.Host(t, "server", l.LAN(t, "192.168.1.0/24"))
+	host.InstallDatastores(t)
+	cluster := lab.StartServer(t, host, lab.Options{
+		Config:  withoutAddons + "disable-agent: true",
+		Wrapper: strings.Fields("strace -f -qq -y --seccomp-bpf -o /var/lib/syncs -e signal=none -e trace=fsync,fdatasync -e inject=fsync,fdatasync:delay_exit=20ms"),
+	})
+	number := func(t *testing.T, script string) int {
+		return succeed(strconv.Atoi(strings.TrimSpace(host.Run(t, script))))(t)
+	}
+	update := func(name string, size int) error {
+		_, err := cluster.CoreV1().ConfigMaps("kube-system").Patch(t.Context(), name, types.MergePatchType,
+			fmt.Appendf(nil, `{"data":{"text":"%s%d"}}`, strings.Repeat("x", size), time.Now().UnixNano()), metav1.PatchOptions{})
+		return err
+	}
+
+	t.Run("under steady churn the database and its log stay bounded, and each commit is synced", func(t *testing.T) {
+		done := make(chan error, writers)
+		for writer := range writers {
+			name := putMark(t, cluster, "churn-"+strconv.Itoa(writer), "").Name
+			go func() {
+				var err error
+				for i := 0; i < updates && err == nil; i++ {
+					err = update(name, objectBytes)
+				}
+				done <- err
+			}()
+		}
+		var database, log int
+		for left, pace := writers, time.Tick(time.Second); left > 0; {
+			select {
+			case err := <-done:
+				if left--; err != nil {
+					t.Error(err)
+				}
+			case <-pace:
+				database, log = max(database, number(t, "stat -c %s "+dbDir+"/state.db")), max(log, number(t, "stat -c %s "+dbDir+"/state.db-wal"))
+			}
+		}
+		// Each revision holds the object twice, as it is and as it was.
+		written := 2 * objectBytes * writers * updates
+		t.Logf("after %d MiB the database has reached %d MiB, and its log %d", written>>20, database>>20, log>>20)
+		if database > 96<<20 || log > 32<<20 {
+			t.Error("that is not bounded")
+		}
+		if syncs := number(t, "grep -c state.db-wal /var/lib/syncs"); syncs < writers*updates {
+			t.Errorf("the log was synced %d times for %d commits", syncs, writers*updates)
+		}
+	})
+	t.Run("a backlog is a standing problem", func(t *testing.T) {
+		reader := host.Start(t, "sqlite3", dbDir+"/state.db", "BEGIN", "SELECT count(*) FROM kine", ".shell echo reading; exec sleep 600")
+		reader.WaitFor(t, "reading")
+		for range 40 {
+			if err := update("churn-0", 500<<10); err != nil {
+				t.Fatal(err)
+			}
+		}
+		cluster.Server.Skerry.WaitFor(t, "the datastore grows, because a reader")
+		reader.Kill(t)
+		cluster.Server.Skerry.WaitFor(t, "cleared: the datastore grows")
+	})
+}
