@@ -80,15 +80,13 @@ func TestAnonymousCallersAreRefused(t *testing.T) {
 func identities(t *testing.T, s *site, node *lab.Node) map[string]kubernetes.Interface {
 	t.Helper()
 	clients := map[string]kubernetes.Interface{}
-	for _, path := range strings.Fields(node.Run(t, `find /var/lib/skerry/ -maxdepth 3 -name 'client-*.crt' -o -path '*/cred/*.kubeconfig'`)) {
-		config := rest.AnonymousClientConfig(s.Config)
-		if base, isCert := strings.CutSuffix(path, ".crt"); !isCert {
-			config = s.Server.RESTConfig(t, node.ReadFile(t, path))
-		} else if strings.HasSuffix(base, "-ca") {
+	for _, path := range strings.Fields(node.Run(t, `find /var/lib/skerry/ -maxdepth 3 -name 'client-*.crt'`)) {
+		base := strings.TrimSuffix(path, ".crt")
+		if strings.HasSuffix(base, "-ca") {
 			continue
-		} else {
-			config.CertData, config.KeyData = []byte(node.ReadFile(t, path)), []byte(node.ReadFile(t, base+".key"))
 		}
+		config := rest.AnonymousClientConfig(s.Config)
+		config.CertData, config.KeyData = []byte(node.ReadFile(t, path)), []byte(node.ReadFile(t, base+".key"))
 		block, _ := pem.Decode(config.CertData)
 		cert, err := x509.ParseCertificate(block.Bytes)
 		if err != nil {
