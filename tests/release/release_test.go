@@ -15,6 +15,8 @@ import (
 // releaseURL is what scripts/test stamps into the release: the first host of the LAN.
 const releaseURL = "http://192.168.1.10"
 
+const dpkgStatus = "/var/lib/dpkg/status"
+
 const webApp = `kubectl run web --image ` + lab.Image + ` --image-pull-policy Never --overrides '{"spec": {"nodeName": "%s"}}'
 	kubectl expose pod web --type LoadBalancer --port 80 --target-port 8080`
 
@@ -116,6 +118,10 @@ func TestACloneInstalls(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			host := s.freshHost(t, name)
+			// A lab host has this machine's programs, but would not know that it does.
+			if packages, err := os.ReadFile(dpkgStatus); err == nil {
+				host.WriteFile(t, dpkgStatus, string(packages))
+			}
 			host.Run(t, tools+script)
 			s.mustServe(t, host, host)
 			host.PowerOff(t)

@@ -10,7 +10,7 @@ import (
 )
 
 const hostState = `find /etc /opt /usr/local /usr/libexec /var/lib /var/log /run /sys/fs/cgroup -maxdepth 4 | grep -E 'skerry|kube|cni|containerd|/pods' || true
-	cut -d' ' -f2 /proc/mounts | grep -vE '^/(run/netns|run/credentials|proc/)'; ip -brief link | cut -d' ' -f1; ip rule; ip route; nft list ruleset
+	cut -d' ' -f2 /proc/mounts | grep -vE '^/(run/netns|run/credentials|proc/)' | sort; ip -brief link | cut -d' ' -f1; ip rule; ip route; nft list ruleset
 	sysctl net.ipv4.ip_forward kernel.panic vm.overcommit_memory; pgrep -a 'skerry|containerd|pause|probe' || true`
 
 // The machine is an agent, whose server runs at full speed beside it with userspace WireGuard.
