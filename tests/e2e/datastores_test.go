@@ -134,7 +134,7 @@ func testTwoServers(t *testing.T, startDatastore func(*testing.T, *lab.Host) str
 		agent := cluster.Join(t, l.Host(t, "agent", lan), lab.Options{})
 		cluster.WaitReady(t, a, b, agent)
 		ns := cluster.Namespace(t)
-		ns.Service(t, "web", "LoadBalancer", 80)
+		ns.Service(t, "web", "LoadBalancer", balancedPort)
 		web := ns.Pod(t, "web", agent)
 		mustExecThrough(t, web, a, b)
 		victim, others := serverInUse(t, agent, a, b)

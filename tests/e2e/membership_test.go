@@ -80,6 +80,10 @@ func TestDatastoreMembership(t *testing.T) {
 			mustReadSecret(t, server)
 		}
 	})
+	testDepartures(t, cluster, a, b, c)
+}
+
+func testDepartures(t *testing.T, cluster *lab.Cluster, a, b, c *lab.Node) {
 	step(t, "deleting its Node removes its member, and a restart joins it again", func(t *testing.T) {
 		cluster.Kubectl(t, "delete", "node", "c")
 		awaitMembers(t, a, b)

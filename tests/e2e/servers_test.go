@@ -18,7 +18,10 @@ import (
 	"skerry/tests/lab"
 )
 
-const failoverLimit = 15 * time.Second
+const (
+	failoverLimit = 15 * time.Second
+	balancedPort  = 8000
+)
 
 // step is a subtest that the later ones build on.
 func step(t *testing.T, name string, run func(*testing.T)) {
@@ -154,10 +157,10 @@ func mustFailOver(t *testing.T, admin *rest.Config, agent *lab.Node, client *lab
 	defer traffic.Wait()
 	defer stop()
 	for _, node := range append([]*lab.Node{agent}, others...) {
-		lab.Reach(t, client, "tcp", node.Addrs().At(80))
+		lab.Reach(t, client, "tcp", node.Addrs().At(balancedPort))
 		traffic.Go(func() {
 			for pace := time.Tick(100 * time.Millisecond); ctx.Err() == nil; <-pace {
-				if _, err := client.Ask("tcp", node.Addrs().At(80)); err != nil {
+				if _, err := client.Ask("tcp", node.Addrs().At(balancedPort)); err != nil {
 					t.Errorf("a request through %s was lost: %v", node.Name, err)
 				}
 			}
@@ -175,7 +178,7 @@ func TestThreeServers(t *testing.T) {
 	agent, client := cluster.Join(t, l.Host(t, "agent", lan), lab.Options{}), l.Host(t, "client", lan)
 	cluster.WaitReady(t)
 	ns := cluster.Namespace(t)
-	ns.Service(t, "web", corev1.ServiceTypeLoadBalancer, 80)
+	ns.Service(t, "web", corev1.ServiceTypeLoadBalancer, balancedPort)
 	web := ns.Pod(t, "web", agent)
 	servers := []*lab.Node{cluster.Server}
 
