@@ -53,7 +53,7 @@ func (l *loader) checkControl() {
 		l.fail(l.where("https-listen-port", "lb-server-port"),
 			health.New(codeConflict, "https-listen-port and lb-server-port are both %d", c.Control.Port).Fix("give lb-server-port another port"))
 	}
-	known := []string{string(CoreDNS), string(ServiceLB)}
+	known := plain(builtIn).([]string)
 	for _, it := range l.items("disable") {
 		if near, ok := nearest(it.text, known); ok && !slices.Contains(known, strings.ToLower(it.text)) {
 			l.warn(it.at, health.New(codeValue, "disable names %s, which is no built-in component", quote(it.text)).Fix("did you mean %s?", near))

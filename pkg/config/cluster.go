@@ -26,6 +26,11 @@ type Cluster struct {
 	Disabled         []Component `json:"disable"`
 	DisableKubeProxy bool        `json:"disable-kube-proxy"`
 	ServiceLBPool    []AddrRange `json:"servicelb-pool"`
+
+	DisableNetworkPolicy bool `json:"disable-network-policy,omitempty"`
+	DisableHelm          bool `json:"disable-helm-controller,omitempty"`
+	// LocalStoragePath is empty where each node uses the storage folder of its own data directory.
+	LocalStoragePath string `json:"default-local-storage-path,omitempty"`
 }
 
 // Enabled reports whether the disable key leaves component on.
@@ -45,7 +50,13 @@ type Component string
 const (
 	CoreDNS   Component = "coredns"
 	ServiceLB Component = "servicelb"
+
+	Traefik       Component = "traefik"
+	LocalStorage  Component = "local-storage"
+	MetricsServer Component = "metrics-server"
 )
+
+var builtIn = []Component{CoreDNS, ServiceLB, Traefik, LocalStorage, MetricsServer}
 
 // Backend is how pod traffic travels between nodes.
 type Backend string

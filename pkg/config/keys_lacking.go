@@ -12,9 +12,9 @@ var (
 		reason:  "skerry serves the API, joining and the tunnel on one port",
 		instead: "remove the key, and use https-listen-port and bind-address",
 	}
-	noHelm = lack{
-		reason:  "skerry has no Helm controller",
-		instead: "remove the key, and install charts with helm",
+	noHelmJobs = lack{
+		reason:  "skerry runs Helm itself, with no Jobs and no separate controller",
+		instead: "remove the key",
 	}
 	ownCloud = lack{
 		reason:  "skerry itself gives Nodes their addresses and runs no separate cloud controller",
@@ -92,15 +92,8 @@ var lackingServerKeys = forServers(slices.Concat(
 
 	off(ownCloud, "disable-cloud-controller"),
 	each(list, ownCloud, "kube-cloud-controller-manager-arg", "kube-cloud-controller-arg"),
-	each(boolean, lack{
-		harmless: []string{"true"},
-		reason:   "skerry does not enforce NetworkPolicy", instead: "set it to true; for policies, use flannel-backend: none and a CNI that enforces them",
-	}, "disable-network-policy"),
-	each(boolean, noHelm.unless("true"), "disable-helm-controller"),
-	each(list, noHelm, "helm-controller-arg"),
-	each(scalar, noHelm, "helm-job-image"),
-	each(scalar, lack{reason: "skerry has no volume provisioner", instead: "remove the key, and set the path in the provisioner that you deploy"},
-		"default-local-storage-path"),
+	each(list, noHelmJobs, "helm-controller-arg"),
+	each(scalar, noHelmJobs, "helm-job-image"),
 	off(noMirrors, "embedded-registry"),
 	each(scalar, lack{reason: "skerry's own images are built in and need no registry", instead: "remove the key"}, "system-default-registry"),
 	off(lack{reason: "skerry serves no metrics of its own", instead: "remove the key, and scrape the apiserver and the kubelets"}, "supervisor-metrics"),

@@ -111,13 +111,25 @@ var clusterKeys = forServers([]*key{
 		value: one(oneOf(EgressDisabled, EgressAgent, EgressPod, EgressCluster), func(c *Config) *EgressMode { return &c.Cluster.Egress }),
 	},
 	{
-		name: "disable", usage: "component to leave out: coredns, servicelb, or a manifest's name",
-		differs: "traefik, local-storage, metrics-server and runtimes are accepted; skerry does not package them.",
+		name: "disable", usage: "component to leave out: coredns, servicelb, traefik, local-storage, metrics-server, or a manifest's name",
+		differs: "A manifest's objects are removed, but never its file. runtimes is accepted; skerry packages no RuntimeClasses.",
 		value:   many(commaList, parseComponent, func(c *Config) *[]Component { return &c.Cluster.Disabled }),
 	},
 	{
 		name: "disable-kube-proxy", usage: "run kube-proxy on no node",
 		value: toggle(func(c *Config) *bool { return &c.Cluster.DisableKubeProxy }),
+	},
+	{
+		name: "disable-network-policy", usage: "enforce NetworkPolicy on no node",
+		value: toggle(func(c *Config) *bool { return &c.Cluster.DisableNetworkPolicy }),
+	},
+	{
+		name: "disable-helm-controller", usage: "install no HelmCharts, and so no Traefik",
+		value: toggle(func(c *Config) *bool { return &c.Cluster.DisableHelm }),
+	},
+	{
+		name: "default-local-storage-path", derived: "storage in each node's data-dir", usage: "where nodes keep local-path volumes",
+		value: one(parsePath, func(c *Config) *string { return &c.Cluster.LocalStoragePath }),
 	},
 	{
 		name: "servicelb-pool", usage: "floating addresses for LoadBalancer Services, as CIDR or first-last",

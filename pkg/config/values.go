@@ -103,8 +103,8 @@ func parseComponent(text string) (Component, error) {
 	if strings.ContainsFunc(text, unicode.IsSpace) {
 		return "", errors.New("separate the names with commas")
 	}
-	if builtIn := Component(strings.ToLower(text)); builtIn == CoreDNS || builtIn == ServiceLB {
-		return builtIn, nil
+	if lower := Component(strings.ToLower(text)); slices.Contains(builtIn, lower) {
+		return lower, nil
 	}
 	return Component(text), nil
 }
