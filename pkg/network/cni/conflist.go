@@ -12,6 +12,12 @@ import (
 // FileName is that of skerry's configuration. It sorts where k3s's does among the files of other networks.
 const FileName = "10-skerry.conflist"
 
+// NetworkName is that of skerry's network. Its leases and the runtime's results are filed under it.
+const NetworkName = "cbr0"
+
+// ResultsDir is where a container runtime keeps what the plugins answered for each pod.
+const ResultsDir = "/var/lib/cni/results"
+
 type conflist struct {
 	Name    string   `json:"name"`
 	Version string   `json:"cniVersion"`
@@ -58,7 +64,7 @@ func render(p plan.Plan, leaseDir string) ([]byte, error) {
 	}}
 	// There is no portmap: hostPorts are skerry's own rules, which come back after a flush.
 	plugins = append(plugins, plugin{Type: "bandwidth", Capabilities: map[string]bool{"bandwidth": true}})
-	content, err := json.MarshalIndent(conflist{Name: "cbr0", Version: "1.0.0", Plugins: plugins}, "", "  ")
+	content, err := json.MarshalIndent(conflist{Name: NetworkName, Version: "1.0.0", Plugins: plugins}, "", "  ")
 	return append(content, '\n'), err
 }
 

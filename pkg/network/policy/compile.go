@@ -1,0 +1,218 @@
+package policy
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"skerry/pkg/network/nft"
+	"skerry/pkg/network/plan"
+)
+
+const (
+	// TableName is the name of the table, in the inet family.
+	TableName = "skerry-policy"
+
+	// Both come after every change of destination, and before any change of source.
+	egressPriority, ingressPriority = -5, -4
+
+	openChain = "open"
+	// maxName leaves room, of the kernel's 255 bytes, for the endings of a set's name.
+	maxName = 180
+)
+
+var (
+	families  = []plan.Family{plan.IPv4, plan.IPv6}
+	protocols = map[corev1.Protocol]nft.Value{corev1.ProtocolTCP: nft.TCP, corev1.ProtocolUDP: nft.UDP, corev1.ProtocolSCTP: nft.SCTP}
+
+	// IPv6 has no ARP: neighbours find each other by types 135 and 136.
+	neighbourDiscovery = nft.Rule{nft.OfFamily(plan.IPv6), nft.Protocol.Is(nft.ICMPv6), nft.ICMPv6Type.Between("\x87", "\x88"), nft.Accept}
+)
+
+// direction says which end of a packet is the pod that is guarded, and which its peer.
+type direction struct {
+	kind      networkingv1.PolicyType
+	bridge    nft.Field
+	pod, peer func(plan.Family) nft.Field
+	hooks     map[string]nft.Hook
+}
+
+// Each direction has base chains of its own, so that its accept does not end the other. What the
+// node itself sends passes none of them.
+var directions = []direction{
+	{networkingv1.PolicyTypeEgress, nft.InInterface, nft.SrcAddr, nft.DstAddr, map[string]nft.Hook{
+		"from-pods": nft.Filter(nft.Forward, egressPriority), "from-pods-to-node": nft.Filter(nft.Input, egressPriority),
+	}},
+	{networkingv1.PolicyTypeIngress, nft.OutInterface, nft.DstAddr, nft.SrcAddr, map[string]nft.Hook{
+		"to-pods": nft.Filter(nft.Forward, ingressPriority),
+	}},
+}
+
+func (d direction) String() string { return strings.ToLower(string(d.kind)) }
+
+// grant is one ingress or egress rule.
+type grant struct {
+	peers []networkingv1.NetworkPolicyPeer
+	ports []networkingv1.NetworkPolicyPort
+}
+
+func (d direction) grants(spec networkingv1.NetworkPolicySpec) []grant {
+	var grants []grant
+	if d.kind == networkingv1.PolicyTypeIngress {
+		for _, rule := range spec.Ingress {
+			grants = append(grants, grant{rule.From, rule.Ports})
+		}
+		return grants
+	}
+	for _, rule := range spec.Egress {
+		grants = append(grants, grant{rule.To, rule.Ports})
+	}
+	return grants
+}
+
+type compiler struct {
+	state
+	pods  []Pod
+	table nft.Table
+}
+
+// compile returns the table. A connection's first packet finds its pod in a map, and the pod's
+// chain asks each policy that selects it. An address that is not in the map is closed.
+func compile(s state) nft.Table {
+	c := &compiler{state: s, pods: slices.Concat(s.local, s.remote)}
+	c.chain(openChain, nft.Rule{nft.Accept})
+	for _, d := range directions {
+		c.addDirection(d)
+	}
+	return c.table
+}
+
+func (c *compiler) chain(name string, rules ...nft.Rule) {
+	c.table.Chains = append(c.table.Chains, nft.Chain{Name: name, Rules: rules})
+}
+
+func (c *compiler) set(set nft.Set) string {
+	c.table.Sets = append(c.table.Sets, set)
+	return set.Name
+}
+
+func nameOf(parts ...string) string {
+	name := strings.Join(parts, "/")
+	if len(name) > maxName {
+		return fmt.Sprintf("%s-%.8x", name[:maxName], sha256.Sum256([]byte(name)))
+	}
+	return name
+}
+
+func (c *compiler) addDirection(d direction) {
+	asked := make([][]nft.Rule, len(c.local))
+	for _, policy := range c.policies {
+		if !slices.Contains(policy.Spec.PolicyTypes, d.kind) {
+			continue
+		}
+		name, selector := nameOf(d.String(), "policy", policy.Namespace, policy.Name), selectorOf(&policy.Spec.PodSelector)
+		var selected []Pod
+		for i, pod := range c.local {
+			if pod.Namespace == policy.Namespace && selector.Matches(pod.Labels) {
+				selected, asked[i] = append(selected, pod), append(asked[i], nft.Rule{nft.Jump(name)})
+			}
+		}
+		if len(selected) > 0 {
+			c.addPolicy(name, d, policy, selected)
+		}
+	}
+	verdicts := map[plan.Family][]nft.Element{}
+	for i, pod := range c.local {
+		for _, addr := range pod.Addrs {
+			family, name := plan.FamilyOf(addr), openChain
+			if len(asked[i]) > 0 {
+				name = nameOf(d.String(), "pod", pod.Namespace, pod.Name, strings.ReplaceAll(addr.String(), ":", "-"))
+				// Through a Service a pod may reach itself, which no policy forbids.
+				itself := nft.Rule{d.peer(family).Is(nft.Addr(addr)), nft.Accept}
+				c.chain(name, slices.Concat([]nft.Rule{itself}, asked[i], []nft.Rule{{nft.Count, nft.Drop}})...)
+			}
+			verdicts[family] = append(verdicts[family], nft.Element{Key: nft.Addr(addr), Verdict: nft.GoTo(name)})
+		}
+	}
+	rules := []nft.Rule{{nft.ConnEstablished, nft.Accept}, neighbourDiscovery}
+	for _, family := range families {
+		key := nft.Key{d.pod(family)}
+		pods := nft.Set{Name: nameOf(d.String(), string(family)), Key: key, Verdicts: true, Elements: verdicts[family]}
+		rules = append(rules, nft.Rule{key.Dispatch(c.set(pods))})
+	}
+	c.chain(d.String(), append(rules, nft.Rule{nft.Count, nft.Drop})...)
+	for _, name := range slices.Sorted(maps.Keys(d.hooks)) {
+		c.table.Chains = append(c.table.Chains, nft.Chain{Name: name, Hook: d.hooks[name], Rules: []nft.Rule{
+			{d.bridge.Is(nft.Interface(plan.PodBridge)), nft.Goto(d.String())},
+		}})
+	}
+}
+
+// addPolicy keeps addresses in sets, so that pods come and go with no change to a rule.
+func (c *compiler) addPolicy(name string, d direction, policy Policy, selected []Pod) {
+	// A port's name is looked up in the pod that is called.
+	called := c.pods
+	if d.kind == networkingv1.PolicyTypeIngress {
+		called = selected
+	}
+	var rules []nft.Rule
+	for i, g := range d.grants(policy.Spec) {
+		peers := c.peerRanges(policy.Namespace, g.peers)
+		for _, family := range families {
+			base := fmt.Sprintf("%s/%d/%s", name, i, family)
+			peer := d.peer(family).In(c.set(nft.PrefixSet(base+"/peers", family, peers)))
+			for _, port := range c.portMatches(base+"/ports", family, g.ports, called) {
+				rules = append(rules, slices.Concat(nft.Rule{peer}, port, nft.Rule{nft.Accept}))
+			}
+		}
+	}
+	c.chain(name, rules...)
+}
+
+// portMatches returns the alternatives that together match ports.
+func (c *compiler) portMatches(setName string, family plan.Family, ports []networkingv1.NetworkPolicyPort, called []Pod) []nft.Rule {
+	if len(ports) == 0 {
+		return []nft.Rule{nil}
+	}
+	var matches []nft.Rule
+	named, anyNamed := nft.Set{Name: setName, Key: nft.Key{nft.DstAddr(family), nft.Protocol, nft.DstPort}}, false
+	for _, port := range ports {
+		protocol := *cmp.Or(port.Protocol, new(corev1.ProtocolTCP))
+		number, known := protocols[protocol]
+		switch {
+		case !known:
+		case port.Port == nil:
+			matches = append(matches, nft.Rule{nft.Protocol.Is(number)})
+		case port.Port.Type == intstr.String:
+			named.Elements, anyNamed = append(named.Elements, socketsNamed(port.Port.StrVal, protocol, family, called)...), true
+		default:
+			first, last := port.Port.IntVal, *cmp.Or(port.EndPort, &port.Port.IntVal)
+			matches = append(matches, nft.Rule{nft.Protocol.Is(number), nft.DstPort.Between(nft.Port(uint16(first)), nft.Port(uint16(last)))})
+		}
+	}
+	if anyNamed {
+		matches = append(matches, nft.Rule{named.Key.In(c.set(named))})
+	}
+	return matches
+}
+
+func socketsNamed(name string, protocol corev1.Protocol, family plan.Family, pods []Pod) []nft.Element {
+	var sockets []nft.Element
+	for _, pod := range pods {
+		at := slices.IndexFunc(pod.Addrs, func(addr netip.Addr) bool { return plan.FamilyOf(addr) == family })
+		for _, port := range pod.Ports {
+			if at >= 0 && port.Name == name && port.Protocol == protocol {
+				sockets = append(sockets, nft.Element{Key: nft.Concat(nft.Addr(pod.Addrs[at]), protocols[protocol], nft.Port(port.Number))})
+			}
+		}
+	}
+	return sockets
+}

@@ -1,0 +1,150 @@
+package policy
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"skerry/pkg/health"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/mirror"
+)
+
+// The directory has a ConfigMap for each node, so that a change to one pod rewrites little.
+const (
+	// directoryNamespace cannot be deleted, and holds nothing else that a node should not see.
+	directoryNamespace = metav1.NamespacePublic
+	pageLabel          = "skerry.io/pod-directory"
+	pageKey            = "pods.json"
+	// publishInterval gathers the changes of a roll-out into fewer writes.
+	publishInterval = 100 * time.Millisecond
+)
+
+func pageName(node string) string { return "skerry-pods-" + node }
+
+func pages(api kubernetes.Interface) mirror.Source[*corev1.ConfigMap] {
+	return mirror.Source[*corev1.ConfigMap]{
+		Client: api.CoreV1().RESTClient(), Resource: "configmaps", Namespace: directoryNamespace, Labels: pageLabel, Kind: &corev1.ConfigMap{},
+	}
+}
+
+func policies(api kubernetes.Interface) mirror.Source[*networkingv1.NetworkPolicy] {
+	return mirror.Source[*networkingv1.NetworkPolicy]{
+		Client: api.NetworkingV1().RESTClient(), Resource: "networkpolicies", Kind: &networkingv1.NetworkPolicy{},
+	}
+}
+
+// Directory publishes the cluster's pods to its nodes. One server runs it.
+type Directory struct {
+	API      kubernetes.Interface
+	Disabled bool
+	Board    *health.Board
+}
+
+// Run keeps the directory until ctx ends. While there is no policy it is empty, and no pod is read.
+func (d Directory) Run(ctx context.Context) error {
+	defer d.Board.Set(source)
+	changed := mirror.NewSignal()
+	published, policies := pages(d.API).Follow(ctx, changed), policies(d.API).Follow(ctx, changed)
+	needed := func() (needed, known bool) {
+		list, whole := policies.List()
+		return len(list) > 0 && !d.Disabled, whole
+	}
+	for ctx.Err() == nil {
+		withPods, _ := needed()
+		readPods, stop := func() ([]*corev1.Pod, bool) { return nil, true }, func() {}
+		if withPods {
+			readPods, stop = d.followPods(ctx, changed)
+		}
+		for now, known := needed(); now == withPods && ctx.Err() == nil; now, known = needed() {
+			pods, podsWhole := readPods()
+			have, pagesWhole := published.List()
+			var retry <-chan time.Time
+			if known && podsWhole && pagesWhole && !d.publish(ctx, pagesOf(pods), have) {
+				retry = time.After(checkInterval)
+			}
+			lifecycle.Sleep(ctx, publishInterval)
+			select {
+			case <-ctx.Done():
+			case <-changed:
+			case <-retry:
+			}
+		}
+		stop()
+	}
+	return nil
+}
+
+func (d Directory) followPods(ctx context.Context, changed mirror.Signal) (read func() ([]*corev1.Pod, bool), stop func()) {
+	ctx, stop = context.WithCancel(ctx)
+	pods := mirror.Source[*corev1.Pod]{Client: d.API.CoreV1().RESTClient(), Resource: "pods", Kind: &corev1.Pod{}, Trim: trimPod}
+	return pods.Follow(ctx, changed).List, stop
+}
+
+func trimPod(pod *corev1.Pod) {
+	var containers []corev1.Container
+	for _, container := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
+		containers = append(containers, corev1.Container{Ports: container.Ports})
+	}
+	pod.Annotations, pod.OwnerReferences = nil, nil
+	pod.Spec = corev1.PodSpec{NodeName: pod.Spec.NodeName, HostNetwork: pod.Spec.HostNetwork, Containers: containers}
+	pod.Status = corev1.PodStatus{Phase: pod.Status.Phase, PodIPs: pod.Status.PodIPs}
+}
+
+// pagesOf returns each page's content by its name.
+func pagesOf(objects []*corev1.Pod) map[string]string {
+	byPage := map[string][]Pod{}
+	for _, object := range objects {
+		if pod, ok := podOf(object); ok && len(pod.Addrs) > 0 {
+			name := pageName(object.Spec.NodeName)
+			byPage[name] = append(byPage[name], pod)
+		}
+	}
+	contents := map[string]string{}
+	for name, pods := range byPage {
+		encoded, _ := json.Marshal(pods)
+		contents[name] = string(encoded)
+	}
+	return contents
+}
+
+// publish reports whether the API now holds the wanted pages and no others.
+func (d Directory) publish(ctx context.Context, wanted map[string]string, have []*corev1.ConfigMap) bool {
+	client := d.API.CoreV1().ConfigMaps(directoryNamespace)
+	var errs []error
+	for _, page := range have {
+		if content, kept := wanted[page.Name]; !kept {
+			if err := client.Delete(ctx, page.Name, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+				errs = append(errs, err)
+			}
+		} else if content == page.Data[pageKey] {
+			delete(wanted, page.Name)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(wanted)) {
+		page := coreapply.ConfigMap(name, directoryNamespace).
+			WithLabels(map[string]string{pageLabel: "true"}).WithData(map[string]string{pageKey: wanted[name]})
+		if _, err := client.Apply(ctx, page, metav1.ApplyOptions{FieldManager: "skerry", Force: true}); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", name, err))
+		}
+	}
+	err := errors.Join(errs...)
+	if err == nil || ctx.Err() != nil {
+		d.Board.Set(source)
+		return true
+	}
+	d.Board.Set(source, health.New("network-policy-directory", "nodes are not told of changes to each other's pods, so NetworkPolicy goes by old ones: %v", err).
+		Fix("check that ConfigMaps can be written in the namespace %s; skerry keeps trying", directoryNamespace))
+	return false
+}

@@ -1,0 +1,76 @@
+package policy
+
+import (
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"skerry/pkg/atomicfile"
+	"skerry/pkg/network/cni"
+)
+
+// Leases says where the container runtime records which pod has which address. It does so before
+// the pod's first container starts; the pod's status follows seconds later, and after a reboot
+// still names an address that another pod may have.
+type Leases struct {
+	// Dir is cni.Options.RunDir, and Results is where the runtime keeps the plugins' answers.
+	Dir, Results string
+}
+
+// sandbox is one pod's attachment to the network.
+type sandbox struct {
+	uid             types.UID
+	namespace, name string
+	addrs           []netip.Addr
+}
+
+// static tells a pod that comes from a file on the node: its UID is a bare hash.
+func (s sandbox) static() bool { return !strings.Contains(string(s.uid), "-") }
+
+func (l Leases) network() string { return filepath.Join(l.Dir, cni.NetworkName) }
+
+// read also returns the addresses whose pod the runtime has not named yet.
+func (l Leases) read() (sandboxes []sandbox, unnamed []netip.Addr) {
+	entries, _ := os.ReadDir(l.network())
+	index := map[string]int{}
+	for _, entry := range entries {
+		addr, err := netip.ParseAddr(entry.Name())
+		if err != nil {
+			continue
+		}
+		holder, _ := os.ReadFile(filepath.Join(l.network(), entry.Name()))
+		attachment := strings.Join(strings.Fields(string(holder)), "-") // the container, and its interface
+		if _, seen := index[attachment]; !seen {
+			found, named := l.owner(attachment)
+			if !named {
+				unnamed = append(unnamed, addr)
+				continue
+			}
+			index[attachment], sandboxes = len(sandboxes), append(sandboxes, found)
+		}
+		found := &sandboxes[index[attachment]]
+		found.addrs = append(found.addrs, addr)
+	}
+	return sandboxes, unnamed
+}
+
+func (l Leases) owner(attachment string) (sandbox, bool) {
+	result, err := atomicfile.ReadJSON[struct {
+		Args [][2]string `json:"cniArgs"`
+	}](filepath.Join(l.Results, cni.NetworkName+"-"+attachment))
+	var found sandbox
+	for _, arg := range result.Args {
+		switch arg[0] {
+		case "K8S_POD_UID":
+			found.uid = types.UID(arg[1])
+		case "K8S_POD_NAMESPACE":
+			found.namespace = arg[1]
+		case "K8S_POD_NAME":
+			found.name = arg[1]
+		}
+	}
+	return found, err == nil && found.uid != ""
+}

@@ -1,0 +1,228 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"os"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"skerry/pkg/atomicfile"
+	"skerry/pkg/health"
+	"skerry/pkg/latest"
+	"skerry/pkg/mirror"
+	"skerry/pkg/network/nft"
+	"skerry/pkg/network/plan"
+)
+
+const (
+	checkInterval = time.Second
+	// The runtime names a lease's pod some milliseconds after the lease appears.
+	namingInterval = 10 * time.Millisecond
+	namingLimit    = 30 * time.Second
+	readTimeout    = 5 * time.Second
+	source         = "network-policy"
+)
+
+// Options configures Run.
+type Options struct {
+	Plan *latest.Value[plan.Plan]
+	// Pods are this node's own, and nil until the API answers.
+	Pods   *latest.Value[[]*corev1.Pod]
+	API    kubernetes.Interface
+	Leases Leases
+	// CustomCNI is the content of flannel-cni-conf.
+	CustomCNI []byte
+	CacheFile string
+	Board     *health.Board
+}
+
+type enforcer struct {
+	Options
+	table *nft.Writer
+	known knowledge
+	// informed is false until the policies have come from the API or the cache.
+	informed bool
+	// stale is true while the API may have other policies than known does.
+	stale bool
+
+	namespaces *mirror.Mirror[*corev1.Namespace]
+	directory  *mirror.Mirror[*corev1.ConfigMap]
+
+	// enforcing is true while the kernel may hold the table, as it may at a start.
+	enforcing bool
+	// settled is true if another pass with the same inputs would change nothing.
+	settled      bool
+	unnamedSince map[netip.Addr]time.Time
+}
+
+// Run enforces the cluster's policies on this node until ctx ends, and leaves the rules in place.
+// It calls ready once pods may start.
+func Run(ctx context.Context, opts Options, ready func()) error {
+	for ctx.Err() == nil {
+		off := opts.Plan.Get().Cluster.DisableNetworkPolicy
+		runCtx, cancel := context.WithCancel(ctx)
+		go func() {
+			_, _ = opts.Plan.Await(runCtx, func(p plan.Plan) bool { return p.Cluster.DisableNetworkPolicy != off })
+			cancel()
+		}()
+		if off {
+			_ = os.Remove(opts.CacheFile)
+			opts.Board.Set(source, writeProblems(Remove(opts.Plan.Get().Firewall.NFTables))...)
+			ready()
+			<-runCtx.Done()
+		} else {
+			(&enforcer{Options: opts, table: nft.NewWriter(TableName), stale: true, enforcing: true}).run(runCtx, ready)
+		}
+		cancel()
+	}
+	return nil
+}
+
+// Remove deletes the table, on a kernel that has nf_tables.
+func Remove(nfTables bool) error {
+	if !nfTables {
+		return nil
+	}
+	return nft.NewWriter(TableName).Remove()
+}
+
+func (e *enforcer) run(ctx context.Context, ready func()) {
+	cached, err := atomicfile.ReadJSON[knowledge](e.CacheFile)
+	if err == nil {
+		e.known, e.informed = cached, true
+	}
+	changed, policiesChanged := mirror.NewSignal(), mirror.NewSignal()
+	core := e.API.CoreV1().RESTClient()
+	e.namespaces = mirror.Source[*corev1.Namespace]{Client: core, Resource: "namespaces", Kind: &corev1.Namespace{}}.Follow(ctx, changed)
+	e.directory = pages(e.API).Follow(ctx, changed)
+	policies(e.API).Follow(ctx, policiesChanged)
+	watching := e.watchLeases(ctx, changed) == nil
+
+	// The first pass asks nobody, so that a node with a cache starts without a server.
+	for ask := false; ; ask = true {
+		p, planChanged := e.Plan.Watch()
+		pods, podsChanged := e.Pods.Watch()
+		wait := e.reconcile(ctx, p, pods, ask)
+		if e.informed {
+			ready()
+		}
+		for idle := ask; idle; {
+			idle = false
+			select {
+			case <-ctx.Done():
+				return
+			case <-policiesChanged:
+				e.stale = true
+			case <-changed:
+			case <-planChanged:
+			case <-podsChanged:
+			case <-time.After(wait):
+				idle = watching && e.settled && (!e.enforcing || e.table.Intact())
+			}
+		}
+	}
+}
+
+// watchLeases may fail on a host that has used up its inotify instances. Polling then does the job.
+func (e *enforcer) watchLeases(ctx context.Context, changed mirror.Signal) error {
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		return err
+	}
+	context.AfterFunc(ctx, func() { _ = watcher.Close() })
+	go func() {
+		for open := true; open; changed.Raise() {
+			select {
+			case _, open = <-watcher.Events:
+			case _, open = <-watcher.Errors:
+			}
+		}
+	}()
+	return errors.Join(os.MkdirAll(e.Leases.network(), 0o755), watcher.Add(e.Leases.network()))
+}
+
+// reconcile returns how soon to look again.
+func (e *enforcer) reconcile(ctx context.Context, p plan.Plan, pods []*corev1.Pod, ask bool) time.Duration {
+	if pods != nil {
+		e.known.setOwn(pods)
+	}
+	if namespaces, whole := e.namespaces.List(); whole {
+		e.known.setNamespaces(namespaces)
+	}
+	if directory, whole := e.directory.List(); whole {
+		e.known.setRemote(directory, p.NodeName)
+	}
+	sandboxes, unnamed := e.known.reportedSandboxes(), []netip.Addr(nil)
+	if e.CustomCNI == nil {
+		sandboxes, unnamed = e.Leases.read()
+	}
+	e.stale = e.stale || e.known.hasUnvetted(sandboxes)
+	if ask && e.stale {
+		e.readPolicies(ctx, sandboxes)
+	}
+	if !e.informed {
+		return checkInterval / 5
+	}
+
+	var problems []health.Problem
+	var err error
+	wait, wanted := checkInterval, len(e.known.Policies) > 0
+	if wanted {
+		problems = obstacles(p, e.CustomCNI)
+	}
+	if wanted && canFilter(p, e.CustomCNI) {
+		e.enforcing = true
+		err = e.table.Sync(compile(e.known.state(sandboxes)))
+		var overdue []health.Problem
+		wait, overdue = e.awaitNames(unnamed)
+		problems = append(problems, overdue...)
+	} else if e.enforcing {
+		err = Remove(p.Firewall.NFTables)
+		e.enforcing, e.table = err != nil, nft.NewWriter(TableName)
+	}
+	err = errors.Join(err, atomicfile.WriteJSON(e.CacheFile, e.known.forDisk()))
+	problems = append(problems, writeProblems(err)...)
+	e.Board.Set(source, problems...)
+	e.settled = !e.stale && len(problems) == 0 && (!e.enforcing || len(unnamed) == 0)
+	return wait
+}
+
+// readPolicies asks the API itself: a watch may lag behind the kubelet's, which brought the pod.
+func (e *enforcer) readPolicies(ctx context.Context, existing []sandbox) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	list, err := e.API.NetworkingV1().NetworkPolicies("").List(ctx, metav1.ListOptions{})
+	if err == nil {
+		e.known.setPolicies(list.Items, existing)
+		e.informed, e.stale = true, false
+		e.Board.Set(source + "-access")
+	} else if apierrors.IsForbidden(err) {
+		e.Board.Set(source+"-access", health.New(codeUnenforced, "this node may not read NetworkPolicies, so it holds back pods that they may select").
+			Fix("upgrade the servers first; if they are up to date, restart one, which puts back the role skerry:node-reader"))
+	}
+}
+
+func (e *enforcer) awaitNames(unnamed []netip.Addr) (wait time.Duration, overdue []health.Problem) {
+	before := e.unnamedSince
+	e.unnamedSince, wait = map[netip.Addr]time.Time{}, checkInterval
+	for _, addr := range unnamed {
+		since, seen := before[addr]
+		if !seen {
+			since = time.Now()
+		}
+		e.unnamedSince[addr] = since
+		wait = min(wait, namingInterval+time.Since(since)/10)
+		if time.Since(since) > namingLimit {
+			overdue = append(overdue, health.New("network-policy-unknown-pod", "the container runtime has not said which pod has %s, so that address is closed", addr).
+				Fix("check that the runtime keeps its CNI results in %s; if no pod has the address, remove its file in %s", e.Leases.Results, e.Leases.network()))
+		}
+	}
+	return wait, overdue
+}
