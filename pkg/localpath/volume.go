@@ -1,0 +1,95 @@
+// Package localpath provisions volumes as directories on the node that a pod is scheduled to.
+//
+// A server writes the PersistentVolume, and the node makes its directory. When a released volume
+// is to be deleted, the node removes the directory and says so on its Node; the server then deletes
+// the object. So a node writes nothing that is shared, and no helper pod runs.
+package localpath
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	volumehelpers "k8s.io/component-helpers/storage/volume"
+
+	"skerry/pkg/mirror"
+)
+
+// Provisioner is k3s's name for it, so that users' own StorageClasses keep working.
+const Provisioner = "rancher.io/local-path"
+
+const (
+	// nodeLabel names, on a volume, the node that holds it.
+	nodeLabel = "skerry.io/local-path-node"
+	// rootAnnotation is a Node's directory for new volumes.
+	rootAnnotation = "skerry.io/local-path"
+	// removedAnnotation lists, with commas, the released volumes whose data a Node has removed.
+	removedAnnotation = "skerry.io/local-path-removed"
+
+	maxFileName = 255
+)
+
+func volumes(api kubernetes.Interface, labels string) mirror.Source[*corev1.PersistentVolume] {
+	return mirror.Source[*corev1.PersistentVolume]{
+		Client: api.CoreV1().RESTClient(), Resource: "persistentvolumes", Labels: labels, Kind: &corev1.PersistentVolume{},
+	}
+}
+
+func volumeName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
+
+func discarded(volume *corev1.PersistentVolume) bool {
+	return volume.Status.Phase == corev1.VolumeReleased && volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+}
+
+// refusal says why a directory cannot be what the claim and its class ask for.
+func refusal(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
+	spec := claim.Spec
+	switch {
+	case len(class.Parameters) > 0:
+		return fmt.Errorf("the StorageClass %s has parameters, and this provisioner takes none; use default-local-storage-path to move volumes", class.Name)
+	case claim.Annotations[volumehelpers.AnnSelectedNode] == "":
+		return fmt.Errorf("no node is chosen; give the StorageClass %s volumeBindingMode: WaitForFirstConsumer", class.Name)
+	case spec.VolumeMode != nil && *spec.VolumeMode != corev1.PersistentVolumeFilesystem:
+		return errors.New("a local-path volume is a directory; use volumeMode: Filesystem")
+	case slices.Contains(spec.AccessModes, corev1.ReadWriteMany) || slices.Contains(spec.AccessModes, corev1.ReadOnlyMany):
+		return errors.New("a local-path volume is on one node; use ReadWriteOnce or ReadWriteOncePod")
+	case spec.Selector != nil || spec.DataSource != nil || spec.DataSourceRef != nil:
+		return errors.New("a local-path volume starts new and empty; remove the claim's selector and data source")
+	}
+	return nil
+}
+
+// volumeFor takes nothing from the claim for the path but names that the apiserver has checked.
+func volumeFor(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, node *corev1.Node) (*corev1.PersistentVolume, error) {
+	root := node.Annotations[rootAnnotation]
+	if !filepath.IsAbs(root) {
+		return nil, fmt.Errorf("the node %s has not said where it keeps volumes; check that it runs this release of skerry", node.Name)
+	}
+	name := volumeName(claim)
+	dir := name + "_" + claim.Namespace + "_" + claim.Name
+	return &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: name, Labels: map[string]string{nodeLabel: node.Name},
+			Annotations: map[string]string{volumehelpers.AnnDynamicallyProvisioned: Provisioner},
+		},
+		Spec: corev1.PersistentVolumeSpec{
+			StorageClassName: class.Name, PersistentVolumeReclaimPolicy: *class.ReclaimPolicy, MountOptions: class.MountOptions,
+			AccessModes: claim.Spec.AccessModes, VolumeMode: claim.Spec.VolumeMode,
+			Capacity: corev1.ResourceList{corev1.ResourceStorage: claim.Spec.Resources.Requests[corev1.ResourceStorage]},
+			ClaimRef: &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{
+				Local: &corev1.LocalVolumeSource{Path: filepath.Join(root, dir[:min(len(dir), maxFileName)])},
+			},
+			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+				MatchExpressions: []corev1.NodeSelectorRequirement{{
+					Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{node.Labels[corev1.LabelHostname]},
+				}},
+			}}}},
+		},
+	}, nil
+}
