@@ -35,6 +35,8 @@ linters:
           deny:
             - {pkg: k8s.io/kubernetes/, desc: "it takes minutes to compile: go through pkg/upstream"}
             - {pkg: github.com/containerd/containerd/, desc: go through pkg/upstream}
+            - {pkg: helm.sh/, desc: go through pkg/upstream/helm}
+            - {pkg: sigs.k8s.io/metrics-server/, desc: go through pkg/upstream}
             - {pkg: go.etcd.io/, desc: go through pkg/upstream}
             - {pkg: github.com/k3s-io/kine/, desc: go through pkg/upstream}
         only-main-imports-cli:

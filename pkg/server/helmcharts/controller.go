@@ -1,0 +1,129 @@
+package helmcharts
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/metadata/metadatainformer"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
+
+	"skerry/pkg/pki"
+	"skerry/pkg/upstream/helm"
+)
+
+const (
+	// With several, a chart that waits on a hook does not hold up the one that the hook needs.
+	workers    = 3
+	firstRetry = 5 * time.Second
+	lastRetry  = 5 * time.Minute
+	// secretInterval is how often a chart's valuesSecrets are read. Watching would cache every Secret.
+	secretInterval = 10 * time.Second
+)
+
+// Options configures the controller.
+type Options struct {
+	Admin pki.Access
+	Helm  helm.Runner
+	// StaticDir holds the archives that charts name under /static/.
+	StaticDir string
+	Log       *slog.Logger
+}
+
+type controller struct {
+	Options
+	objects dynamic.Interface
+	core    typedcorev1.CoreV1Interface
+}
+
+func newController(opts Options) (*controller, error) {
+	objects, objectsErr := dynamic.NewForConfig(opts.Admin.REST())
+	core, coreErr := typedcorev1.NewForConfig(opts.Admin.REST())
+	return &controller{Options: opts, objects: objects, core: core}, errors.Join(objectsErr, coreErr)
+}
+
+// Run keeps the releases until ctx ends. The two kinds must be defined.
+func Run(ctx context.Context, opts Options) error {
+	c, err := newController(opts)
+	names, namesErr := metadata.NewForConfig(opts.Admin.REST())
+	if err := errors.Join(err, namesErr); err != nil {
+		return err
+	}
+	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[cache.ObjectName](firstRetry, lastRetry))
+	context.AfterFunc(ctx, queue.ShutDown)
+	enqueue := func(object any) {
+		if name, err := cache.DeletionHandlingObjectToName(object); err == nil {
+			queue.Forget(name)
+			queue.Add(name)
+		}
+	}
+	for _, resource := range []schema.GroupVersionResource{charts, configs} {
+		informer := metadatainformer.NewFilteredMetadataInformer(names, resource, "", 0, nil, nil).Informer()
+		if _, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: enqueue, DeleteFunc: enqueue, UpdateFunc: func(before, after any) {
+			if matters(before.(metav1.Object), after.(metav1.Object)) {
+				enqueue(after)
+			}
+		}}); err != nil {
+			return err
+		}
+		go informer.RunWithContext(ctx)
+	}
+	var running sync.WaitGroup
+	for range workers {
+		running.Go(func() { c.work(ctx, queue) })
+	}
+	running.Wait()
+	return nil
+}
+
+// matters passes over the controller's own writes, which would undo its backoff.
+func matters(before, after metav1.Object) bool {
+	_, wasUnmanaged := before.GetAnnotations()[unmanagedAnnotation]
+	_, isUnmanaged := after.GetAnnotations()[unmanagedAnnotation]
+	return before.GetUID() != after.GetUID() || before.GetGeneration() != after.GetGeneration() || wasUnmanaged != isUnmanaged
+}
+
+func (c *controller) work(ctx context.Context, queue workqueue.TypedRateLimitingInterface[cache.ObjectName]) {
+	for name, over := queue.Get(); !over && ctx.Err() == nil; name, over = queue.Get() {
+		if followsSecrets, err := c.reconcile(ctx, name); err != nil {
+			c.Log.Debug("a HelmChart will be tried again", "name", name.String(), "error", err)
+			queue.AddRateLimited(name)
+		} else if queue.Forget(name); followsSecrets {
+			queue.AddAfter(name, secretInterval)
+		}
+		queue.Done(name)
+	}
+}
+
+// Retire is what runs in place of Run when the controller is disabled. It finishes the deletions
+// that were asked for, and lets go of the other charts, whose releases stay. It reports whether
+// no object of the two kinds is left.
+func Retire(ctx context.Context, opts Options) (empty bool, err error) {
+	c, err := newController(opts)
+	if err != nil {
+		return false, err
+	}
+	list, err := c.objects.Resource(charts).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return true, unlessGone(err)
+	}
+	empty = true
+	for _, object := range list.Items {
+		if name := cache.MetaObjectToName(&object); object.GetDeletionTimestamp() != nil {
+			_, failed := c.reconcile(ctx, name)
+			err = errors.Join(err, failed)
+		} else {
+			empty, err = false, errors.Join(err, c.hold(ctx, name, false))
+		}
+	}
+	list, listErr := c.objects.Resource(configs).List(ctx, metav1.ListOptions{Limit: 1})
+	return empty && (listErr != nil || len(list.Items) == 0), errors.Join(err, unlessGone(listErr))
+}

@@ -1,0 +1,164 @@
+package helmcharts
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"skerry/pkg/upstream/helm"
+)
+
+const defaultTimeout = 5 * time.Minute
+
+// inputs gathers a task from a HelmChart, its HelmChartConfig, and what they name in their namespace.
+type inputs struct {
+	core   typedcorev1.CoreV1Interface
+	chart  helmChart
+	config tuning
+	// versions stand in the digest for the Secrets' content, which a status must not give away.
+	versions []string
+}
+
+func (in *inputs) policy() failurePolicy {
+	return cmp.Or(in.config.FailurePolicy, in.chart.Spec.FailurePolicy)
+}
+
+func (in *inputs) readsSecrets() bool {
+	return len(in.chart.Spec.ValuesSecrets)+len(in.config.ValuesSecrets) > 0
+}
+
+// digest changes when the release should.
+func (in *inputs) digest() string {
+	encoded, _ := json.Marshal([]any{in.chart.Spec, in.config, in.versions})
+	return fmt.Sprintf("%.12x", sha256.Sum256(encoded))
+}
+
+// release is all that an uninstall needs. A timeout that cannot be read must not stand in its way.
+func (in *inputs) release() helm.Task {
+	chart := in.chart
+	task := helm.Task{
+		Name: chart.Name, Owner: chart.Namespace, Driver: chart.Spec.Driver, Timeout: defaultTimeout,
+		Namespace: cmp.Or(chart.Status.Namespace, chart.Spec.TargetNamespace, chart.Namespace),
+	}
+	if timeout, err := time.ParseDuration(chart.Spec.Timeout); err == nil && timeout > 0 {
+		task.Timeout = min(timeout, 24*time.Hour)
+	}
+	return task
+}
+
+// task is complete but for its Source.
+func (in *inputs) task(ctx context.Context) (helm.Task, error) {
+	spec, task := in.chart.Spec, in.release()
+	if timeout, err := time.ParseDuration(spec.Timeout); spec.Timeout != "" && (err != nil || timeout < 0) {
+		return task, fmt.Errorf("timeout is %.40q; write a duration such as 90s or 10m", spec.Timeout)
+	}
+	if wanted := cmp.Or(spec.TargetNamespace, in.chart.Namespace); wanted != task.Namespace {
+		return task, fmt.Errorf("the release is in %s and cannot move to %s; put targetNamespace back, or delete this HelmChart and make it again", task.Namespace, wanted)
+	}
+	task.CreateNamespace, task.TakeOwnership, task.Reinstall = spec.CreateNamespace, spec.TakeOwnership, in.policy() == reinstall
+	task.ForceConflicts = *cmp.Or(in.config.ForceConflicts, spec.ForceConflicts, new(false))
+	task.ServerSide = "auto"
+	for _, given := range []any{spec.ServerSide, in.config.ServerSide} {
+		if given != nil {
+			task.ServerSide = fmt.Sprint(given)
+		}
+	}
+	if !slices.Contains([]string{"true", "false", "auto"}, task.ServerSide) {
+		return task, fmt.Errorf("serverSide is %.40q; write true, false or auto", task.ServerSide)
+	}
+	own, ownErr := in.values(ctx, "HelmChart", spec.tuning)
+	configured, configErr := in.values(ctx, "HelmChartConfig", in.config)
+	set, setErr := assignments(spec.Set)
+	task.Values, task.Set = slices.Concat(own, configured), set
+	return task, errors.Join(ownErr, configErr, setErr)
+}
+
+func (in *inputs) values(ctx context.Context, kind string, from tuning) ([]helm.Values, error) {
+	documents := []helm.Values{
+		{Origin: "the " + kind + "'s valuesContent", YAML: from.ValuesContent},
+		{Origin: "the " + kind + "'s values", YAML: string(from.Values)},
+	}
+	for _, wanted := range from.ValuesSecrets {
+		secret, err := in.core.Secrets(in.chart.Namespace).Get(ctx, wanted.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) && wanted.IgnoreUpdates {
+			continue
+		} else if err != nil {
+			return nil, fmt.Errorf("valuesSecrets: %w", err)
+		}
+		if !wanted.IgnoreUpdates {
+			in.versions = append(in.versions, secret.ResourceVersion)
+		}
+		for _, key := range wanted.Keys {
+			content, found := secret.Data[key]
+			if !found && !wanted.IgnoreUpdates {
+				return nil, fmt.Errorf("valuesSecrets: the Secret %s has no key %q", wanted.Name, key)
+			}
+			documents = append(documents, helm.Values{Origin: "key " + key + " of the Secret " + wanted.Name, YAML: string(content), Secret: true})
+		}
+	}
+	return documents, nil
+}
+
+// assignments follows k3s: text stays text, but for true, false and null.
+func assignments(set map[string]any) ([]helm.Assignment, error) {
+	var list []helm.Assignment
+	for _, key := range slices.Sorted(maps.Keys(set)) {
+		switch value := set[key].(type) {
+		case string:
+			typed := slices.Contains([]string{"true", "false", "null"}, strings.ToLower(value))
+			list = append(list, helm.Assignment{Key: key, Value: value, Text: !typed})
+		case json.Number, bool:
+			list = append(list, helm.Assignment{Key: key, Value: fmt.Sprint(value)})
+		default:
+			return nil, fmt.Errorf("set %q is neither text nor a number; put lists and maps in values", key)
+		}
+	}
+	return list, nil
+}
+
+// source reads credentials only when they are about to be used: changing them upgrades nothing.
+func (in *inputs) source(ctx context.Context) (helm.Source, error) {
+	spec, secrets := in.chart.Spec, in.core.Secrets(in.chart.Namespace)
+	source := helm.Source{
+		Content: spec.ChartContent, Chart: strings.TrimSpace(spec.Chart), Repo: strings.TrimSpace(spec.Repo), Version: strings.TrimSpace(spec.Version),
+		CA: []byte(spec.RepoCA), Insecure: spec.InsecureSkipTLSVerify, PlainHTTP: spec.PlainHTTP, PassCredentials: spec.AuthPassCredentials,
+	}
+	if name := spec.RepoCAConfigMap.Name; name != "" {
+		bundle, err := in.core.ConfigMaps(in.chart.Namespace).Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return source, fmt.Errorf("repoCAConfigMap: %w", err)
+		}
+		for _, certificates := range bundle.Data {
+			source.CA = append(source.CA, "\n"+certificates...)
+		}
+	}
+	if name := spec.AuthSecret.Name; name != "" {
+		secret, err := secrets.Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return source, fmt.Errorf("authSecret: %w", err)
+		}
+		source.User, source.Password = string(secret.Data[corev1.BasicAuthUsernameKey]), string(secret.Data[corev1.BasicAuthPasswordKey])
+	}
+	if name := spec.DockerRegistrySecret.Name; name != "" {
+		secret, err := secrets.Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return source, fmt.Errorf("dockerRegistrySecret: %w", err)
+		}
+		if source.DockerConfig = secret.Data[corev1.DockerConfigJsonKey]; source.DockerConfig == nil {
+			return source, fmt.Errorf("dockerRegistrySecret: the Secret %s has no key %s", name, corev1.DockerConfigJsonKey)
+		}
+	}
+	return source, nil
+}

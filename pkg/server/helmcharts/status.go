@@ -1,0 +1,71 @@
+package helmcharts
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"skerry/pkg/upstream/helm"
+)
+
+const (
+	readyCondition = "Ready"
+	// failedCondition is k3s's, which scripts wait on.
+	failedCondition = "Failed"
+
+	deployed = "Deployed"
+	aborted  = "Aborted"
+
+	defaultBackOffLimit = 1000
+	maxMessage          = 2000
+)
+
+func (s chartStatus) reason() string {
+	if ready := meta.FindStatusCondition(s.Conditions, readyCondition); ready != nil {
+		return ready.Reason
+	}
+	return ""
+}
+
+// settled reports whether nothing more is to be tried with these inputs.
+func (s chartStatus) settled(digest string) bool {
+	return s.Inputs == digest && (s.reason() == deployed || s.reason() == aborted)
+}
+
+// statusAfter returns the chart's status once a task for these inputs has had this outcome.
+func statusAfter(in *inputs, namespace string, outcome helm.Outcome) chartStatus {
+	status := in.chart.Status
+	if digest := in.digest(); digest != status.Inputs {
+		status.Inputs, status.Failures = digest, 0
+	}
+	if outcome.Revision > 0 {
+		status.Namespace, status.Revision = namespace, outcome.Revision
+	}
+	reason, message := string(outcome.Reason), fmt.Sprintf("%.*s", maxMessage, outcome.Message)
+	switch outcome.Reason {
+	case "":
+		status.Chart, status.Failures = outcome.Chart, 0
+		reason, message = deployed, fmt.Sprintf("%s is deployed in %s", outcome.Chart, namespace)
+	case helm.ChartUnavailable:
+		message = "waiting for the chart, which this server cannot fetch: " + message
+	case helm.ReleaseFailed:
+		status.Failures++
+		limit := *cmp.Or(in.chart.Spec.BackOffLimit, new(defaultBackOffLimit))
+		if in.chart.DeletionTimestamp == nil && (in.policy() == abort || status.Failures > limit) {
+			reason, message = aborted, message+"; it is not tried again until the chart or its values change"
+		}
+	}
+	ready, failed := metav1.ConditionTrue, metav1.ConditionFalse
+	if reason != deployed {
+		ready, failed = failed, ready
+	}
+	status.Conditions = slices.Clone(status.Conditions)
+	for _, condition := range []metav1.Condition{{Type: readyCondition, Status: ready}, {Type: failedCondition, Status: failed}} {
+		condition.Reason, condition.Message, condition.ObservedGeneration = reason, message, in.chart.Generation
+		meta.SetStatusCondition(&status.Conditions, condition)
+	}
+	return status
+}

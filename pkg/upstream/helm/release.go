@@ -1,0 +1,184 @@
+package helm
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"helm.sh/helm/v4/pkg/action"
+	"helm.sh/helm/v4/pkg/chart"
+	chartv2 "helm.sh/helm/v4/pkg/chart/v2"
+	"helm.sh/helm/v4/pkg/chart/v2/loader"
+	"helm.sh/helm/v4/pkg/kube"
+	"helm.sh/helm/v4/pkg/release/common"
+	release "helm.sh/helm/v4/pkg/release/v1"
+	"helm.sh/helm/v4/pkg/storage/driver"
+)
+
+const (
+	ownerLabel = "skerry.io/helmchart-namespace"
+	maxHistory = 10
+)
+
+// operation is a task at work on the cluster.
+type operation struct {
+	Task
+	config *action.Configuration
+}
+
+func (t Task) perform(ctx context.Context) Outcome {
+	// The helm command's name, so that either may take over from the other without conflicts.
+	kube.ManagedFieldsManager = "helm"
+	o := operation{Task: t, config: action.NewConfiguration()}
+	if err := o.config.Init(newClients(t.Access.REST(), t.Namespace), t.Namespace, t.Driver); err != nil {
+		return failure(InvalidInput, err)
+	}
+	last, err := o.last()
+	switch {
+	case err != nil:
+		return failure(ReleaseFailed, err)
+	case last != nil && last.Labels[ownerLabel] != "" && last.Labels[ownerLabel] != t.Owner:
+		if t.Uninstall {
+			return Outcome{}
+		}
+		return failure(InvalidInput, fmt.Errorf("the release %s in %s belongs to the HelmChart in the namespace %s; choose another name",
+			t.Name, t.Namespace, last.Labels[ownerLabel]))
+	case t.Uninstall:
+		// A release that this HelmChart never came to manage is someone else's.
+		if last != nil && last.Labels[ownerLabel] == t.Owner {
+			if err := o.uninstall(); err != nil {
+				return failure(ReleaseFailed, err)
+			}
+		}
+		return Outcome{}
+	}
+	outcome := o.deploy(ctx, last)
+	if last, _ = o.last(); last != nil && last.Labels[ownerLabel] == t.Owner {
+		if outcome.Revision = last.Version; outcome.Reason == "" {
+			outcome.Chart = last.Chart.Name() + "-" + last.Chart.Metadata.Version
+		}
+	}
+	return outcome
+}
+
+// last returns the newest revision, or nil if there is no release.
+func (o operation) last() (*release.Release, error) {
+	found, err := o.config.Releases.Last(o.Name)
+	if errors.Is(err, driver.ErrReleaseNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	last, ok := found.(*release.Release)
+	if !ok {
+		return nil, fmt.Errorf("the release %s is in a format of a later Helm", o.Name)
+	}
+	return last, nil
+}
+
+func (o operation) deploy(ctx context.Context, last *release.Release) Outcome {
+	values, err := o.mergedValues()
+	if err != nil {
+		return failure(InvalidInput, err)
+	}
+	archive, err := o.Source.fetch(ctx)
+	if err != nil {
+		return failure(ChartUnavailable, err)
+	}
+	loaded, err := load(archive)
+	if err != nil {
+		return failure(InvalidInput, err)
+	}
+	if last, err = o.recover(last); err != nil {
+		return failure(ReleaseFailed, err)
+	}
+	if last == nil {
+		return o.judge(0, o.install(ctx, loaded, values))
+	}
+	outcome := o.judge(last.Version, o.upgrade(ctx, loaded, values))
+	if outcome.Reason != ReleaseFailed || !o.Reinstall {
+		return outcome
+	}
+	// The upgrade has changed the chart and the values that it was given.
+	loaded, _ = load(archive)
+	values, _ = o.mergedValues()
+	if err := o.uninstall(); err != nil {
+		return failure(ReleaseFailed, err)
+	}
+	return o.judge(0, o.install(ctx, loaded, values))
+}
+
+// judge tells a chart that Helm refused, and so recorded no revision of, from one that failed in
+// the cluster.
+func (o operation) judge(revisionBefore int, err error) Outcome {
+	if err == nil {
+		return Outcome{}
+	}
+	if last, _ := o.last(); last == nil || last.Version == revisionBefore {
+		return failure(InvalidInput, err)
+	}
+	return failure(ReleaseFailed, err)
+}
+
+// recover clears what an interrupted run has left, on which Helm would refuse to work.
+func (o operation) recover(last *release.Release) (*release.Release, error) {
+	switch {
+	case last == nil:
+	case last.Info.Status == common.StatusUninstalling || last.Info.Status == common.StatusUninstalled:
+		return nil, o.uninstall()
+	case last.Info.Status.IsPending():
+		if last.Labels[ownerLabel] == "" && time.Since(last.Info.LastDeployed) < o.Timeout {
+			return nil, errors.New("another Helm is at work on this release")
+		}
+		last.SetStatus(common.StatusFailed, "interrupted")
+		return last, o.config.Releases.Update(last)
+	}
+	return last, nil
+}
+
+func load(archive []byte) (*chartv2.Chart, error) {
+	loaded, err := loader.LoadArchive(bytes.NewReader(archive))
+	if err != nil {
+		return nil, fmt.Errorf("this is not a chart's archive: %w", err)
+	}
+	if loaded.Metadata.Type == "library" {
+		return nil, errors.New("a library chart cannot be installed")
+	}
+	var needs []chart.Dependency
+	for _, dependency := range loaded.Metadata.Dependencies {
+		needs = append(needs, dependency)
+	}
+	return loaded, action.CheckDependencies(loaded, needs)
+}
+
+func (o operation) install(ctx context.Context, loaded *chartv2.Chart, values map[string]any) error {
+	install := action.NewInstall(o.config)
+	install.ReleaseName, install.Namespace, install.Labels = o.Name, o.Namespace, map[string]string{ownerLabel: o.Owner}
+	install.Timeout, install.WaitStrategy = o.Timeout, kube.HookOnlyStrategy
+	install.CreateNamespace, install.TakeOwnership = o.CreateNamespace, o.TakeOwnership
+	install.ServerSideApply = o.ServerSide != "false"
+	install.ForceConflicts = o.ForceConflicts && install.ServerSideApply
+	_, err := install.RunWithContext(ctx, loaded, values)
+	return err
+}
+
+func (o operation) upgrade(ctx context.Context, loaded *chartv2.Chart, values map[string]any) error {
+	upgrade := action.NewUpgrade(o.config)
+	upgrade.Namespace, upgrade.Labels = o.Namespace, map[string]string{ownerLabel: o.Owner}
+	upgrade.Timeout, upgrade.WaitStrategy = o.Timeout, kube.HookOnlyStrategy
+	upgrade.TakeOwnership, upgrade.ServerSideApply = o.TakeOwnership, o.ServerSide
+	upgrade.ForceConflicts = o.ForceConflicts && o.ServerSide != "false"
+	// Otherwise taking away the last value would bring back all the old ones.
+	upgrade.ResetValues, upgrade.MaxHistory = true, maxHistory
+	_, err := upgrade.RunWithContext(ctx, o.Name, loaded, values)
+	return err
+}
+
+func (o operation) uninstall() error {
+	uninstall := action.NewUninstall(o.config)
+	uninstall.Timeout, uninstall.WaitStrategy, uninstall.DeletionPropagation = o.Timeout, kube.HookOnlyStrategy, "background"
+	_, err := uninstall.Run(o.Name)
+	return err
+}

@@ -1,0 +1,135 @@
+// Package helm installs, upgrades and uninstalls one release through Helm's SDK.
+//
+// Each task runs in a short-lived child process. A chart is a program: its templates may loop or
+// use up the stack, and a repository's index may take hundreds of MiB to read. None of that should
+// reach the control plane, and an uninstall cannot be cancelled in any other way.
+package helm
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+
+	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/pki"
+)
+
+// CommandName is the child's internal command.
+const CommandName = "helm"
+
+// Task is what should become of one release.
+type Task struct {
+	Access          pki.Access
+	Name, Namespace string
+	// Owner is noted in the release. One that has another owner is never touched.
+	Owner     string
+	Driver    string
+	Timeout   time.Duration
+	Uninstall bool
+
+	Source Source
+	// Values are YAML documents, the weakest first. Set comes after them.
+	Values []Values
+	Set    []Assignment
+
+	CreateNamespace, TakeOwnership, ForceConflicts bool
+	// ServerSide is true, false or auto.
+	ServerSide string
+	// Reinstall allows removing a release whose upgrade has failed.
+	Reinstall bool
+}
+
+// Values is one YAML document, and where the user wrote it.
+type Values struct {
+	Origin, YAML string
+	// Secret keeps the document out of error messages.
+	Secret bool
+}
+
+// Assignment is one --set, or with Text one --set-string.
+type Assignment struct {
+	Key, Value string
+	Text       bool
+}
+
+// Outcome is how a task ended. Its zero Reason is success.
+type Outcome struct {
+	Reason  Reason
+	Message string
+	// Revision is that of the release, if it exists now, and Chart is the name and version installed.
+	Revision int
+	Chart    string
+}
+
+// Reason says at which step a task failed.
+type Reason string
+
+// Only after ReleaseFailed may the cluster differ from what it was.
+const (
+	ChartUnavailable Reason = "ChartUnavailable"
+	InvalidInput     Reason = "InvalidInput"
+	ReleaseFailed    Reason = "ReleaseFailed"
+)
+
+func failure(reason Reason, err error) Outcome { return Outcome{Reason: reason, Message: err.Error()} }
+
+// Runner starts the children.
+type Runner struct {
+	// Env is added to their environment.
+	Env []string
+	Log io.Writer
+}
+
+// Run does a task, and ends it early if ctx ends.
+func (r Runner) Run(ctx context.Context, task Task) Outcome {
+	// Helm's timeout is for each wait: hooks before, hooks after, and both again for a reinstall.
+	limit := 4*task.Timeout + fetchTimeout
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it took over %s", limit))
+	defer cancel()
+	input, err := json.Marshal(task)
+	if err != nil {
+		return failure(InvalidInput, err)
+	}
+	cmd := exec.CommandContext(ctx, "/proc/self/exe")
+	cmd.Args, cmd.Env = []string{"skerry", child.Command, CommandName}, append(os.Environ(), r.Env...)
+	cmd.Stdin, cmd.Stderr = bytes.NewReader(input), r.Log
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	// The kernel sends Pdeathsig when the thread that forked ends, not the process.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	output, err := cmd.Output()
+	var outcome Outcome
+	if err == nil {
+		err = json.Unmarshal(output, &outcome)
+	} else if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		return failure(ReleaseFailed, fmt.Errorf("the process that ran Helm ended early: %w; the server's control-plane.log may say why", err))
+	}
+	return outcome
+}
+
+// Main is the child.
+func Main() error {
+	_ = os.WriteFile("/proc/self/comm", []byte(CommandName), 0)
+	// If a chart uses up the memory, the kernel should end this process and no other.
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0)
+	var task Task
+	if err := json.NewDecoder(os.Stdin).Decode(&task); err != nil {
+		return fmt.Errorf("only skerry itself starts this command: read its task: %w", err)
+	}
+	answer := os.Stdout
+	os.Stdout = os.Stderr
+	outcome := task.perform(context.Background())
+	outcome.Message = strings.TrimSpace(outcome.Message)
+	return json.NewEncoder(answer).Encode(outcome)
+}
