@@ -1,12 +1,15 @@
-# What every node may read, to build its network.
+# What every node may read, to build its network and keep its volumes.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: skerry:node-reader
 rules:
   - apiGroups: [""]
-    resources: [nodes, services]
+    resources: [nodes, services, namespaces, persistentvolumes]
     verbs: [get, list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, list, watch]
@@ -35,8 +38,17 @@ rules:
     resources: [nodes/status, services/status]
     verbs: [update, patch]
   - apiGroups: [""]
-    resources: [pods]
-    verbs: [list]
+    resources: [pods, persistentvolumeclaims]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [list, watch, create, delete]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, list, watch]
@@ -68,6 +80,45 @@ metadata:
   name: skerry:node-passwords
   namespace: kube-system
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "skerry:node-passwords"}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: User, name: "skerry:controller"}
+---
+# The directory of pods that NetworkPolicy needs. Despite its name, the namespace is open to nobody else.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: skerry:directory-reader
+  namespace: kube-public
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: skerry:directory-reader
+  namespace: kube-public
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "skerry:directory-reader"}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "skerry:nodes"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: skerry:directory-writer
+  namespace: kube-public
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch, create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: skerry:directory-writer
+  namespace: kube-public
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "skerry:directory-writer"}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: User, name: "skerry:controller"}
 ---

@@ -131,6 +131,8 @@ spec:
             - {name: config, mountPath: /etc/coredns, readOnly: true}
             - {name: host, mountPath: /etc/coredns-host, readOnly: true}
             - {name: custom, mountPath: /etc/coredns-custom, readOnly: true}
+            # Where k3s has it: users' blocks name their zone files by this path.
+            - {name: custom, mountPath: /etc/coredns/custom, readOnly: true}
       volumes:
         - name: config
           configMap: {name: coredns}

@@ -50,7 +50,7 @@ func (n *Node) Units(announce func()) []lifecycle.Unit {
 		return nil
 	}}
 	if !n.cfg.Control.DisableAgent {
-		units = slices.Concat(units, n.membershipUnits(), n.viewUnits(), n.networkUnits(), n.workloadUnits())
+		units = slices.Concat(units, n.membershipUnits(), n.viewUnits(), n.networkUnits(), n.addonUnits(), n.workloadUnits())
 		last.Needs = []string{kubeletUnit}
 	}
 	return append(units, last)

@@ -27,6 +27,7 @@ import (
 	"skerry/pkg/server/controlplane"
 	"skerry/pkg/server/etcd"
 	"skerry/pkg/upstream"
+	"skerry/pkg/upstream/helm"
 	"skerry/pkg/version"
 )
 
@@ -115,6 +116,8 @@ func runChild(name string, args []string) error {
 		return child.Serve(name, runtime.Main)
 	case "plain-containerd": // stands in for a host's own in the lab
 		return upstream.RunContainerd(context.Background(), "/etc/containerd/config.toml")
+	case helm.CommandName:
+		return helm.Main()
 	case wireguard.CommandName:
 		return wireguard.Main(args)
 	}

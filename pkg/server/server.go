@@ -2,6 +2,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -95,6 +96,7 @@ func baseSpec(cfg config.Config) (controlplane.Spec, error) {
 		Dir: datadir.Dir(cfg.DataDir), Node: cfg.Node.Name, Logging: cfg.Logging, Control: cfg.Control, Cluster: cfg.Cluster,
 		Datastore: datastore.KindOf(cfg),
 		Token:     token, AgentToken: agentToken, Bind: cfg.Network.BindAddress, Kubelet: kubelet.LocalAddr(cfg),
+		NoProxy: cmp.Or(os.Getenv("NO_PROXY"), os.Getenv("no_proxy")),
 	}, err
 }
 

@@ -29,6 +29,9 @@ import (
 
 // ControlPlane is the apiserver, the controller manager and the scheduler of one process.
 type ControlPlane struct {
+	// ServeMetrics adds metrics.k8s.io to the API.
+	ServeMetrics bool
+
 	api                    *apiserveroptions.ServerRunOptions
 	controllers, scheduler *cobra.Command
 }
@@ -76,6 +79,9 @@ func (c *ControlPlane) RunAPIServer(ctx context.Context, listener net.Listener) 
 	}
 	if err != nil {
 		return badArgument("kube-apiserver-arg", err)
+	}
+	if c.ServeMetrics {
+		return runWithMetrics(ctx, completed)
 	}
 	return apiserver.Run(ctx, completed)
 }

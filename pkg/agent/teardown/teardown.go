@@ -15,6 +15,7 @@ import (
 	"skerry/pkg/network/firewall"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/overlay"
+	"skerry/pkg/network/policy"
 	"skerry/pkg/network/servicelb"
 )
 
@@ -34,6 +35,7 @@ func Run(ctx context.Context, dir datadir.Dir) error {
 		servicelb.Remove(datadir.Run("servicelb")),
 		overlay.Remove(ctx, dir.Agent("overlay"), datadir.Run("overlay")),
 		cni.RemoveBridge(),
+		policy.Remove(facts.Firewall.NFTables),
 		firewall.Remove(ctx, facts.Firewall),
 		restoreSysctls(),
 	)

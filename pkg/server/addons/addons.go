@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"slices"
 	"text/template"
 
 	"github.com/rancher/wrangler/v3/pkg/apply"
@@ -13,7 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -24,7 +23,11 @@ import (
 
 // Installer applies the built-in objects.
 type Installer struct {
+	// Skips reports whether the user wants a component's objects left as they are. It may be nil.
+	Skips func(name string) bool
+
 	apply   apply.Apply
+	objects dynamic.Interface
 	client  kubernetes.Interface
 	cluster config.Cluster
 }
@@ -35,13 +38,17 @@ func NewInstaller(admin *rest.Config, cluster config.Cluster) (*Installer, error
 	if err != nil {
 		return nil, err
 	}
+	objects, err := dynamic.NewForConfig(admin)
+	if err != nil {
+		return nil, err
+	}
 	applier, err := apply.NewForConfig(admin)
-	return &Installer{apply: applier, client: client, cluster: cluster}, err
+	return &Installer{apply: applier, objects: objects, client: client, cluster: cluster}, err
 }
 
 // Access applies the roles and the admission policy that skerry's own parts run under.
 func (i *Installer) Access(ctx context.Context) error {
-	return i.install(ctx, "access", true)
+	return i.install(ctx, "access", true, i.values())
 }
 
 // CoreDNS applies the cluster's DNS, or removes it if it is disabled.
@@ -52,7 +59,7 @@ func (i *Installer) CoreDNS(ctx context.Context) error {
 			return err
 		}
 	}
-	return i.install(ctx, string(config.CoreDNS), enabled)
+	return i.component(ctx, config.CoreDNS, enabled, i.values())
 }
 
 // dropMovedDNSService makes way for a new cluster-dns: a Service's address cannot be changed.
@@ -72,32 +79,42 @@ func (i *Installer) dropMovedDNSService(ctx context.Context) error {
 	return nil
 }
 
-func (i *Installer) install(ctx context.Context, name string, enabled bool) error {
-	objects, err := render(name, i.cluster)
+// values is what the templates may refer to.
+type values struct {
+	config.Cluster
+	CoreDNSVersion    string
+	OtherDefaultClass bool
+}
+
+func (i *Installer) values() values {
+	return values{Cluster: i.cluster, CoreDNSVersion: payload.CoreDNS.Version()}
+}
+
+// component installs something that the user may disable, or take over with a .skip file.
+func (i *Installer) component(ctx context.Context, name config.Component, enabled bool, with values) error {
+	if enabled && i.Skips != nil && i.Skips(string(name)) {
+		return nil
+	}
+	return i.install(ctx, string(name), enabled, with)
+}
+
+func (i *Installer) install(ctx context.Context, name string, enabled bool, with values) error {
+	objects, err := render(name, with)
 	if err != nil {
 		return err
 	}
-	// Naming the kinds lets apply find what to remove when there are no objects.
-	var kinds []schema.GroupVersionKind
-	for _, object := range objects {
-		if kind := object.GetObjectKind().GroupVersionKind(); !slices.Contains(kinds, kind) {
-			kinds = append(kinds, kind)
-		}
-	}
+	setID := "skerry-" + name
 	if !enabled {
-		objects = nil
+		return i.remove(ctx, setID, objects)
 	}
-	return i.apply.WithContext(ctx).WithSetID("skerry-" + name).WithDynamicLookup().WithGVK(kinds...).ApplyObjects(objects...)
+	return i.apply.WithContext(ctx).WithSetID(setID).WithDynamicLookup().ApplyObjects(objects...)
 }
 
-func render(name string, cluster config.Cluster) ([]runtime.Object, error) {
+func render(name string, with values) ([]runtime.Object, error) {
 	var text bytes.Buffer
 	parsed, err := template.ParseFS(manifests.Files, name+".yaml")
 	if err == nil {
-		err = parsed.Execute(&text, struct {
-			config.Cluster
-			CoreDNSVersion string
-		}{cluster, payload.CoreDNS.Version()})
+		err = parsed.Execute(&text, with)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("render %s: %w", name, err)

@@ -53,6 +53,7 @@ func newControllers(spec Spec, ids identities, store *store, joinAPI *join.Serve
 		client: client, factory: factory, installer: installer, joinAPI: joinAPI,
 		egress: egress.New(spec.Cluster, spec.Node, spec.Kubelet, factory.Core().V1().Node(), client),
 	}
+	installer.Skips = spec.manifests().Skips
 	joinAPI.Tunnel = c.egress.Accept
 	return c, nil
 }
@@ -83,14 +84,14 @@ func (c *controllers) run(ctx context.Context, serving func()) error {
 
 // leaderUnits write what the whole cluster shares, so they run on one server at a time.
 func (c *controllers) leaderUnits() []lifecycle.Unit {
-	return []lifecycle.Unit{
+	return append(c.addonUnits(), []lifecycle.Unit{
 		{Name: "CoreDNS", Run: func(ctx context.Context, _ func()) error {
 			return c.insist(ctx, "CoreDNS cannot be applied", c.installer.CoreDNS)
 		}},
 		{Name: "load balancer", Run: func(ctx context.Context, _ func()) error {
 			return servicelb.RunController(ctx, servicelb.ControllerOptions{API: c.ids.controller.REST(), Cluster: c.spec.Cluster, Log: c.log})
 		}},
-	}
+	}...)
 }
 
 func (c *controllers) passwords() join.Passwords {

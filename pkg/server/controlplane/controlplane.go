@@ -56,6 +56,8 @@ type Spec struct {
 	Advertise netip.AddrPort
 	// Kubelet is where this machine's kubelet listens.
 	Kubelet netip.AddrPort
+	// NoProxy is the user's NO_PROXY, which this process's own environment lacks.
+	NoProxy string
 }
 
 // Main runs the control plane until the process is ended.
@@ -65,6 +67,7 @@ func Main(spec Spec, parent *child.Parent) error {
 	if err != nil {
 		return err
 	}
+	kube.ServeMetrics = spec.Cluster.Enabled(config.MetricsServer)
 	door, err := OpenPort(spec.Bind, spec.Control.Port)
 	if err != nil {
 		return err

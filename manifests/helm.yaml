@@ -1,0 +1,99 @@
+{{- define "tuning" }}
+                valuesContent: {type: string, description: "Values, as YAML text."}
+                values: {type: object, x-kubernetes-preserve-unknown-fields: true, description: Values that beat valuesContent.}
+                valuesSecrets:
+                  type: array
+                  description: Keys of Secrets in this namespace that hold values as YAML. They beat values.
+                  items:
+                    type: object
+                    required: [name]
+                    properties:
+                      name: {type: string}
+                      keys: {type: array, items: {type: string}}
+                      ignoreUpdates: {type: boolean, description: "The Secret may be missing, and a change to it upgrades nothing."}
+                failurePolicy: {type: string, enum: [retry, abort, reinstall], description: "What follows a failed release; retry unless set."}
+                serverSide: {x-kubernetes-preserve-unknown-fields: true, description: "true, false or auto."}
+                forceConflicts: {type: boolean}
+{{- end -}}
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: helmcharts.helm.cattle.io
+spec:
+  group: helm.cattle.io
+  scope: Namespaced
+  names: {kind: HelmChart, plural: helmcharts, singular: helmchart, shortNames: [hc]}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Chart, type: string, jsonPath: .spec.chart}
+        - {name: Version, type: string, jsonPath: .spec.version}
+        - {name: Revision, type: integer, jsonPath: .status.revision}
+        - {name: Status, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
+        - {name: Message, type: string, priority: 1, jsonPath: '.status.conditions[?(@.type=="Ready")].message'}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: A Helm release. It is installed with full rights, so whoever may write one is in effect cluster-admin.
+          properties:
+            spec:
+              type: object
+              properties:
+                chart: {type: string, description: "A name in repo, or the https:// or oci:// address of a chart."}
+                version: {type: string}
+                repo: {type: string}
+                chartContent: {type: string, description: A chart's archive in base64. It beats chart.}
+                repoCA: {type: string}
+                repoCAConfigMap: {type: object, properties: {name: {type: string}}}
+                authSecret: {type: object, properties: {name: {type: string}}}
+                authPassCredentials: {type: boolean}
+                dockerRegistrySecret: {type: object, properties: {name: {type: string}}}
+                insecureSkipTLSVerify: {type: boolean}
+                plainHTTP: {type: boolean}
+                {{- template "tuning" }}
+                set:
+                  type: object
+                  description: Single values by their paths. They beat all others.
+                  additionalProperties: {x-kubernetes-preserve-unknown-fields: true}
+                targetNamespace: {type: string, maxLength: 63, pattern: '^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$'}
+                createNamespace: {type: boolean}
+                timeout: {type: string, description: "How long Helm waits for a hook; 5m unless set."}
+                takeOwnership: {type: boolean}
+                driver:
+                  type: string
+                  enum: [secret, configmap]
+                  default: secret
+                  x-kubernetes-validations: [{rule: self == oldSelf, message: a release cannot change its driver}]
+                backOffLimit: {type: integer, format: int32, minimum: 0}
+                helmVersion: {type: string, description: No effect.}
+                bootstrap: {type: boolean, description: No effect; no chart needs a pod network to be installed.}
+                jobImage: {type: string, description: No effect; there is no Job.}
+                podSecurityContext: {type: object, x-kubernetes-preserve-unknown-fields: true, description: No effect; there is no Job.}
+                securityContext: {type: object, x-kubernetes-preserve-unknown-fields: true, description: No effect; there is no Job.}
+            status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: helmchartconfigs.helm.cattle.io
+spec:
+  group: helm.cattle.io
+  scope: Namespaced
+  names: {kind: HelmChartConfig, plural: helmchartconfigs, singular: helmchartconfig, shortNames: [hcc]}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: Overrides for the HelmChart of the same name and namespace.
+          properties:
+            spec:
+              type: object
+              properties:
+                {{- template "tuning" }}

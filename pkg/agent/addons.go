@@ -1,0 +1,45 @@
+package agent
+
+import (
+	"context"
+
+	"k8s.io/client-go/kubernetes"
+
+	"skerry/pkg/datadir"
+	"skerry/pkg/joinapi"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/localpath"
+	"skerry/pkg/network/cni"
+	"skerry/pkg/network/policy"
+)
+
+// policyUnit is ready when a pod that starts would find its NetworkPolicy in place.
+const policyUnit = "network policy"
+
+func (n *Node) addonUnits() []lifecycle.Unit {
+	asReader := func(name string, run func(context.Context, kubernetes.Interface, func()) error) lifecycle.Unit {
+		return lifecycle.Unit{Name: name, Needs: []string{connectedUnit}, Run: func(ctx context.Context, ready func()) error {
+			client, err := kubernetes.NewForConfig(n.access(joinapi.Reader).REST())
+			if err != nil {
+				return err
+			}
+			return run(ctx, client, ready)
+		}}
+	}
+	return []lifecycle.Unit{asReader(policyUnit, n.runPolicy), asReader("volumes", n.runVolumes)}
+}
+
+func (n *Node) runPolicy(ctx context.Context, client kubernetes.Interface, ready func()) error {
+	return policy.Run(ctx, policy.Options{
+		Plan: n.Plan(), Pods: &n.view.Pods, API: client, CustomCNI: n.customCNI,
+		Leases:    policy.Leases{Dir: datadir.Run("cni"), Results: cni.ResultsDir},
+		CacheFile: n.dir.Agent("network-policy.json"), Board: n.env.Problems,
+	}, ready)
+}
+
+func (n *Node) runVolumes(ctx context.Context, client kubernetes.Interface, _ func()) error {
+	return localpath.Node{
+		Plan: n.Plan(), API: client, DefaultRoot: n.dir.Storage(), RecordFile: n.dir.Agent("volumes.json"),
+		Annotate: n.writer.Annotator("volumes"), Board: n.env.Problems,
+	}.Run(ctx)
+}

@@ -1,0 +1,75 @@
+package controlplane
+
+import (
+	"context"
+	"os"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes/scheme"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/record"
+
+	"skerry/pkg/config"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/localpath"
+	"skerry/pkg/network/policy"
+	"skerry/pkg/server/autodeploy"
+	"skerry/pkg/server/helmcharts"
+	"skerry/pkg/upstream/helm"
+)
+
+func (s Spec) manifests() autodeploy.Folder { return autodeploy.Folder(s.Dir.Server("manifests")) }
+
+// addonUnits are what a cluster has beyond Kubernetes and its network. One that is disabled
+// removes what it made.
+func (c *controllers) addonUnits() []lifecycle.Unit {
+	unit := func(name string, run func(context.Context) error) lifecycle.Unit {
+		return lifecycle.Unit{Name: name, Run: lifecycle.Background(run)}
+	}
+	cluster := c.spec.Cluster
+	return []lifecycle.Unit{
+		unit("pod directory", policy.Directory{API: c.client, Disabled: cluster.DisableNetworkPolicy, Board: c.problems}.Run),
+		unit("manifests", autodeploy.Deployer{
+			Folder: c.spec.manifests(), Disabled: cluster.Disabled, Admin: c.ids.admin.REST(), Board: c.problems, Log: c.log,
+		}.Run),
+		unit("metrics", func(ctx context.Context) error {
+			return c.insist(ctx, "the metrics API cannot be registered", c.installer.Metrics)
+		}),
+		unit("volumes", c.runVolumes),
+		unit("Helm", c.runHelm),
+	}
+}
+
+func (c *controllers) runVolumes(ctx context.Context) error {
+	if !c.spec.Cluster.Enabled(config.LocalStorage) {
+		return c.insist(ctx, "the local-path class cannot be removed", c.installer.LocalStorage)
+	}
+	go func() { _ = c.insist(ctx, "the local-path class cannot be applied", c.installer.LocalStorage) }()
+	events := record.NewBroadcaster(record.WithContext(ctx))
+	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: c.client.CoreV1().Events("")})
+	return localpath.Controller{API: c.client, Events: events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "local-path"})}.Run(ctx)
+}
+
+func (c *controllers) runHelm(ctx context.Context) error {
+	options := helmcharts.Options{
+		Admin: c.ids.admin, StaticDir: c.spec.Dir.Server("static"), Log: c.log,
+		// This process is told to use no proxy at all, and charts come from outside.
+		Helm: helm.Runner{Env: []string{"NO_PROXY=" + c.spec.NoProxy, "no_proxy=" + c.spec.NoProxy}, Log: os.Stderr},
+	}
+	if c.spec.Cluster.DisableHelm {
+		return c.insist(ctx, "the Helm controller cannot be retired", func(ctx context.Context) error {
+			if err := c.installer.Traefik(ctx); err != nil {
+				return err
+			}
+			if empty, err := helmcharts.Retire(ctx, options); err != nil || !empty {
+				return err
+			}
+			return c.installer.HelmKinds(ctx, false)
+		})
+	}
+	if err := c.insist(ctx, "HelmChart cannot be defined", func(ctx context.Context) error { return c.installer.HelmKinds(ctx, true) }); err != nil {
+		return err
+	}
+	go func() { _ = c.insist(ctx, "Traefik's HelmChart cannot be applied", c.installer.Traefik) }()
+	return helmcharts.Run(ctx, options)
+}
