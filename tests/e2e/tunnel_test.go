@@ -71,6 +71,7 @@ func TestTheTunnelReachesNodesBehindNAT(t *testing.T) {
 		{"logs, exec, attach, cp and port-forward work", n.streamsWork},
 		{"a server with no node reaches extensions", n.extensionsAreReached},
 		{"a failed dial ends its own stream alone", n.failuresAreExplained},
+		{"kubectl top shows them", n.metricsAreScraped},
 		{"a dead link is noticed and mended", n.aDeadLinkIsNoticed},
 		{"an agent remembers the server's other addresses", n.addressesAreRemembered},
 		{"a tunnel needs a certificate and a Node", n.aTunnelNeedsANode},

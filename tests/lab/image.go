@@ -4,11 +4,13 @@ import (
 	"archive/tar"
 	"bytes"
 	"crypto/sha256"
+	"debug/elf"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"sync"
@@ -22,10 +24,38 @@ func ImageArchive(t T, name string) string {
 	t.Helper()
 	layer, err := imageLayer()
 	must(t, err)
+	return archiveOf(t, name, layer, "Cmd", "probe", "serve")
+}
+
+// ProgramImage is the archive of an image that holds one static program of the real machine's, in /bin.
+func ProgramImage(t T, name, program string) string {
+	t.Helper()
+	content, err := os.ReadFile(program)
+	must(t, err)
+	entries := []entry{file("bin/"+filepath.Base(program), content)}
+	parsed, err := elf.NewFile(bytes.NewReader(content))
+	must(t, err)
+	// A position-independent program names a loader, though it needs no library.
+	if section := parsed.Section(".interp"); section != nil {
+		text, err := section.Data()
+		must(t, err)
+		path := strings.TrimRight(string(text), "\x00")
+		loader, err := os.ReadFile(path)
+		must(t, err)
+		entries = append(entries, file(path[1:], loader))
+	}
+	layer, err := pack(entries)
+	must(t, err)
+	return archiveOf(t, name, layer, "Entrypoint", filepath.Base(program))
+}
+
+// archiveOf puts command in the field of the image's configuration that role names.
+func archiveOf(t T, name string, layer []byte, role string, command ...string) string {
+	t.Helper()
 	config, err := json.Marshal(map[string]any{
 		"architecture": runtime.GOARCH,
 		"os":           "linux",
-		"config":       map[string]any{"Env": []string{"PATH=/bin"}, "Cmd": []string{"probe", "serve"}},
+		"config":       map[string]any{"Env": []string{"PATH=/bin"}, role: command},
 		"rootfs":       map[string]any{"type": "layers", "diff_ids": []string{fmt.Sprintf("sha256:%x", sha256.Sum256(layer))}},
 	})
 	must(t, err)

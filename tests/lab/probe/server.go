@@ -2,6 +2,7 @@
 //
 //	GET /            an Answer, as JSON
 //	GET /bytes?n=N   N bytes
+//	GET /header/H    the request's header H
 //	POST /sink       the number of bytes received
 //	UDP "who"        an Answer, as JSON
 //	other UDP        the same datagram
@@ -66,6 +67,9 @@ func handler(name string) http.Handler {
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		client, _ := netip.ParseAddrPort(r.RemoteAddr)
 		_, _ = w.Write(answer(name, client))
+	})
+	mux.HandleFunc("/header/{name}", func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.WriteString(w, r.Header.Get(r.PathValue("name")))
 	})
 	block := make([]byte, 256<<10)
 	mux.HandleFunc("/bytes", func(w http.ResponseWriter, r *http.Request) {
