@@ -1,0 +1,235 @@
+package ruleset
+
+import (
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"skerry/pkg/network/plan"
+)
+
+// Packet is the first packet of a connection. With ranges for addresses, or with no port or
+// protocol, it stands for a whole kind of traffic.
+type Packet struct {
+	Src, Dst netip.Prefix
+	Protocol string // tcp, udp or sctp
+	Port     uint16
+	In, Out  string // interfaces
+	// Called and CalledPort are the destination before a translation. Called is invalid if there was none.
+	Called     netip.Prefix
+	CalledPort uint16
+	// FromHost and ToHost say that the source or the destination is an address of this host.
+	FromHost, ToHost bool
+	Mark, ConnMark   uint32
+
+	// marksUnknown is set once a rule may have changed a mark in a way that is not modelled.
+	marksUnknown bool
+}
+
+// Host returns the range that holds addr alone.
+func Host(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }
+
+// Redirected returns the packet with a new destination.
+func (p Packet) Redirected(to netip.Prefix, port uint16, onHost bool) Packet {
+	p.Called, p.CalledPort = p.Dst, p.Port
+	p.Dst, p.Port, p.ToHost = to, port, onHost
+	return p
+}
+
+func (p *Packet) family() plan.Family { return plan.FamilyOf(p.Dst.Addr()) }
+
+// Match is how far a condition holds. Of two conditions, the lesser is that of both.
+type Match int
+
+// The degrees of a match.
+const (
+	Never Match = iota
+	// Unknown rests on something that is not modelled, such as a rate limit or an ipset.
+	Unknown
+	// Sometimes holds for a part of the traffic that a Packet stands for.
+	Sometimes
+	Always
+)
+
+func (m Match) not() Match {
+	switch m {
+	case Never:
+		return Always
+	case Always:
+		return Never
+	}
+	return m
+}
+
+func when(holds bool) Match {
+	if holds {
+		return Always
+	}
+	return Never
+}
+
+type condition func(*Packet) Match
+
+func unknown(*Packet) Match { return Unknown }
+
+func (c condition) negated() condition { return func(p *Packet) Match { return c(p).not() } }
+
+// A field compares something about a packet with a value. Values are written alike for both
+// commands: 10.0.0.0/8, 80-90, eth*, 0x4000/0xff00.
+type field func(p *Packet, value string) Match
+
+func (f field) isOneOf(values ...string) condition {
+	return func(p *Packet) Match {
+		best := Never
+		for _, value := range values {
+			best = max(best, f(p, value))
+		}
+		return best
+	}
+}
+
+// clientPort stands for the port that a client's kernel picks.
+const clientPort = 49152
+
+var (
+	srcAddr    field = func(p *Packet, value string) Match { return matchAddr(p.Src, value) }
+	dstAddr    field = func(p *Packet, value string) Match { return matchAddr(p.Dst, value) }
+	srcPort    field = func(_ *Packet, value string) Match { return matchPort(clientPort, value) }
+	dstPort    field = func(p *Packet, value string) Match { return matchPort(p.Port, value) }
+	inDevice   field = func(p *Packet, value string) Match { return matchName(p.In, value) }
+	outDevice  field = func(p *Packet, value string) Match { return matchName(p.Out, value) }
+	srcType    field = func(p *Packet, value string) Match { return matchType(p.FromHost, value) }
+	dstType    field = func(p *Packet, value string) Match { return matchType(p.ToHost, value) }
+	packetMark field = func(p *Packet, value string) Match { return p.matchMark(p.Mark, value) }
+	connMark   field = func(p *Packet, value string) Match { return p.matchMark(p.ConnMark, value) }
+	ipFamily   field = func(p *Packet, value string) Match { return when(strings.EqualFold(value, string(p.family()))) }
+	direction        = constant("original")
+	castType         = constant("host", "unicast")
+	// tcpFlags takes the flags that are set, joined with commas.
+	tcpFlags = constant("syn")
+)
+
+func constant(names ...string) field {
+	return func(_ *Packet, value string) Match { return when(slices.Contains(names, strings.ToLower(value))) }
+}
+
+func calledAddr(p *Packet, value string) Match {
+	if p.Called.IsValid() {
+		return matchAddr(p.Called, value)
+	}
+	return matchAddr(p.Dst, value)
+}
+
+func calledPort(p *Packet, value string) Match {
+	if p.Called.IsValid() {
+		return matchPort(p.CalledPort, value)
+	}
+	return matchPort(p.Port, value)
+}
+
+// connState takes a connection's states and its status bits alike.
+func connState(p *Packet, value string) Match {
+	return when(strings.EqualFold(value, "new") || strings.EqualFold(value, "dnat") && p.Called.IsValid())
+}
+
+var protocolNames = map[string]string{"6": "tcp", "17": "udp", "132": "sctp"}
+
+func protocol(p *Packet, value string) Match {
+	if name, ok := protocolNames[value]; ok {
+		value = name
+	}
+	switch {
+	case value == "all" || value == p.Protocol:
+		return Always
+	case p.Protocol == "" && (value == "tcp" || value == "udp"):
+		return Sometimes
+	}
+	return Never
+}
+
+func matchAddr(have netip.Prefix, value string) Match {
+	first, last, ok := addrSpan(value)
+	if !ok {
+		return Unknown
+	}
+	low, high := have.Masked().Addr(), lastAddr(have)
+	switch {
+	case first.BitLen() != low.BitLen() || high.Less(first) || last.Less(low):
+		return Never
+	case !low.Less(first) && !last.Less(high):
+		return Always
+	}
+	return Sometimes
+}
+
+func addrSpan(value string) (first, last netip.Addr, ok bool) {
+	if prefix, err := netip.ParsePrefix(value); err == nil {
+		return prefix.Masked().Addr(), lastAddr(prefix), true
+	}
+	from, to := span(value)
+	first, _ = netip.ParseAddr(from)
+	last, _ = netip.ParseAddr(to)
+	return first, last, first.IsValid() && last.IsValid()
+}
+
+func lastAddr(prefix netip.Prefix) netip.Addr {
+	bytes := prefix.Addr().AsSlice()
+	for bit := prefix.Bits(); bit < 8*len(bytes); bit++ {
+		bytes[bit/8] |= 0x80 >> (bit % 8)
+	}
+	addr, _ := netip.AddrFromSlice(bytes)
+	return addr
+}
+
+func span(value string) (from, to string) {
+	if from, to, isSpan := strings.Cut(value, "-"); isSpan {
+		return from, to
+	}
+	return value, value
+}
+
+func matchPort(have uint16, value string) Match {
+	from, to := span(value)
+	first, firstErr := strconv.ParseUint(from, 10, 16)
+	last, lastErr := strconv.ParseUint(to, 10, 16)
+	switch {
+	case firstErr != nil || lastErr != nil:
+		return Unknown
+	case have == 0:
+		return Sometimes
+	}
+	return when(first <= uint64(have) && uint64(have) <= last)
+}
+
+func matchName(have, value string) Match {
+	if prefix, wild := strings.CutSuffix(value, "*"); wild {
+		return when(strings.HasPrefix(have, prefix))
+	}
+	return when(have == value)
+}
+
+func matchType(onHost bool, value string) Match {
+	return when(strings.EqualFold(value, "local") && onHost || strings.EqualFold(value, "unicast") && !onHost)
+}
+
+func (p *Packet) matchMark(have uint32, value string) Match {
+	bits, mask, ok := parseMark(value)
+	if !ok || p.marksUnknown {
+		return Unknown
+	}
+	return when(have&mask == bits)
+}
+
+// parseMark reads BITS or BITS/MASK.
+func parseMark(value string) (bits, mask uint32, ok bool) {
+	bitsText, maskText, masked := strings.Cut(value, "/")
+	if !masked {
+		maskText = "0xffffffff"
+	}
+	b, bitsErr := strconv.ParseUint(bitsText, 0, 32)
+	m, maskErr := strconv.ParseUint(maskText, 0, 32)
+	return uint32(b), uint32(m), bitsErr == nil && maskErr == nil
+}
+
+func forgetMarks(p *Packet) { p.marksUnknown = true }

@@ -1,0 +1,108 @@
+package ruleset
+
+import "slices"
+
+// maxDepth is the kernel's limit on nested jumps in nftables.
+const maxDepth = 16
+
+// Filter returns the rules at a hook that stop or divert the packet, or may. A hit that is Always
+// comes last. The packet takes the marks that rules give it.
+func (r Ruleset) Filter(hook Hook, packet *Packet) []Hit { return r.walk(hook, false, packet) }
+
+// Translate returns the NAT rules at a hook that rewrite the packet, or may. A hit that is Always
+// comes last, because a connection is translated once.
+func (r Ruleset) Translate(hook Hook, packet *Packet) []Hit { return r.walk(hook, true, packet) }
+
+// Certain returns the hit that surely happens, if there is one.
+func Certain(hits []Hit) (Hit, bool) {
+	if i := slices.IndexFunc(hits, func(h Hit) bool { return h.Match == Always }); i >= 0 {
+		return hits[i], true
+	}
+	return Hit{}, false
+}
+
+func (r Ruleset) walk(hook Hook, nat bool, packet *Packet) []Hit {
+	w := walker{packet: packet}
+	for _, base := range r.hooked {
+		if base.Hook != hook || base.NAT != nat || !base.Table.serves(packet.family()) {
+			continue
+		}
+		w.base = base
+		if undecided := w.run(base, Always, 0).not(); base.Drops && undecided != Never {
+			w.hits = append(w.hits, Hit{Rule: Rule{Verdict: Drop}, Chain: base, Base: base, Match: undecided, Policy: true})
+		}
+		if _, ended := Certain(w.hits); ended {
+			break
+		}
+	}
+	return w.hits
+}
+
+type walker struct {
+	packet *Packet
+	base   *Chain
+	hits   []Hit
+}
+
+// run takes the packet through a chain that it reaches as surely as reached says. It returns how
+// surely a packet that enters gets a final verdict, and so does not come back.
+func (w *walker) run(chain *Chain, reached Match, depth int) (decided Match) {
+	if chain == nil || depth > maxDepth {
+		return Never
+	}
+	left, returned := Always, false
+	for _, rule := range chain.Rules {
+		matches := rule.match(w.packet)
+		if matches == Never {
+			continue
+		}
+		here := min(reached, left, matches)
+		if rule.mark != nil && here == Always {
+			rule.mark(w.packet)
+		} else if rule.mark != nil {
+			forgetMarks(w.packet)
+		}
+		final, leaves := w.apply(chain, rule, here, depth)
+		decided = max(decided, min(left, matches, final))
+		returned = returned || leaves == Always && final != Always
+		if left = min(left, min(matches, leaves).not()); left == Never {
+			break
+		}
+	}
+	if left == Never && !returned {
+		return Always
+	}
+	return decided
+}
+
+// apply says how surely a packet that matches rule gets a final verdict, and how surely it leaves the chain.
+func (w *walker) apply(chain *Chain, rule Rule, here Match, depth int) (final, leaves Match) {
+	switch rule.Verdict {
+	case "":
+		return Never, Never
+	case leave:
+		return Never, Always
+	case jump:
+		final = w.run(chain.Table.chain(rule.Target), here, depth+1)
+		return final, final
+	case goTo:
+		return w.run(chain.Table.chain(rule.Target), here, depth+1), Always
+	case Divert:
+		w.hits = append(w.hits, Hit{Rule: rule, Chain: chain, Base: w.base, Match: min(here, Unknown)})
+		return Never, Never
+	case accept:
+	default:
+		w.hits = append(w.hits, Hit{Rule: rule, Chain: chain, Base: w.base, Match: here})
+	}
+	return Always, Always
+}
+
+func (r Rule) match(packet *Packet) Match {
+	all := Always
+	for _, holds := range r.conditions {
+		if all = min(all, holds(packet)); all == Never {
+			break
+		}
+	}
+	return all
+}
