@@ -38,6 +38,8 @@ var (
 	Masquerade = do(&expr.Masq{FullyRandom: true})
 	// MasqueradeKeepingPort changes the source port only if it is taken.
 	MasqueradeKeepingPort = do(&expr.Masq{})
+	// Trace has the kernel report each rule that the packet meets from here on.
+	Trace = do(&expr.Immediate{Register: first, Data: []byte{1}}, &expr.Meta{Key: expr.MetaKeyNFTRACE, SourceRegister: true, Register: first})
 	// Reject answers that the port is unreachable.
 	Reject = do(&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_PORT_UNREACH})
 	// ResetTCP answers a TCP packet with a reset, and does not match other packets.

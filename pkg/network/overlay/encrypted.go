@@ -46,6 +46,7 @@ func wireGuardLayout(v view, links []wireguard.Link) layout {
 	for _, link := range links {
 		byName[link.Name] = link
 	}
+	l.links = byName
 	for _, peer := range v.peers {
 		for _, podRange := range peer.PodRanges {
 			if own, ok := plan.FamilyOf(podRange.Addr()).Prefix(v.PodRanges); ok {

@@ -11,6 +11,7 @@ import (
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/overlay/echo"
 	"skerry/pkg/network/overlay/kernel"
+	"skerry/pkg/network/overlay/wireguard"
 	"skerry/pkg/network/plan"
 )
 
@@ -62,6 +63,7 @@ type layout struct {
 	probes      []echo.Probe // besides those that watch the paths
 	annotations map[string]string
 	problems    []health.Problem
+	links       map[string]wireguard.Link // by peer, with WireGuard
 }
 
 // path is the way to one peer.

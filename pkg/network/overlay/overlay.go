@@ -48,6 +48,9 @@ type Options struct {
 	// WireGuardCommand starts a process that calls wireguard.Main with the arguments that follow.
 	WireGuardCommand []string
 
+	// Peers, if not nil, is kept current for status reports.
+	Peers *latest.Value[[]Peer]
+
 	Annotate     func(map[string]string)
 	SetCondition func(corev1.NodeCondition)
 	Board        *health.Board

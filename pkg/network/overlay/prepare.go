@@ -19,19 +19,9 @@ const maxFileSize = 64 << 10
 // Prepare does what must come before the first plan. It reads flannel-conf, and with vpn-auth it
 // logs in to the VPN and returns a configuration that has the VPN's addresses.
 func Prepare(ctx context.Context, c config.Config, log *slog.Logger) (config.Config, plan.OverlayInputs, error) {
-	var in plan.OverlayInputs
-	if path := c.Network.FlannelConf; path != "" {
-		content, err := readSmallFile(path)
-		if err == nil {
-			in.Conf, err = plan.ParseFlannelConf(content)
-		}
-		if err != nil {
-			return c, in, health.New("flannel-conf", "flannel-conf %s: %v", path, err).
-				Fix("correct the file, whose fields are listed in docs/pod-network.md, or remove the key")
-		}
-	}
-	if c.Network.VPNAuth == "" && c.Network.VPNAuthFile == "" {
-		return c, in, nil
+	in, err := Foresee(c)
+	if err != nil || !in.Tailscale {
+		return c, in, err
 	}
 	vpn, err := readVPNAuth(c.Network)
 	if err != nil {
@@ -44,11 +34,27 @@ func Prepare(ctx context.Context, c config.Config, log *slog.Logger) (config.Con
 	if len(c.Network.NodeIPs) > 0 || c.Network.FlannelIface != "" || c.Control.AdvertiseAddress.IsValid() {
 		log.Warn("vpn-auth overrides node-ip, flannel-iface and advertise-address with Tailscale's")
 	}
-	in.Tailscale, c.Network.NodeIPs, c.Network.FlannelIface = true, addrs, ""
+	c.Network.NodeIPs, c.Network.FlannelIface = addrs, ""
 	if c.Role == config.RoleServer {
 		c.Control.AdvertiseAddress, _ = plan.FamilyOf(c.Cluster.APIServiceAddr()).Addr(addrs)
 	}
 	return c, in, nil
+}
+
+// Foresee returns the inputs that Prepare would, and logs in nowhere.
+func Foresee(c config.Config) (plan.OverlayInputs, error) {
+	in := plan.OverlayInputs{Tailscale: c.Network.VPNAuth != "" || c.Network.VPNAuthFile != ""}
+	if path := c.Network.FlannelConf; path != "" {
+		content, err := readSmallFile(path)
+		if err == nil {
+			in.Conf, err = plan.ParseFlannelConf(content)
+		}
+		if err != nil {
+			return in, health.New("flannel-conf", "flannel-conf %s: %v", path, err).
+				Fix("correct the file, whose fields are listed in docs/pod-network.md, or remove the key")
+		}
+	}
+	return in, nil
 }
 
 func readVPNAuth(network config.Network) (config.VPN, error) {

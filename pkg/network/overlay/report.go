@@ -24,6 +24,7 @@ func (r *runner) report(now time.Time, v view, l layout, err error) {
 		r.annotations = l.annotations
 		r.Annotate(maps.Clone(l.annotations))
 	}
+	r.showPeers(now, v, l)
 	problems := l.problems
 	switch {
 	case err == nil:
@@ -49,7 +50,7 @@ func (r *runner) report(now time.Time, v view, l layout, err error) {
 		if len(lost) > maxNamed {
 			lost = append(lost[:maxNamed], fmt.Sprintf("%d more", len(lost)-maxNamed))
 		}
-		problem := health.New("peer-unreachable", "no answer on the pod network from %s", strings.Join(lost, ", ")).Fix("%s", remedy(v))
+		problem := health.New("peer-unreachable", "no answer on the pod network from %s", strings.Join(lost, ", ")).Fix("%s", Remedy(v.Plan))
 		problems = append(problems, problem)
 		condition.Status, condition.Reason, condition.Message = corev1.ConditionTrue, "NoAnswer", problem.Error()
 	}
@@ -72,12 +73,13 @@ func setupProblem(v view, err error) health.Problem {
 	return problem.Fix("check that the kernel has the backend's module and that UDP port %d is free; skerry keeps trying", v.Overlay.Port)
 }
 
-func remedy(v view) string {
-	switch v.Overlay.Backend {
+// Remedy says what to do about a peer that does not answer.
+func Remedy(p plan.Plan) string {
+	switch p.Overlay.Backend {
 	case config.BackendVXLAN:
-		return fmt.Sprintf("check that the node is up and that UDP port %d is open both ways; across a NAT use flannel-external-ip, or flannel-backend wireguard-native", v.Overlay.Port)
+		return fmt.Sprintf("check that the node is up and that UDP port %d is open both ways; across a NAT use flannel-external-ip, or flannel-backend wireguard-native", p.Overlay.Port)
 	case config.BackendWireGuard:
-		return fmt.Sprintf("check that the node is up, and open UDP port %d on one node that both can reach", v.Overlay.Port)
+		return fmt.Sprintf("check that the node is up, and open UDP port %d on one node that both can reach", p.Overlay.Port)
 	case plan.BackendTailscale:
 		return "check that the node is up with vpn-auth, that its routes are approved, and that the tailnet's ACLs allow the pod ranges"
 	}

@@ -21,6 +21,11 @@ const catchUp = 2 * time.Second
 // Hold asks for a tunnel at url over conn, which is authenticated as the node, and serves it until
 // it breaks, the offer's mode changes or ctx ends. It closes conn.
 func Hold(ctx context.Context, conn net.Conn, url string, offer *latest.Value[Offer]) error {
+	return HoldAndTell(ctx, conn, url, offer, func() {})
+}
+
+// HoldAndTell is Hold, and calls up once the server has taken the tunnel.
+func HoldAndTell(ctx context.Context, conn net.Conn, url string, offer *latest.Value[Offer], up func()) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
@@ -44,6 +49,7 @@ func Hold(ctx context.Context, conn net.Conn, url string, offer *latest.Value[Of
 		return err
 	}
 	defer func() { _ = session.Close() }()
+	up()
 	for {
 		opened, err := session.AcceptStream()
 		if err != nil {

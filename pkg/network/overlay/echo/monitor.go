@@ -38,6 +38,7 @@ type Monitor struct {
 type watch struct {
 	Path
 	since, asked, answered time.Time
+	roundTrip              time.Duration
 
 	narrow    int // the measured MTU, if it is less than Path.MTU
 	measureAt time.Time
@@ -121,6 +122,9 @@ func (m *Monitor) Hear(now time.Time, echo Echo) {
 		return
 	}
 	w.answered = now
+	if echo.Size < ladderBottom {
+		w.roundTrip = echo.RoundTrip
+	}
 	if echo.Size >= min(ladderBottom, w.MTU) {
 		w.largest = max(w.largest, echo.Size)
 	}
@@ -153,4 +157,12 @@ func (m *Monitor) MTU(peer string) (int, bool) {
 		return w.narrow, true
 	}
 	return 0, false
+}
+
+// RoundTrip returns how long a peer's last answer took, or 0.
+func (m *Monitor) RoundTrip(peer string) time.Duration {
+	if w := m.watches[peer]; w != nil {
+		return w.roundTrip
+	}
+	return 0
 }

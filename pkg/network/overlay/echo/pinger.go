@@ -6,12 +6,14 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"strconv"
 	"syscall"
+	"time"
 
 	"golang.org/x/net/icmp"
 	"golang.org/x/net/ipv4"
@@ -19,7 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A probe's payload is magic, the sender's nonce, the target, and padding.
+// A probe's payload is magic, the sender's nonce, the target, the time of sending, and padding.
 const (
 	magic       = "skerry"
 	nonceLength = 10
@@ -39,12 +41,15 @@ type Echo struct {
 	Addr    netip.Addr // the target that answered, or the source of the request
 	Size    int
 	Request bool
+	// RoundTrip is how long an answer took.
+	RoundTrip time.Duration
 }
 
 // Pinger sends probes and hears echoes. It opens a family's socket when that is first needed.
 type Pinger struct {
 	ctx    context.Context
 	head   []byte
+	epoch  time.Time
 	conns  map[bool]*net.IPConn // by whether it is IPv4's
 	echoes chan Echo
 }
@@ -52,7 +57,7 @@ type Pinger struct {
 // NewPinger returns a pinger that works until ctx ends.
 func NewPinger(ctx context.Context) *Pinger {
 	head := []byte(magic + rand.Text()[:nonceLength])
-	return &Pinger{ctx: ctx, head: head, conns: map[bool]*net.IPConn{}, echoes: make(chan Echo, 1024)}
+	return &Pinger{ctx: ctx, head: head, epoch: time.Now(), conns: map[bool]*net.IPConn{}, echoes: make(chan Echo, 1024)}
 }
 
 // Echoes delivers what the pinger hears. It drops echoes that are not taken in time.
@@ -68,6 +73,7 @@ func (p *Pinger) Send(probes []Probe) error {
 		}
 		target := probe.Target.As16()
 		payload := append(bytes.Clone(p.head), target[:]...)
+		payload = binary.BigEndian.AppendUint64(payload, uint64(time.Since(p.epoch)))
 		payload = append(payload, make([]byte, max(0, probe.Size-ipHeader(is4)-icmpHeader-len(payload)))...)
 		message := icmp.Message{Type: ipv6.ICMPTypeEchoRequest, Body: &icmp.Echo{ID: int(p.head[len(magic)]), Data: payload}}
 		control := (&ipv6.ControlMessage{Src: probe.Source.AsSlice()}).Marshal()
@@ -146,6 +152,9 @@ func (p *Pinger) listen(conn *net.IPConn, is4 bool) {
 		switch {
 		case buffer[0] == reply && bytes.HasPrefix(payload, p.head):
 			echo.Addr = netip.AddrFrom16([16]byte(payload[headLength:]))
+			if sent := payload[headLength+net.IPv6len:]; len(sent) >= 8 {
+				echo.RoundTrip = time.Since(p.epoch) - time.Duration(binary.BigEndian.Uint64(sent))
+			}
 		case buffer[0] == request && bytes.HasPrefix(payload, []byte(magic)):
 			echo.Addr, _ = netip.AddrFromSlice(from.IP)
 			echo.Request = true

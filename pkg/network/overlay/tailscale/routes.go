@@ -83,6 +83,11 @@ func advertise(ctx context.Context, recordFile string, podRanges []netip.Prefix)
 	if err := atomicfile.WriteJSON(recordFile, record{Routes: podRanges, AcceptRoutes: during.AcceptRoutes}); err != nil {
 		return err
 	}
+	return Check(ctx, podRanges)
+}
+
+// Check reports, as a health.Problem, why the tailnet does not route podRanges to this node.
+func Check(ctx context.Context, podRanges []netip.Prefix) error {
 	s, err := readStatus(ctx)
 	if err != nil {
 		return err

@@ -108,3 +108,14 @@ func ownerOf(inode uint32) model.Holder {
 	}
 	return model.Holder{Name: "the kernel or an unseen process"}
 }
+
+// Holding returns what listens at socket, if anything does. An invalid address stands for any.
+func Holding(socket model.Socket) (Hold, bool) {
+	for _, hold := range listening(socket.Protocol) {
+		if hold.Port == socket.Port && (!socket.Addr.IsValid() || covers(hold.Addr, socket.Addr)) {
+			hold.Holder = ownerOf(hold.inode)
+			return hold, true
+		}
+	}
+	return Hold{}, false
+}

@@ -1,0 +1,74 @@
+package overlay
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"skerry/pkg/network/plan"
+)
+
+// Reach says how packets get to a peer.
+type Reach string
+
+// The ways to a peer.
+const (
+	OnLAN   Reach = "LAN"     // straight, on this node's own link
+	Direct  Reach = "direct"  // straight, through routers
+	Relayed Reach = "relayed" // through another node
+	ByVPN   Reach = "VPN"     // as Tailscale sees fit
+	NoPath  Reach = "none"
+)
+
+// Peer is the state of the pod network's path to another node.
+type Peer struct {
+	Name  string `json:"name"`
+	Reach Reach  `json:"path"`
+	// Via tells a person where its packets go.
+	Via string `json:"via"`
+	// Target is the address that answers echoes for it.
+	Target    netip.Addr    `json:"target"`
+	Up        bool          `json:"up"`
+	RoundTrip time.Duration `json:"roundTripNanoseconds"` // 0 until it has answered
+	MTU       int           `json:"mtu"`
+}
+
+func (r *runner) showPeers(now time.Time, v view, l layout) {
+	if r.Peers == nil {
+		return
+	}
+	peers := make([]Peer, len(l.paths))
+	for i, path := range l.paths {
+		peers[i] = Peer{
+			Name: path.Peer, Reach: l.reach(v, path), Via: path.tried, Target: path.Target,
+			Up: !r.monitor.Unreachable(now, path.Peer), RoundTrip: r.monitor.RoundTrip(path.Peer), MTU: v.Overlay.PodMTU,
+		}
+		for _, narrower := range []int{path.MTU, v.mtus[path.Peer]} {
+			if narrower > 0 {
+				peers[i].MTU = min(peers[i].MTU, narrower)
+			}
+		}
+	}
+	r.Peers.Set(peers)
+}
+
+func (l layout) reach(v view, path path) Reach {
+	var remote netip.Addr
+	if link, encrypted := l.links[path.Peer]; encrypted && link.Relay != "" {
+		return Relayed
+	} else if encrypted {
+		remote = link.Endpoint.Addr()
+	} else if i := slices.IndexFunc(v.peers, func(peer plan.Node) bool { return peer.Name == path.Peer }); i >= 0 {
+		carrier, _ := v.CarrierTo(v.peers[i])
+		remote = carrier.Remote
+	}
+	switch {
+	case v.Overlay.Backend == plan.BackendTailscale:
+		return ByVPN
+	case !remote.IsValid() || !path.Target.IsValid():
+		return NoPath
+	case v.onLink(remote.Unmap()):
+		return OnLAN
+	}
+	return Direct
+}

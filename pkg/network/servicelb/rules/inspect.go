@@ -1,0 +1,28 @@
+package rules
+
+import (
+	"slices"
+
+	"github.com/google/nftables"
+
+	"skerry/pkg/network/nft"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/network/servicelb/model"
+)
+
+// The priorities at which the table settles a connection's destination and its source. Only a
+// translation that comes no later can take a connection from it.
+const (
+	DNATPriority = beforeOtherDNAT
+	SNATPriority = beforeOtherSNAT
+)
+
+// Holds reports whether the kernel takes connections to socket now.
+func Holds(socket model.Socket) bool {
+	key := []byte(nft.Concat(nft.Addr(socket.Addr), protocols[socket.Protocol], nft.Port(socket.Number)))
+	table := &nftables.Table{Family: nftables.TableFamilyINet, Name: TableName}
+	return slices.ContainsFunc([]string{"published", "inside"}, func(set string) bool {
+		elements, _ := new(nftables.Conn).GetSetElements(&nftables.Set{Table: table, Name: named(set, plan.FamilyOf(socket.Addr))})
+		return slices.ContainsFunc(elements, func(e nftables.SetElement) bool { return slices.Equal(e.Key, key) })
+	})
+}
