@@ -1,7 +1,10 @@
-// Command coredns is CoreDNS with the plugins that a cluster's DNS commonly needs.
+// Command coredns is CoreDNS with the plugins that a cluster's DNS commonly needs. It also
+// carries the pods' side of `skerry doctor --connectivity`.
 package main
 
 import (
+	"os"
+
 	"github.com/coredns/coredns/coremain"
 	_ "github.com/coredns/coredns/plugin/acl"
 	_ "github.com/coredns/coredns/plugin/any"
@@ -28,8 +31,13 @@ import (
 	_ "github.com/coredns/coredns/plugin/rewrite"
 	_ "github.com/coredns/coredns/plugin/template"
 	_ "github.com/coredns/coredns/plugin/view"
+
+	"skerry/pkg/doctor/netcheck"
 )
 
 func main() {
+	if len(os.Args) > 1 && os.Args[1] == netcheck.Command {
+		os.Exit(netcheck.Main(os.Args[2:]))
+	}
 	coremain.Run()
 }

@@ -52,6 +52,8 @@ type Node struct {
 	writer  *nodeview.Writer
 	planner *planner
 
+	observed observed
+
 	proxyPort net.Listener
 	customCNI []byte
 	// proxyRestarts counts requests to restart kube-proxy.

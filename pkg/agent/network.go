@@ -60,7 +60,7 @@ func (n *Node) runCNI(ctx context.Context) error {
 
 func (n *Node) runOverlay(ctx context.Context) error {
 	return overlay.Run(ctx, overlay.Options{
-		Plan: n.Plan(), Nodes: &n.view.Nodes, Facts: &n.planner.facts,
+		Plan: n.Plan(), Nodes: &n.view.Nodes, Facts: &n.planner.facts, Peers: &n.observed.peers,
 		StateDir: n.dir.Agent("overlay"), RunDir: datadir.Run("overlay"),
 		WireGuardCommand: []string{"/proc/self/exe", child.Command, wireguard.CommandName},
 		Annotate:         n.writer.Annotator("overlay"), SetCondition: n.writer.SetCondition, Board: n.env.Problems, Log: n.env.Log,

@@ -50,6 +50,7 @@ func (n *Node) holdTunnel(ctx context.Context, server string, offer *latest.Valu
 		if err == nil {
 			err = n.tunnelOver(ctx, routes[slices.IndexFunc(routes, toServer)], offer)
 		}
+		n.observed.tunnelEnded(server, err)
 		n.env.Log.Debug("no tunnel", "server", server, "reason", err)
 	}
 }
@@ -71,7 +72,7 @@ func (n *Node) tunnelOver(ctx context.Context, route apiproxy.Route, offer *late
 	if err != nil {
 		return err
 	}
-	return tunnel.Hold(ctx, conn, "https://"+joinapi.ServerName+joinapi.TunnelPath, offer)
+	return tunnel.HoldAndTell(ctx, conn, "https://"+joinapi.ServerName+joinapi.TunnelPath, offer, func() { n.observed.tunnelUp(route.Server) })
 }
 
 func (n *Node) offer(p plan.Plan, pods []*corev1.Pod) tunnel.Offer {

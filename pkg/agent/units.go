@@ -53,7 +53,7 @@ func (n *Node) Units(announce func()) []lifecycle.Unit {
 		units = slices.Concat(units, n.membershipUnits(), n.viewUnits(), n.networkUnits(), n.addonUnits(), n.workloadUnits())
 		last.Needs = []string{kubeletUnit}
 	}
-	return append(units, last)
+	return append(append(units, n.reportingUnits()...), last)
 }
 
 func (n *Node) membershipUnits() []lifecycle.Unit {

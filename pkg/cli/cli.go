@@ -3,6 +3,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -19,6 +20,9 @@ import (
 // Main runs the command that args name, and returns the exit status.
 func Main(args []string) int {
 	if err := dispatch(context.Background(), args); err != nil {
+		if status, only := errors.AsType[exitStatus](err); only {
+			return int(status)
+		}
 		if err.Error() != "" {
 			fmt.Fprintln(os.Stderr, "error:", err)
 		}
@@ -49,6 +53,7 @@ func rootCommand() *cli.Command {
 	commands := []*cli.Command{
 		nodeCommand(config.RoleServer), nodeCommand(config.RoleAgent), configCommand(),
 		installCommand(), killallCommand(), uninstallCommand(),
+		statusCommand(), doctorCommand(), traceCommand(),
 	}
 	commands = append(commands, snapshotCommand(), tokenCommand(), certificateCommand(), secretsEncryptCommand(), memberCommand())
 	for _, t := range tools {

@@ -28,6 +28,7 @@ type Config struct {
 	Node    Node
 	Network Network
 	Runtime Runtime
+	Metrics Metrics
 	// Control and Cluster are zero on an agent, which takes Cluster from its server.
 	Control Control
 	Cluster Cluster
@@ -40,6 +41,12 @@ type Logging struct {
 	VModule   string // vmodule
 	File      string // log
 	AlsoToErr bool   // alsologtostderr
+}
+
+// Metrics says whether and where the node serves its own metrics.
+type Metrics struct {
+	Enabled bool // supervisor-metrics
+	Port    uint16
 }
 
 // Join is how a machine finds and enters its cluster.

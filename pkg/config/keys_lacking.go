@@ -96,7 +96,6 @@ var lackingServerKeys = forServers(slices.Concat(
 	each(scalar, noHelmJobs, "helm-job-image"),
 	off(noMirrors, "embedded-registry"),
 	each(scalar, lack{reason: "skerry's own images are built in and need no registry", instead: "remove the key"}, "system-default-registry"),
-	off(lack{reason: "skerry serves no metrics of its own", instead: "remove the key, and scrape the apiserver and the kubelets"}, "supervisor-metrics"),
 ))
 
 func withEnv(suffix string, k *key) *key {

@@ -186,6 +186,16 @@ var networkKeys = []*key{
 		differs: "New.",
 		value:   many(commaList, parseListen, func(c *Config) *[]string { return &c.Network.ServiceLBListen }),
 	},
+	{
+		name: "supervisor-metrics", usage: "serve Prometheus metrics of the load balancer, the pod network and the tunnel",
+		differs: "Set on each node, and served on a port of their own.",
+		value:   toggle(func(c *Config) *bool { return &c.Metrics.Enabled }),
+	},
+	{
+		name: "supervisor-metrics-port", fallback: "10262", usage: "the port of those metrics",
+		differs: "New.",
+		value:   one(parsePort, func(c *Config) *uint16 { return &c.Metrics.Port }),
+	},
 }
 
 func labelList(c *Config) any {

@@ -19,15 +19,23 @@ func Check(cfg config.Config) (*datadir.Claim, error) {
 		return nil, health.New("not-root", "skerry %s must run as root, to make network devices and run containers", cfg.Role).
 			Fix("run it with sudo")
 	}
-	if !cfg.Control.DisableAgent && !hasMemoryCgroup(cgroupRoot) {
-		return nil, health.New("no-memory-cgroup", "the memory cgroup is not available under %s, and the kubelet needs it", cgroupRoot).
-			Fix("add `cgroup_enable=memory cgroup_memory=1` to the kernel's command line " +
-				"(on a Raspberry Pi, /boot/firmware/cmdline.txt) and reboot")
-	}
-	if err := checkTunables(cfg.Node.ProtectKernelDefaults); err != nil && !cfg.Control.DisableAgent {
+	if err := CheckHost(cfg); err != nil {
 		return nil, err
 	}
 	return datadir.Inspect(datadir.Dir(cfg.DataDir))
+}
+
+// CheckHost examines the machine alone, and takes no lock.
+func CheckHost(cfg config.Config) error {
+	if cfg.Control.DisableAgent {
+		return nil
+	}
+	if !hasMemoryCgroup(cgroupRoot) {
+		return health.New("no-memory-cgroup", "the memory cgroup is not available under %s, and the kubelet needs it", cgroupRoot).
+			Fix("add `cgroup_enable=memory cgroup_memory=1` to the kernel's command line " +
+				"(on a Raspberry Pi, /boot/firmware/cmdline.txt) and reboot")
+	}
+	return checkTunables(cfg.Node.ProtectKernelDefaults)
 }
 
 func hasMemoryCgroup(root string) bool {

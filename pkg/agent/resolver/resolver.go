@@ -15,6 +15,7 @@ import (
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
+	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
@@ -49,10 +50,19 @@ func Run(ctx context.Context, configured string, plans *latest.Value[plan.Plan],
 	return nil
 }
 
+// Survey returns the choice that Run makes, and writes nothing.
+func Survey(configured string, cluster config.Cluster) (snapshot.Resolvers, []health.Problem) {
+	chosen, trouble := choose(configured, cluster, os.ReadFile)
+	return snapshot.Resolvers{File: chosen.path, Listed: chosen.listed, Used: chosen.servers}, trouble
+}
+
 // resolvConf is a resolv.conf, with its other lines kept as they are.
 type resolvConf struct {
 	servers []netip.Addr
 	other   []string
+	// path is the file that it came from, and listed are all the servers there.
+	path   string
+	listed []netip.Addr
 }
 
 func choose(configured string, cluster config.Cluster, read func(string) ([]byte, error)) (resolvConf, []health.Problem) {
@@ -67,13 +77,13 @@ func choose(configured string, cluster config.Cluster, read func(string) ([]byte
 		content, err = read(path)
 		conf = parse(content)
 	}
-	listed := slices.Clone(conf.servers)
+	conf.path, conf.listed = path, slices.Clone(conf.servers)
 	conf.servers = slices.DeleteFunc(conf.servers, func(addr netip.Addr) bool { return !reachableFromPods(addr, cluster) })
 	conf.servers = conf.servers[:min(len(conf.servers), maxServers)]
 	if len(conf.servers) > 0 {
 		return conf, nil
 	}
-	cause := fmt.Sprintf("%s names no resolver that pods can reach (it has %v)", path, listed)
+	cause := fmt.Sprintf("%s names no resolver that pods can reach (it has %v)", path, conf.listed)
 	if err != nil {
 		cause = err.Error()
 	}

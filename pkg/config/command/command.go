@@ -24,28 +24,24 @@ func New(probes Probes) *cli.Command {
 		Usage: "Show or check the configuration, without root or a cluster",
 		Commands: []*cli.Command{
 			{
-				Name: "show", Usage: "Print every effective value and where it came from", Flags: inspectionFlags(),
+				Name: "show", Usage: "Print every effective value and where it came from", Flags: InspectionFlags(),
 				Action: func(_ context.Context, cmd *cli.Command) error { return show(cmd, probes) },
 			},
 			{
-				Name: "check", Usage: "Report every problem, and exit with 1 if there are errors", Flags: inspectionFlags(),
+				Name: "check", Usage: "Report every problem, and exit with 1 if there are errors", Flags: InspectionFlags(),
 				Action: func(_ context.Context, cmd *cli.Command) error { return check(cmd, probes) },
 			},
 		},
 	}
 }
 
-// inspectionFlags also takes every key, so that a service's command line can be tried as it stands.
-func inspectionFlags() []cli.Flag {
+// InspectionFlags are those of a command that reads the configuration and has -o. They also take
+// every key, so that a service's command line can be tried as it stands.
+func InspectionFlags() []cli.Flag {
 	flags := []cli.Flag{
 		fileFlag(),
 		&cli.StringFlag{Name: "role", Usage: "read the configuration as `ROLE`: server or agent", DefaultText: "the role key, else server"},
-		&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "`FORMAT`: text or json", Value: "text", Validator: func(format string) error {
-			if format != "text" && format != "json" {
-				return errors.New("write text or json")
-			}
-			return nil
-		}},
+		OutputFlag(),
 	}
 	for _, f := range config.Flags(config.RoleServer) {
 		if f.Name != "role" {
@@ -55,6 +51,16 @@ func inspectionFlags() []cli.Flag {
 		}
 	}
 	return flags
+}
+
+// OutputFlag is -o, which chooses between text and json.
+func OutputFlag() cli.Flag {
+	return &cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "`FORMAT`: text or json", Value: "text", Validator: func(format string) error {
+		if format != "text" && format != "json" {
+			return errors.New("write text or json")
+		}
+		return nil
+	}}
 }
 
 func show(cmd *cli.Command, probes Probes) error {
@@ -68,7 +74,7 @@ func show(cmd *cli.Command, probes Probes) error {
 		for _, s := range result.Settings {
 			values[s.Key] = s.Value
 		}
-		return printJSON(cmd.Root().Writer, values)
+		return PrintJSON(cmd.Root().Writer, values)
 	}
 	table := tabwriter.NewWriter(cmd.Root().Writer, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprintln(table, "KEY\tVALUE\tSOURCE") // Flush reports a failed write
@@ -90,7 +96,7 @@ func check(cmd *cli.Command, probes Probes) error {
 	problems, isVerdict := errors.AsType[config.Errors](err)
 	if cmd.String("output") == "json" && (err == nil || isVerdict) {
 		none := []health.Problem{}
-		return errors.Join(err, printJSON(cmd.Root().Writer, verdict{err == nil, append(none, problems...), append(none, result.Warnings...)}))
+		return errors.Join(err, PrintJSON(cmd.Root().Writer, verdict{err == nil, append(none, problems...), append(none, result.Warnings...)}))
 	}
 	printWarnings(cmd.Root().ErrWriter, result.Warnings)
 	if err != nil {
@@ -107,7 +113,8 @@ func printWarnings(w io.Writer, warnings []health.Problem) {
 	}
 }
 
-func printJSON(w io.Writer, value any) error {
+// PrintJSON prints what -o json asks for.
+func PrintJSON(w io.Writer, value any) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)

@@ -1,0 +1,70 @@
+package agent
+
+import (
+	"net/url"
+	"os"
+	"slices"
+
+	"skerry/pkg/agent/membership"
+	"skerry/pkg/agent/nodeview"
+	"skerry/pkg/agent/preflight"
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/doctor/snapshot"
+	"skerry/pkg/health"
+	"skerry/pkg/network/host"
+	"skerry/pkg/network/overlay"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/pki"
+)
+
+// Examine returns the snapshot of a node whose skerry is down, or has never run: what a start with
+// cfg would decide, and what it would refuse. It changes nothing. An agent that has not joined is
+// taken to be in a cluster like usual.
+func Examine(cfg config.Config, usual config.Cluster, facts host.Facts) snapshot.Node {
+	dir := datadir.Dir(cfg.DataDir)
+	settings, joined := membership.Cached(dir)
+	if _, err := os.Stat(dir.Server()); joined && err != nil {
+		// An agent that is started with flags has no role in its file.
+		cfg.Role, cfg.Control = config.RoleAgent, config.Control{}
+	}
+	in := plan.Inputs{Config: cfg, Cluster: cfg.Cluster, Facts: facts}
+	view := nodeview.View{}
+	if joined {
+		in.Cluster = settings.Cluster
+		view.Restore(dir.Agent("nodes.json"), pki.HashCA(settings.ClientCA))
+	} else if cfg.Role == config.RoleAgent {
+		in.Cluster = usual
+	}
+	nodes := view.Nodes.Get()
+	if i := slices.IndexFunc(nodes, func(node plan.Node) bool { return node.Name == cfg.Node.Name }); i >= 0 {
+		in.PodRanges = nodes[i].PodRanges
+	}
+	var confErr error
+	in.Overlay, confErr = overlay.Foresee(cfg)
+	if in.Overlay.Tailscale {
+		in.Config.Network.NodeIPs, in.Config.Network.FlannelIface = nil, ""
+	}
+	p, problems, planErr := plan.Compute(in)
+	if planErr != nil {
+		p = plan.Plan{NodeName: cfg.Node.Name, Server: cfg.Role == config.RoleServer, Cluster: in.Cluster, PodRanges: in.PodRanges}
+	}
+	node := describe(cfg, p, nodes)
+	node.Member, node.Problems = joined, append(problems, node.Problems...)
+	for _, err := range []error{preflight.CheckHost(cfg), confErr, planErr} {
+		if problem, refused := health.As(err); refused {
+			node.Problems = append(node.Problems, problem)
+		}
+	}
+	if server, err := url.Parse(cfg.Join.ServerURL); err == nil && server.Host != "" {
+		node.Servers = []string{server.Host}
+	}
+	for _, server := range settings.Servers {
+		for _, addr := range server.Addrs {
+			if server.Name != cfg.Node.Name && !slices.Contains(node.Servers, addr.String()) {
+				node.Servers = append(node.Servers, addr.String())
+			}
+		}
+	}
+	return node
+}

@@ -1,0 +1,194 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"skerry/pkg/agent/kubelet"
+	"skerry/pkg/agent/resolver"
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/doctor/bundle"
+	"skerry/pkg/doctor/metrics"
+	"skerry/pkg/doctor/snapshot"
+	"skerry/pkg/health"
+	"skerry/pkg/joinapi"
+	"skerry/pkg/latest"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/network/overlay"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/network/servicelb"
+	"skerry/pkg/network/servicelb/model"
+	"skerry/pkg/version"
+)
+
+// tunnelCondition is what servers write on the Nodes whose tunnels they take.
+const tunnelCondition corev1.NodeConditionType = "TunnelConnected"
+
+// observed is what the node's parts note for snapshots, and for nothing else.
+type observed struct {
+	peers latest.Value[[]overlay.Peer]
+	// connected is true once the node's credentials are there to ask the API with.
+	connected latest.Value[bool]
+
+	mu      sync.Mutex
+	tunnels map[string]snapshot.Tunnel
+}
+
+func (o *observed) noteTunnel(server string, change func(*snapshot.Tunnel)) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.tunnels == nil {
+		o.tunnels = map[string]snapshot.Tunnel{}
+	}
+	tunnel := o.tunnels[server]
+	tunnel.Peer = server
+	change(&tunnel)
+	o.tunnels[server] = tunnel
+}
+
+func (o *observed) tunnelUp(server string) {
+	o.noteTunnel(server, func(t *snapshot.Tunnel) { t.Up, t.Error = true, "" })
+}
+
+func (o *observed) tunnelEnded(server string, err error) {
+	o.noteTunnel(server, func(t *snapshot.Tunnel) {
+		if t.Up, t.Failures = false, t.Failures+1; err != nil {
+			t.Error = err.Error()
+		}
+	})
+}
+
+// tunnelsTo leaves out those to servers that have left the cluster.
+func (o *observed) tunnelsTo(servers []joinapi.Server) (tunnels []snapshot.Tunnel) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, server := range servers {
+		if tunnel, tried := o.tunnels[server.Name]; tried {
+			tunnels = append(tunnels, tunnel)
+		}
+	}
+	return tunnels
+}
+
+// reportingUnits never stop the node: what fails to explain it must not break it.
+func (n *Node) reportingUnits() []lifecycle.Unit {
+	units := []lifecycle.Unit{{Name: "status", Run: lifecycle.Background(func(ctx context.Context) error {
+		if err := snapshot.Serve(ctx, snapshot.Socket, n.snapshot, n.redact); err != nil {
+			n.env.Problems.Set("status", health.New("status-socket", "`skerry status` cannot reach this node: %v", err).Fix("make room in /run, and restart skerry"))
+		}
+		return nil
+	})}}
+	if n.cfg.Control.DisableAgent {
+		return units
+	}
+	return append(units, lifecycle.Unit{Name: "metrics", Needs: []string{connectedUnit}, Run: lifecycle.Background(func(ctx context.Context) error {
+		if n.observed.connected.Set(true); !n.cfg.Metrics.Enabled {
+			return nil
+		}
+		return metrics.Serve(ctx, metrics.Options{
+			Bind: n.cfg.Network.BindAddress, Port: n.cfg.Metrics.Port, Source: n.snapshot, Board: n.env.Problems,
+			CertFile: n.member.CertFile(joinapi.KubeletServing), KeyFile: n.member.KeyFile(joinapi.KubeletServing),
+			ClientCAFile: n.member.ClientCAFile(), API: n.access(joinapi.KubeletClient).REST(),
+		})
+	})})
+}
+
+func (n *Node) redact(text string) string {
+	var redactor bundle.Redactor
+	redactor.Learn(n.cfg, n.dir)
+	return redactor.Redact(text)
+}
+
+// describe fills in what does not depend on whether skerry runs.
+func describe(cfg config.Config, p plan.Plan, nodes []plan.Node) snapshot.Node {
+	node := snapshot.Node{
+		Role: cfg.Role, Version: version.String(), DataDir: datadir.Dir(cfg.DataDir), Agentless: cfg.Control.DisableAgent,
+		Plan: p, Nodes: nodes, APIPort: cfg.Control.Port, ProxyPort: cfg.Join.ProxyPort, KubeletPort: kubelet.LocalAddr(cfg).Port(),
+		Balancer: servicelb.Recorded(datadir.Run("servicelb")),
+	}
+	if cfg.Runtime.Socket == "" {
+		node.Snapshotter = cfg.Runtime.Snapshotter
+	}
+	if !node.Agentless {
+		node.Resolvers, node.Problems = resolver.Survey(cfg.Node.ResolvConf, p.Cluster)
+	}
+	return node
+}
+
+func (n *Node) snapshot(ctx context.Context) snapshot.Node {
+	node := describe(n.cfg, n.Plan().Get(), n.view.Nodes.Get())
+	node.Started, node.Member, node.Peers = n.env.Started, true, n.observed.peers.Get()
+	node.Problems = n.env.Problems.Standing()
+	routes := n.member.Routes.Get()
+	for _, route := range routes {
+		if route.Server != n.cfg.Node.Name {
+			node.Servers = append(node.Servers, route.Address)
+		}
+	}
+	if len(routes) == 0 && !n.onServer() {
+		node.Servers = []string{n.member.Server}
+	}
+	if node.Plan.Cluster.Egress != config.EgressDisabled {
+		node.Tunnels = n.observed.tunnelsTo(n.member.Settings.Get().Servers)
+	}
+	if n.observed.connected.Get() && ctx.Err() == nil {
+		if err := n.askAPI(ctx, &node); err != nil {
+			n.env.Log.Debug("a snapshot goes without the API", "error", err)
+		}
+	}
+	return node
+}
+
+func (n *Node) askAPI(ctx context.Context, node *snapshot.Node) error {
+	client, err := kubernetes.NewForConfig(n.access(joinapi.Reader).REST())
+	if err != nil {
+		return err
+	}
+	cached := metav1.ListOptions{ResourceVersion: "0"}
+	services, servicesErr := client.CoreV1().Services("").List(ctx, cached)
+	endpoints, slicesErr := client.DiscoveryV1().EndpointSlices("").List(ctx, cached)
+	if err := errors.Join(servicesErr, slicesErr); err != nil {
+		return err
+	}
+	node.API = &snapshot.API{Services: pointers(services.Items), Slices: pointers(endpoints.Items)}
+	for _, service := range node.API.Services {
+		delete(service.Annotations, corev1.LastAppliedConfigAnnotation)
+	}
+	node.API.Reserved = model.Reservations(node.Plan, node.API.Services, n.view.Pods.Get())
+	if !n.onServer() {
+		return nil
+	}
+	nodes, err := client.CoreV1().Nodes().List(ctx, cached)
+	if err != nil {
+		return err
+	}
+	slices.SortFunc(nodes.Items, func(a, b corev1.Node) int { return strings.Compare(a.Name, b.Name) })
+	for _, object := range nodes.Items {
+		for _, c := range object.Status.Conditions {
+			if c.Type == tunnelCondition && object.Name != n.cfg.Node.Name {
+				node.Tunnels = append(node.Tunnels, snapshot.Tunnel{Peer: object.Name, Inbound: true, Up: c.Status == corev1.ConditionTrue})
+			}
+		}
+	}
+	return nil
+}
+
+func pointers[T any, P interface {
+	*T
+	metav1.Object
+}](items []T) []P {
+	objects := make([]P, len(items))
+	for i := range items {
+		objects[i] = &items[i]
+		objects[i].SetManagedFields(nil)
+	}
+	return objects
+}

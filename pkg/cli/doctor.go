@@ -1,0 +1,129 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/urfave/cli/v3"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"skerry/pkg/agent/payload"
+	"skerry/pkg/config/command"
+	"skerry/pkg/datadir"
+	"skerry/pkg/doctor"
+	"skerry/pkg/doctor/bundle"
+	"skerry/pkg/doctor/connectivity"
+	"skerry/pkg/doctor/screen"
+	"skerry/pkg/doctor/snapshot"
+	"skerry/pkg/doctor/status"
+	"skerry/pkg/health"
+	"skerry/pkg/network/host"
+)
+
+// apiPatience, with the time of the checks, leaves the command within five seconds.
+const apiPatience = time.Second
+
+func doctorCommand() *cli.Command {
+	return &cli.Command{
+		Name: "doctor", Aliases: []string{"check-config"}, Usage: "Find what is wrong with this node, and say how to mend it",
+		Description: "Exits with 0 if it finds nothing, and 2 if it does. While skerry is not running, it takes the flags of server and agent.",
+		Flags: append(command.InspectionFlags(),
+			&cli.BoolFlag{Name: "connectivity", Usage: "also try every path between the cluster's nodes, with pods that are removed afterwards"},
+			&cli.StringFlag{Name: "bundle", TakesFile: true, Usage: "also write what a bug report needs, without secrets, to `FILE` (a .tar.gz)"},
+		),
+		Before: beforeDiagnosis, Action: runDoctor,
+	}
+}
+
+// diagnosis is all that one run of doctor has found.
+type diagnosis struct {
+	doctor.Report
+	Connectivity *connectivity.Report `json:"connectivity,omitempty"`
+	Bundle       string               `json:"bundle,omitempty"`
+}
+
+func (d diagnosis) Print(s screen.Screen) {
+	if d.Report.Print(s); d.Connectivity != nil {
+		s.Line()
+		d.Connectivity.Print(s)
+	}
+	if d.Bundle != "" {
+		s.Line(screen.Plain.Of("Wrote %s. It has no secrets, but it does have addresses and names.", d.Bundle))
+	}
+}
+
+func runDoctor(ctx context.Context, cmd *cli.Command) error {
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	node, facts, err := nodeAndHost(ctx, cmd)
+	if err != nil {
+		return err
+	}
+	d := diagnosis{Report: doctor.Examine(ctx, node, facts)}
+	// What was found so far is printed even if a further part fails.
+	if cmd.Bool("connectivity") {
+		d.Connectivity, err = testConnectivity(ctx, cmd, node)
+	}
+	if cmd.IsSet("bundle") {
+		bundleErr := writeBundle(ctx, cmd, node, d)
+		if err = errors.Join(err, bundleErr); bundleErr == nil {
+			d.Bundle = cmd.String("bundle")
+		}
+	}
+	if err := errors.Join(err, printReport(cmd, d)); err != nil {
+		return err
+	}
+	if len(d.Findings) > 0 || d.Connectivity != nil && len(d.Connectivity.Failures()) > 0 {
+		return foundTrouble
+	}
+	return nil
+}
+
+func nodeAndHost(ctx context.Context, cmd *cli.Command) (snapshot.Node, host.Facts, error) {
+	read := sync.OnceValues(host.Read)
+	go func() { _, _ = read() }()
+	node, err := thisNode(ctx, cmd, apiPatience, read)
+	if err != nil {
+		return node, host.Facts{}, err
+	}
+	facts, err := read()
+	return node, facts, err
+}
+
+func testConnectivity(ctx context.Context, cmd *cli.Command, node snapshot.Node) (*connectivity.Report, error) {
+	loader := clientcmd.NewDefaultClientConfigLoadingRules()
+	if os.Getenv("KUBECONFIG") == "" {
+		loader.ExplicitPath = datadir.AdminKubeconfig
+	}
+	api, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(loader, nil).ClientConfig()
+	if err == nil && !node.Member {
+		err = errors.New("this machine is in no cluster")
+	}
+	if err != nil {
+		return nil, health.New("no-kubeconfig", "--connectivity needs an administrator's access on a node: %v", err).
+			Fix("run it on a server, or on an agent with KUBECONFIG set")
+	}
+	_, _ = fmt.Fprintln(cmd.Root().ErrWriter, "Starting two pods on each node...")
+	report, err := connectivity.Test{API: api, Cluster: node.Plan.Cluster, Image: payload.CoreDNS.Name()}.Run(ctx)
+	if len(report.Results) == 0 || ctx.Err() != nil {
+		return nil, err
+	}
+	return &report, err
+}
+
+func writeBundle(ctx context.Context, cmd *cli.Command, node snapshot.Node, d diagnosis) error {
+	// A configuration that cannot be read is left out.
+	result, _ := configOnDisk(cmd)
+	b := bundle.Bundle{
+		Node: node, Reports: map[string]any{"doctor": d, "status": status.Of(node), "config-on-disk": result.Settings},
+		Logs: []string{result.Config.Logging.File, "/var/log/skerry.log"},
+	}
+	b.Redactor.Learn(result.Config, node.DataDir)
+	return b.Write(ctx, cmd.String("bundle"))
+}

@@ -1,0 +1,45 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"skerry/pkg/config/command"
+	"skerry/pkg/doctor/snapshot"
+	"skerry/pkg/doctor/status"
+	"skerry/pkg/health"
+	"skerry/pkg/network/host"
+)
+
+// statusPatience leaves the command within a second when the API is slow or away.
+const statusPatience = 500 * time.Millisecond
+
+func statusCommand() *cli.Command {
+	return &cli.Command{
+		Name: "status", Usage: "Show this node's addresses, peers, tunnels, ports and problems",
+		Description: "Exits with 0 if all is well, 2 if there are standing problems, and 3 if skerry is not running.",
+		Flags:       []cli.Flag{command.OutputFlag()}, Before: beforeDiagnosis, Action: runStatus,
+	}
+}
+
+func runStatus(ctx context.Context, cmd *cli.Command) error {
+	node, err := thisNode(ctx, cmd, statusPatience, host.Read)
+	if err != nil {
+		return err
+	}
+	if !node.Member {
+		node.Problems = append(node.Problems, health.New(snapshot.NotRunning, "skerry has not started or joined a cluster on this machine").Fix("`skerry doctor` checks whether it can"))
+	}
+	report := status.Of(node)
+	switch err := printReport(cmd, report); {
+	case err != nil:
+		return err
+	case !report.Running:
+		return cannotTell
+	case len(report.Problems) > 0:
+		return foundTrouble
+	}
+	return nil
+}

@@ -1,0 +1,163 @@
+// Package bundle writes what a bug report needs into one archive. It takes files from a fixed list,
+// none of which is a token, a key or a Kubernetes object, and passes each through a Redactor, both
+// here and in the running node.
+package bundle
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"skerry/pkg/doctor/snapshot"
+	"skerry/pkg/health"
+)
+
+const (
+	// maxFile bounds each file; the end of a longer one is kept.
+	maxFile      = 2 << 20
+	commandLimit = 10 * time.Second
+)
+
+var commands = map[string]string{
+	"host/uname":           "uname -a",
+	"host/os-release":      "cat /etc/os-release",
+	"host/cgroups":         "cat /proc/cgroups /sys/fs/cgroup/cgroup.controllers",
+	"network/addresses":    "ip -d -s address",
+	"network/routes":       "ip route show table all",
+	"network/rules-ipv4":   "ip -4 rule",
+	"network/rules-ipv6":   "ip -6 rule",
+	"network/neighbours":   "ip neighbour",
+	"network/listeners":    "ss -ltnup",
+	"network/sysctls":      "sysctl -a -r forward|rp_filter|bridge-nf|src_valid_mark|accept_ra$|conntrack_(max|count)",
+	"network/resolv.conf":  "cat /etc/resolv.conf",
+	"firewall/nftables":    "nft --handle list ruleset",
+	"firewall/nft-ipv4":    "iptables-nft-save",
+	"firewall/nft-ipv6":    "ip6tables-nft-save",
+	"firewall/legacy-ipv4": "iptables-legacy-save",
+	"firewall/legacy-ipv6": "ip6tables-legacy-save",
+	"logs/journal":         "journalctl --unit skerry --lines 2000 --no-pager",
+}
+
+// Bundle is the content of a bug report.
+type Bundle struct {
+	Node snapshot.Node
+	// Reports are written as JSON, each under its name.
+	Reports map[string]any
+	// Logs are the files that skerry itself may log to.
+	Logs     []string
+	Redactor Redactor
+}
+
+// Write makes a gzipped tar archive that only its owner can read. It replaces no file.
+func (b Bundle) Write(ctx context.Context, path string) error {
+	files, err := b.gather(ctx)
+	if err != nil {
+		return err
+	}
+	out, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err == nil {
+		if err = errors.Join(archive(out, files), out.Close()); err != nil {
+			_ = os.Remove(path)
+		}
+	}
+	if err != nil {
+		return health.New("bundle-unwritable", "cannot write the bundle: %v", err).Fix("name a new file in a directory that exists and has room")
+	}
+	return nil
+}
+
+func (b Bundle) gather(ctx context.Context) (map[string][]byte, error) {
+	files := map[string][]byte{}
+	// Services are users' objects, whose annotations may hold anything.
+	b.Node.API = nil
+	reports := map[string]any{"node": b.Node}
+	maps.Copy(reports, b.Reports)
+	for name, report := range reports {
+		content, err := json.MarshalIndent(report, "", "  ")
+		if err != nil {
+			return nil, fmt.Errorf("encode %s: %w", name, err)
+		}
+		files[name+".json"] = content
+	}
+	for name, command := range commands {
+		files[name+".txt"] = end(run(ctx, strings.Fields(command)))
+	}
+	upstream, _ := filepath.Glob(filepath.Join(b.Node.DataDir.Logs(), "*.log"))
+	for _, path := range upstream {
+		files["logs/"+filepath.Base(path)] = troubleIn(readEnd(path))
+	}
+	for i, path := range b.Logs {
+		if content := readEnd(path); len(content) > 0 {
+			files[fmt.Sprintf("logs/skerry-%d.log", i)] = content
+		}
+	}
+	// With debug, skerry's own log also has all of upstream's.
+	for name, content := range files {
+		if strings.HasPrefix(name, "logs/") {
+			files[name] = withoutDumps(content)
+		}
+	}
+	for name, content := range files {
+		text, err := snapshot.Redact(ctx, snapshot.Socket, string(content))
+		if errors.Is(err, snapshot.ErrDown) {
+			text = string(content)
+		} else if err != nil {
+			return nil, err
+		}
+		files[name] = []byte(b.Redactor.Redact(text))
+	}
+	return files, ctx.Err()
+}
+
+func run(ctx context.Context, args []string) []byte {
+	ctx, cancel := context.WithTimeout(ctx, commandLimit)
+	defer cancel()
+	out, err := exec.CommandContext(ctx, args[0], args[1:]...).CombinedOutput()
+	if err != nil {
+		return fmt.Appendf(out, "%s: %v\n", args[0], err)
+	}
+	return out
+}
+
+// end drops the line that it would cut, since half a secret is not recognised.
+func end(content []byte) []byte {
+	if len(content) > maxFile {
+		_, content, _ = bytes.Cut(content[len(content)-maxFile:], []byte("\n"))
+	}
+	return content
+}
+
+func readEnd(path string) []byte {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = file.Close() }()
+	_, _ = file.Seek(-maxFile-1, io.SeekEnd) // a shorter file is read from its start
+	content, _ := io.ReadAll(io.LimitReader(file, 2*maxFile))
+	return end(content)
+}
+
+func archive(out io.Writer, files map[string][]byte) (err error) {
+	compressed := gzip.NewWriter(out)
+	archive := tar.NewWriter(compressed)
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		content := files[name]
+		err = errors.Join(err, archive.WriteHeader(&tar.Header{Name: "skerry-bundle/" + name, Mode: 0o600, Size: int64(len(content)), ModTime: time.Now()}))
+		_, writeErr := archive.Write(content)
+		err = errors.Join(err, writeErr)
+	}
+	return errors.Join(err, archive.Close(), compressed.Close())
+}

@@ -1,0 +1,107 @@
+// Package doctor finds what is wrong with a node. It joins the problems that the node reports with
+// what it sees in the kernel itself, so it also works before an install and while skerry is down.
+// It changes nothing on the host.
+package doctor
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"skerry/pkg/doctor/snapshot"
+	"skerry/pkg/health"
+	"skerry/pkg/network/host"
+	"skerry/pkg/network/ruleset"
+)
+
+// patience bounds the checks, which run side by side.
+const patience = 3 * time.Second
+
+// Finding is a problem, with what shows it and what mends it.
+type Finding struct {
+	health.Problem
+	Evidence []string `json:"evidence,omitempty"`
+	// Commands carry the remedy out, in a root shell on this node.
+	Commands []string `json:"commands,omitempty"`
+	// Consequences are findings that are likely to go with this one.
+	Consequences []Finding `json:"consequences,omitempty"`
+}
+
+// Report is the result of an examination.
+type Report struct {
+	Node     string    `json:"node"`
+	Running  bool      `json:"running"`
+	Findings []Finding `json:"findings"`
+	// Unchecked says what could not be looked at, and why.
+	Unchecked []string `json:"unchecked"`
+}
+
+// exam is what the checks look at.
+type exam struct {
+	snapshot.Node
+	facts host.Facts
+	rules func() ruleset.Ruleset
+}
+
+type check func(exam, context.Context) []Finding
+
+var checks = []check{
+	exam.kernelFeatures, exam.cgroups, exam.leftovers, exam.takenPorts, exam.clock, exam.certificates, exam.bothModes, exam.forwarding,
+	exam.reversePaths, exam.closedPorts, exam.closedForwarding, exam.strayTranslations, exam.bypassedFirewall,
+	exam.services, exam.resolverLoop, exam.tailnet, exam.peers, exam.tunnels,
+}
+
+// Examine runs every check on this machine, which node and facts describe.
+func Examine(ctx context.Context, node snapshot.Node, facts host.Facts) Report {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	e := exam{Node: node, facts: facts, rules: sync.OnceValue(func() ruleset.Ruleset { return ruleset.Read(ctx, facts.Firewall) })}
+	results := make([][]Finding, len(checks))
+	var all sync.WaitGroup
+	for i, run := range checks {
+		all.Go(func() { results[i] = run(e, ctx) })
+	}
+	all.Wait()
+	findings := slices.Concat(results...)
+	for _, problem := range node.Standing() {
+		if !e.outdated(problem, findings) {
+			findings = append(findings, Finding{Problem: problem})
+		}
+	}
+	return Report{Node: node.Plan.NodeName, Running: node.Running(), Findings: fold(findings), Unchecked: e.unchecked()}
+}
+
+// outdated reports whether a check has just looked at what the node noticed some time ago.
+func (e exam) outdated(standing health.Problem, fresh []Finding) bool {
+	switch standing.Code {
+	case codePeer, codeTailnet:
+		return true
+	case codePortsClosed, codeForwardingClosed, codeMasquerade:
+		return len(e.rules().Unread) == 0
+	}
+	return slices.ContainsFunc(fresh, func(f Finding) bool { return f.Problem == standing })
+}
+
+func (e exam) unchecked() []string {
+	notes := []string{}
+	for _, table := range e.rules().Unread {
+		notes = append(notes, "the rules of "+table)
+	}
+	switch {
+	case e.Agentless:
+	case !e.Running():
+		notes = append(notes, "Services, because skerry is not running")
+	case e.API == nil:
+		notes = append(notes, "Services, because the API did not answer in time")
+	}
+	return notes
+}
+
+// networked reports whether the node has, or would have, a network for pods.
+func (e exam) networked() bool { return !e.Agentless && len(e.Plan.Internal) > 0 }
+
+// changedHost reports whether skerry has set the host up since it booted.
+func (e exam) changedHost() bool {
+	return e.Running() || e.Member && slices.ContainsFunc(e.facts.Interfaces, host.Interface.Own)
+}

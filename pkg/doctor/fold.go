@@ -1,0 +1,87 @@
+package doctor
+
+import (
+	"slices"
+
+	"skerry/pkg/doctor/snapshot"
+	"skerry/pkg/health"
+)
+
+// The codes that the checks report. The node's own parts use some of them too.
+const (
+	codeKernel           health.Code = "kernel-feature"
+	codeCgroup           health.Code = "no-cgroup"
+	codeK3s              health.Code = "k3s-leftovers"
+	codeCNI              health.Code = "cni-leftovers"
+	codePortTaken        health.Code = "port-taken"
+	codeClock            health.Code = "clock-skew"
+	codeCertificate      health.Code = "certificate-expiring"
+	codeBothModes        health.Code = "iptables-both-modes"
+	codeForwardingOff    health.Code = "forwarding-off"
+	codeReversePath      health.Code = "rp-filter-strict"
+	codePortsClosed      health.Code = "ports-closed"
+	codeForwardingClosed health.Code = "forwarding-closed"
+	codeMasquerade       health.Code = "stray-masquerade"
+	codeDNAT             health.Code = "stray-dnat"
+	codeBypassed         health.Code = "firewall-bypassed"
+	codeResolverLoop     health.Code = "resolver-loop"
+	codeTailnet          health.Code = "tailscale-routes-unapproved"
+	codePeer             health.Code = "peer-unreachable"
+	codeBlackHole        health.Code = "mtu-black-hole"
+	codeTunnel           health.Code = "tunnel-down"
+	codeServer           health.Code = "server-unreachable"
+)
+
+// causes lists what can lie behind each code, the likeliest first.
+var causes = map[health.Code][]health.Code{
+	snapshot.NotRunning:      {"no-memory-cgroup", codePortTaken, "range-collision", "no-firewall-tool", "no-node-address", "node-ip-missing"},
+	codePortTaken:            {codeK3s},
+	codeBothModes:            {codeK3s, codeCNI},
+	codeMasquerade:           {codeK3s, codeCNI},
+	"range-collision":        {codeCNI},
+	"cni-rival":              {codeCNI},
+	"sysctl":                 {codeForwardingOff, codeKernel},
+	"pod-network":            {codeKernel},
+	"pod-bridge":             {codeKernel},
+	"firewall-rules":         {codeKernel},
+	"servicelb-return-path":  {codeKernel},
+	"servicelb-userspace":    {codeKernel},
+	"no-resolver":            {codeResolverLoop},
+	codeCertificate:          {codeClock},
+	codeServer:               {codeClock, codeReversePath},
+	codePeer:                 {codeTailnet, "tailscale-down", "host-gw-no-link", "pod-network", "no-wireguard", codePortsClosed, codeReversePath, "range-collision"},
+	codeTunnel:               {codeServer, codePeer, codePortsClosed, codeClock},
+	"servicelb-masquerading": {codePeer, "servicelb-return-path", codePortsClosed},
+}
+
+// fold returns the findings that no other explains, each with all that follow from it.
+func fold(findings []Finding) []Finding {
+	rootOf := func(i int) int {
+		for range findings {
+			next := -1
+			for _, cause := range causes[findings[i].Code] {
+				if next = slices.IndexFunc(findings, func(f Finding) bool { return f.Code == cause }); next >= 0 {
+					break
+				}
+			}
+			if next < 0 {
+				break
+			}
+			i = next
+		}
+		return i
+	}
+	roots := []Finding{}
+	for i, root := range findings {
+		if rootOf(i) != i {
+			continue
+		}
+		for j, other := range findings {
+			if j != i && rootOf(j) == i {
+				root.Consequences = append(root.Consequences, other)
+			}
+		}
+		roots = append(roots, root)
+	}
+	return roots
+}

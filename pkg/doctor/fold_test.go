@@ -1,0 +1,52 @@
+package doctor
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"skerry/pkg/health"
+)
+
+func TestConsequencesFoldUnderTheirFirstCause(t *testing.T) {
+	for codes, want := range map[string]string{
+		"":                          "",
+		"tunnel-down stray-dnat":    "tunnel-down[] stray-dnat[] ",
+		"stray-dnat stray-dnat":     "stray-dnat[] stray-dnat[] ",
+		"not-running port-taken":    "port-taken[not-running] ",
+		"no-resolver resolver-loop": "resolver-loop[no-resolver] ",
+		"tunnel-down peer-unreachable stray-dnat ports-closed": "stray-dnat[] ports-closed[tunnel-down peer-unreachable] ",
+	} {
+		var findings []Finding
+		for code := range strings.FieldsSeq(codes) {
+			findings = append(findings, Finding{Problem: health.Problem{Code: health.Code(code)}})
+		}
+		var got string
+		for _, root := range fold(findings) {
+			var under []health.Code
+			for _, consequence := range root.Consequences {
+				under = append(under, consequence.Code)
+			}
+			got += fmt.Sprintf("%s%v ", root.Code, under)
+		}
+		if got != want {
+			t.Errorf("%s: got %q, want %q", codes, got, want)
+		}
+	}
+}
+
+// A circle of causes would leave its findings with no root, and so hide them.
+func TestNoCodeIsItsOwnCause(t *testing.T) {
+	var visit func(code health.Code, depth int)
+	visit = func(code health.Code, depth int) {
+		if depth > len(causes) {
+			t.Fatalf("%s is in a circle", code)
+		}
+		for _, cause := range causes[code] {
+			visit(cause, depth+1)
+		}
+	}
+	for code := range causes {
+		visit(code, 0)
+	}
+}

@@ -1,0 +1,130 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"time"
+
+	"skerry/pkg/config"
+	"skerry/pkg/health"
+	"skerry/pkg/network/host"
+	"skerry/pkg/network/overlay"
+	"skerry/pkg/network/overlay/echo"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ruleset"
+)
+
+const (
+	rounds, roundTime = 10, 200 * time.Millisecond
+	// Sizes below the full one are tried from this round on, in these steps.
+	ladderRound, ladderBottom, ladderStep = 5, 576, 16
+	leastIPv6MTU                          = 1280
+)
+
+// sounding is what echoes have shown about the path to a peer.
+type sounding struct {
+	overlay.Peer
+	// full is the largest packet that pods would send there, and largest the largest that came back.
+	full, largest int
+}
+
+func (s *sounding) probes(round int) []echo.Probe {
+	// Read each time, since a router's answer or the node's own measurement lowers it.
+	s.full = s.MTU
+	if way, err := host.WayTo(s.Target, netip.Addr{}); err == nil {
+		s.full = min(s.full, way.MTU)
+	}
+	if !s.Target.IsValid() || s.largest >= s.full {
+		return nil
+	}
+	probes := []echo.Probe{{Target: s.Target}, {Target: s.Target, Size: s.full}}
+	for size := ladderBottom; round >= ladderRound && s.largest > 0 && size < s.full; size += max(ladderStep, size/100) {
+		if size > s.largest {
+			probes = append(probes, echo.Probe{Target: s.Target, Size: size})
+		}
+	}
+	return probes
+}
+
+// sound sends echoes until each peer has answered one of full size, or time is up.
+func sound(ctx context.Context, soundings []sounding) error {
+	pinger := echo.NewPinger(ctx)
+	for round := range rounds {
+		var probes []echo.Probe
+		for i := range soundings {
+			probes = append(probes, soundings[i].probes(round)...)
+		}
+		if err := pinger.Send(probes); err != nil || len(probes) == 0 {
+			return err
+		}
+		open := func(s sounding) bool { return s.largest < s.full }
+		for over := time.After(roundTime); over != nil && slices.ContainsFunc(soundings, open); {
+			select {
+			case <-over:
+				over = nil
+			case heard := <-pinger.Echoes():
+				if i := slices.IndexFunc(soundings, func(s sounding) bool { return s.Target == heard.Addr }); i >= 0 && !heard.Request {
+					soundings[i].largest = max(soundings[i].largest, heard.Size)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// knownPeers falls back on the cached Nodes while skerry is down, which leaves the pod network up.
+func (e exam) knownPeers() []overlay.Peer {
+	if e.Running() || !e.changedHost() || !e.networked() || e.Plan.Cluster.Backend == config.BackendNone {
+		return e.Peers
+	}
+	var peers []overlay.Peer
+	for _, node := range e.Nodes {
+		if node.Name != e.Plan.NodeName && len(node.PodRanges) > 0 {
+			target := plan.Gateway(slices.MinFunc(node.PodRanges, netip.Prefix.Compare))
+			peers = append(peers, overlay.Peer{Name: node.Name, Target: target, MTU: e.Plan.Overlay.PodMTU, Via: fmt.Sprint(node.Internal)})
+		}
+	}
+	return peers
+}
+
+func (e exam) peers(ctx context.Context) (findings []Finding) {
+	var soundings []sounding
+	for _, peer := range e.knownPeers() {
+		soundings = append(soundings, sounding{Peer: peer})
+	}
+	if err := sound(ctx, soundings); err != nil {
+		return []Finding{{Problem: health.New(codePeer, "no echo can be sent to the peers: %v", err).Fix("give skerry the capability CAP_NET_RAW")}}
+	}
+	var lost Finding
+	var names []string
+	for _, s := range soundings {
+		if s.largest == 0 {
+			names = append(names, s.Name)
+			lost.Evidence = append(lost.Evidence, fmt.Sprintf("%s did not answer %d echoes; the way: %s", s.Name, rounds, s.Via))
+		} else if s.largest < s.full {
+			findings = append(findings, e.blackHole(s))
+		}
+	}
+	if len(names) > 0 {
+		lost.Problem = health.New(codePeer, "no answer on the pod network from %s", few(names)).Fix("%s", overlay.Remedy(e.Plan))
+		findings = append(findings, lost)
+	}
+	return findings
+}
+
+func (e exam) blackHole(s sounding) Finding {
+	o := e.Plan.Overlay
+	finding := Finding{
+		Problem: health.New(codeBlackHole, "large packets to %s vanish, and nothing on the path says so: connections open and then hang", s.Name).
+			Fix("mend the link, or set flannel-mtu: %d on both nodes; pods take a new MTU when they restart", s.largest),
+		Evidence: []string{fmt.Sprintf("echoes of %d bytes come back from %s, and those of %d do not", s.largest, s.Target, s.full)},
+	}
+	if link := o.LinkMTU - o.PodMTU + s.largest; link >= leastIPv6MTU {
+		finding.Remedy = fmt.Sprintf("mend the link, or on both nodes set flannel-mtu: %d or lower the interface's MTU; pods take a new MTU when they restart", s.largest)
+		finding.Commands = []string{ruleset.Shell("ip", "link", "set", "dev", o.Interface, "mtu", strconv.Itoa(link))}
+	}
+	return finding
+}

@@ -1,0 +1,101 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"skerry/pkg/config"
+	"skerry/pkg/health"
+	"skerry/pkg/joinapi"
+	"skerry/pkg/network/overlay/tailscale"
+	"skerry/pkg/network/plan"
+)
+
+const (
+	// allowedSkew is well inside the 40 s after which a node's lease looks expired.
+	allowedSkew = 5 * time.Second
+	// expiryWarning is reached only if the weekly renewal has failed for long.
+	expiryWarning = 30 * 24 * time.Hour
+)
+
+// clock compares this machine's with that of the first server that answers.
+func (e exam) clock(ctx context.Context) []Finding {
+	type answer struct {
+		server string
+		skew   time.Duration
+		err    error
+	}
+	answers := make(chan answer, len(e.Servers))
+	for _, server := range e.Servers {
+		go func() {
+			skew, err := joinapi.Skew(ctx, server)
+			answers <- answer{server, skew, err}
+		}()
+	}
+	var unreachable []Finding
+	for range e.Servers {
+		a := <-answers
+		if a.err != nil {
+			// A running node says so itself.
+			if a.server == e.Servers[0] && e.Role == config.RoleAgent && !e.Running() {
+				unreachable = []Finding{{Problem: joinapi.Unreachable(a.server, a.err)}}
+			}
+			continue
+		}
+		if a.skew.Abs() <= allowedSkew {
+			return nil
+		}
+		now, side := time.Now().UTC(), "ahead of"
+		if a.skew < 0 {
+			side = "behind"
+		}
+		return []Finding{{
+			Problem: health.New(codeClock, "this machine's clock is %s %s the server's, so certificates, tokens and leases may look expired or not yet valid", a.skew.Abs().Round(time.Second), side).
+				Fix("keep time with NTP on both machines, for example with `timedatectl set-ntp true`"),
+			Evidence: []string{fmt.Sprintf("it is %s UTC here, and %s at %s", now.Format(time.DateTime), now.Add(-a.skew).Format(time.DateTime), a.server)},
+		}}
+	}
+	return unreachable
+}
+
+func (e exam) certificates(context.Context) []Finding {
+	var evidence []string
+	for _, cert := range e.Certificates() {
+		if time.Until(cert.Expires) < expiryWarning {
+			evidence = append(evidence, fmt.Sprintf("%s is valid until %s", cert.File, cert.Expires.UTC().Format(time.DateOnly)))
+		}
+	}
+	if len(evidence) == 0 {
+		return nil
+	}
+	return []Finding{{
+		Problem:  health.New(codeCertificate, "certificates of this node have expired, or will within 30 days").Fix("restart skerry while a server can be reached, which renews them"),
+		Evidence: evidence,
+	}}
+}
+
+func (e exam) tunnels(context.Context) (findings []Finding) {
+	for _, tunnel := range e.Tunnels {
+		switch {
+		case tunnel.Up:
+		case tunnel.Inbound:
+			findings = append(findings, Finding{Problem: health.New(codeTunnel, "node %s holds no tunnel to a server, so logs and exec fail for its pods", tunnel.Peer).
+				Fix("run `skerry doctor` on that node")})
+		default:
+			findings = append(findings, Finding{Problem: health.New(codeTunnel, "this node holds no tunnel to %s (%s), so logs and exec fail for its pods", tunnel.Peer, tunnel.Error).
+				Fix("check that skerry runs there, and that nothing between the two cuts long connections to the API's port")})
+		}
+	}
+	return findings
+}
+
+func (e exam) tailnet(ctx context.Context) []Finding {
+	if e.Plan.Overlay.Backend != plan.BackendTailscale || len(e.Plan.PodRanges) == 0 {
+		return nil
+	}
+	if problem, found := health.As(tailscale.Check(ctx, e.Plan.PodRanges)); found {
+		return []Finding{{Problem: problem}}
+	}
+	return nil
+}

@@ -1,0 +1,124 @@
+package status
+
+import (
+	"cmp"
+	"encoding/json"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry/pkg/doctor/snapshot"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/network/servicelb/model"
+)
+
+// Port is a port that is published on some of this node's addresses.
+type Port struct {
+	model.Port
+	// For names what publishes it, such as "Service default/web".
+	For string `json:"for"`
+	// Addrs is empty where it is on every address.
+	Addrs []netip.Addr `json:"addresses"`
+	// Clients is "anyone", "nobody", "this node and its pods", or a list of ranges.
+	Clients   []string `json:"clients"`
+	Holder    string   `json:"holder"`
+	Endpoints int      `json:"endpoints,omitempty"`
+	// Held says that the holder is not the cluster, so that the Service does not get the port there.
+	Held bool `json:"held,omitempty"`
+}
+
+// Ports lists what is published on a node, by number.
+func Ports(node snapshot.Node) []Port {
+	ports := slices.Concat(served(node.Balancer), held(node), reserved(node))
+	slices.SortStableFunc(ports, func(a, b Port) int {
+		return cmp.Or(cmp.Compare(a.Number, b.Number), cmp.Compare(a.Protocol, b.Protocol))
+	})
+	return ports
+}
+
+func served(state model.State) (ports []Port) {
+	type key struct {
+		port             model.Port
+		service, clients string
+	}
+	index := map[key]int{}
+	for _, f := range state.Frontends {
+		if f.Outside == "" {
+			continue
+		}
+		target := state.Targets[f.Inside]
+		clients := clientsOf(target, state.Targets[f.Outside])
+		k := key{f.Port, target.Service, strings.Join(clients, ",")}
+		i, seen := index[k]
+		if !seen {
+			i, index[k] = len(ports), len(ports)
+			ports = append(ports, Port{Port: f.Port, For: "Service " + target.Service, Clients: clients, Holder: "skerry"})
+		}
+		ports[i].Addrs, ports[i].Endpoints = append(ports[i].Addrs, f.Addr), max(ports[i].Endpoints, len(target.Endpoints))
+	}
+	return ports
+}
+
+func clientsOf(inside, outside model.Target) (clients []string) {
+	for _, r := range inside.Sources.Ranges {
+		if plan.FamilyOf(r.Addr()) == inside.Family {
+			clients = append(clients, r.String())
+		}
+	}
+	switch {
+	case len(inside.Endpoints) == 0, inside.Sources.Restricted && len(clients) == 0:
+		return []string{"nobody"}
+	case len(outside.Endpoints) == 0:
+		return []string{"this node and its pods"}
+	case !outside.Sources.Restricted:
+		return []string{"anyone"}
+	}
+	return clients
+}
+
+func held(node snapshot.Node) (ports []Port) {
+	var report model.Report
+	for _, n := range node.Nodes {
+		if n.Name == node.Plan.NodeName {
+			_ = json.Unmarshal([]byte(n.Annotations[model.ReportAnnotation]), &report) // without one, nothing is held
+		}
+	}
+	for _, h := range report.Held {
+		ports = append(ports, Port{Port: h.Port, For: wanting(node, h.Port), Addrs: h.Addrs, Clients: []string{"nobody"}, Holder: h.Holder.String(), Held: true})
+	}
+	return ports
+}
+
+// wanting names the oldest LoadBalancer Service that has a port.
+func wanting(node snapshot.Node, port model.Port) string {
+	if node.API != nil {
+		for _, service := range model.Services(node.API.Services, nil) {
+			if slices.ContainsFunc(service.Object.Spec.Ports, func(p corev1.ServicePort) bool { return p.Protocol == port.Protocol && p.Port == int32(port.Number) }) {
+				return "Service " + service.Name
+			}
+		}
+	}
+	return "a Service"
+}
+
+func reserved(node snapshot.Node) (ports []Port) {
+	if node.API == nil {
+		return nil
+	}
+	for _, r := range node.API.Reserved {
+		kind, _, _ := strings.Cut(r.Holder.Name, " ")
+		holder, published := map[string]string{"NodePort": "kube-proxy", "hostPort": "the pod"}[kind]
+		// The families of one port follow each other.
+		if last := len(ports) - 1; !published || last >= 0 && ports[last].Port == r.Port && ports[last].For == r.Holder.Name {
+			continue
+		}
+		port := Port{Port: r.Port, For: r.Holder.Name, Addrs: []netip.Addr{}, Clients: []string{"anyone"}, Holder: holder}
+		if !r.Addr.IsUnspecified() {
+			port.Addrs = append(port.Addrs, r.Addr)
+		}
+		ports = append(ports, port)
+	}
+	return ports
+}

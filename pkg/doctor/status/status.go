@@ -1,0 +1,77 @@
+// Package status sums a node up on one screen.
+package status
+
+import (
+	"net/netip"
+	"time"
+
+	"skerry/pkg/config"
+	"skerry/pkg/doctor/snapshot"
+	"skerry/pkg/health"
+	"skerry/pkg/network/overlay"
+	"skerry/pkg/network/plan"
+)
+
+// Status is what `skerry status` shows. Scripts rely on its JSON form.
+type Status struct {
+	Node    string      `json:"node"`
+	Role    config.Role `json:"role"`
+	Version string      `json:"version"`
+	Running bool        `json:"running"`
+	Started time.Time   `json:"started,omitzero"`
+
+	Addresses    Addresses              `json:"addresses"`
+	Families     []plan.Family          `json:"families"`
+	Firewall     Firewall               `json:"firewall"`
+	PodNetwork   PodNetwork             `json:"podNetwork"`
+	Peers        []overlay.Peer         `json:"peers"`
+	Egress       config.EgressMode      `json:"egressMode"`
+	Tunnels      []snapshot.Tunnel      `json:"tunnels"`
+	Ports        []Port                 `json:"ports"`
+	Datastore    *snapshot.Datastore    `json:"datastore,omitempty"`
+	Certificates []snapshot.Certificate `json:"certificates"`
+	Problems     []health.Problem       `json:"problems"`
+	// Partial says that the API did not answer in time, so that NodePorts, hostPorts and the
+	// tunnels of other nodes are missing.
+	Partial bool `json:"partial,omitempty"`
+}
+
+// Addresses are the node's, by role.
+type Addresses struct {
+	Internal []netip.Addr   `json:"internal"`
+	External []netip.Addr   `json:"external"`
+	API      netip.AddrPort `json:"api,omitzero"`
+	Pods     []netip.Prefix `json:"pods"`
+}
+
+// Firewall holds the modes in which packet rules are written, and why.
+type Firewall struct {
+	IPTables config.IPTablesMode `json:"iptablesMode"`
+	Proxy    plan.ProxyMode      `json:"proxyMode"`
+	Reason   string              `json:"reason"`
+}
+
+// PodNetwork is this node's end of the pod network.
+type PodNetwork struct {
+	Backend   config.Backend `json:"backend"`
+	Interface string         `json:"interface"`
+	MTU       int            `json:"mtu"`
+}
+
+// Of sums up a snapshot of this machine.
+func Of(node snapshot.Node) Status {
+	p := node.Plan
+	return Status{
+		Node: p.NodeName, Role: node.Role, Version: node.Version, Running: node.Running(), Started: node.Started,
+		Addresses:  Addresses{Internal: listed(p.Internal), External: listed(p.External), API: p.Advertise, Pods: listed(p.PodRanges)},
+		Families:   p.Families(),
+		Firewall:   Firewall{IPTables: p.Firewall.IPTables, Proxy: p.Firewall.Proxy, Reason: p.Firewall.Reason},
+		PodNetwork: PodNetwork{Backend: p.Overlay.Backend, Interface: p.Overlay.Interface, MTU: p.Overlay.PodMTU},
+		Peers:      listed(node.Peers), Egress: p.Cluster.Egress, Tunnels: listed(node.Tunnels), Ports: listed(Ports(node)),
+		Datastore: node.Datastore(), Certificates: node.Certificates(), Problems: listed(node.Standing()),
+		Partial: node.Running() && !node.Agentless && node.API == nil,
+	}
+}
+
+// listed keeps an empty list from being null in JSON.
+func listed[T any](items []T) []T { return append([]T{}, items...) }

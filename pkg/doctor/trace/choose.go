@@ -1,0 +1,208 @@
+package trace
+
+import (
+	"cmp"
+	"math"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"skerry/pkg/doctor/screen"
+	"skerry/pkg/doctor/snapshot"
+	"skerry/pkg/network/ruleset"
+	"skerry/pkg/network/servicelb/model"
+	"skerry/pkg/network/servicelb/rules"
+)
+
+// choice is a destination that the packet may get, and what comes with it.
+type choice struct {
+	to netip.AddrPort
+	// way is the load balancer's, or 0 if that did not choose.
+	way model.Way
+	// masqueraded says why the source is replaced. It is empty if the chooser leaves it.
+	masqueraded string
+	// relayed says that skerry takes the connection itself, and opens another.
+	relayed bool
+}
+
+// choose asks, in the kernel's order, all who may translate the destination.
+func (w *walk) choose() ([]choice, Fate) {
+	for _, ask := range []func() ([]choice, Fate){
+		func() ([]choice, Fate) { return w.byRules(math.MinInt, rules.DNATPriority) },
+		w.byBalancer,
+		func() ([]choice, Fate) { return w.byRules(rules.DNATPriority+1, ruleset.DNATPriority-1) },
+		w.byProxy,
+		func() ([]choice, Fate) { return w.byRules(ruleset.DNATPriority, math.MaxInt) },
+	} {
+		if choices, fate := ask(); choices != nil || fate != "" {
+			return choices, fate
+		}
+	}
+	w.say("service", "no Service has %s", w.socket())
+	return []choice{{to: w.To}}, ""
+}
+
+func (w *walk) byRules(first, last int) ([]choice, Fate) {
+	hit, taken := w.translate(w.entrance(), first, last)
+	if !taken {
+		return nil, ""
+	}
+	if hit.Stops() {
+		return nil, fateBy(hit)
+	}
+	if hit.OfInterface {
+		hit.To = w.addressOf(cmp.Or(w.packet.In, "lo"), netip.Addr{})
+	}
+	if !hit.To.IsValid() {
+		w.doubt(string(w.entrance()), "cannot tell where that rule sends it")
+		return nil, Unknown
+	}
+	return []choice{{to: netip.AddrPortFrom(hit.To, cmp.Or(hit.ToPort, w.To.Port()))}}, ""
+}
+
+func (w *walk) byBalancer() ([]choice, Fate) {
+	state, socket := w.node.Balancer, w.socket()
+	i := slices.IndexFunc(state.Frontends, func(f model.Frontend) bool { return f.Socket == socket })
+	if i < 0 && slices.Contains(state.Floating, socket.Addr) {
+		w.say("service", "%s is a floating address, and its Service has no port %s", socket.Addr, socket.Port)
+		return nil, Refused
+	}
+	if i < 0 || w.packet.In == model.Device {
+		return nil, ""
+	}
+	name := state.Frontends[i].Outside
+	if w.inside() {
+		name = state.Frontends[i].Inside
+	}
+	target, served := state.Targets[name]
+	if !served {
+		return nil, ""
+	}
+	relayed := state.Userspace || socket.Addr.IsLoopback()
+	if relayed && !w.node.Running() || !relayed && !rules.Holds(socket) {
+		w.say("service", "Service %s had %s, but the kernel no longer does: skerry is stopped, or its rules were just flushed", target.Service, socket)
+		return nil, ""
+	}
+	w.say("service", "the load balancer has %s for Service %s", socket, target.Service)
+	if node, known := w.node.Owner(w.From); known && !w.inside() {
+		w.doubt("service", "%s is on node %s, which balances its own connections before they leave: trace there", w.From, node.Name)
+	}
+	switch sources := target.Sources; {
+	case !sources.Admit(w.From):
+		w.say("sources", "loadBalancerSourceRanges (%s) does not admit %s", screen.List(sources.Ranges), w.From)
+		return nil, Dropped
+	case sources.Restricted:
+		w.say("sources", "loadBalancerSourceRanges (%s) admits %s", screen.List(sources.Ranges), w.From)
+	default:
+		w.say("sources", "the Service admits every client")
+	}
+	if len(target.Endpoints) == 0 && len(state.Targets[state.Frontends[i].Inside].Endpoints) > 0 {
+		w.say("endpoints", "externalTrafficPolicy is Local, and none is on this node")
+		return nil, Refused
+	}
+	var choices []choice
+	for _, endpoint := range target.Endpoints {
+		choices = append(choices, choice{to: endpoint.Addr, way: endpoint.Way, relayed: relayed, masqueraded: w.whyMasqueraded(endpoint)})
+	}
+	return w.offer(choices, target.Affinity > 0)
+}
+
+const toItself = "a pod cannot take a packet that has its own address as the source"
+
+func (w *walk) whyMasqueraded(endpoint model.Endpoint) string {
+	node, _ := w.node.Owner(endpoint.Addr.Addr())
+	switch {
+	case endpoint.Way == model.OnThisNode && endpoint.Addr.Addr() == w.From:
+		return toItself
+	case endpoint.Way != model.Masqueraded:
+		return ""
+	case slices.Contains(w.node.Balancer.Silent, node.Name):
+		return "node " + node.Name + " does not answer on the return path"
+	}
+	return "the Service asks for that with skerry.io/servicelb-masquerade, or this endpoint's replies have no other way back"
+}
+
+func (w *walk) offer(choices []choice, affinity bool) ([]choice, Fate) {
+	switch {
+	case len(choices) == 0:
+		w.say("endpoints", "none is ready")
+		return nil, Refused
+	case len(choices) == 1:
+		w.say("endpoints", "1 is ready")
+	case affinity:
+		w.say("endpoints", "%d are ready; a client keeps the one that it first got", len(choices))
+	default:
+		w.say("endpoints", "%d are ready; one is picked at random", len(choices))
+	}
+	return choices, ""
+}
+
+// byProxy follows what Kubernetes documents for kube-proxy.
+func (w *walk) byProxy() ([]choice, Fate) {
+	cluster, addr := w.node.Plan.Cluster, w.To.Addr()
+	isClusterIP := snapshot.Within(cluster.ServiceRanges, addr)
+	onNode := w.packet.ToHost && !addr.IsLoopback()
+	if w.node.API == nil || cluster.DisableKubeProxy {
+		if !isClusterIP && (!onNode || w.To.Port() < cluster.NodePorts.First || w.To.Port() > cluster.NodePorts.Last) {
+			return nil, ""
+		}
+		w.doubt("service", "cannot tell which Service has %s: that takes a running skerry, its API and kube-proxy", w.socket())
+		return nil, Unknown
+	}
+	kind := "a ClusterIP"
+	port, found := w.node.API.PortAt(w.To, w.Protocol)
+	if found && !isClusterIP {
+		kind = "an externalIP"
+	} else if !found && onNode {
+		kind = "a NodePort"
+		port, found = w.node.API.NodePortAt(w.To, w.Protocol)
+	}
+	if !found {
+		return nil, ""
+	}
+	w.say("service", "kube-proxy has %s as %s of Service %s", w.socket(), kind, snapshot.Name(port.Service))
+	for _, hit := range w.rules.Between(ruleset.DNATPriority, ruleset.DNATPriority).Translate(w.entrance(), &w.packet) {
+		w.doubt(string(w.entrance()), "cannot tell whether kube-proxy's rule comes first, or the one of the same priority in %s", hit)
+	}
+	return w.proxied(port, isClusterIP)
+}
+
+func (w *walk) proxied(port snapshot.ServicePort, isClusterIP bool) ([]choice, Fate) {
+	spec, cluster := port.Service.Spec, w.node.Plan.Cluster
+	fromPod := snapshot.Within(cluster.PodRanges, w.From)
+	var onlyLocal bool
+	var why string
+	switch {
+	case isClusterIP:
+		if onlyLocal = ptr.Deref(spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal; !fromPod {
+			why = "kube-proxy does so with a ClusterIP's clients that are not pods"
+		}
+	case spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal:
+		why = "kube-proxy does so under externalTrafficPolicy Cluster; the load balancer's own port would not"
+	case w.packet.FromHost && !fromPod:
+		why = "kube-proxy does so with a node's own connections"
+	default:
+		onlyLocal = !fromPod
+	}
+	if spec.TrafficDistribution != nil {
+		w.say("endpoints", "trafficDistribution may rule some of them out")
+	}
+	endpoints := w.node.API.Endpoints(port, w.From)
+	var choices []choice
+	for _, endpoint := range endpoints {
+		c := choice{to: endpoint.Addr, masqueraded: why}
+		if endpoint.Addr.Addr() == w.From {
+			c.masqueraded = toItself
+		}
+		if !onlyLocal || endpoint.Node == w.node.Plan.NodeName {
+			choices = append(choices, c)
+		}
+	}
+	if len(choices) == 0 && len(endpoints) > 0 {
+		w.say("endpoints", "the traffic policy is Local, and none is on this node")
+		return nil, Dropped
+	}
+	return w.offer(choices, spec.SessionAffinity == corev1.ServiceAffinityClientIP)
+}

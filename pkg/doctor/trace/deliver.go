@@ -1,0 +1,200 @@
+package trace
+
+import (
+	"math"
+	"net/netip"
+	"slices"
+
+	"skerry/pkg/doctor/snapshot"
+	"skerry/pkg/network/host"
+	"skerry/pkg/network/ruleset"
+	"skerry/pkg/network/servicelb/listen"
+	"skerry/pkg/network/servicelb/model"
+	"skerry/pkg/network/servicelb/rules"
+	"skerry/pkg/network/sysctl"
+)
+
+// follow takes the packet from the choice of its destination to the end of its way on this node.
+func (w *walk) follow(c choice) Outcome {
+	if c.relayed {
+		return w.relay(c)
+	}
+	way, err := host.WayTo(c.to.Addr(), netip.Addr{})
+	if c.to != w.To {
+		w.packet = w.packet.Redirected(ruleset.Host(c.to.Addr()), c.to.Port(), way.Local)
+		w.packet.ConnMark |= c.way.Mark()
+		w.say("endpoint", "its destination becomes %s", c.to)
+	} else if snapshot.Within(w.node.Plan.Cluster.ServiceRanges, c.to.Addr()) {
+		w.doubt("route", "it is in service-cidr, so no endpoint gets it: kube-proxy refuses or drops it, or it leaves by the default route")
+		return Outcome{Fate: Unknown}
+	}
+	outcome := Outcome{To: c.to}
+	if outcome.Fate = w.filter(w.rules.Between(ruleset.DNATPriority+1, math.MaxInt), w.entrance()); outcome.Fate != "" {
+		return outcome
+	}
+	switch {
+	case err != nil:
+		w.say("route", "this node has no route to %s: %v", c.to.Addr(), err)
+		outcome.Fate = Refused
+	case way.Local:
+		outcome.Fate, outcome.Sees = w.deliver(c)
+	default:
+		outcome.Fate, outcome.Sees = w.send(c, way)
+	}
+	return outcome
+}
+
+func (w *walk) relay(c choice) Outcome {
+	w.enterHost()
+	if fate := w.filter(w.rules, ruleset.Input); fate != "" {
+		return Outcome{Fate: fate, To: c.to}
+	}
+	way, _ := host.WayTo(c.to.Addr(), netip.Addr{})
+	w.say("source", "the kernel cannot balance this connection, so skerry takes it and opens another to %s", c.to)
+	return Outcome{Fate: w.fateAt(c.to.Addr()), To: c.to, Sees: way.Source}
+}
+
+func (w *walk) enterHost() {
+	if w.packet.Out = ""; w.packet.FromHost {
+		w.packet.In = "lo"
+	}
+}
+
+func (w *walk) deliver(c choice) (Fate, netip.Addr) {
+	w.say("route", "%s is this node's own address", c.to.Addr())
+	w.enterHost()
+	if fate := w.filter(w.rules, ruleset.Input); fate != "" {
+		return fate, netip.Addr{}
+	}
+	socket := model.Socket{Addr: c.to.Addr(), Port: model.Port{Protocol: w.Protocol, Number: c.to.Port()}}
+	hold, listens := listen.Holding(socket)
+	if !listens {
+		w.say("program", "nothing listens on %s", socket)
+		return Refused, netip.Addr{}
+	}
+	w.say("program", "%s listens there", hold.Holder)
+	if socket.Port == (model.Port{Protocol: "UDP", Number: model.PathPort}) {
+		w.doubt("program", "this is the return path's port, which takes only other nodes' packets")
+	}
+	if c.way == model.Masqueraded {
+		w.say("source", "it is masqueraded: %s", c.masqueraded)
+		return Delivered, c.to.Addr()
+	}
+	if w.packet.FromHost && c.masqueraded != "" {
+		w.doubt("source", "it is masqueraded as one of this node's addresses: %s", c.masqueraded)
+		return Delivered, netip.Addr{}
+	}
+	if hit, taken := w.translate(ruleset.Input, math.MinInt, math.MaxInt); taken {
+		return Delivered, hit.To
+	}
+	return Delivered, w.From
+}
+
+func (w *walk) send(c choice, way host.Way) (Fate, netip.Addr) {
+	w.route(c, &way)
+	if w.packet.Out = way.Interface; !w.packet.FromHost {
+		bridged := w.packet.In == w.packet.Out && c.to == w.To && w.inside()
+		if key := sysctl.Forwarding(w.From, w.packet.In); sysctl.Get(key) == "0" && !bridged {
+			w.say("forward", "%s is 0", key)
+			return Dropped, netip.Addr{}
+		}
+		if fate := w.filter(w.rules, ruleset.Forward); fate != "" {
+			return fate, netip.Addr{}
+		}
+	}
+	if fate := w.filter(w.rules, ruleset.Postrouting); fate != "" {
+		return fate, netip.Addr{}
+	}
+	sees := w.source(c, way)
+	if node, known := w.node.Owner(c.to.Addr()); known && node.Name != w.node.Plan.NodeName {
+		w.say("beyond", "the rules of node %s are not seen from here", node.Name)
+	}
+	return w.fateAt(c.to.Addr()), sees
+}
+
+func (w *walk) fateAt(addr netip.Addr) Fate {
+	if snapshot.Within(w.node.Plan.PodRanges, addr) || onHost(addr) {
+		return Delivered
+	}
+	return Forwarded
+}
+
+// route tells of the way out. The return path overrules the routing table.
+func (w *walk) route(c choice, way *host.Way) {
+	path := w.node.Balancer.Path
+	if i := slices.IndexFunc(path.Peers, func(p model.Peer) bool { return p.Number == c.way }); i >= 0 {
+		way.Interface = model.Device
+		w.say("route", "to node %s by the return path (%s to UDP %s, MTU %d), which also brings the replies back",
+			path.Peers[i].Name, model.Device, netip.AddrPortFrom(path.Peers[i].Remote, model.PathPort), path.MTU)
+		return
+	}
+	node, known := w.node.Owner(c.to.Addr())
+	for _, peer := range w.node.Peers {
+		if known && peer.Name == node.Name && snapshot.Within(node.PodRanges, c.to.Addr()) {
+			w.say("route", "to node %s by the pod network (%s: %s, %s, MTU %d)", peer.Name, way.Interface, peer.Reach, peer.Via, peer.MTU)
+			if !peer.Up {
+				w.doubt("route", "that node does not answer")
+			}
+			return
+		}
+	}
+	if way.Gateway.IsValid() {
+		w.say("route", "out by %s, to the router %s", way.Interface, way.Gateway)
+	} else {
+		w.say("route", "out by %s", way.Interface)
+	}
+}
+
+// source returns the address with which the packet leaves.
+func (w *walk) source(c choice, way host.Way) netip.Addr {
+	nextHop := way.Gateway
+	if !nextHop.IsValid() {
+		nextHop = c.to.Addr()
+	}
+	ofInterface := w.addressOf(way.Interface, nextHop)
+	// The kernel picks an IPv6 source as for its own connections.
+	if w.From.Is6() && way.Interface != model.Device {
+		ofInterface = way.Source
+	}
+	last := math.MaxInt
+	if c.way != 0 {
+		last = rules.SNATPriority
+	} else if c.masqueraded != "" {
+		last = ruleset.SNATPriority - 1
+	}
+	hit, taken := w.translate(ruleset.Postrouting, math.MinInt, last)
+	switch {
+	case taken && hit.OfInterface:
+		hit.To = ofInterface
+	case taken:
+	case c.masqueraded != "":
+		w.say("source", "it is masqueraded: %s", c.masqueraded)
+		hit.To = ofInterface
+	case c.way != 0:
+		w.say("source", "it stays, and no later rule can change it")
+		return w.From
+	default:
+		w.say("source", "it stays")
+		return w.From
+	}
+	if !hit.To.IsValid() {
+		w.doubt("source", "cannot tell which address it gets")
+	}
+	return hit.To
+}
+
+// addressOf returns the address that the kernel takes for an interface's: one on the link of
+// towards, or else its first. An interface with none borrows another's, which is not worked out.
+func (w *walk) addressOf(name string, towards netip.Addr) (chosen netip.Addr) {
+	device, _ := w.facts.Interface(name)
+	for _, addr := range device.Addrs {
+		switch own := addr.Prefix.Addr(); {
+		case own.Is4() != w.From.Is4() || addr.Secondary || !addr.Global && !device.Loopback:
+		case addr.Prefix.Contains(towards):
+			return own
+		case !chosen.IsValid():
+			chosen = own
+		}
+	}
+	return chosen
+}
