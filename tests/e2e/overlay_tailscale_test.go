@@ -68,11 +68,13 @@ func TestTailscaleCarriesThePodNetwork(t *testing.T) {
 	for _, n := range c.Nodes {
 		n.Skerry.WaitFor(t, "has not approved this node's routes")
 	}
+	mustMention(t, mustFind(t, agent, "skerry doctor", "tailscale-routes-unapproved").Remedy, "approve them")
 	if _, err := control.Get(url + "/approve"); err != nil {
 		t.Fatal(err)
 	}
 	m.mustTalk(t, "once their routes are approved")
 	m.mustReachTheAPI(t)
+	mustFind(t, agent, "skerry doctor", "")
 	node.Skerry.WaitFor(t, "cleared: the tailnet has not approved")
 	mustMention(t, agent.Run(t, "tailscale debug prefs"), `172\.30\.0\.0/24`, `10\.42\.1\.0/24`)
 	mustMention(t, server.Run(t, "tailscale debug prefs"), `"Hostname": "first"`)

@@ -77,7 +77,8 @@ func matrixClients(s *site, entry, other *lab.Node) []matrixClient {
 
 // clientAddressMatrix walks every client that the site has through entry, to a backend there and
 // to one on other, under both policies, in each family that they share. It uses ports 7100 to 7103.
-func clientAddressMatrix(t *testing.T, s *site, entry, other *lab.Node) {
+// Each cell then gets the further checks.
+func clientAddressMatrix(t *testing.T, s *site, entry, other *lab.Node, further ...func(*testing.T, *lab.Node, matrixClient, netip.AddrPort)) {
 	ns := s.Namespace(t)
 	ns.StartPod(t, "near", entry)
 	ns.StartPod(t, "far", other)
@@ -116,6 +117,9 @@ func clientAddressMatrix(t *testing.T, s *site, entry, other *lab.Node) {
 						} else {
 							mustSeeClient(t, client.host, address, column.backend, client.seenAs.Like(addr))
 						}
+						for _, check := range further {
+							check(t, entry, client, netip.MustParseAddrPort(address))
+						}
 					})
 				})
 			}
@@ -150,5 +154,5 @@ func mustBeRefused(t *testing.T, from *lab.Host, address string) {
 
 func TestBackendsSeeTheClientsAddress(t *testing.T) {
 	s := shared(t)
-	clientAddressMatrix(t, s, s.Cloud, s.Agent)
+	clientAddressMatrix(t, s, s.Cloud, s.Agent, mustPredictCell)
 }
