@@ -34,8 +34,6 @@ func (exitStatus) Error() string { return "" }
 // printable is a report that has a form for people besides its JSON form.
 type printable interface{ Print(screen.Screen) }
 
-func wantsJSON(cmd *cli.Command) bool { return cmd.String("output") == "json" }
-
 func printReport(cmd *cli.Command, report printable) error {
 	if wantsJSON(cmd) {
 		return command.PrintJSON(cmd.Root().Writer, report)

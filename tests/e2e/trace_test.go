@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skerry/tests/lab"
 )
@@ -147,7 +149,20 @@ func (c clinic) testTracedRules(t *testing.T) {
 		}
 		c.Server.Run(t, "nft delete table inet stray || iptables-legacy -D FORWARD -p tcp --dport 8080 -j REJECT")
 	}
+	c.mustTraceANetworkPolicy(t)
 	if out, status, err := exitOf(c.Server.Host, "sh", "-c", "skerry trace --live --duration 1s "+flags); status != 3 || !strings.Contains(out, "No such packet") {
 		t.Errorf("with no packet it exits with %d (%v):\n%s", status, err, out)
 	}
+}
+
+func (c clinic) mustTraceANetworkPolicy(t *testing.T) {
+	policy := &networkingv1.NetworkPolicy{ObjectMeta: metav1.ObjectMeta{Name: "one-client"}}
+	policy.Spec.Ingress = []networkingv1.NetworkPolicyIngressRule{{From: []networkingv1.NetworkPolicyPeer{{IPBlock: &networkingv1.IPBlock{CIDR: c.LANClient.IP().String() + "/32"}}}}}
+	if _, err := c.NetworkingV1().NetworkPolicies(c.ns.Name).Create(t.Context(), policy, metav1.CreateOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	defer c.Kubectl(t, "delete", "--namespace", c.ns.Name, "networkpolicy", policy.Name)
+	to := c.Agent.Addrs().At(clinicPort)
+	mustPredict(t, c.Agent.Host, fmt.Sprintf("--from %s --to %s", c.Home.Gateway()[0], to), "dropped", netip.Addr{})
+	mustPredict(t, c.Agent.Host, fmt.Sprintf("--from %s --to %s", c.LANClient.IP(), to), "", lab.Reach(t, c.LANClient, "tcp", to).Client)
 }
