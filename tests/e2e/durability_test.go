@@ -195,7 +195,8 @@ func runRounds(t *testing.T, config string, names ...string) {
 	var cluster *lab.Cluster
 	for _, name := range names {
 		host := l.Host(t, name, lan)
-		host.Run(t, "mkdir -p "+dbDir+"; echo 1 >"+lab.DataDir+"/format; mount -t tmpfs -o size=512m,mode=700 disk "+dbDir)
+		// Each full disk leaves its ballast in etcd's log, so a long run needs a larger one.
+		host.Run(t, fmt.Sprintf("mkdir -p %[1]s; echo 1 >%s/format; mount -t tmpfs -o size=%dm,mode=700 disk %[1]s", dbDir, lab.DataDir, 512+16**rounds))
 		if cluster == nil {
 			cluster = lab.StartServer(t, host, lab.Options{Config: durableConfig + config})
 		} else {
