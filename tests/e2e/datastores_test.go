@@ -155,8 +155,9 @@ func TestDatastoreS3(t *testing.T) {
 	s3.InstallDatastores(t)
 	giveCertificates(t, s3, first, second)
 	s3.WriteFile(t, "/etc/s3.json", `{"identities":[{"name":"skerry","credentials":[{"accessKey":"skerry","secretKey":"`+secretKey+`"}],"actions":["Admin","Read","Write","List"]}]}`)
-	s3.Run(t, "mkdir /var/lib/s3; mount -t tmpfs sockets /tmp")
-	s3.Start(t, "weed", "server", "-dir=/var/lib/s3", "-ip="+s3.IP().String(), "-master.volumeSizeLimitMB=32", "-volume.max=20", "-master.raftHashicorp", "-master.telemetry=false",
+	// A copy, because the checkout may be under the /tmp that its sockets need to themselves.
+	s3.Run(t, `mkdir /var/lib/s3; cp "$(command -v weed)" /var/lib/; mount -t tmpfs sockets /tmp`)
+	s3.Start(t, "/var/lib/weed", "server", "-dir=/var/lib/s3", "-ip="+s3.IP().String(), "-master.volumeSizeLimitMB=32", "-volume.max=20", "-master.raftHashicorp", "-master.telemetry=false",
 		"-s3", "-s3.config=/etc/s3.json", "-s3.cert.file=/etc/tls/server.crt", "-s3.key.file=/etc/tls/server.key")
 	lab.Eventually(t, "the bucket", func() error {
 		_, err := s3.Exec("curl", "-fsS", "-m", "5", "-X", "PUT", "--cacert", "/etc/tls/ca.crt", "--aws-sigv4", "aws:amz:us-east-1:s3", "-u", "skerry:"+secretKey,
