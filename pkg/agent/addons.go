@@ -11,6 +11,7 @@ import (
 	"skerry/pkg/localpath"
 	"skerry/pkg/network/cni"
 	"skerry/pkg/network/policy"
+	"skerry/pkg/network/policy/gate"
 )
 
 // policyUnit is ready when a pod that starts would find its NetworkPolicy in place.
@@ -30,10 +31,14 @@ func (n *Node) addonUnits() []lifecycle.Unit {
 }
 
 func (n *Node) runPolicy(ctx context.Context, client kubernetes.Interface, ready func()) error {
+	questions, err := gate.Listen(ctx, gate.Socket)
+	if err != nil {
+		return err
+	}
 	return policy.Run(ctx, policy.Options{
 		Plan: n.Plan(), Pods: &n.view.Pods, API: client, CustomCNI: n.customCNI,
 		Leases:    policy.Leases{Dir: datadir.Run("cni"), Results: cni.ResultsDir},
-		CacheFile: n.dir.Agent("network-policy.json"), Board: n.env.Problems,
+		CacheFile: n.dir.Agent("network-policy.json"), Gate: questions, Board: n.env.Problems,
 	}, ready)
 }
 

@@ -28,7 +28,7 @@ import (
 var embedded embed.FS
 
 var (
-	cniPlugins = []string{"bandwidth", "bridge", "host-local", "loopback", "portmap"}
+	cniPlugins = []string{"bandwidth", "bridge", "host-local", "loopback", "portmap", "skerry-gate"}
 	// versionDir matches a version's directory, and one whose unpacking was cut short.
 	versionDir = regexp.MustCompile(`^[0-9a-f]{16}(\.partial)?$`)
 )

@@ -7,6 +7,7 @@ import (
 
 	"skerry/pkg/health"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/policy/gate"
 )
 
 // FileName is that of skerry's configuration. It sorts where k3s's does among the files of other networks.
@@ -63,7 +64,7 @@ func render(p plan.Plan, leaseDir string) ([]byte, error) {
 		Type: "bridge", Bridge: plan.PodBridge, MTU: p.Overlay.PodMTU, Hairpin: true, DefaultGateway: true, IPAM: addresses,
 	}}
 	// There is no portmap: hostPorts are skerry's own rules, which come back after a flush.
-	plugins = append(plugins, plugin{Type: "bandwidth", Capabilities: map[string]bool{"bandwidth": true}})
+	plugins = append(plugins, plugin{Type: "bandwidth", Capabilities: map[string]bool{"bandwidth": true}}, plugin{Type: gate.Plugin})
 	content, err := json.MarshalIndent(conflist{Name: NetworkName, Version: "1.0.0", Plugins: plugins}, "", "  ")
 	return append(content, '\n'), err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/netip"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
@@ -19,6 +20,7 @@ import (
 	"skerry/pkg/mirror"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/policy/gate"
 )
 
 const (
@@ -40,7 +42,9 @@ type Options struct {
 	// CustomCNI is the content of flannel-cni-conf.
 	CustomCNI []byte
 	CacheFile string
-	Board     *health.Board
+	// Gate has the pods that wait to start. It may be nil.
+	Gate  <-chan gate.Question
+	Board *health.Board
 }
 
 type enforcer struct {
@@ -60,6 +64,7 @@ type enforcer struct {
 	// settled is true if another pass with the same inputs would change nothing.
 	settled      bool
 	unnamedSince map[netip.Addr]time.Time
+	asked        []gate.Question
 }
 
 // Run enforces the cluster's policies on this node until ctx ends, and leaves the rules in place.
@@ -76,7 +81,7 @@ func Run(ctx context.Context, opts Options, ready func()) error {
 			_ = os.Remove(opts.CacheFile)
 			opts.Board.Set(source, writeProblems(Remove(opts.Plan.Get().Firewall.NFTables))...)
 			ready()
-			<-runCtx.Done()
+			admitAll(runCtx, opts.Gate)
 		} else {
 			(&enforcer{Options: opts, table: nft.NewWriter(TableName), stale: true, enforcing: true}).run(runCtx, ready)
 		}
@@ -120,6 +125,8 @@ func (e *enforcer) run(ctx context.Context, ready func()) {
 				return
 			case <-policiesChanged:
 				e.stale = true
+			case question := <-e.Gate:
+				e.asked = append(e.asked, question)
 			case <-changed:
 			case <-planChanged:
 			case <-podsChanged:
@@ -163,11 +170,13 @@ func (e *enforcer) reconcile(ctx context.Context, p plan.Plan, pods []*corev1.Po
 	if e.CustomCNI == nil {
 		sandboxes, unnamed = e.Leases.read()
 	}
-	e.stale = e.stale || e.known.hasUnvetted(sandboxes)
+	existing := slices.Concat(sandboxes, e.waiting())
+	e.stale = e.stale || e.known.hasUnvetted(existing)
 	if ask && e.stale {
-		e.readPolicies(ctx, sandboxes)
+		e.readPolicies(ctx, existing)
 	}
 	if !e.informed {
+		e.answer(nil)
 		return checkInterval / 5
 	}
 
@@ -180,6 +189,7 @@ func (e *enforcer) reconcile(ctx context.Context, p plan.Plan, pods []*corev1.Po
 	if wanted && canFilter(p, e.CustomCNI) {
 		e.enforcing = true
 		err = e.table.Sync(compile(e.known.state(sandboxes)))
+		e.answer(err)
 		var overdue []health.Problem
 		wait, overdue = e.awaitNames(unnamed)
 		problems = append(problems, overdue...)
@@ -187,6 +197,7 @@ func (e *enforcer) reconcile(ctx context.Context, p plan.Plan, pods []*corev1.Po
 		err = Remove(p.Firewall.NFTables)
 		e.enforcing, e.table = err != nil, nft.NewWriter(TableName)
 	}
+	e.answer(nil)
 	err = errors.Join(err, atomicfile.WriteJSON(e.CacheFile, e.known.forDisk()))
 	problems = append(problems, writeProblems(err)...)
 	e.Board.Set(source, problems...)

@@ -1,0 +1,110 @@
+// Package gate holds a new pod back until its node may let it start. A CNI plugin asks, and the
+// node's policy enforcer answers.
+package gate
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"skerry/pkg/datadir"
+)
+
+const (
+	// Plugin is the CNI plugin's name.
+	Plugin = "skerry-gate"
+	// Socket is where a node answers.
+	Socket = datadir.RunDir + "/policy/gate.sock"
+
+	// The question is a line with the pod's UID. The answer is a line too: admitted, or the reason why not.
+	admitted = "admitted"
+	maxLine  = 4 << 10
+	patience = 30 * time.Second
+)
+
+// Ask returns nil once the pod may start.
+func Ask(socket, podUID string) error {
+	conn, err := net.Dial("unix", socket)
+	if err != nil {
+		return fmt.Errorf("skerry is not running on this node: %w", err)
+	}
+	defer func() { _ = conn.Close() }()
+	_ = conn.SetDeadline(time.Now().Add(patience))
+	_, writeErr := fmt.Fprintln(conn, podUID)
+	answer, err := readLine(conn)
+	if err := errors.Join(writeErr, err); err != nil {
+		return fmt.Errorf("skerry did not answer: %w", err)
+	}
+	if answer != admitted {
+		return errors.New(answer)
+	}
+	return nil
+}
+
+// Question is a pod that waits.
+type Question struct {
+	PodUID string
+	conn   net.Conn
+}
+
+// Answer admits the pod if refusal is nil. Otherwise the kubelet shows the refusal, and tries again.
+func (q Question) Answer(refusal error) {
+	answer := admitted
+	if refusal != nil {
+		answer = fmt.Sprintf("%.1000s", strings.Join(strings.Fields(refusal.Error()), " "))
+	}
+	_, _ = fmt.Fprintln(q.conn, answer)
+	_ = q.conn.Close()
+}
+
+// Listen takes questions until ctx ends, in a directory that only root can enter.
+func Listen(ctx context.Context, socket string) (<-chan Question, error) {
+	if err := os.MkdirAll(filepath.Dir(socket), 0o700); err != nil {
+		return nil, err
+	}
+	if err := os.Remove(socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	listener, err := net.Listen("unix", socket)
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	questions := make(chan Question)
+	go func() {
+		for ctx.Err() == nil {
+			conn, err := listener.Accept()
+			if err != nil {
+				time.Sleep(100 * time.Millisecond) // out of descriptors, or closed
+				continue
+			}
+			go pass(ctx, conn, questions)
+		}
+	}()
+	return questions, nil
+}
+
+func pass(ctx context.Context, conn net.Conn, questions chan<- Question) {
+	_ = conn.SetDeadline(time.Now().Add(patience))
+	if uid, err := readLine(conn); err == nil {
+		select {
+		case questions <- Question{PodUID: uid, conn: conn}:
+			return
+		case <-ctx.Done():
+		}
+	}
+	_ = conn.Close()
+}
+
+func readLine(conn net.Conn) (string, error) {
+	line, err := bufio.NewReader(io.LimitReader(conn, maxLine)).ReadString('\n')
+	return strings.TrimSuffix(line, "\n"), err
+}
