@@ -14,6 +14,7 @@ import (
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/network/cni"
+	"skerry/pkg/network/fastpath"
 	"skerry/pkg/network/firewall"
 	"skerry/pkg/network/overlay"
 	"skerry/pkg/network/overlay/wireguard"
@@ -29,6 +30,7 @@ func (n *Node) networkUnits() []lifecycle.Unit {
 		unit("firewall", n.runFirewall),
 		unit("CNI", n.runCNI),
 		unit("pod network", n.runOverlay),
+		unit("fast path", n.runFastPath),
 		unit("load balancer", n.runServiceLB),
 	}
 }
@@ -64,6 +66,12 @@ func (n *Node) runOverlay(ctx context.Context) error {
 		StateDir: n.dir.Agent("overlay"), RunDir: datadir.Run("overlay"),
 		WireGuardCommand: []string{"/proc/self/exe", child.Command, wireguard.CommandName},
 		Annotate:         n.writer.Annotator("overlay"), SetCondition: n.writer.SetCondition, Board: n.env.Problems, Log: n.env.Log,
+	})
+}
+
+func (n *Node) runFastPath(ctx context.Context) error {
+	return fastpath.Run(ctx, fastpath.Options{
+		Disabled: n.cfg.Network.DisableFastPath, Plan: n.Plan(), Facts: &n.planner.facts, Pods: &n.view.Pods, Log: n.env.Log,
 	})
 }
 

@@ -70,16 +70,17 @@ type Node struct {
 
 // Network holds this machine's own network choices.
 type Network struct {
-	NodeIPs        []netip.Addr
-	ExternalIPs    []netip.Addr
-	BindAddress    netip.Addr // invalid means every address
-	FlannelIface   string
-	FlannelConf    string
-	FlannelCNIConf string
-	FlannelMTU     int // the pods' MTU; 0 derives it
-	VPNAuth        Secret
-	VPNAuthFile    string // beats VPNAuth; read at start, not by Load
-	IPTablesMode   IPTablesMode
+	NodeIPs         []netip.Addr
+	ExternalIPs     []netip.Addr
+	BindAddress     netip.Addr // invalid means every address
+	FlannelIface    string
+	FlannelConf     string
+	FlannelCNIConf  string
+	FlannelMTU      int // the pods' MTU; 0 derives it
+	VPNAuth         Secret
+	VPNAuthFile     string // beats VPNAuth; read at start, not by Load
+	IPTablesMode    IPTablesMode
+	DisableFastPath bool
 	// ServiceLBListen narrows where this node serves LoadBalancer Services: interface names
 	// and ranges. Empty means everywhere.
 	ServiceLBListen []string

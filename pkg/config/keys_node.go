@@ -187,6 +187,11 @@ var networkKeys = []*key{
 		value:   many(commaList, parseListen, func(c *Config) *[]string { return &c.Network.ServiceLBListen }),
 	},
 	{
+		name: "disable-fast-path", usage: "send every packet between pods through the firewall",
+		differs: "New.",
+		value:   toggle(func(c *Config) *bool { return &c.Network.DisableFastPath }),
+	},
+	{
 		name: "supervisor-metrics", usage: "serve Prometheus metrics of the load balancer, the pod network and the tunnel",
 		differs: "Set on each node, and served on a port of their own.",
 		value:   toggle(func(c *Config) *bool { return &c.Metrics.Enabled }),

@@ -12,6 +12,7 @@ import (
 	"skerry/pkg/agent/payload"
 	"skerry/pkg/datadir"
 	"skerry/pkg/network/cni"
+	"skerry/pkg/network/fastpath"
 	"skerry/pkg/network/firewall"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/overlay"
@@ -33,6 +34,7 @@ func Run(ctx context.Context, dir datadir.Dir) error {
 	err = errors.Join(
 		EndPods(ctx, dir),
 		servicelb.Remove(datadir.Run("servicelb")),
+		fastpath.Remove(),
 		overlay.Remove(ctx, dir.Agent("overlay"), datadir.Run("overlay")),
 		cni.RemoveBridge(),
 		policy.Remove(facts.Firewall.NFTables),

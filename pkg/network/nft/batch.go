@@ -45,16 +45,17 @@ func (a attributes) nest(kind uint16, inner attributes) attributes {
 
 func nativeUint16(n uint16) []byte { return binary.NativeEndian.AppendUint16(nil, n) }
 
-func message(kind int, flags netlink.HeaderFlags, attrs attributes) netlink.Message {
+func message(family byte, kind int, flags netlink.HeaderFlags, attrs attributes) netlink.Message {
 	return netlink.Message{
 		Header: netlink.Header{Type: netlink.HeaderType(unix.NFNL_SUBSYS_NFTABLES<<8 | kind), Flags: netlink.Request | flags},
-		Data:   append([]byte{unix.NFPROTO_INET, unix.NFNETLINK_V0, 0, 0}, attrs...),
+		Data:   append([]byte{family, unix.NFNETLINK_V0, 0, 0}, attrs...),
 	}
 }
 
 // batch is one transaction on one table.
 type batch struct {
 	table    string
+	family   byte
 	messages []netlink.Message
 	subjects []string // what each message is about, for errors
 	err      error
@@ -62,7 +63,7 @@ type batch struct {
 
 // add queues a message. Every kind of message has the table's name as its attribute 1.
 func (b *batch) add(subject string, kind int, flags netlink.HeaderFlags, attrs attributes) {
-	b.messages = append(b.messages, message(kind, flags, append(attributes{}.text(unix.NFTA_TABLE_NAME, b.table), attrs...)))
+	b.messages = append(b.messages, message(b.family, kind, flags, append(attributes{}.text(unix.NFTA_TABLE_NAME, b.table), attrs...)))
 	b.subjects = append(b.subjects, subject)
 }
 
@@ -77,11 +78,13 @@ func (b *batch) deleteTable() {
 func (b *batch) addChain(chain Chain) {
 	attrs := attributes{}.text(unix.NFTA_CHAIN_NAME, chain.Name)
 	if hook := chain.Hook; hook != (Hook{}) {
+		place := attributes{}.number(unix.NFTA_HOOK_HOOKNUM, uint32(hook.point)).number(unix.NFTA_HOOK_PRIORITY, uint32(hook.priority))
+		if hook.device != "" {
+			place = place.text(unix.NFTA_HOOK_DEV, hook.device)
+		}
 		attrs = attrs.text(unix.NFTA_CHAIN_TYPE, hook.kind).
 			number(unix.NFTA_CHAIN_POLICY, uint32(expr.VerdictAccept)).
-			nest(unix.NFTA_CHAIN_HOOK, attributes{}.
-				number(unix.NFTA_HOOK_HOOKNUM, uint32(hook.point)).
-				number(unix.NFTA_HOOK_PRIORITY, uint32(hook.priority)))
+			nest(unix.NFTA_CHAIN_HOOK, place)
 	}
 	b.add("chain "+chain.Name, unix.NFT_MSG_NEWCHAIN, netlink.Create, attrs)
 }
@@ -96,14 +99,14 @@ func (b *batch) flushChain(name string) {
 
 func (b *batch) addRules(chain Chain) {
 	for i, rule := range chain.Rules {
-		exprs, err := rule.encode()
+		exprs, err := rule.encode(b.family)
 		b.err = errors.Join(b.err, err)
 		b.add(fmt.Sprintf("rule %d of chain %s", i+1, chain.Name), unix.NFT_MSG_NEWRULE, netlink.Create|netlink.Append,
 			attributes{}.text(unix.NFTA_RULE_CHAIN, chain.Name).nest(unix.NFTA_RULE_EXPRESSIONS, exprs))
 	}
 }
 
-func (r Rule) encode() (attributes, error) {
+func (r Rule) encode(family byte) (attributes, error) {
 	var list attributes
 	var checked []precondition
 	for _, step := range r {
@@ -111,11 +114,12 @@ func (r Rule) encode() (attributes, error) {
 		for _, need := range step.needs {
 			if !slices.Contains(checked, need) {
 				checked = append(checked, need)
+				need = need.inTableOf(family)
 				exprs = append(exprs, &expr.Meta{Key: need.key, Register: first}, compare(expr.CmpOpEq, need.value))
 			}
 		}
 		for _, e := range append(exprs, step.exprs...) {
-			encoded, err := expr.Marshal(unix.NFPROTO_INET, e)
+			encoded, err := expr.Marshal(family, e)
 			if err != nil {
 				return nil, err
 			}
@@ -129,7 +133,7 @@ func (r Rule) encode() (attributes, error) {
 }
 
 func (s Set) flags() (flags uint32) {
-	if s.Verdicts {
+	if s.Verdicts || s.Values != nil {
 		flags |= unix.NFT_SET_MAP
 	}
 	if s.Timeouts {
@@ -153,6 +157,10 @@ func (b *batch) addSet(set Set) {
 		number(unix.NFTA_SET_KEY_LEN, datatype.Bytes)
 	if set.Verdicts {
 		attrs = attrs.number(unix.NFTA_SET_DATA_TYPE, unix.NFT_DATA_VERDICT)
+	}
+	if set.Values != nil {
+		values := set.Values.datatype()
+		attrs = attrs.number(unix.NFTA_SET_DATA_TYPE, values.GetNFTMagic()).number(unix.NFTA_SET_DATA_LEN, values.Bytes)
 	}
 	if set.Dynamic {
 		attrs = attrs.nest(unix.NFTA_SET_DESC, attributes{}.number(unix.NFTA_SET_DESC_SIZE, dynamicSetSize))
@@ -206,6 +214,9 @@ func (e Element) encode() attributes {
 	}
 	if e.Timeout > 0 {
 		attrs = attrs.bytes(unix.NFTA_SET_ELEM_TIMEOUT, binary.BigEndian.AppendUint64(nil, uint64(e.Timeout.Milliseconds())))
+	}
+	if e.Value != "" {
+		attrs = attrs.nest(unix.NFTA_SET_ELEM_DATA, attributes{}.bytes(unix.NFTA_DATA_VALUE, []byte(e.Value)))
 	}
 	if e.Verdict != (Verdict{}) {
 		attrs = attrs.nest(unix.NFTA_SET_ELEM_DATA, attributes{}.nest(unix.NFTA_DATA_VERDICT, attributes{}.

@@ -103,7 +103,7 @@ func within(field func(plan.Family) Field, prefix netip.Prefix, op expr.CmpOp) S
 	return masked.then(compare(op, Addr(prefix.Masked().Addr())))
 }
 
-const statusDNAT = 1 << 5 // IPS_DST_NAT
+const statusSNAT, statusDNAT = 1 << 4, 1 << 5 // IPS_SRC_NAT, IPS_DST_NAT
 
 var (
 	connState     = connField(expr.CtKeySTATE, nftables.TypeCTState)
@@ -117,6 +117,7 @@ var (
 	ConnEstablished = connState.Masked(Bits(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED)).IsNot(Bits(0))
 	ConnDNATed      = connStatus.Masked(Bits(statusDNAT)).IsNot(Bits(0))
 	ConnNotDNATed   = connStatus.Masked(Bits(statusDNAT)).Is(Bits(0))
+	ConnNotNATed    = connStatus.Masked(Bits(statusSNAT | statusDNAT)).Is(Bits(0))
 	ConnOriginal    = connDirection.Is("\x00")
 	ConnReply       = connDirection.Is("\x01")
 )

@@ -21,6 +21,7 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/network/cni"
+	"skerry/pkg/network/fastpath"
 	"skerry/pkg/network/firewall"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/overlay/wireguard"
@@ -107,6 +108,7 @@ func runNode(description string) error {
 	go func() {
 		_ = firewall.Run(ctx, firewallOptions(plans, nodes, board, log))
 	}()
+	go runFastPath(ctx, fastpath.Options{Disabled: spec.Network.DisableFastPath, Plan: plans, Facts: facts, Log: log})
 	go func() {
 		_ = Run(ctx, Options{
 			Plan: plans, Nodes: nodes, Facts: facts, StateDir: "/var/lib/overlay", RunDir: "/run/overlay",
@@ -118,6 +120,16 @@ func runNode(description string) error {
 		time.Sleep(100 * time.Millisecond)
 	}
 	return err
+}
+
+// runFastPath announces a pod for each port of the bridge.
+func runFastPath(ctx context.Context, options fastpath.Options) {
+	options.Pods = &latest.Value[[]*corev1.Pod]{}
+	go func() { _ = fastpath.Run(ctx, options) }()
+	for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
+		ports, _ := os.ReadDir("/sys/class/net/cni0/brif")
+		options.Pods.Set(make([]*corev1.Pod, len(ports)))
+	}
 }
 
 func readNodes(api string) (nodes []plan.Node) {

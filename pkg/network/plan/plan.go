@@ -58,6 +58,9 @@ const (
 // PodBridge is the device that a node's pods are attached to.
 const PodBridge = "cni0"
 
+// FastPathMark is the bit of a packet's mark that puts its connection on the fast path.
+const FastPathMark uint32 = 0x1000
+
 // Gateway returns the address that a node has in one of its own pod ranges.
 func Gateway(podRange netip.Prefix) netip.Addr { return podRange.Masked().Addr().Next() }
 

@@ -80,8 +80,9 @@ func (d direction) grants(spec networkingv1.NetworkPolicySpec) []grant {
 
 type compiler struct {
 	state
-	pods  []Pod
-	table nft.Table
+	pods     []Pod
+	isolated []netip.Addr
+	table    nft.Table
 }
 
 // compile returns the table. A connection's first packet finds its pod in a map, and the pod's
@@ -91,6 +92,9 @@ func compile(s state) nft.Table {
 	c.chain(openChain, nft.Rule{nft.Accept})
 	for _, d := range directions {
 		c.addDirection(d)
+	}
+	for _, family := range families {
+		c.set(nft.AddrSet(isolatedSet(family), family, c.isolated))
 	}
 	return c.table
 }
@@ -135,6 +139,7 @@ func (c *compiler) addDirection(d direction) {
 			family, name := plan.FamilyOf(addr), openChain
 			if len(asked[i]) > 0 {
 				name = nameOf(d.String(), "pod", pod.Namespace, pod.Name, strings.ReplaceAll(addr.String(), ":", "-"))
+				c.isolated = append(c.isolated, addr)
 				// Through a Service a pod may reach itself, which no policy forbids.
 				itself := nft.Rule{d.peer(family).Is(nft.Addr(addr)), nft.Accept}
 				c.chain(name, slices.Concat([]nft.Rule{itself}, asked[i], []nft.Rule{{nft.Count, nft.Drop}})...)
@@ -142,7 +147,7 @@ func (c *compiler) addDirection(d direction) {
 			verdicts[family] = append(verdicts[family], nft.Element{Key: nft.Addr(addr), Verdict: nft.GoTo(name)})
 		}
 	}
-	rules := []nft.Rule{{nft.ConnEstablished, nft.Accept}, neighbourDiscovery}
+	rules := append(c.offFastPath(d), nft.Rule{nft.ConnEstablished, nft.Accept}, neighbourDiscovery)
 	for _, family := range families {
 		key := nft.Key{d.pod(family)}
 		pods := nft.Set{Name: nameOf(d.String(), string(family)), Key: key, Verdicts: true, Elements: verdicts[family]}
@@ -154,6 +159,18 @@ func (c *compiler) addDirection(d direction) {
 			{d.bridge.Is(nft.Interface(plan.PodBridge)), nft.Goto(d.String())},
 		}})
 	}
+}
+
+func isolatedSet(family plan.Family) string { return nameOf("isolated", string(family)) }
+
+// offFastPath has every packet of an isolated pod tracked. Seeing only some, the kernel may forget
+// an idle connection after five minutes, and a policy would then take a reply for a new one.
+func (c *compiler) offFastPath(d direction) (rules []nft.Rule) {
+	invited := nft.PacketMark.Masked(nft.Bits(plan.FastPathMark)).IsNot(nft.Bits(0))
+	for _, family := range families {
+		rules = append(rules, nft.Rule{invited, d.pod(family).In(isolatedSet(family)), nft.SetPacketMark(plan.FastPathMark, 0)})
+	}
+	return rules
 }
 
 // addPolicy keeps addresses in sets, so that pods come and go with no change to a rule.

@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
+	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
+	networkingv1 "k8s.io/api/networking/v1"
 
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
@@ -107,6 +109,34 @@ func TestKernelAgreesWithANaiveEvaluator(t *testing.T) {
 		}
 		if t.Log(verdicts); min(verdicts[true], verdicts[false]) < clusters*flowsEach/5 {
 			t.Errorf("the cases are lopsided: %v", verdicts)
+		}
+	})
+}
+
+func TestKernelAnIsolatedPodStaysOffTheFastPath(t *testing.T) {
+	netns.Isolated(t, func(t *testing.T, ns *netns.Namespace) {
+		node, far := newRouter(t, ns), netip.MustParseAddr("10.42.1.2")
+		open, isolated := netip.MustParseAddr("10.42.0.2"), netip.MustParseAddr("10.42.0.3")
+		admitAll := networkingv1.NetworkPolicySpec{
+			PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress}, Ingress: []networkingv1.NetworkPolicyIngressRule{{}},
+		}
+		err := nft.NewWriter(TableName).Sync(compile(state{
+			policies: []Policy{{Namespace: "guarded", Name: "all", Spec: admitAll}},
+			local:    []Pod{{Namespace: "default", Addrs: []netip.Addr{open}}, {Namespace: "guarded", Addrs: []netip.Addr{isolated}}},
+		}))
+		if err != nil {
+			t.Fatal(err)
+		}
+		// Every packet is picked, and only those that lose the mark get through.
+		ns.Run(t, fmt.Sprintf(`nft 'add table inet test
+			add chain inet test before { type filter hook forward priority -10; }; add rule inet test before meta mark set %d
+			add chain inet test after { type filter hook forward priority 0; }; add rule inet test after meta mark != 0 drop'`, plan.FastPathMark))
+		for _, pod := range []netip.Addr{open, isolated} {
+			for _, f := range []flow{{pod, far, "TCP", 80}, {far, pod, "TCP", 80}} {
+				if unmarked := node.forwards(t, f); unmarked != (pod == isolated) {
+					t.Errorf("that %+v loses the mark is %t", f, unmarked)
+				}
+			}
 		}
 	})
 }

@@ -49,7 +49,8 @@ func BenchmarkPodToPod(b *testing.B) {
 		lab.Eventually(b, "the pods to talk by "+backend, func() error {
 			route := agent.Run(b, "ip route get "+skerry.addr.String())
 			device := map[string]string{"vxlan": "flannel.1", "host-gw": "eth0", "wireguard-native": "flannel-wg"}[backend]
-			return errors.Join(lab.Expect(strings.Contains(route, device), "the route is %s", route), client.Download(target.Addrs.At(lab.Port), 100_000))
+			_, fast := agent.Exec("nft", "list", "chain", "netdev", "skerry-fast", "to-"+device)
+			return errors.Join(lab.Expect(strings.Contains(route, device), "the route is %s", route), fast, client.Download(target.Addrs.At(lab.Port), 100_000))
 		})
 		byHand := linkByHand(b, l, lan, backend)
 		measure := func(name string) {
@@ -57,12 +58,12 @@ func BenchmarkPodToPod(b *testing.B) {
 			b.Run(name+"/latency", func(b *testing.B) { compare(b, skerry, byHand, "round-trips/s", pingPong) })
 		}
 		measure(backend)
-		// This tells the cost of the link from that of connection tracking and the cluster's rules.
+		// This is what connections to Services get, and all of them where there is no fast path.
 		for _, node := range c.Nodes {
 			node.Skerry.Stop(b)
-			node.Run(b, "nft flush ruleset")
+			node.Run(b, "nft delete table inet skerry-fast; nft delete table netdev skerry-fast")
 		}
-		measure(backend + "-without-rules")
+		measure(backend + "-ordinary-path")
 	}
 }
 

@@ -1,0 +1,120 @@
+package overlay
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"regexp"
+	"strconv"
+	"testing"
+	"time"
+
+	"skerry/pkg/config"
+	"skerry/tests/lab"
+)
+
+const echoPort, trips = 7, 400
+
+// converse connects this node's pod to an echo server in the other's.
+func (n *node) converse(other *node, addr netip.Addr) net.Conn {
+	t := n.rig.t
+	listener := other.pod.Net().Listen(t, "tcp", fmt.Sprintf(":%d", echoPort))
+	defer func() { _ = listener.Close() }()
+	near, err := n.pod.Net().DialContext(t.Context(), "tcp", lab.At(addr, echoPort))
+	if err != nil {
+		t.Fatal(err)
+	}
+	far, err := listener.Accept()
+	if err != nil {
+		t.Fatal(err)
+	}
+	go func() {
+		_, _ = io.Copy(far, far)
+		_ = far.Close()
+	}()
+	t.Cleanup(func() { _ = near.Close() })
+	return near
+}
+
+func exchange(conn net.Conn, size int, patience time.Duration) error {
+	_ = conn.SetDeadline(time.Now().Add(patience))
+	go func() { _, _ = conn.Write(make([]byte, size)) }()
+	_, err := io.CopyN(io.Discard, conn, int64(size))
+	return err
+}
+
+// filtered makes round trips, and returns how many of their packets this node's firewall saw.
+func (n *node) filtered(conn net.Conn) int {
+	t := n.rig.t
+	n.Run(t, `nft 'add table inet watch; delete table inet watch; add table inet watch
+		add chain inet watch forward { type filter hook forward priority 0; }; add rule inet watch forward meta l4proto tcp counter'`)
+	for range trips {
+		if err := exchange(conn, 1, 20*time.Second); err != nil {
+			t.Fatal(err)
+		}
+	}
+	packets, _ := strconv.Atoi(regexp.MustCompile(`packets (\d+)`).FindStringSubmatch(n.Run(t, "nft list table inet watch"))[1])
+	return packets
+}
+
+// Each direction alone is half of the packets, so fewer than that shows both on the fast path.
+func (n *node) carriesFast(conn net.Conn) {
+	n.rig.t.Helper()
+	lab.Eventually(n.rig.t, "the fast path of "+n.Name, func() error {
+		seen := n.filtered(conn)
+		return lab.Expect(seen < trips, "its firewall saw %d packets of %d", seen, 2*trips)
+	})
+}
+
+func (n *node) filtersAll(conn net.Conn) {
+	n.rig.t.Helper()
+	if seen := n.filtered(conn); seen < 2*trips {
+		n.rig.t.Fatalf("the firewall of %s saw %d packets of %d", n.Name, seen, 2*trips)
+	}
+}
+
+func TestKernelEstablishedConnectionsTakeTheFastPath(t *testing.T) {
+	forEachBackend(t, func(t *testing.T, backend config.Backend) {
+		r := newRig(t, backend, dualStack...)
+		a, b := r.pairOn(r.LAN(t, lan4, lan6))
+		for _, addr := range b.podAddrs {
+			conn := a.converse(b, addr)
+			a.carriesFast(conn)
+			b.carriesFast(conn)
+			// This leaves tracking far behind, and it must still see the end.
+			if err := errors.Join(exchange(conn, 20<<20, time.Minute), conn.Close()); err != nil {
+				t.Fatal(err)
+			}
+			a.shows(fmt.Sprintf("conntrack -L -p tcp -d %s --dport %d", addr, echoPort), "TIME_WAIT", true)
+		}
+	})
+}
+
+func TestKernelTheOrdinaryPathRulesOverTheFastOne(t *testing.T) {
+	r := newRig(t, config.BackendVXLAN, pods4)
+	a, b := r.pairOn(r.LAN(t, lan4))
+	conn := a.converse(b, b.podAddrs[0])
+	a.carriesFast(conn)
+
+	a.Run(t, fmt.Sprintf(`nft 'add table ip service; add chain ip service prerouting { type nat hook prerouting priority -100; }
+		add rule ip service prerouting ip daddr 10.42.1.99 dnat to %s'`, b.podAddrs[0]))
+	a.filtersAll(a.converse(b, netip.MustParseAddr("10.42.1.99")))
+
+	b.Run(t, "nft flush ruleset")
+	b.shows("nft list tables", "netdev skerry-fast", true)
+	b.carriesFast(conn)
+
+	a.spec.Network.DisableFastPath = true
+	a.restart()
+	a.shows("nft list tables", "skerry-fast", false)
+	a.filtersAll(conn)
+
+	b.Run(t, "nft add rule inet watch forward drop")
+	lab.Eventually(t, "a new rule to stop the connection", func() error {
+		err := exchange(conn, 1, 3*time.Second)
+		return lab.Expect(errors.Is(err, os.ErrDeadlineExceeded), "it gives %v", err)
+	})
+}
