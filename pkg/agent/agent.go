@@ -92,7 +92,7 @@ func Run(ctx context.Context, cfg config.Config, env Env) error {
 	return lifecycle.Run(ctx, env.Log, env.Started, node.Units(func() { env.Announce() }))
 }
 
-// OnServer returns a server's own node. Its units need DatastoreUnit and APIUnit before them.
+// OnServer returns a server's own node. Its units need DatastoreUnit, ListeningUnit and APIUnit before them.
 func OnServer(ctx context.Context, cfg config.Config, env Env) (*Node, error) {
 	node, err := newNode(ctx, cfg, env, apiproxy.Addr(cfg.Control.Port).String())
 	if err != nil {

@@ -26,6 +26,8 @@ import (
 const (
 	// DatastoreUnit is ready when the token is on disk and the join API answers.
 	DatastoreUnit = "datastore"
+	// ListeningUnit is ready when the apiserver begins to answer, and mostly waits.
+	ListeningUnit = "listening"
 	// APIUnit is ready when the apiserver is.
 	APIUnit = "api"
 )

@@ -24,8 +24,12 @@ const toolsDir = datadir.RunDir + "/tools"
 
 // workloadUnits run pods: containerd, its images, and the kubelet.
 func (n *Node) workloadUnits() []lifecycle.Unit {
+	beforePrograms := []string{settingsUnit}
+	if n.onServer() { // Unpacking would take the processor from the apiserver, for which everything waits.
+		beforePrograms = append(beforePrograms, ListeningUnit)
+	}
 	return []lifecycle.Unit{
-		{Name: "programs", Needs: []string{settingsUnit}, Run: func(context.Context, func()) error {
+		{Name: "programs", Needs: beforePrograms, Run: func(context.Context, func()) error {
 			return errors.Join(payload.Unpack(n.dir), atomicfile.Symlink(string(n.dir), datadir.RunningLink),
 				firewall.LinkTools(toolsDir, n.Plan().Get().Firewall))
 		}},

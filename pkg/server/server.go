@@ -69,6 +69,10 @@ func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
 				ready()
 			})
 		}},
+		{Name: agent.ListeningUnit, Needs: []string{agent.DatastoreUnit}, Run: func(ctx context.Context, _ func()) error {
+			_, err := stage.Await(ctx, func(s child.Stage) bool { return s != controlplane.Opened })
+			return err
+		}},
 		{Name: agent.APIUnit, Needs: []string{agent.DatastoreUnit}, Phase: "Kubernetes API", Run: func(ctx context.Context, _ func()) error {
 			_, err := stage.Await(ctx, func(s child.Stage) bool { return s == controlplane.Serving })
 			return err

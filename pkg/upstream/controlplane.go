@@ -18,7 +18,6 @@ import (
 	_ "k8s.io/component-base/logs/json/register"          // logging-format=json
 	_ "k8s.io/component-base/metrics/prometheus/clientgo" // the usual client metrics
 	_ "k8s.io/component-base/metrics/prometheus/version"  // kubernetes_build_info
-	apiserver "k8s.io/kubernetes/cmd/kube-apiserver/app"
 	apiserveroptions "k8s.io/kubernetes/cmd/kube-apiserver/app/options"
 	controllermanager "k8s.io/kubernetes/cmd/kube-controller-manager/app"
 	scheduler "k8s.io/kubernetes/cmd/kube-scheduler/app"
@@ -80,10 +79,7 @@ func (c *ControlPlane) RunAPIServer(ctx context.Context, listener net.Listener) 
 	if err != nil {
 		return badArgument("kube-apiserver-arg", err)
 	}
-	if c.ServeMetrics {
-		return runWithMetrics(ctx, completed)
-	}
-	return apiserver.Run(ctx, completed)
+	return runAPIServer(ctx, completed, c.ServeMetrics)
 }
 
 // RunControllerManager runs until the process ends.

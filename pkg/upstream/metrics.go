@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,7 +15,6 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	apiserver "k8s.io/kubernetes/cmd/kube-apiserver/app"
-	apiserveroptions "k8s.io/kubernetes/cmd/kube-apiserver/app/options"
 	kubeletclient "k8s.io/kubernetes/pkg/kubelet/client"
 	metricsapi "sigs.k8s.io/metrics-server/pkg/api"
 	"sigs.k8s.io/metrics-server/pkg/scraper"
@@ -30,28 +28,9 @@ const (
 	scrapeTimeout     = 10 * time.Second
 )
 
-// runWithMetrics is upstream's Run, with metrics-server's API as one more group of the apiserver.
-// So it has no port, certificate or caches of its own, and reaches kubelets the way logs and exec do.
-func runWithMetrics(ctx context.Context, options apiserveroptions.CompletedOptions) (err error) {
-	if options.InformerName, err = cache.NewInformerName("kube-apiserver"); err != nil {
-		return err
-	}
-	config, err := apiserver.NewConfig(options)
-	if err != nil {
-		return err
-	}
-	completed, err := config.Complete()
-	if err != nil {
-		return err
-	}
-	chain, err := apiserver.CreateServerChain(completed)
-	if err != nil {
-		return err
-	}
-	kube, ok := chain.GenericAPIServer.NextDelegate().(*genericapiserver.GenericAPIServer)
-	if !ok {
-		return errors.New("the aggregator does not delegate to the Kubernetes API")
-	}
+// serveMetrics makes metrics-server's API one more group of the apiserver. So it has no port,
+// certificate or caches of its own, and reaches kubelets the way logs and exec do.
+func serveMetrics(ctx context.Context, kube *genericapiserver.GenericAPIServer, config *apiserver.Config) error {
 	core := config.KubeAPIs.ControlPlane.VersionedInformers.Core().V1()
 	nodes, store := core.Nodes().Lister(), storage.NewStorage(metricsResolution)
 	kubelets, err := metricsClient(config.KubeAPIs.KubeletClientConfig)
@@ -61,13 +40,9 @@ func runWithMetrics(ctx context.Context, options apiserveroptions.CompletedOptio
 	if err := metricsapi.Install(store, runningPods{pods: core.Pods().Lister()}, nodes, kube, nil); err != nil {
 		return err
 	}
-	prepared, err := chain.PrepareRun()
-	if err != nil {
-		return err
-	}
 	scrape := scraper.NewScraper(nodes, kubelets, scrapeTimeout, nil)
 	go wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) { store.Store(scrape.Scrape(ctx)) }, metricsResolution)
-	return prepared.Run(ctx)
+	return nil
 }
 
 func metricsClient(kubelets kubeletclient.KubeletClientConfig) (scraperclient.KubeletMetricsGetter, error) {

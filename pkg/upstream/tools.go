@@ -13,6 +13,8 @@ import (
 	kubectlutil "k8s.io/kubectl/pkg/cmd/util"
 
 	_ "github.com/containerd/containerd/v2/cmd/containerd/builtins" // containerd's plugins
+
+	_ "skerry/pkg/upstream/untranslated" // a quicker start
 )
 
 // RunContainerd runs containerd until it is signalled.

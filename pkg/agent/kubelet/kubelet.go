@@ -90,7 +90,7 @@ func Main(spec Spec, _ *child.Parent) error {
 	}
 	return upstream.RunKubelet(ctx, spec.kubeletArgs(), spec.proxyArgs(), func() {
 		// kube-proxy exits if the Node is missing or its addresses change, so it waits for both.
-		_ = lifecycle.Poll(ctx, 500*time.Millisecond, func() bool {
+		_ = lifecycle.Poll(ctx, 200*time.Millisecond, func() bool {
 			node, err := client.CoreV1().Nodes().Get(ctx, spec.Node.Name, metav1.GetOptions{})
 			return err == nil && slices.Equal(plan.NodeOf(node).Internal, spec.Internal)
 		})

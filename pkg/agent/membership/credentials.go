@@ -21,7 +21,7 @@ import (
 	"skerry/pkg/pki"
 )
 
-const startingInterval = 200 * time.Millisecond
+const startingInterval = 50 * time.Millisecond
 
 // Claim is what a node's certificates depend on. They are renewed when it changes.
 type Claim struct {

@@ -16,10 +16,11 @@ import (
 	"skerry/pkg/server/addons"
 	"skerry/pkg/server/egress"
 	"skerry/pkg/server/join"
+	"skerry/pkg/upstream"
 )
 
 const (
-	retryInterval = 200 * time.Millisecond
+	retryInterval = 50 * time.Millisecond
 	// patience is how long a step may fail before the user hears of it.
 	patience = time.Minute
 	workers  = 2
@@ -88,6 +89,12 @@ func (c *controllers) leaderUnits() []lifecycle.Unit {
 		{Name: "CoreDNS", Run: func(ctx context.Context, _ func()) error {
 			return c.insist(ctx, "CoreDNS cannot be applied", c.installer.CoreDNS)
 		}},
+		{Name: "type checker", Run: lifecycle.Background(func(ctx context.Context) error {
+			if !c.spec.runsTypeChecker() {
+				return nil
+			}
+			return upstream.RunTypeChecker(ctx, c.admin)
+		})},
 		{Name: "load balancer", Run: func(ctx context.Context, _ func()) error {
 			return servicelb.RunController(ctx, servicelb.ControllerOptions{API: c.ids.controller.REST(), Cluster: c.spec.Cluster, Log: c.log})
 		}},

@@ -20,6 +20,7 @@ import (
 	"skerry/pkg/joinapi"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/lifecycle/rest"
 	"skerry/pkg/pki"
 	"skerry/pkg/server/frontdoor"
 	"skerry/pkg/server/join"
@@ -35,6 +36,8 @@ const Name = "control-plane"
 const (
 	// Opened means that the token is right and on disk, and that the join API answers.
 	Opened child.Stage = "opened"
+	// Listening means that the apiserver has done the busiest part of its start.
+	Listening child.Stage = "listening"
 	// Serving means that the API is ready and holds the built-in objects.
 	Serving child.Stage = "serving"
 )
@@ -63,6 +66,7 @@ type Spec struct {
 // Main runs the control plane until the process is ended.
 func Main(spec Spec, parent *child.Parent) error {
 	ctx, log, started := context.Background(), parent.Logger(spec.Logging.Debug), time.Now()
+	rest.GatherTimers() // It has hundreds.
 	kube, err := upstream.NewControlPlane(spec.apiServerArgs(), spec.controllerManagerArgs(), spec.schedulerArgs())
 	if err != nil {
 		return err
@@ -105,7 +109,10 @@ func Main(spec Spec, parent *child.Parent) error {
 	}
 	parent.Reached(Opened)
 	// Before the first answer to a client: from then on the data may hold writes that must be kept.
-	api := &firstUse{Listener: door.API, before: upgrade.Data{Dir: spec.Dir, Version: version.Build()}.Served}
+	api := &firstUse{Listener: door.API, before: func() error {
+		parent.Reached(Listening)
+		return upgrade.Data{Dir: spec.Dir, Version: version.Build()}.Served()
+	}}
 
 	units := []lifecycle.Unit{
 		forever("join API", nil, func() error { return joinAPI.Serve(door.Join) }),

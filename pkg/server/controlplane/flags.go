@@ -3,12 +3,14 @@ package controlplane
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/upstream"
 	"skerry/pkg/upstream/cmdline"
 )
 
@@ -90,6 +92,9 @@ func (s Spec) controllerManagerArgs() []string {
 		"kube-api-qps":   "100",
 		"kube-api-burst": "200",
 	})
+	if s.runsTypeChecker() {
+		flags["controllers"] = "*,-" + upstream.TypeChecker
+	}
 	for _, prefix := range s.Cluster.PodRanges {
 		flags["node-cidr-mask-size-"+strings.ToLower(string(plan.FamilyOf(prefix.Addr())))] = strconv.Itoa(s.Cluster.NodeMask(prefix))
 	}
@@ -106,6 +111,11 @@ func (s Spec) controllerManagerArgs() []string {
 		flags["cluster-signing-"+signer+"-key-file"] = s.key(authority)
 	}
 	return flags.With(s.Control.ControllerArgs)
+}
+
+// runsTypeChecker is false where the user chooses the controllers, and so decides on that one too.
+func (s Spec) runsTypeChecker() bool {
+	return !slices.ContainsFunc(s.Control.ControllerArgs, func(arg config.Arg) bool { return arg.Name == "controllers" })
 }
 
 func (s Spec) schedulerArgs() []string {

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"net/url"
@@ -15,7 +16,7 @@ import (
 )
 
 // FULL syncs each commit; kine's default, NORMAL, can lose acknowledged writes in a power cut.
-const sqliteOptions = "_journal_mode=WAL&_synchronous=FULL&_busy_timeout=30000&_txlock=immediate&_kine_disable_startup_vacuum"
+const sqliteOptions = "_pragma=busy_timeout(30000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_txlock=immediate&_kine_disable_startup_vacuum"
 
 // SQLite is kine on a file.
 type SQLite struct {
@@ -55,13 +56,27 @@ func openFile(ctx context.Context, path string) (*SQLite, error) {
 	if err := createPrivate(path); err != nil {
 		return nil, err
 	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
 	s := &SQLite{path: path, writer: make(chan struct{}, 1)}
 	ctx, s.stop = context.WithCancel(ctx)
-	backend, dialect, err := sqlite.NewVariant(ctx, &s.stopped, "sqlite3", kineConfig((&url.URL{Path: path}).EscapedPath()+"?"+sqliteOptions))
+	config := kineConfig((&url.URL{Path: path}).EscapedPath() + "?" + sqliteOptions)
+	backend, dialect, err := sqlite.NewVariant(ctx, &s.stopped, "sqlite3", config)
 	if err != nil {
 		s.Close()
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
+	plain, db := dialect.DB, sql.OpenDB(reusing{driver: dialect.DB.Driver(), source: "file://" + config.DataSourceName})
+	db.SetMaxIdleConns(config.ConnectionPoolConfig.MaxIdle)
+	db.SetMaxOpenConns(config.ConnectionPoolConfig.MaxOpen)
+	s.stopped.Go(func() {
+		<-ctx.Done()
+		_ = db.Close()
+	})
+	plain.SetMaxIdleConns(-1)
+	dialect.DB = db
 	s.backend, s.dialect = queued{Backend: backend, file: s}, dialect
 	return s, nil
 }

@@ -1,0 +1,73 @@
+// Package rest makes an idle process cheap, and leaves a busy one as Go runs it.
+//
+// Go lets a heap grow to twice what is in use and keeps the pages, and wakes a second thread for most
+// timers. Both buy speed that an idle process has no use for. So while it rests, a process runs on one
+// thread and gives its garbage back to the kernel.
+package rest
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// WhenIdle watches this process for as long as it runs. GOMAXPROCS and GOGC, where a user has set
+// them, each turn their half off.
+func WhenIdle() {
+	threads, heap := os.Getenv("GOMAXPROCS") == "", os.Getenv("GOGC") == ""
+	go func() {
+		var p pace
+		for used := cpuTime(); ; {
+			time.Sleep(interval)
+			before, rested := used, p.resting
+			used = cpuTime()
+			p.observe(float64(used-before) / float64(interval))
+			if threads && p.resting != rested {
+				slowDown(p.resting)
+			}
+			if heap && p.shouldTrim(heldBytes()) {
+				debug.FreeOSMemory()
+				p.trimmed(heldBytes())
+				used = cpuTime() // Tidying up is not load.
+			}
+		}
+	}()
+}
+
+// GatherTimers lets a resting process's timers be late by up to timerSlack, so that many share one
+// wake-up. It is not for a process that starts lasting ones, because they would inherit that.
+func GatherTimers() { gathering.Store(true) }
+
+const timerSlack, kernelsTimerSlack = 20 * time.Millisecond, 50 * time.Microsecond
+
+var gathering atomic.Bool
+
+func slowDown(resting bool) {
+	slack := kernelsTimerSlack
+	if resting {
+		slack = timerSlack
+		runtime.GOMAXPROCS(1)
+	} else {
+		runtime.SetDefaultGOMAXPROCS()
+	}
+	if gathering.Load() {
+		_, _, _ = syscall.AllThreadsSyscall(syscall.SYS_PRCTL, syscall.PR_SET_TIMERSLACK, uintptr(slack), 0)
+	}
+}
+
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // It fails only for a bad argument.
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+// heldBytes is what the runtime has taken from the kernel and not given back.
+func heldBytes() uint64 {
+	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	metrics.Read(samples)
+	return samples[0].Value.Uint64() - samples[1].Value.Uint64()
+}

@@ -1,0 +1,52 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+
+	genericapiserver "k8s.io/apiserver/pkg/server"
+	"k8s.io/apiserver/pkg/server/routes"
+	"k8s.io/client-go/tools/cache"
+	apiserver "k8s.io/kubernetes/cmd/kube-apiserver/app"
+	apiserveroptions "k8s.io/kubernetes/cmd/kube-apiserver/app/options"
+)
+
+// runAPIServer takes the steps of upstream's Run, and between them adds to the server.
+func runAPIServer(ctx context.Context, options apiserveroptions.CompletedOptions, withMetrics bool) (err error) {
+	if options.InformerName, err = cache.NewInformerName("kube-apiserver"); err != nil {
+		return err
+	}
+	config, err := apiserver.NewConfig(options)
+	if err != nil {
+		return err
+	}
+	generic := config.KubeAPIs.ControlPlane.Generic
+	generic.SkipOpenAPIInstallation = true
+	completed, err := config.Complete()
+	if err != nil {
+		return err
+	}
+	chain, err := apiserver.CreateServerChain(completed)
+	if err != nil {
+		return err
+	}
+	kube, ok := chain.GenericAPIServer.NextDelegate().(*genericapiserver.GenericAPIServer)
+	if !ok {
+		return errors.New("the aggregator does not delegate to the Kubernetes API")
+	}
+	if withMetrics {
+		if err := serveMetrics(ctx, kube, config); err != nil {
+			return err
+		}
+	}
+	documents := routes.OpenAPI{Config: generic.OpenAPIConfig, V3Config: generic.OpenAPIV3Config}
+	if err := serveOpenAPIOnDemand(kube, documents); err != nil {
+		return err
+	}
+	prepared, err := chain.PrepareRun()
+	if err != nil {
+		return err
+	}
+	forgetSchemas(documents)
+	return prepared.Run(ctx)
+}
