@@ -1,4 +1,4 @@
-.PHONY: install release test-vm build demo test test-unit test-matrix test-tailscale test-release test-datastores soak lint bench clean
+.PHONY: install release test-vm build demo test test-unit test-matrix test-tailscale test-release test-datastores soak conformance lint bench clean
 
 build:
 	@scripts/deps build
@@ -37,11 +37,14 @@ test-datastores:
 soak:
 	@scripts/test soak
 
+conformance:
+	@scripts/test conformance
+
 lint:
 	@scripts/lint
 
 bench:
-	@scripts/test bench
+	@scripts/test bench $(ARGS)
 
 clean:
 	rm -rf dist .build pkg/agent/payload/embedded/*.zst

@@ -25,9 +25,9 @@ func (c Chart) Archive(t T) []byte {
 	t.Helper()
 	metadata, err := json.Marshal(c.metadata())
 	must(t, err)
-	entries := []entry{file(c.Name+"/Chart.yaml", metadata)}
+	entries := []Entry{File(c.Name+"/Chart.yaml", metadata)}
 	for name, content := range c.Files {
-		entries = append(entries, file(c.Name+"/"+name, []byte(content)))
+		entries = append(entries, File(c.Name+"/"+name, []byte(content)))
 	}
 	packed, err := pack(entries)
 	must(t, err)

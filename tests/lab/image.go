@@ -1,7 +1,6 @@
 package lab
 
 import (
-	"archive/tar"
 	"bytes"
 	"crypto/sha256"
 	"debug/elf"
@@ -32,7 +31,7 @@ func ProgramImage(t T, name, program string) string {
 	t.Helper()
 	content, err := os.ReadFile(program)
 	must(t, err)
-	entries := []entry{file("bin/"+filepath.Base(program), content)}
+	entries := []Entry{File("bin/"+filepath.Base(program), content)}
 	parsed, err := elf.NewFile(bytes.NewReader(content))
 	must(t, err)
 	// A position-independent program names a loader, though it needs no library.
@@ -42,7 +41,7 @@ func ProgramImage(t T, name, program string) string {
 		path := strings.TrimRight(string(text), "\x00")
 		loader, err := os.ReadFile(path)
 		must(t, err)
-		entries = append(entries, file(path[1:], loader))
+		entries = append(entries, File(path[1:], loader))
 	}
 	layer, err := pack(entries)
 	must(t, err)
@@ -61,7 +60,7 @@ func archiveOf(t T, name string, layer []byte, role string, command ...string) s
 	must(t, err)
 	manifest, err := json.Marshal([]map[string]any{{"Config": "config.json", "RepoTags": []string{name}, "Layers": []string{"layer.tar"}}})
 	must(t, err)
-	archive, err := pack([]entry{file("manifest.json", manifest), file("config.json", config), file("layer.tar", layer)})
+	archive, err := pack([]Entry{File("manifest.json", manifest), File("config.json", config), File("layer.tar", layer)})
 	must(t, err)
 	return string(archive)
 }
@@ -77,40 +76,16 @@ var imageLayer = sync.OnceValues(func() ([]byte, error) {
 	if err := errors.Join(listErr, busyboxErr, probeErr); err != nil {
 		return nil, err
 	}
-	entries := []entry{
-		{Header: tar.Header{Typeflag: tar.TypeDir, Name: "bin/", Mode: 0o755}},
-		{Header: tar.Header{Typeflag: tar.TypeDir, Name: "tmp/", Mode: 0o1777}},
-		file("bin/busybox", busybox),
-		file("bin/probe", probe),
+	entries := []Entry{
+		Folder("bin", 0o755),
+		Folder("tmp", 0o1777),
+		File("bin/busybox", busybox),
+		File("bin/probe", probe),
 	}
 	for _, applet := range strings.Fields(string(applets)) {
 		if applet != "busybox" {
-			entries = append(entries, entry{Header: tar.Header{Typeflag: tar.TypeSymlink, Name: "bin/" + applet, Linkname: "busybox"}})
+			entries = append(entries, Link("bin/"+applet, "busybox"))
 		}
 	}
 	return pack(entries)
 })
-
-type entry struct {
-	tar.Header
-	content []byte
-}
-
-func file(name string, content []byte) entry {
-	return entry{tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: 0o755, Size: int64(len(content))}, content}
-}
-
-func pack(entries []entry) ([]byte, error) {
-	var archive bytes.Buffer
-	w := tar.NewWriter(&archive)
-	for _, e := range entries {
-		if err := w.WriteHeader(&e.Header); err != nil {
-			return nil, err
-		}
-		if _, err := w.Write(e.content); err != nil {
-			return nil, err
-		}
-	}
-	err := w.Close()
-	return archive.Bytes(), err
-}

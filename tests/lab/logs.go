@@ -19,7 +19,7 @@ skerry kubectl get --request-timeout=10s -A -o yaml nodes,pods,services`
 var unsafeInFileName = regexp.MustCompile(`[^\w.-]+`)
 
 func logDir(test string) string {
-	return filepath.Join(checkout(), "dist/lab-logs", unsafeInFileName.ReplaceAllString(test, "_"))
+	return filepath.Join(Checkout(), "dist/lab-logs", unsafeInFileName.ReplaceAllString(test, "_"))
 }
 
 // KeepLogsOnFailure saves every host's logs and network state if the test fails, or in any case

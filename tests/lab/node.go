@@ -1,8 +1,12 @@
 package lab
 
 import (
+	"fmt"
 	"os"
 	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // Where skerry keeps its files by default.
@@ -66,4 +70,12 @@ func (n *Node) Restart(t T) {
 	n.Skerry.Stop(t)
 	n.Up(t)
 	n.WaitStarted(t)
+}
+
+// AbsentNode is the nth of up to 254 Nodes that no machine stands behind. It has the label "absent".
+func AbsentNode(n int) *corev1.Node {
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{
+		Name: fmt.Sprint("absent-", n), Labels: map[string]string{"absent": ""},
+		Annotations: map[string]string{"skerry.io/internal-ip": fmt.Sprint("172.20.0.", n+1)},
+	}}
 }

@@ -146,6 +146,9 @@ func (p *Process) Output() string {
 	return string(out)
 }
 
+// Exited is closed when the process exits.
+func (p *Process) Exited() <-chan struct{} { return p.exited }
+
 // Running reports whether the process has yet to exit.
 func (p *Process) Running() bool {
 	select {

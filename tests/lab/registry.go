@@ -21,7 +21,7 @@ func (h *Host) Handle(t T, port int, settings *tls.Config, handler http.Handler)
 	t.Helper()
 	var listener net.Listener
 	must(t, h.Net().Do(func() (err error) {
-		listener, err = net.Listen("tcp4", ":"+strconv.Itoa(port))
+		listener, err = net.Listen("tcp", ":"+strconv.Itoa(port))
 		return err
 	}))
 	if settings != nil {

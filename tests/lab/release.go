@@ -29,7 +29,7 @@ func (h *Host) ServeRelease(t T) *Release {
 	r := &Release{URL: "http://" + address, files: map[string][]byte{}}
 	binary, err := os.ReadFile(Binary())
 	must(t, err)
-	script, err := os.ReadFile(filepath.Join(checkout(), "install.sh"))
+	script, err := os.ReadFile(filepath.Join(Checkout(), "install.sh"))
 	must(t, err)
 	stamp := strings.NewReplacer("release_url=''", "release_url='"+r.URL+"'", "release_version=''", "release_version='v1+lab.1'")
 	r.Put("/install.sh", []byte(stamp.Replace(string(script))))

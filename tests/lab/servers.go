@@ -57,7 +57,7 @@ func (nic *NIC) TakeAddresses(t T, addrs Addrs) {
 // sqlite3, strace, etcd and SeaweedFS.
 func (h *Host) InstallDatastores(t T) {
 	t.Helper()
-	h.Run(t, "cd "+strconv.Quote(filepath.Join(checkout(), ".build/lab/datastores"))+`
+	h.Run(t, "cd "+strconv.Quote(filepath.Join(Checkout(), ".build/lab/datastores"))+`
 		ln -s "$PWD/weed" "$PWD/etcd" /usr/local/bin/
 		for package in $(find debs -name '*.deb'); do dpkg-deb --extract "$package" /var/lib/unpacked; done
 		[ ! -d /var/lib/unpacked/usr ] || cp -a /var/lib/unpacked/usr/. /usr/

@@ -3,9 +3,6 @@ package addons
 
 import (
 	"fmt"
-	"os"
-	"regexp"
-	"strconv"
 	"testing"
 	"time"
 
@@ -21,19 +18,6 @@ const (
 	with    = "disable: traefik"
 	without = "disable: [traefik, local-storage, metrics-server]\ndisable-network-policy: true\ndisable-helm-controller: true"
 )
-
-var anonymous = regexp.MustCompile(`Pss_Anon: +(\d+) kB`)
-
-func memoryMiB(host *lab.Host) (total float64) {
-	for pid := range host.Processes() {
-		rollup, _ := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", pid))
-		if match := anonymous.FindSubmatch(rollup); match != nil {
-			kB, _ := strconv.ParseFloat(string(match[1]), 64)
-			total += kB / 1024
-		}
-	}
-	return total
-}
 
 // BenchmarkIdleMemory runs servers with and without the add-ons side by side.
 func BenchmarkIdleMemory(b *testing.B) {
@@ -56,7 +40,7 @@ func BenchmarkIdleMemory(b *testing.B) {
 	means := make([]float64, len(servers))
 	for range samples {
 		for i, server := range servers {
-			means[i] += memoryMiB(server.Server.Host) / float64(samples)
+			means[i] += server.Server.Memory("").Anonymous / float64(samples)
 		}
 		time.Sleep(interval)
 	}

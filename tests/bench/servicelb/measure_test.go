@@ -5,13 +5,13 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"slices"
 	"testing"
 	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"skerry/tests/bench/figure"
 	"skerry/tests/lab/netns"
 )
 
@@ -131,8 +131,6 @@ func exchange(to unix.Sockaddr, listener int) error {
 	return nil
 }
 
-func median(samples []float64) float64 { return slices.Sorted(slices.Values(samples))[len(samples)/2] }
-
 // compare measures the paths in turn, round after round and each round from another start. It
 // returns the first one's median, and the median of its ratio to each of the others.
 func compare(b *testing.B, measure func(*testing.B, path) float64, paths ...path) (first float64, ratios []float64) {
@@ -147,7 +145,7 @@ func compare(b *testing.B, measure func(*testing.B, path) float64, paths ...path
 		for i := range other {
 			other[i] = samples[0][i] / other[i]
 		}
-		ratios = append(ratios, median(other))
+		ratios = append(ratios, figure.Median(other))
 	}
-	return median(samples[0]), ratios
+	return figure.Median(samples[0]), ratios
 }

@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
 
+	"skerry/tests/bench/figure"
 	"skerry/tests/lab"
 	"skerry/tests/lab/netns"
 )
@@ -86,10 +87,7 @@ func newRig(b *testing.B) *rig {
 
 func (r *rig) addPeers(b *testing.B) {
 	each(b, manyPeers, func(ctx context.Context, i int) error {
-		_, err := r.api.CoreV1().Nodes().Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{
-			Name: fmt.Sprint("absent-", i), Labels: map[string]string{"absent": ""},
-			Annotations: map[string]string{"skerry.io/internal-ip": fmt.Sprint("172.20.0.", i+1)},
-		}}, metav1.CreateOptions{})
+		_, err := r.api.CoreV1().Nodes().Create(ctx, lab.AbsentNode(i), metav1.CreateOptions{})
 		return err
 	})
 	r.awaitPeers(b, manyPeers)
@@ -231,7 +229,7 @@ func BenchmarkLoadBalancer(b *testing.B) {
 		_, ratios := compare(b, r.connections, r.near.balanced, r.near.routed)
 		b.ReportMetric(ratios[0]/few, "conns/few-services")
 		times := r.changeTimes(b)
-		b.ReportMetric(median(times), "median-change-ms")
+		b.ReportMetric(figure.Median(times), "median-change-ms")
 		b.ReportMetric(slices.Max(times), "slowest-change-ms")
 	})
 }

@@ -1,0 +1,134 @@
+package footprint
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"skerry/tests/bench/figure"
+	"skerry/tests/lab"
+)
+
+// calming lets the collectors give back what the work left. A shim's runs every 30 s.
+const calming, calmWindow = 35 * time.Second, 10 * time.Second
+
+// cost is what a server spent on some objects, beyond what it uses without them.
+type cost struct{ memoryMiB, cpuSeconds, idleCPU float64 }
+
+// growth adds objects to a server in two steps, the second to ten times as many, and reports the cost
+// of each object at both sizes. Cost grows no faster than the work where the ratio is at most 1.
+func growth(b *testing.B, few int, add func(s site, from, to int), after func(s site, count int)) {
+	s := newSite(b, lab.New(b), 0)
+	calm := func() (memoryMiB, idleCPU float64) {
+		time.Sleep(calming)
+		before := s.host.CPUTime(b)
+		time.Sleep(calmWindow)
+		return s.host.Memory("").Anonymous, float64(s.host.CPUTime(b)-before) / float64(calmWindow)
+	}
+	emptyMiB, emptyCPU := calm()
+	var costs []cost
+	var count int
+	var spent float64
+	for _, size := range []int{few, 10 * few} {
+		before, started := s.host.CPUTime(b), time.Now()
+		add(s, count, size)
+		count, spent = size, spent+(s.host.CPUTime(b)-before).Seconds()-emptyCPU*time.Since(started).Seconds()
+		memory, cpu := calm()
+		costs = append(costs, cost{(memory - emptyMiB) / float64(size), spent / float64(size), (cpu - emptyCPU) / float64(size)})
+		if after != nil {
+			after(s, size)
+		}
+	}
+	report := func(name, unit string, pick func(cost) float64) {
+		b.Run(name, func(b *testing.B) {
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(pick(costs[0]), fmt.Sprintf("%s-each-of-%d", unit, few))
+			b.ReportMetric(pick(costs[1]), fmt.Sprintf("%s-each-of-%d", unit, 10*few))
+			b.ReportMetric(pick(costs[1])/pick(costs[0]), "ratio")
+		})
+	}
+	report("memory", "KiB", func(c cost) float64 { return 1024 * c.memoryMiB })
+	report("CPU to add", "ms", func(c cost) float64 { return 1000 * c.cpuSeconds })
+	report("CPU afterwards", "µs/s", func(c cost) float64 { return 1e6 * c.idleCPU })
+}
+
+// slowly is a poll whose own cost to the server does not count for much.
+func slowly(b *testing.B, what string, condition func() error) {
+	lab.Within(b, 10*time.Minute, what, func() error {
+		time.Sleep(500 * time.Millisecond)
+		return condition()
+	})
+}
+
+func BenchmarkPods(b *testing.B) {
+	growth(b, 10, func(s site, from, to int) {
+		pods := s.client.CoreV1().Pods(metav1.NamespaceDefault)
+		for i := from; i < to; i++ {
+			pod := lab.ProbePod(fmt.Sprint("idle-", i), nil)
+			pod.Spec.Containers[0].Command = []string{"sleep", "1d"}
+			must(pods.Create(b.Context(), pod, metav1.CreateOptions{}))
+		}
+		slowly(b, "the pods to run", func() error {
+			waiting := must(pods.List(b.Context(), metav1.ListOptions{FieldSelector: "status.phase!=Running", Limit: 1})).Items
+			return lab.Expect(len(waiting) == 0, "some do not")
+		})
+	}, func(s site, count int) {
+		const others = 2 // CoreDNS, and the site's own
+		overhead := s.host.Memory(`containerd-shim|pause$`).Anonymous / float64(count+others)
+		figure.Report(b, fmt.Sprint("shim and pause, each of ", count), "MiB", []float64{overhead})
+	})
+}
+
+// BenchmarkServices uses the costliest kind: each has a ClusterIP, and a port of the load balancer's.
+func BenchmarkServices(b *testing.B) {
+	const firstPort = 20000
+	growth(b, 100, func(s site, from, to int) {
+		backend := must(s.client.CoreV1().Pods(metav1.NamespaceDefault).Get(b.Context(), "web", metav1.GetOptions{})).Status.PodIP
+		inParallel(b, 8, to-from, func(i int) error {
+			name := fmt.Sprint("many-", from+i)
+			must(s.client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Create(b.Context(), &discoveryv1.EndpointSlice{
+				ObjectMeta:  metav1.ObjectMeta{Name: name, Labels: map[string]string{discoveryv1.LabelServiceName: name}},
+				AddressType: discoveryv1.AddressTypeIPv4, Ports: []discoveryv1.EndpointPort{{Port: new(int32(lab.Port))}},
+				Endpoints: []discoveryv1.Endpoint{{Addresses: []string{backend}}},
+			}, metav1.CreateOptions{}))
+			_, err := s.client.CoreV1().Services(metav1.NamespaceDefault).Create(b.Context(), &corev1.Service{
+				ObjectMeta: metav1.ObjectMeta{Name: name},
+				Spec: corev1.ServiceSpec{
+					Type: corev1.ServiceTypeLoadBalancer, AllocateLoadBalancerNodePorts: new(false),
+					Ports: []corev1.ServicePort{{Port: int32(firstPort + from + i)}},
+				},
+			}, metav1.CreateOptions{})
+			return err
+		})
+		for i := from; i < to; i++ {
+			var service *corev1.Service
+			poll(b, "an address", func() error {
+				service = must(s.client.CoreV1().Services(metav1.NamespaceDefault).Get(b.Context(), fmt.Sprint("many-", i), metav1.GetOptions{}))
+				return lab.Expect(len(service.Status.LoadBalancer.Ingress) > 0, "%s has none", service.Name)
+			})
+			for _, addr := range lab.ParseAddrs(service.Spec.ClusterIP, service.Status.LoadBalancer.Ingress[0].IP) {
+				poll(b, "an answer", func() error { return connect(s.host, lab.At(addr, int32(firstPort+i))) })
+			}
+		}
+	}, nil)
+}
+
+// BenchmarkNodes adds Nodes that no machine stands behind. The overlay and the load balancer route to each.
+func BenchmarkNodes(b *testing.B) {
+	growth(b, 20, func(s site, from, to int) {
+		inParallel(b, 8, to-from, func(i int) error {
+			_, err := s.client.CoreV1().Nodes().Create(b.Context(), lab.AbsentNode(from+i), metav1.CreateOptions{})
+			return err
+		})
+		slowly(b, "routes to them", func() error {
+			state := s.host.Run(b, "ip rule; ip route")
+			pods, paths := strings.Count(state, "dev flannel.1"), strings.Count(state, "/0xff000000 lookup")
+			return lab.Expect(pods == to && paths == to, "the overlay has %d, and the load balancer %d", pods, paths)
+		})
+	}, nil)
+}

@@ -1,0 +1,59 @@
+package lab
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"time"
+)
+
+// Memory is in MiB. A page that several processes map is divided among them.
+type Memory struct {
+	// Anonymous cannot be given back without swap. PSS adds the programs' own files.
+	Anonymous, PSS float64
+}
+
+var (
+	anonymousKB = regexp.MustCompile(`(?m)^Pss_Anon: +(\d+) kB`)
+	pssKB       = regexp.MustCompile(`(?m)^Pss: +(\d+) kB`)
+	// The first is cgroup v2's.
+	usageMicros, usageNanos = regexp.MustCompile(`usage_usec (\d+)`), regexp.MustCompile(`(\d+)`)
+)
+
+func numberIn(text []byte, pattern *regexp.Regexp) (number float64) {
+	if match := pattern.FindSubmatch(text); match != nil {
+		number, _ = strconv.ParseFloat(string(match[1]), 64)
+	}
+	return number
+}
+
+// Memory sums the host's processes whose command lines match pattern. The empty one matches all.
+func (h *Host) Memory(pattern string) (total Memory) {
+	wanted := regexp.MustCompile(pattern)
+	for pid, line := range h.Processes() {
+		if pid == h.InitPID() || !wanted.MatchString(line) {
+			continue
+		}
+		rollup, _ := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", pid))
+		total.Anonymous += numberIn(rollup, anonymousKB) / 1024
+		total.PSS += numberIn(rollup, pssKB) / 1024
+	}
+	return total
+}
+
+// CPUTime is what all the host's processes have used, those that have ended too.
+func (h *Host) CPUTime(t T) time.Duration {
+	t.Helper()
+	for _, group := range h.cgroups() {
+		if text, err := os.ReadFile(filepath.Join(group.Dir, "cpuacct.usage")); err == nil {
+			return time.Duration(numberIn(text, usageNanos))
+		}
+		if text, _ := os.ReadFile(filepath.Join(group.Dir, "cpu.stat")); usageMicros.Match(text) {
+			return time.Duration(numberIn(text, usageMicros)) * time.Microsecond
+		}
+	}
+	t.Fatalf("no cgroup of %s counts processor time", h.Name)
+	return 0
+}
