@@ -73,7 +73,7 @@ func upgrade(conn net.Conn, request *http.Request) (net.Conn, error) {
 	if response.StatusCode != http.StatusSwitchingProtocols {
 		return nil, fmt.Errorf("the server answered %s", response.Status)
 	}
-	return carrier{Conn: conn, in: reader}, conn.SetDeadline(time.Time{})
+	return &carrier{Conn: conn, in: reader}, conn.SetDeadline(time.Time{})
 }
 
 func serveStream(ctx context.Context, stream net.Conn, offer *latest.Value[Offer]) {

@@ -2,8 +2,7 @@ package tunnel
 
 import (
 	"bytes"
-	"crypto/tls"
-	"io"
+	"cmp"
 	"net"
 	"sync"
 )
@@ -41,6 +40,10 @@ type batching struct {
 
 	mu   sync.Mutex
 	held *bytes.Buffer
+
+	// sending is locked for as long as something is being written, and guards failure.
+	sending sync.Mutex
+	failure error
 }
 
 func (b *batching) Read(p []byte) (int, error) {
@@ -73,22 +76,36 @@ func (b *batching) Write(p []byte) (int, error) {
 	if b.held != nil {
 		return b.held.Write(p)
 	}
+	b.sending.Lock()
+	defer b.sending.Unlock()
+	if b.failure != nil {
+		return 0, b.failure
+	}
 	return b.Conn.Write(p)
 }
 
-// together sends all that write writes at once.
-func (b *batching) together(write func() (int, error)) (int, error) {
+// together sends all that write writes at once, and in the background, so that the next frame is
+// encrypted meanwhile. A failure to send is the next write's error.
+func (b *batching) together(write func() error) error {
 	b.mu.Lock()
 	b.held = batches.Get().(*bytes.Buffer)
 	b.mu.Unlock()
-	n, err := write()
+	err := write()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if err == nil {
-		_, err = b.held.WriteTo(b.Conn)
+	batch := b.held
+	b.held = nil
+	b.sending.Lock()
+	if err = cmp.Or(b.failure, err); err != nil {
+		b.sending.Unlock()
+		return err
 	}
-	b.held = release(b.held)
-	return n, err
+	go func() {
+		defer b.sending.Unlock()
+		_, b.failure = batch.WriteTo(b.Conn)
+		release(batch)
+	}()
+	return nil
 }
 
 func release(buffer *bytes.Buffer) *bytes.Buffer {
@@ -97,19 +114,3 @@ func release(buffer *bytes.Buffer) *bytes.Buffer {
 	return nil
 }
 
-// carrier is what a session runs on. in reads from the connection, and may hold some of it already.
-type carrier struct {
-	net.Conn
-	in io.Reader
-}
-
-func (c carrier) Read(p []byte) (int, error) { return c.in.Read(p) }
-
-func (c carrier) Write(p []byte) (int, error) {
-	if secure, ok := c.Conn.(*tls.Conn); ok && len(p) > recordSize {
-		if beneath, ok := secure.NetConn().(*batching); ok {
-			return beneath.together(func() (int, error) { return secure.Write(p) })
-		}
-	}
-	return c.Conn.Write(p)
-}

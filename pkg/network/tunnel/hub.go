@@ -49,7 +49,7 @@ func (h *Hub) Accept(w http.ResponseWriter, r *http.Request, node string) {
 	_, err = fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n", protocol)
 	var session *yamux.Session
 	if err = errors.Join(err, conn.SetDeadline(time.Time{})); err == nil {
-		session, err = yamux.Server(carrier{Conn: conn, in: conn}, muxConfig())
+		session, err = yamux.Server(&carrier{Conn: conn, in: conn}, muxConfig())
 	}
 	if err != nil {
 		_ = conn.Close()
