@@ -84,9 +84,11 @@ func busybox(t *testing.T) lab.Layer {
 	entries := []lab.Entry{
 		lab.Folder("tmp", 0o1777), lab.Folder("root", 0o700), lab.Folder("home", 0o755), lab.Folder("var/www", 0o755),
 		lab.File("etc/passwd", []byte(users)), lab.File("etc/group", []byte(groups)), lab.File("bin/busybox", read(t, path)),
+		// Debian's busybox, unlike upstream's, drops variables with names such as data-1.
+		lab.File("bin/sh", read(t, "/bin/bash-static")),
 	}
 	for _, applet := range strings.Fields(string(applets)) {
-		if applet != "busybox" {
+		if applet != "busybox" && applet != "sh" {
 			entries = append(entries, lab.Entry{Header: tar.Header{Typeflag: tar.TypeLink, Name: "bin/" + applet, Linkname: "bin/busybox", Mode: 0o755}})
 		}
 	}

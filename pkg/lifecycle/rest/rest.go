@@ -21,6 +21,7 @@ func WhenIdle() {
 	threads, heap := os.Getenv("GOMAXPROCS") == "", os.Getenv("GOGC") == ""
 	go func() {
 		var p pace
+		started := time.Now()
 		for used := cpuTime(); ; {
 			time.Sleep(interval)
 			before, rested := used, p.resting
@@ -28,6 +29,9 @@ func WhenIdle() {
 			p.observe(float64(used-before) / float64(interval))
 			if threads && p.resting != rested {
 				slowDown(p.resting)
+			}
+			if heap && (p.resting || time.Since(started) > longestStart) && packing.Swap(false) {
+				debug.SetGCPercent(usualGCPercent)
 			}
 			if heap && p.shouldTrim(heldBytes()) {
 				debug.FreeOSMemory()
@@ -37,6 +41,19 @@ func WhenIdle() {
 		}
 	}()
 }
+
+// PackTightly collects more often until the process first rests. What a start builds stays for good,
+// and Go never moves it, so garbage made in between leaves holes that cannot be given back.
+func PackTightly() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(packingGCPercent)
+		packing.Store(true)
+	}
+}
+
+const packingGCPercent, usualGCPercent, longestStart = 30, 100, 20 * time.Second
+
+var packing atomic.Bool
 
 // GatherTimers lets a resting process's timers be late by up to timerSlack, so that many share one
 // wake-up. It is not for a process that starts lasting ones, because they would inherit that.

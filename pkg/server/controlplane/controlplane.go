@@ -66,6 +66,7 @@ type Spec struct {
 // Main runs the control plane until the process is ended.
 func Main(spec Spec, parent *child.Parent) error {
 	ctx, log, started := context.Background(), parent.Logger(spec.Logging.Debug), time.Now()
+	rest.PackTightly()
 	rest.GatherTimers() // It has hundreds.
 	kube, err := upstream.NewControlPlane(spec.apiServerArgs(), spec.controllerManagerArgs(), spec.schedulerArgs())
 	if err != nil {
