@@ -54,22 +54,13 @@ type firewallSite struct {
 
 func TestHostFirewalls(t *testing.T) {
 	f := startFirewallSite(t)
-	for _, step := range []struct {
-		name string
-		test func(*testing.T)
-	}{
-		{"each node chooses its modes and shows why", f.testModes},
-		{"traffic passes", f.testTraffic},
-		{"pods reach their node under default deny", f.testDefaultDeny},
-		{"what cannot be prevented is reported", f.testReports},
-		{"everything is back after a flush", f.testFlush},
-		{"restarts add no rules", f.testRestarts},
-		{"a change of mode leaves nothing behind", f.testChangeOfMode},
-	} {
-		if !t.Run(step.name, step.test) {
-			return
-		}
-	}
+	step(t, "each node chooses its modes and shows why", f.testModes)
+	step(t, "traffic passes", f.testTraffic)
+	step(t, "pods reach their node under default deny", f.testDefaultDeny)
+	step(t, "what cannot be prevented is reported", f.testReports)
+	step(t, "everything is back after a flush", f.testFlush)
+	step(t, "restarts add no rules", f.testRestarts)
+	step(t, "a change of mode leaves nothing behind", f.testChangeOfMode)
 }
 
 func startFirewallSite(t *testing.T) *firewallSite {

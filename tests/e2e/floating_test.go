@@ -49,25 +49,15 @@ func TestFloatingAddresses(t *testing.T) {
 	s.WaitReady(t)
 	s.ns.Pod(t, "web", s.a)
 
-	// Each step builds on the ones before it.
-	for _, step := range []struct {
-		name string
-		run  func(*testing.T)
-	}{
-		{"the backend sees the client", s.backendSeesTheClient},
-		{"the address is not the node's own", s.addressIsNotTheNodes},
-		{"IPv6 DNS on a fixed address, with policy Local", s.fixedAddressFollowsTheEndpoint},
-		{"a routed pool", s.routedPoolIsServedByEveryNode},
-		{"refusals are Events", s.refusalsAreEvents},
-		{"a restart interrupts nothing", s.restartInterruptsNothing},
-		{"a partition heals", s.partitionLeavesOneHolder},
-		{"the only server loses power", s.failoverNeedsNoServer},
-		{"agents start from their caches", s.agentsStartWithoutAServer},
-	} {
-		if !t.Run(step.name, step.run) {
-			return
-		}
-	}
+	step(t, "the backend sees the client", s.backendSeesTheClient)
+	step(t, "the address is not the node's own", s.addressIsNotTheNodes)
+	step(t, "IPv6 DNS on a fixed address, with policy Local", s.fixedAddressFollowsTheEndpoint)
+	step(t, "a routed pool", s.routedPoolIsServedByEveryNode)
+	step(t, "refusals are Events", s.refusalsAreEvents)
+	step(t, "a restart interrupts nothing", s.restartInterruptsNothing)
+	step(t, "a partition heals", s.partitionLeavesOneHolder)
+	step(t, "the only server loses power", s.failoverNeedsNoServer)
+	step(t, "agents start from their caches", s.agentsStartWithoutAServer)
 }
 
 func (s floatingSite) backendSeesTheClient(t *testing.T) {

@@ -136,3 +136,11 @@ func TestMain(m *testing.M) {
 	}
 	os.Exit(status)
 }
+
+// step is a subtest that the later ones build on.
+func step(t *testing.T, name string, run func(*testing.T)) {
+	t.Helper()
+	if !t.Run(name, run) {
+		t.FailNow()
+	}
+}

@@ -23,14 +23,6 @@ const (
 	balancedPort  = 8000
 )
 
-// step is a subtest that the later ones build on.
-func step(t *testing.T, name string, run func(*testing.T)) {
-	t.Helper()
-	if !t.Run(name, run) {
-		t.FailNow()
-	}
-}
-
 func succeed[T any](value T, err error) func(*testing.T) T {
 	return func(t *testing.T) T {
 		t.Helper()

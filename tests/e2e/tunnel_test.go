@@ -64,22 +64,13 @@ func (n natted) setMode(t *testing.T, mode string) {
 
 func TestTheTunnelReachesNodesBehindNAT(t *testing.T) {
 	n := startNatted(t)
-	for _, step := range []struct {
-		name string
-		run  func(*testing.T)
-	}{
-		{"logs, exec, attach, cp and port-forward work", n.streamsWork},
-		{"a server with no node reaches extensions", n.extensionsAreReached},
-		{"a failed dial ends its own stream alone", n.failuresAreExplained},
-		{"kubectl top shows them", n.metricsAreScraped},
-		{"a dead link is noticed and mended", n.aDeadLinkIsNoticed},
-		{"an agent remembers the server's other addresses", n.addressesAreRemembered},
-		{"a tunnel needs a certificate and a Node", n.aTunnelNeedsANode},
-	} {
-		if !t.Run(step.name, step.run) {
-			return
-		}
-	}
+	step(t, "logs, exec, attach, cp and port-forward work", n.streamsWork)
+	step(t, "a server with no node reaches extensions", n.extensionsAreReached)
+	step(t, "a failed dial ends its own stream alone", n.failuresAreExplained)
+	step(t, "kubectl top shows them", n.metricsAreScraped)
+	step(t, "a dead link is noticed and mended", n.aDeadLinkIsNoticed)
+	step(t, "an agent remembers the server's other addresses", n.addressesAreRemembered)
+	step(t, "a tunnel needs a certificate and a Node", n.aTunnelNeedsANode)
 }
 
 func (n natted) streamsWork(t *testing.T) {
