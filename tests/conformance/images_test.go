@@ -46,8 +46,9 @@ func images(t *testing.T) map[string]lab.LayeredImage {
 		lab.File("etc/passwd", []byte(users+"user-defined-in-image:x:1000:1000::/home:/bin/sh\n")),
 		lab.File("etc/group", []byte(groups+"user-defined-in-image:x:1000:\ngroup-defined-in-image:x:50000:user-defined-in-image\n")),
 		// What the tests' scripts expect of Alpine.
-		lab.Link("usr/bin/sh", "bash"), lab.Link("usr/local/bin/wget", "/bin/busybox"),
+		lab.Link("usr/bin/sh", "bash"), lab.File("etc/wgetrc", []byte("tries = 1\n")),
 		lab.Link("usr/local/bin/netstat", "/bin/busybox"), lab.Link("usr/local/bin/ping", "/bin/busybox"),
+		lab.File("etc/os-release", []byte("NAME=\"Debian, standing in for Alpine Linux\"\n")),
 	)
 	pet := func(name string) lab.LayeredImage {
 		return image(ocispec.ImageConfig{Entrypoint: []string{"/agnhost"}, Cmd: []string{"test-webserver"}}, debian, agnhost,

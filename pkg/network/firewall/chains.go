@@ -97,7 +97,7 @@ func natChains(f familyState) []chain {
 	post := chain{table: "nat", name: postroutingChain}
 	pre.add("-d %s -j RETURN", f.loopback())
 	if f.family == plan.IPv6 {
-		out.add("-d %s -j RETURN", f.loopback())
+		out.add("-s %s -j RETURN", f.loopback())
 	}
 	for _, c := range []*chain{&pre, &out} {
 		if f.apiServer.IsValid() {

@@ -85,7 +85,7 @@ func portsOf(pod *corev1.Pod) []corev1.ContainerPort {
 	return ports
 }
 
-// hostAddr reads a hostIP, which the API does not check. The kernel cannot send ::1 to a pod.
+// hostAddr reads a hostIP, which the API does not check.
 func hostAddr(hostIP string, family plan.Family) (netip.Addr, bool) {
 	if hostIP == "" && family == plan.IPv4 {
 		return netip.IPv4Unspecified(), true
@@ -94,5 +94,5 @@ func hostAddr(hostIP string, family plan.Family) (netip.Addr, bool) {
 		return netip.IPv6Unspecified(), true
 	}
 	addr, err := netip.ParseAddr(hostIP)
-	return addr.Unmap(), err == nil && plan.FamilyOf(addr) == family && addr.Zone() == "" && addr != netip.IPv6Loopback()
+	return addr.Unmap(), err == nil && plan.FamilyOf(addr) == family && addr.Zone() == ""
 }

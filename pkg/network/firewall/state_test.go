@@ -47,7 +47,7 @@ func TestWhichPodsGetHostPorts(t *testing.T) {
 		},
 		"none": {[]*corev1.Pod{
 			with(a4, "", asInit(nil)), with(nil, "", nil), with(outsideIPs, "", nil),
-			with(podAIPs, "1.2.3.4 -j ACCEPT", nil), with(podAIPs, "fe80::1%x -j ACCEPT", nil), with(podAIPs, "::1", nil),
+			with(podAIPs, "1.2.3.4 -j ACCEPT", nil), with(podAIPs, "fe80::1%x -j ACCEPT", nil),
 			with(a4, "", func(p *corev1.Pod) { p.Spec.HostNetwork = true }),
 			with(a4, "", func(p *corev1.Pod) { p.Status.Phase = corev1.PodSucceeded }),
 		}, "[]"},

@@ -65,8 +65,8 @@ func redirects(s state) []nft.Chain {
 		if f.family == plan.IPv4 {
 			addRule(&output, nft.OfFamily(f.family), nft.ToLocal, nft.Jump(hostPorts.Name))
 		} else {
-			// Refused at once, a client of localhost goes on to 127.0.0.1.
-			addRule(&output, nft.NotTo(f.loopback()), nft.ToLocal, nft.Jump(hostPorts.Name))
+			// The kernel routes no reply to ::1. Refused at once, a client of localhost goes on to 127.0.0.1.
+			addRule(&output, nft.NotFrom(f.loopback()), nft.ToLocal, nft.Jump(hostPorts.Name))
 		}
 		for _, h := range f.hostPorts {
 			on := nft.OfFamily(f.family)

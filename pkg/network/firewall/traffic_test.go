@@ -37,7 +37,7 @@ func TestKernelHostPorts(t *testing.T) {
 	withEachKernel(t, func(t *testing.T, r *rig) {
 		localhost := netip.MustParseAddr("127.0.0.1")
 		r.Pods.Set([]*corev1.Pod{
-			podWith(podAIPs, "", 80), podWith(podBIPs, "127.0.0.1", 82),
+			podWith(podAIPs, "", 80), podWith(podBIPs, "127.0.0.1", 82), podWith(podBIPs, "::1", 82),
 			podWith(podBIPs, secondIPs.V4().String(), 81), podWith(podBIPs, secondIPs.V6().String(), 81),
 			podWith(podBIPs, outsideIPs.V4().String(), servingPort),
 		})
@@ -54,7 +54,11 @@ func TestKernelHostPorts(t *testing.T) {
 		wantAnswer(t, r.node, localhost, 80, "a", anyone)
 		wantAnswer(t, r.node, localhost, 82, "b", anyone)
 		wantRefused(t, r.outside, nodeIPs.V4(), 82)
+		wantRefused(t, r.outside, nodeIPs.V6(), 82)
 		wantRefused(t, r.node, netip.IPv6Loopback(), 80)
+		if err := r.node.Do(func() error { return connectFrom(nodeIPs.V6(), "[::1]:82") }); err != nil {
+			t.Errorf("a hostPort on ::1, from the node's own address: %v", err)
+		}
 		wantAnswer(t, r.podA, outsideIPs.V4(), servingPort, "outside", anyone)
 
 		// A restart has no pod list at first.
@@ -64,6 +68,14 @@ func TestKernelHostPorts(t *testing.T) {
 		r.Pods.Set([]*corev1.Pod{})
 		wantRefused(t, r.outside, nodeIPs.V4(), 80)
 	})
+}
+
+func connectFrom(source netip.Addr, address string) error {
+	conn, err := (&net.Dialer{LocalAddr: &net.TCPAddr{IP: source.AsSlice()}, Timeout: 10 * time.Second}).Dial("tcp", address)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
 }
 
 func TestKernelHostPortsDoNotOpenTheNodesLoopbackToPods(t *testing.T) {
