@@ -48,6 +48,10 @@ func TestUpstream(t *testing.T) {
 				t.Fatal("upstream has no such tests")
 			}
 			due := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+				if reason := obstacle(name); reason != "" {
+					t.Logf("not run, as %s: %s", reason, name)
+					return true
+				}
 				last, _ := book.Last(name)
 				return last.Settled() || !focused.MatchString(name)
 			})

@@ -1,7 +1,11 @@
 // Package conformance runs Kubernetes's own e2e suite against a two-node cluster in the lab.
 package conformance
 
-import "strings"
+import (
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
 
 // families is a cluster's IP families: its LAN's ranges, and what config.yaml says.
 type families struct {
@@ -40,6 +44,22 @@ var suites = []suite{
 	{"rest-serial", ipv4, func(test string) bool {
 		return conformance(test) && !networkConformance(test) && needsClusterAlone(test)
 	}},
+}
+
+// obstacle says why a test cannot pass here whatever skerry does. Each would wait many minutes to fail.
+func obstacle(test string) string {
+	switch {
+	case strings.Contains(test, "load balancer cleanup finalizer"):
+		return "the finalizer is a cloud provider's"
+	case strings.Contains(test, "[Feature:SCTPConnectivity]") && !kernelHasSCTP():
+		return "this kernel has no SCTP sockets"
+	}
+	return ""
+}
+
+func kernelHasSCTP() bool {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM, unix.IPPROTO_SCTP)
+	return err == nil && unix.Close(socket) == nil
 }
 
 var conformance = containing("[Conformance]")

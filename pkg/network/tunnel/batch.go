@@ -113,4 +113,3 @@ func release(buffer *bytes.Buffer) *bytes.Buffer {
 	batches.Put(buffer)
 	return nil
 }
-
