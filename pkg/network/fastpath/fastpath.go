@@ -50,8 +50,16 @@ func Run(ctx context.Context, options Options) error {
 		p, planChanged := options.Plan.Watch()
 		facts, factsChanged := options.Facts.Watch()
 		_, podsChanged := options.Pods.Watch()
+		var l layout
+		var obstacle error
+		if suits(p) {
+			// This comes before the node has peers, since kube-proxy's rules depend on it when it starts.
+			if obstacle = tolerateGaps(); obstacle == nil {
+				l = layOut(p, facts)
+			}
+		}
 		if len(p.PodRanges) > 0 {
-			k.report(options.Log, k.keep(layOut(p, facts)))
+			k.report(options.Log, errors.Join(obstacle, k.keep(l)))
 		}
 		var audit <-chan time.Time
 		if k.failures < patience {
@@ -104,9 +112,6 @@ func (k *keeper) keep(l layout) (err error) {
 
 func (k *keeper) write(l layout) error {
 	if err := k.carrier.Sync(carrierTable(l)); err != nil {
-		return err
-	}
-	if err := tolerateGaps(); err != nil {
 		return err
 	}
 	return k.picker.Sync(pickerTable(l))

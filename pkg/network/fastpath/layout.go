@@ -39,11 +39,15 @@ var summingDrivers = []string{
 	"bcmgenet", "fsl_enetc", "gve", "idpf", "ionic", "lan78xx", "mlx4_en", "mlx5_core", "nfp", "sky2", "smsc75xx", "smsc95xx",
 }
 
-// layOut copies the kernel's routes to other nodes' pods. Tailscale routes by rules of its own, and
-// without a backend the pods are another CNI's.
+// suits is false for Tailscale, which routes by rules of its own, and where the pods are another CNI's.
+func suits(p plan.Plan) bool {
+	return p.Firewall.NFTables && p.Overlay.Backend != config.BackendNone && p.Overlay.Backend != plan.BackendTailscale
+}
+
+// layOut copies the kernel's routes to other nodes' pods.
 func layOut(p plan.Plan, facts host.Facts) layout {
 	bridge, bridged := facts.Interface(plan.PodBridge)
-	if !bridged || !p.Firewall.NFTables || p.Overlay.Backend == config.BackendNone || p.Overlay.Backend == plan.BackendTailscale {
+	if !bridged {
 		return layout{}
 	}
 	l := layout{cluster: p.Cluster.PodRanges, local: p.PodRanges, bridge: bridge.Index}

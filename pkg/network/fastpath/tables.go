@@ -105,7 +105,10 @@ func (c *carrier) addConnections(direction string, family plan.Family, onward ..
 // hook gives each device a chain of its own, as older kernels cannot change a chain's devices.
 func (c *carrier) hook(direction string, entrances, exits []string) {
 	var take []nft.Rule
-	note := nft.Chain{Name: "note-" + direction, Rules: []nft.Rule{{nft.SetPacketMark(plan.FastPathMark, 0)}}}
+	note := nft.Chain{Name: "note-" + direction, Rules: []nft.Rule{
+		{nft.SetPacketMark(plan.FastPathMark, 0)},
+		{isTCP, nft.OpensOrCloses, nft.Accept},
+	}}
 	for _, family := range c.families {
 		name := nameOf(direction, family)
 		take = append(take, nft.Rule{nft.OfFamily(family), isTCP, connection(family).In(name), nft.Goto(name)})

@@ -84,11 +84,13 @@ func TestKernelEstablishedConnectionsTakeTheFastPath(t *testing.T) {
 			conn := a.converse(b, addr)
 			a.carriesFast(conn)
 			b.carriesFast(conn)
+			tracked := fmt.Sprintf("conntrack -L -p tcp -d %s --dport %d", addr, echoPort)
+			a.shows(tracked, "ESTABLISHED", true)
 			// This leaves tracking far behind, and it must still see the end.
 			if err := errors.Join(exchange(conn, 20<<20, time.Minute), conn.Close()); err != nil {
 				t.Fatal(err)
 			}
-			a.shows(fmt.Sprintf("conntrack -L -p tcp -d %s --dport %d", addr, echoPort), "TIME_WAIT", true)
+			a.shows(tracked, "ESTABLISHED", false)
 		}
 	})
 }
