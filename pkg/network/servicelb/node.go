@@ -195,15 +195,16 @@ func (n *node) apply(damaged bool) {
 		return
 	}
 	n.Held.record.State = state
+	// The record comes first: after a kill, one that lagged would take the kernel back to an older state.
+	if err := atomicfile.WriteJSON(recordFile(n.Held.runDir), n.Held.record); err != nil {
+		n.Log.Debug("the load balancer's state is not recorded", "error", err)
+	}
 	if n.tableErr = n.Held.program(0); n.tableErr == nil && !state.Userspace {
 		n.sweeper.Changed(n.swept, state)
 		n.swept = state
 	}
 	if !reflect.DeepEqual(before.Path, state.Path) {
 		n.pathChecked = time.Time{}
-	}
-	if err := atomicfile.WriteJSON(recordFile(n.Held.runDir), n.Held.record); err != nil {
-		n.Log.Debug("the load balancer's state is not recorded", "error", err)
 	}
 }
 
