@@ -180,6 +180,8 @@ func (e *enforcer) reconcile(ctx context.Context, p plan.Plan, pods []*corev1.Po
 		return checkInterval / 5
 	}
 
+	// The cache comes first: after a kill, one that lagged would take the table back to older policies.
+	cacheErr := atomicfile.WriteJSON(e.CacheFile, e.known.forDisk())
 	var problems []health.Problem
 	var err error
 	wait, wanted := checkInterval, len(e.known.Policies) > 0
@@ -198,8 +200,7 @@ func (e *enforcer) reconcile(ctx context.Context, p plan.Plan, pods []*corev1.Po
 		e.enforcing, e.table = err != nil, nft.NewWriter(TableName)
 	}
 	e.answer(nil)
-	err = errors.Join(err, atomicfile.WriteJSON(e.CacheFile, e.known.forDisk()))
-	problems = append(problems, writeProblems(err)...)
+	problems = append(problems, writeProblems(errors.Join(err, cacheErr))...)
 	e.Board.Set(source, problems...)
 	e.settled = !e.stale && len(problems) == 0 && (!e.enforcing || len(unnamed) == 0)
 	return wait
