@@ -242,7 +242,10 @@ func rulesOf(t *testing.T, node *lab.Node) []string {
 	var rules []string
 	all := node.Net().Run(t, "nft --stateless --handle list ruleset 2>/dev/null") + allRules(t, node.Host, "legacy")
 	for _, match := range ruleLine.FindAllStringSubmatch(ufwsChains.ReplaceAllString(all, ""), -1) {
-		rules = append(rules, match[1]+match[2])
+		// kube-proxy has this rule only if it heard of the service range before its last full sync.
+		if rule := match[1] + match[2]; !strings.Contains(rule, "unallocated ClusterIPs") {
+			rules = append(rules, rule)
+		}
 	}
 	return rules
 }
