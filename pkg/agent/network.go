@@ -40,7 +40,7 @@ func (n *Node) runFirewall(ctx context.Context) error {
 		Plan: n.Plan(), Nodes: &n.view.Nodes, Pods: &n.view.Pods,
 		APIServers: latest.Map(ctx, &n.member.Routes, reachableByPods), APIPort: n.cfg.Control.Port,
 		RestartProxy: func() { n.proxyRestarts.Set(n.proxyRestarts.Get() + 1) },
-		RunDir:       datadir.Run("firewall"), Board: n.env.Problems, Log: n.env.Log,
+		RunDir:       datadir.Run("firewall"), AlwaysTrack: n.cfg.Network.DisableFastPath, Board: n.env.Problems, Log: n.env.Log,
 	})
 }
 

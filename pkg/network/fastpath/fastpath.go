@@ -91,7 +91,7 @@ func newKeeper() *keeper {
 
 func (k *keeper) keep(l layout) (err error) {
 	if len(l.ways) > 0 {
-		if l.ports, err = bridgePorts(l.bridge); err != nil {
+		if l.ports, l.pods, err = readBridge(l.bridge, l.local); err != nil {
 			return err
 		}
 	}

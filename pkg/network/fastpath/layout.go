@@ -1,11 +1,10 @@
 package fastpath
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
 
-	"github.com/vishvananda/netlink"
+	"github.com/safchain/ethtool"
 
 	"skerry/pkg/config"
 	"skerry/pkg/network/host"
@@ -17,6 +16,7 @@ type layout struct {
 	cluster, local []netip.Prefix
 	bridge         int // its index
 	ports          []string
+	pods           []pod
 	ways           []way
 	// inbound is false where packets from other nodes must take the ordinary path.
 	inbound bool
@@ -59,6 +59,10 @@ func layOut(p plan.Plan, facts host.Facts) layout {
 			l.add(device, route.Dst, neighbour)
 		}
 	}
+	l.inbound = l.inbound && !slices.ContainsFunc(l.devices(), func(name string) bool {
+		device, _ := facts.Interface(name)
+		return device.Kind == "vxlan" && !coalesces(name)
+	})
 	return l
 }
 
@@ -95,16 +99,14 @@ func (l layout) devices() []string {
 	return slices.Compact(names)
 }
 
-func bridgePorts(bridge int) ([]string, error) {
-	links, err := netlink.LinkList()
+// coalesces reports whether a device has GRO on. Without it a VXLAN device hands up large packets
+// that only the ordinary path can forward.
+func coalesces(device string) bool {
+	tool, err := ethtool.NewEthtool()
 	if err != nil {
-		return nil, fmt.Errorf("list the pods' devices: %w", err)
+		return false
 	}
-	var names []string
-	for _, link := range links {
-		if link.Attrs().MasterIndex == bridge {
-			names = append(names, link.Attrs().Name)
-		}
-	}
-	return names, nil
+	defer tool.Close()
+	features, _ := tool.Features(device)
+	return features["rx-gro"]
 }

@@ -60,7 +60,7 @@ func carrierTable(l layout) nft.Table {
 			}
 		}
 		c.addConnections(outbound, family, onward...)
-		c.addConnections(inbound, family, nft.ForwardOnLink(family, l.bridge))
+		c.addConnections(inbound, family, nft.ForwardToPort(family, c.addPorts(family, l.pods)), nft.ForwardOnLink(family, l.bridge))
 	}
 	c.hook(outbound, l.ports, l.devices())
 	if l.inbound {
@@ -86,6 +86,17 @@ func (c *carrier) addNeighbours(w way) string {
 	set := nft.Set{Name: fmt.Sprintf("neighbours-%s-%s-%d", w.device, w.family, w.bits), Key: address, Values: address}
 	for _, h := range w.hops {
 		set.Elements = append(set.Elements, nft.Element{Key: nft.Addr(h.network), Value: nft.Addr(h.neighbour)})
+	}
+	c.Sets = append(c.Sets, set)
+	return set.Name
+}
+
+func (c *carrier) addPorts(family plan.Family, pods []pod) string {
+	set := nft.Set{Name: "ports-" + string(family), Key: nft.Key{nft.DstAddr(family)}, Values: nft.Key{nft.OutDevice}}
+	for _, p := range pods {
+		if plan.FamilyOf(p.addr) == family {
+			set.Elements = append(set.Elements, nft.Element{Key: nft.Addr(p.addr), Value: nft.Device(p.port)})
+		}
 	}
 	c.Sets = append(c.Sets, set)
 	return set.Name

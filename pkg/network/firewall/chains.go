@@ -62,6 +62,10 @@ func acceptChains(s state, f familyState) []chain {
 		return nil
 	}
 	input, forward := chain{table: "filter", name: inputChain}, chain{table: "filter", name: forwardChain}
+	if s.vxlanPort != 0 {
+		// No rule below is for VXLAN, which may be most of the host's packets.
+		input.add("-p udp --dport %d -j RETURN", s.vxlanPort)
+	}
 	if s.bridged {
 		forward.add("-s %s -j ACCEPT", f.pods)
 		forward.add("-d %s -j ACCEPT", f.pods)

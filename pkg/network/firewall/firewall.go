@@ -42,6 +42,8 @@ type Options struct {
 	// APIPort is where this node serves the API, and 0 on an agent.
 	APIPort uint16
 	RunDir  string
+	// AlwaysTrack keeps VXLAN's outer packets in connection tracking on every host.
+	AlwaysTrack bool
 	// RestartProxy is called when kube-proxy's rules have been flushed, which it does not notice
 	// for up to an hour. It must not block.
 	RestartProxy func()
@@ -92,6 +94,7 @@ func (r *reconciler) hostPortsFile() string { return filepath.Join(r.RunDir, "ho
 
 func (r *reconciler) reconcile(ctx context.Context, in inputs) {
 	s := desiredState(in)
+	s.untracked = r.applied.untracked && r.mayUntrack(s)
 	r.Board.Set("firewall-sysctls", setSysctls(s)...)
 
 	// Read before any look at the rules, so that a change made meanwhile is seen the next time.
@@ -121,6 +124,10 @@ func (r *reconciler) reconcile(ctx context.Context, in inputs) {
 	if ctx.Err() != nil {
 		return
 	}
+	if untracked := r.mayUntrack(s) && errors.Join(errs...) == nil && !hostHasRules(s, r.allListings()); untracked != s.untracked {
+		s.untracked = untracked
+		errs = append(errs, r.table.Sync(tableOf(s)))
+	}
 	// Rules that are missing at a start, or after a failure, were never there.
 	wiped = wiped && !r.failed && r.applied.families != nil
 	if r.proxy.flushed(s, r.listings[s.firewall.IPTables], wiped) {
@@ -131,6 +138,14 @@ func (r *reconciler) reconcile(ctx context.Context, in inputs) {
 	r.applied, r.generation, r.failed = s, generation, err != nil
 	r.noteHostPorts(in.hostPorts)
 	r.report(in, s, err)
+}
+
+func (r *reconciler) mayUntrack(s state) bool {
+	return s.vxlanPort != 0 && s.firewall.NFTables && !r.AlwaysTrack
+}
+
+func (r *reconciler) allListings() []listing {
+	return slices.Concat(r.listings[config.IPTablesNFT], r.listings[config.IPTablesLegacy])
 }
 
 func (r *reconciler) noteHostPorts(now []hostPort) {
@@ -149,7 +164,7 @@ func (r *reconciler) report(in inputs, s state, err error) {
 		problems = append(problems, health.New("firewall-rules", "writing the node's packet rules: %v", err).
 			Fix("check that the kernel has its netfilter modules for NAT and connection tracking; skerry keeps trying"))
 	}
-	for _, l := range slices.Concat(r.listings[config.IPTablesNFT], r.listings[config.IPTablesLegacy]) {
+	for _, l := range r.allListings() {
 		// A firewall such as ufw is the same in both families: once is enough.
 		if closed := closedPorts(l, in.plan, peerPorts(in, s)); closed != nil {
 			problems = append(problems, closed...)

@@ -34,10 +34,7 @@ func foreignTableProblems(ctx context.Context, in inputs, s state) []health.Prob
 	var problems []health.Problem
 	for _, raw := range chains {
 		c := foreignChain{raw}
-		if c.Hooknum == nil || c.Priority == nil || familyNames[c.Table.Family] == "" || c.Table.Name == proxyTable || strings.HasPrefix(c.Table.Name, tableName) {
-			continue
-		}
-		if !slices.ContainsFunc(s.families, c.serves) {
+		if !c.isForeign() || !slices.ContainsFunc(s.families, c.serves) {
 			continue
 		}
 		switch hook := *c.Hooknum; {
@@ -52,14 +49,23 @@ func foreignTableProblems(ctx context.Context, in inputs, s state) []health.Prob
 	return problems
 }
 
+func (c foreignChain) isForeign() bool {
+	return c.Hooknum != nil && c.Priority != nil && familyNames[c.Table.Family] != "" && c.Table.Name != proxyTable && !strings.HasPrefix(c.Table.Name, tableName)
+}
+
 func (c foreignChain) serves(f familyState) bool {
 	return c.Table.Family == nftables.TableFamilyINet || c.Table.Family == tableFamilies[f.family]
 }
 
+// ofIPTables reports whether the chain is a built-in one of iptables, which lists it.
+func (c foreignChain) ofIPTables(s state) bool {
+	return s.firewall.NFTCommand != "" && c.Table.Family != nftables.TableFamilyINet && slices.Contains(iptablesTables, c.Table.Name) &&
+		slices.Contains([]string{"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"}, c.Name)
+}
+
 // deniesByDefault leaves out iptables's own chains, which get skerry's accepts.
 func (c foreignChain) deniesByDefault(s state) bool {
-	ofIPTables := c.Table.Name == "filter" && c.Table.Family != nftables.TableFamilyINet && (c.Name == "INPUT" || c.Name == "FORWARD")
-	if ofIPTables && s.firewall.NFTCommand != "" {
+	if c.ofIPTables(s) && c.Table.Name == "filter" {
 		return false
 	}
 	// firewalld's policy is accept, and its last rule rejects.

@@ -11,6 +11,8 @@ import (
 	"skerry/pkg/network/xtables"
 )
 
+var iptablesTables = []string{"filter", "nat", "mangle", "raw"}
+
 // listing is what one iptables command showed.
 type listing struct {
 	command xtables.Command
@@ -60,7 +62,7 @@ func (l *listing) sync(ctx context.Context, s state) (err error) {
 	if l.mode != s.firewall.IPTables && s.runsKubeProxy {
 		removable = xtables.ClusterChain
 	}
-	for _, name := range []string{"filter", "nat", "mangle", "raw"} {
+	for _, name := range iptablesTables {
 		if lines := edits(xtables.Named(l.tables, name), wanted, removable); len(lines) > 0 {
 			err = errors.Join(err, l.command.Restore(ctx, name, lines))
 		}

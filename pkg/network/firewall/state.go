@@ -31,6 +31,8 @@ type state struct {
 	apiPort       uint16 // 0 on an agent
 	tailscale     bool   // pod traffic crosses Tailscale, whose rules would masquerade it
 	vxlanPort     uint16 // 0 unless the pod network is plain VXLAN
+	vni           int
+	untracked     bool // VXLAN's outer packets skip connection tracking; the host's own rules decide it
 }
 
 // familyState is the part of state for a family that the pods or the node have.
@@ -40,6 +42,7 @@ type familyState struct {
 	masquerade bool
 	hostPorts  []hostPort
 	nodes      []netip.Addr // what may send to the VXLAN port
+	own        []netip.Addr // those of them that are this node's
 	// Unless apiServer is invalid, connections to apiService go there.
 	apiService, apiServer netip.AddrPort
 }
@@ -65,7 +68,7 @@ func desiredState(in inputs) state {
 		apiPort:       in.apiPort,
 	}
 	if guarded, _ := p.Overlay.Ports(); len(guarded) > 0 {
-		s.vxlanPort = guarded[0]
+		s.vxlanPort, s.vni = guarded[0], p.Overlay.VXLAN.VNI
 	}
 	for _, family := range []plan.Family{plan.IPv4, plan.IPv6} {
 		f := familyState{family: family}
@@ -78,7 +81,7 @@ func desiredState(in inputs) state {
 			f.hostPorts = slices.DeleteFunc(slices.Clone(in.hostPorts), func(h hostPort) bool { return !f.pods.Contains(h.Pod.Addr()) })
 		}
 		if s.vxlanPort != 0 {
-			f.nodes = nodeAddrs(in, family)
+			f.nodes, f.own = nodeAddrs(p, in.nodes, family), nodeAddrs(p, nil, family)
 		}
 		if service := p.Cluster.APIServiceAddr(); plan.FamilyOf(service) == family {
 			f.apiService, f.apiServer = netip.AddrPortFrom(service, apiServicePort), apiServer(in, family)
@@ -88,9 +91,9 @@ func desiredState(in inputs) state {
 	return s
 }
 
-func nodeAddrs(in inputs, family plan.Family) []netip.Addr {
-	addrs := slices.Concat(in.plan.Internal, in.plan.External)
-	for _, node := range in.nodes {
+func nodeAddrs(p plan.Plan, others []plan.Node, family plan.Family) []netip.Addr {
+	addrs := slices.Concat(p.Internal, p.External)
+	for _, node := range others {
 		addrs = slices.Concat(addrs, node.Internal, node.External)
 	}
 	addrs = slices.DeleteFunc(addrs, func(addr netip.Addr) bool { return plan.FamilyOf(addr) != family })

@@ -19,6 +19,9 @@ const (
 func tableOf(s state) nft.Table {
 	table := filters(s)
 	table.Chains = append(append(table.Chains, redirects(s)...), masquerades(s))
+	if s.untracked {
+		table.Chains = append(table.Chains, untrackedVXLAN(s)...)
+	}
 	if s.tailscale {
 		table.Chains = append(table.Chains, keepPodSources(s))
 	}
@@ -111,10 +114,11 @@ func filters(s state) nft.Table {
 			nodes := nft.AddrSet("nodes-"+string(f.family), f.family, f.nodes)
 			sets = append(sets, nodes)
 			addRule(&guard, nft.SrcAddr(f.family).In(nodes.Name), nft.Accept)
-			// Forwarded and masqueraded, a pod's datagram would reach another node as this node's.
-			for _, chain := range []*nft.Chain{&input, &forward} {
-				addRule(chain, isUDP, toPort(s.vxlanPort), nft.DstAddr(f.family).In(nodes.Name), nft.Jump(guard.Name))
+			for _, addr := range f.own {
+				addRule(&input, isUDP, toPort(s.vxlanPort), toAddr(addr), nft.Jump(guard.Name))
 			}
+			// Forwarded and masqueraded, a pod's datagram would reach another node as this node's.
+			addRule(&forward, isUDP, toPort(s.vxlanPort), nft.DstAddr(f.family).In(nodes.Name), nft.Jump(guard.Name))
 		}
 		if !s.bridged || !f.pods.IsValid() {
 			continue

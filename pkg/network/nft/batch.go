@@ -165,15 +165,26 @@ func (b *batch) addSet(set Set) {
 	if set.Dynamic {
 		attrs = attrs.nest(unix.NFTA_SET_DESC, attributes{}.number(unix.NFTA_SET_DESC_SIZE, dynamicSetSize))
 	}
+	// The nft command needs the byte orders to print the elements.
+	var orders []byte
 	if len(set.Key) == 1 {
-		// The nft command needs the byte order to print the elements.
-		order := uint32(2)
-		if set.Key[0].hostOrder {
-			order = 1
-		}
-		attrs = attrs.bytes(unix.NFTA_SET_USERDATA, userdata.Append(nil, userdata.NFTNL_UDATA_SET_KEYBYTEORDER, []byte(Bits(order))))
+		orders = userdata.Append(orders, userdata.NFTNL_UDATA_SET_KEYBYTEORDER, set.Key[0].byteOrder())
+	}
+	if len(set.Values) == 1 {
+		orders = userdata.Append(orders, userdata.NFTNL_UDATA_SET_DATABYTEORDER, set.Values[0].byteOrder())
+	}
+	if orders != nil {
+		attrs = attrs.bytes(unix.NFTA_SET_USERDATA, orders)
 	}
 	b.add("set "+set.Name, unix.NFT_MSG_NEWSET, netlink.Create, attrs)
+}
+
+func (f Field) byteOrder() []byte {
+	const host, bigEndian = 1, 2
+	if f.hostOrder {
+		return []byte(Bits(host))
+	}
+	return []byte(Bits(bigEndian))
 }
 
 func (b *batch) deleteSet(name string) {

@@ -1,7 +1,6 @@
 package nft
 
 import (
-	"encoding/binary"
 	"net"
 
 	"github.com/google/nftables"
@@ -51,7 +50,15 @@ var OpensOrCloses = payloadField(expr.PayloadBaseTransportHeader, 13, nftables.T
 
 // ForwardOnLink sends the packet, as a router would, to its destination on the device with this index.
 func ForwardOnLink(family plan.Family, device int) Step {
-	return forward(Key{DstAddr(family)}.then(), family, device)
+	return forward(Key{DstAddr(family)}.then(loadDevice(device)), family)
+}
+
+// ForwardToPort is ForwardOnLink to the Device that the named map has for the destination. It does
+// not match where the map has none.
+func ForwardToPort(family plan.Family, ports string) Step {
+	lookup := &expr.Lookup{SourceRegister: first, SetName: ports, IsDestRegSet: true, DestRegister: second}
+	// The nft command cannot list a rule that reads one loaded value twice.
+	return forward(Key{DstAddr(family)}.then(lookup, DstAddr(family).load(first)), family)
 }
 
 // ForwardByMap is ForwardOnLink to the neighbour that the named map has for the destination's first
@@ -59,13 +66,17 @@ func ForwardOnLink(family plan.Family, device int) Step {
 func ForwardByMap(family plan.Family, device, bits int, neighbours string) Step {
 	destination := DstAddr(family)
 	network := destination.Masked(Value(net.CIDRMask(bits, 8*int(destination.datatype.Bytes))))
-	return forward(network.then(&expr.Lookup{SourceRegister: first, SetName: neighbours, IsDestRegSet: true, DestRegister: first}), family, device)
+	return forward(network.then(&expr.Lookup{SourceRegister: first, SetName: neighbours, IsDestRegSet: true, DestRegister: first},
+		loadDevice(device)), family)
 }
 
-func forward(loadNeighbour Step, family plan.Family, device int) Step {
+func loadDevice(index int) expr.Any {
+	return &expr.Immediate{Register: second, Data: []byte(Device(index))}
+}
+
+// forward ends a step that has put the neighbour in the first register, and the device in the second.
+func forward(step Step, family plan.Family) Step {
 	const neighbourRegister, neighbourFamily = 2, 3 // NFTA_FWD_SREG_ADDR, NFTA_FWD_NFPROTO
-	step := loadNeighbour
-	step.exprs = append(step.exprs, &expr.Immediate{Register: second, Data: binary.NativeEndian.AppendUint32(nil, uint32(device))})
 	step.raw = attributes{}.text(unix.NFTA_EXPR_NAME, "fwd").nest(unix.NFTA_EXPR_DATA, attributes{}.
 		number(unix.NFTA_FWD_SREG_DEV, second).
 		number(neighbourRegister, first).

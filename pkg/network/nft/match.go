@@ -1,6 +1,7 @@
 package nft
 
 import (
+	"encoding/binary"
 	"net/netip"
 
 	"github.com/google/nftables"
@@ -55,8 +56,8 @@ type MaskedField struct {
 	mask  Value
 }
 
-func (m MaskedField) then(use expr.Any) Step {
-	return Key{m.field}.then(keepAndFlip([]byte(m.mask), make([]byte, len(m.mask))), use)
+func (m MaskedField) then(use ...expr.Any) Step {
+	return Key{m.field}.then(append([]expr.Any{keepAndFlip([]byte(m.mask), make([]byte, len(m.mask)))}, use...)...)
 }
 
 // Is matches when the bits have this value.
@@ -130,6 +131,16 @@ var (
 	// source is routed to.
 	OffReversePath = do(&expr.Fib{Register: first, FlagSADDR: true, FlagIIF: true, ResultOIF: true}, compare(expr.CmpOpEq, Bits(0)))
 )
+
+// VXLAN matches the datagrams to port that start with the header of this network.
+func VXLAN(port uint16, vni int) Rule {
+	word := func(offset uint32, value int) Step {
+		field := payloadField(expr.PayloadBaseTransportHeader, offset, nftables.TypeInteger, precondition{})
+		return field.Is(Value(binary.BigEndian.AppendUint32(nil, uint32(value))))
+	}
+	const hasVNI = 0x08 << 24
+	return Rule{Protocol.Is(UDP), DstPort.Is(Port(port)), word(8, hasVNI), word(12, vni<<8)}
+}
 
 // OneIn matches at random, once in n times.
 func OneIn(n int) Step {

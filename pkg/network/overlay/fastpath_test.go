@@ -9,8 +9,11 @@ import (
 	"os"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/safchain/ethtool"
 
 	"skerry/pkg/config"
 	"skerry/tests/lab"
@@ -69,6 +72,20 @@ func (n *node) carriesFast(conn net.Conn) {
 	})
 }
 
+func (n *node) passesTheBridge(conn net.Conn) {
+	t := n.rig.t
+	sent := func() int {
+		packets, _ := strconv.Atoi(strings.TrimSpace(n.Run(t, "cat /sys/class/net/cni0/statistics/tx_packets")))
+		return packets
+	}
+	lab.Eventually(t, "packets to go past the bridge of "+n.Name, func() error {
+		before := sent()
+		n.filtered(conn)
+		seen := sent() - before
+		return lab.Expect(seen < trips/2, "it sent %d of %d", seen, trips)
+	})
+}
+
 func (n *node) filtersAll(conn net.Conn) {
 	n.rig.t.Helper()
 	if seen := n.filtered(conn); seen < 2*trips {
@@ -84,6 +101,7 @@ func TestKernelEstablishedConnectionsTakeTheFastPath(t *testing.T) {
 			conn := a.converse(b, addr)
 			a.carriesFast(conn)
 			b.carriesFast(conn)
+			b.passesTheBridge(conn)
 			tracked := fmt.Sprintf("conntrack -L -p tcp -d %s --dport %d", addr, echoPort)
 			a.shows(tracked, "ESTABLISHED", true)
 			// This leaves tracking far behind, and it must still see the end.
@@ -93,6 +111,34 @@ func TestKernelEstablishedConnectionsTakeTheFastPath(t *testing.T) {
 			a.shows(tracked, "ESTABLISHED", false)
 		}
 	})
+}
+
+func TestKernelTheFastPathFollowsPodsAndDevices(t *testing.T) {
+	r := newRig(t, config.BackendVXLAN, pods4)
+	a, b := r.pairOn(r.LAN(t, lan4))
+	conn := a.converse(b, b.podAddrs[0])
+	b.passesTheBridge(conn)
+	b.Run(t, "nft list ruleset >/run/saved && nft --check --file /run/saved")
+
+	b.pod.Net().Run(t, "echo 1 >/proc/sys/net/ipv4/conf/eth0/arp_notify; ip link set eth0 address 02:00:00:00:42:42")
+	b.shows("ip neighbour show nud permanent", "02:00:00:00:42:42", true)
+	b.passesTheBridge(conn)
+
+	err := b.Net().Do(func() error {
+		tool, err := ethtool.NewEthtool()
+		if err != nil {
+			return err
+		}
+		defer tool.Close()
+		return tool.Change("flannel.1", map[string]bool{"rx-gro": false})
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	b.shows("nft list table netdev skerry-fast", "from-flannel.1", false)
+	if err := exchange(conn, 20<<20, time.Minute); err != nil {
+		t.Fatal(err)
+	}
 }
 
 func TestKernelTheOrdinaryPathRulesOverTheFastOne(t *testing.T) {

@@ -112,6 +112,11 @@ func (t nftTable) rules(rule Rule, statements []term) []Rule {
 				}
 			}
 			return rules
+		case "notrack":
+			// Skerry's own stands only where no other rule depends on tracking.
+			if t.Name != "skerry" {
+				rule.setStatement(kind, body)
+			}
 		default:
 			rule.setStatement(kind, body)
 		}

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/health"
@@ -27,6 +29,8 @@ import (
 const (
 	// checkInterval is how often held ports are looked at, and the rules for damage.
 	checkInterval = time.Second
+	// A pass looks at every Service, so after passBurst in a row, changes are gathered for passSpacing.
+	passBurst, passSpacing = 5, 150 * time.Millisecond
 	// pathInterval is how often the return path is compared with the kernel's.
 	pathInterval = 3 * time.Second
 	// bootGrace is how long after a reboot a port waits for the program that had it.
@@ -74,7 +78,7 @@ func (n *node) run(ctx context.Context) {
 	defer n.Held.Release()
 	defer n.prober.Close()
 	go n.sweeper.Run(ctx, n.Log)
-	for ctx.Err() == nil {
+	for passes := rate.NewLimiter(rate.Every(passSpacing), passBurst); passes.Wait(ctx) == nil; {
 		p, planChanged := n.Plan.Watch()
 		_, nodesChanged := n.Nodes.Watch()
 		_, factsChanged := n.Facts.Watch()

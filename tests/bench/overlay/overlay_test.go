@@ -4,6 +4,7 @@ package overlay
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
@@ -18,7 +19,7 @@ import (
 
 // Many short rounds, with the two links in turn, let a busy machine slow both alike.
 const (
-	rounds    = 31
+	rounds    = 151
 	roundTime = 80 * time.Millisecond
 )
 
@@ -35,7 +36,7 @@ func BenchmarkPodToPod(b *testing.B) {
 	agent := c.Join(b, l.Host(b, "agent", lan), lab.Options{})
 	c.WaitReady(b)
 	ns := c.Namespace(b)
-	ns.Pod(b, "client", agent)
+	source := ns.Pod(b, "client", agent)
 	target := ns.Pod(b, "target", c.Server)
 	client := agent.Enter(b, "client")
 	skerry := link{from: client.Net, to: c.Server.Enter(b, "target").Net, addr: target.Addrs[0]}
@@ -49,8 +50,8 @@ func BenchmarkPodToPod(b *testing.B) {
 		lab.Eventually(b, "the pods to talk by "+backend, func() error {
 			route := agent.Run(b, "ip route get "+skerry.addr.String())
 			device := map[string]string{"vxlan": "flannel.1", "host-gw": "eth0", "wireguard-native": "flannel-wg"}[backend]
-			_, fast := agent.Exec("nft", "list", "chain", "netdev", "skerry-fast", "to-"+device)
-			return errors.Join(lab.Expect(strings.Contains(route, device), "the route is %s", route), fast, client.Download(target.Addrs.At(lab.Port), 100_000))
+			return errors.Join(lab.Expect(strings.Contains(route, device), "the route is %s", route), client.Download(target.Addrs.At(lab.Port), 100_000),
+				onFastPath(agent, device, source.Addrs[0]), onFastPath(c.Server, device, skerry.addr))
 		})
 		byHand := linkByHand(b, l, lan, backend)
 		measure := func(name string) {
@@ -58,13 +59,19 @@ func BenchmarkPodToPod(b *testing.B) {
 			b.Run(name+"/latency", func(b *testing.B) { compare(b, skerry, byHand, "round-trips/s", pingPong) })
 		}
 		measure(backend)
-		// This is what connections to Services get, and all of them where there is no fast path.
+		// This is what `disable-fast-path` gives.
 		for _, node := range c.Nodes {
 			node.Skerry.Stop(b)
-			node.Run(b, "nft delete table inet skerry-fast; nft delete table netdev skerry-fast")
+			node.Run(b, `nft delete table inet skerry-fast; nft delete table netdev skerry-fast
+				for chain in vxlan-arriving vxlan-leaving; do nft delete chain inet skerry $chain 2>/dev/null || :; done`)
 		}
 		measure(backend + "-ordinary-path")
 	}
+}
+
+func onFastPath(node *lab.Node, device string, pod netip.Addr) error {
+	_, err := node.Exec("nft", fmt.Sprintf("list chain netdev skerry-fast to-%s; get element netdev skerry-fast ports-IPv4 { %s }", device, pod))
+	return err
 }
 
 // compare reports the medians, and the median of the rounds' ratios. More is better in each.

@@ -1,0 +1,48 @@
+package firewall
+
+import (
+	"slices"
+
+	"github.com/google/nftables"
+
+	"skerry/pkg/network/nft"
+	"skerry/pkg/network/xtables"
+)
+
+// untrackedVXLAN keeps VXLAN's outer packets from connection tracking. None is ever answered, so
+// each would count as new, and be looked up among the Services. The header tells them from a reply
+// to a pod whose source port was masqueraded to VXLAN's.
+func untrackedVXLAN(s state) []nft.Chain {
+	const beforeTracking = -300
+	outer := nft.VXLAN(s.vxlanPort, s.vni)
+	arriving := nft.Chain{Name: "vxlan-arriving", Hook: nft.Filter(nft.Prerouting, beforeTracking)}
+	leaving := nft.Chain{Name: "vxlan-leaving", Hook: nft.Filter(nft.Output, beforeTracking)}
+	addRule(&leaving, slices.Concat(outer, nft.Rule{nft.NoTrack})...)
+	for _, f := range s.families {
+		for _, addr := range f.own {
+			addRule(&arriving, slices.Concat(outer, nft.Rule{toAddr(addr), nft.NoTrack})...)
+		}
+	}
+	return []nft.Chain{arriving, leaving}
+}
+
+// hostHasRules reports whether others than the cluster have rules for the host's own packets. They
+// may translate them, or admit them by their state, and so need them tracked.
+func hostHasRules(s state, listings []listing) bool {
+	for _, l := range listings {
+		if slices.ContainsFunc(l.tables, hasHostsRules) {
+			return true
+		}
+	}
+	chains, err := new(nftables.Conn).ListChains()
+	return err != nil || slices.ContainsFunc(chains, func(raw *nftables.Chain) bool {
+		c := foreignChain{raw}
+		return c.isForeign() && *c.Hooknum != *nftables.ChainHookForward && !c.ofIPTables(s)
+	})
+}
+
+func hasHostsRules(table xtables.Table) bool {
+	return table.Opaque || slices.ContainsFunc(table.Chains, func(c xtables.Chain) bool {
+		return c.Policy != "-" && c.Name != "FORWARD" && slices.ContainsFunc(c.Rules, func(rule xtables.Rule) bool { return !xtables.ClusterChain(rule.Target()) })
+	})
+}
