@@ -42,16 +42,15 @@ func (b *builder) addSteering() {
 
 	b.chain("arrive", nft.Filter(nft.Prerouting, beforeConntrack), nft.Rule{fromPath, nft.Goto("identify")})
 	b.chain("identify", nft.Hook{}, nft.Rule{sender.Dispatch(arrivals.Name)}, nft.Rule{nft.Drop})
-	steer := []nft.Rule{
-		{notBalanced, nft.Return},
-		{way.Is(nft.Bits(model.OnThisNode.Mark())), nft.Return},
-		{nft.ConnOriginal, nft.ConnDNATed, way.Dispatch(ways.Name)},
-		{nft.OfFamily(plan.IPv6), nft.Protocol.Is(nft.UDP), nft.ConnReply, nft.ConnNotDNATed, nft.SetPacketMark(model.NarrowMark, model.NarrowMark)},
-		{nft.ConnReply, nft.ConnNotDNATed, way.Dispatch(ways.Name)},
-	}
-	b.chain("steer", nft.Filter(nft.Prerouting, afterDNAT), append([]nft.Rule{{fromPath, nft.Goto("remember")}}, steer...)...)
+	b.chain("steer-balanced", nft.Hook{},
+		nft.Rule{way.Is(nft.Bits(model.OnThisNode.Mark())), nft.Return},
+		nft.Rule{nft.ConnOriginal, nft.ConnDNATed, way.Dispatch(ways.Name)},
+		nft.Rule{nft.OfFamily(plan.IPv6), nft.Protocol.Is(nft.UDP), nft.ConnReply, nft.ConnNotDNATed, nft.SetPacketMark(model.NarrowMark, model.NarrowMark)},
+		nft.Rule{nft.ConnReply, nft.ConnNotDNATed, way.Dispatch(ways.Name)})
+	steer := nft.Rule{way.IsNot(nft.Bits(0)), nft.Goto("steer-balanced")}
+	b.chain("steer", nft.Filter(nft.Prerouting, afterDNAT), nft.Rule{fromPath, nft.Goto("remember")}, steer)
 	b.chain("remember", nft.Hook{}, nft.Rule{nft.ConnNew, sender.Dispatch(senders.Name)})
-	b.chain("steer-own", nft.Reroute(afterDNAT), steer...)
+	b.chain("steer-own", nft.Reroute(afterDNAT), steer)
 
 	// A tunnel's outer packet inherits the mark, and would be routed into the return path.
 	b.chain("leave", nft.Filter(nft.Postrouting, afterSNAT),
