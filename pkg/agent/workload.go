@@ -53,7 +53,7 @@ func (n *Node) kubeletSpec(p plan.Plan, restarts int) kubelet.Spec {
 	spec := kubelet.Spec{
 		Dir: n.dir, Node: n.cfg.Node, Logging: n.cfg.Logging, Bind: n.cfg.Network.BindAddress,
 		Internal: p.Internal, DNS: p.Cluster.DNS, Domain: p.Cluster.Domain, PodRanges: p.Cluster.PodRanges,
-		Runtime: runtime.SocketsOf(n.cfg.Runtime), Path: []string{toolsDir}, Restarts: restarts,
+		Runtime: runtime.SocketsOf(n.cfg.Runtime), Path: []string{toolsDir}, Restarts: restarts, NFTables: p.Firewall.NFTables,
 		Kubelet: n.access(joinapi.KubeletClient), Proxy: n.access(joinapi.KubeProxy),
 		ServingCert: n.member.CertFile(joinapi.KubeletServing), ServingKey: n.member.KeyFile(joinapi.KubeletServing),
 		ClientCA: n.member.ClientCAFile(),

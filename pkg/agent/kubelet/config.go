@@ -57,6 +57,7 @@ func (s Spec) defaults() kubeletconfig.KubeletConfiguration {
 		StaticPodPath:            s.Dir.Agent("pod-manifests"),
 		CgroupDriver:             "cgroupfs",
 		ProtectKernelDefaults:    s.Node.ProtectKernelDefaults,
+		MakeIPTablesUtilChains:   new(!s.NFTables),
 		// Small machines: swap and cgroup v1 are common, and a tenth of the disk is too much to spare.
 		FailSwapOn:             new(false),
 		FailCgroupV1:           new(false),

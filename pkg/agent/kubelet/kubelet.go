@@ -45,6 +45,8 @@ type Spec struct {
 	Domain    string
 	PodRanges []netip.Prefix // the cluster's
 	ProxyMode plan.ProxyMode // empty turns kube-proxy off
+	// NFTables says that skerry's firewall does the work of the kubelet's iptables chains.
+	NFTables bool
 	// Path goes in front of the PATH on which both look for iptables.
 	Path []string
 	// Restarts is raised to restart the process with nothing else changed.

@@ -19,6 +19,9 @@ const (
 	guardChain       = chainPrefix + "GUARD"
 )
 
+// hintChain tells the programs in pods which mode of iptables the node uses.
+const hintChain = "KUBE-IPTABLES-HINT"
+
 // chain is an iptables chain that skerry wants.
 type chain struct {
 	table, name string
@@ -31,7 +34,7 @@ func (c *chain) add(format string, args ...any) {
 
 // hook returns the built-in chain that jumps to this one.
 func (c chain) hook() (string, bool) {
-	return strings.TrimPrefix(c.name, chainPrefix), c.name != guardChain
+	return strings.TrimPrefix(c.name, chainPrefix), c.name != guardChain && c.name != hintChain
 }
 
 // mustPrecede reports whether a rule of the hook would decide before skerry's could. Skerry
@@ -62,10 +65,6 @@ func acceptChains(s state, f familyState) []chain {
 		return nil
 	}
 	input, forward := chain{table: "filter", name: inputChain}, chain{table: "filter", name: forwardChain}
-	if s.vxlanPort != 0 {
-		// No rule below is for VXLAN, which may be most of the host's packets.
-		input.add("-p udp --dport %d -j RETURN", s.vxlanPort)
-	}
 	if s.bridged {
 		forward.add("-s %s -j ACCEPT", f.pods)
 		forward.add("-d %s -j ACCEPT", f.pods)

@@ -58,6 +58,10 @@ func (l *listing) sync(ctx context.Context, s state) (err error) {
 	}
 	wanted := l.wantedChains(s)
 	l.wiped = len(wanted) > 0 && !slices.ContainsFunc(wanted, func(c chain) bool { return c.isIn(xtables.Named(l.tables, c.table)) })
+	if _, used := s.of(l.family); used && l.mode == s.firewall.IPTables && s.firewall.NFTables {
+		// The kubelet makes no chains here.
+		wanted = append(wanted, chain{table: "mangle", name: hintChain})
+	}
 	removable := isOwnChain
 	if l.mode != s.firewall.IPTables && s.runsKubeProxy {
 		removable = xtables.ClusterChain
@@ -74,14 +78,15 @@ func (l *listing) sync(ctx context.Context, s state) (err error) {
 // stop the cluster's traffic: the kernel applies both modes.
 func (l *listing) wantedChains(s state) []chain {
 	f, used := s.of(l.family)
+	filter := xtables.Named(l.tables, "filter")
 	switch {
 	case !used:
 		return nil
 	case l.mode != s.firewall.IPTables:
-		filter := xtables.Named(l.tables, "filter")
 		return slices.DeleteFunc(acceptChains(s, f), func(c chain) bool { return !c.isBlockedIn(filter) })
 	case s.firewall.NFTables:
-		return acceptChains(s, f)
+		// Every packet for the host would pay for an input chain that has nothing to get it past.
+		return slices.DeleteFunc(acceptChains(s, f), func(c chain) bool { return c.name == inputChain && !c.isBlockedIn(filter) })
 	}
 	return slices.Concat(acceptChains(s, f), natChains(f), mangleChains(s, f))
 }

@@ -128,7 +128,7 @@ func TestKernelAChangeOfModeLeavesNothingBehind(t *testing.T) {
 			if err := LinkTools(dir, r.Plan.Get().Firewall); err != nil {
 				t.Fatal(err)
 			}
-			r.node.Run(t, "PATH="+dir+":$PATH; iptables -S SKERRY-INPUT; ip6tables-save | grep -q SKERRY-INPUT")
+			r.node.Run(t, "PATH="+dir+":$PATH; iptables -t mangle -S KUBE-IPTABLES-HINT; ip6tables-save | grep -q SKERRY-FORWARD")
 		}
 		if strings.Contains(r.rules(t), "kube-proxy") {
 			t.Error("kube-proxy's table is left")

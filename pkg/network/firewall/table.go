@@ -131,6 +131,9 @@ func filters(s state) nft.Table {
 		addRule(&forward, nft.From(f.pods), nft.ClampMSSToRoute)
 		addRule(&forward, nft.To(f.pods), nft.ClampMSSToRoute)
 	}
+	// This stands in for the kubelet's KUBE-FIREWALL, on a host where something has set route_localnet.
+	loopback := familyState{family: plan.IPv4}.loopback()
+	addRule(&input, nft.To(loopback), nft.NotFrom(loopback), nft.ConnNotEstablished, nft.ConnNotDNATed, nft.Drop)
 	addRule(&guard, nft.Drop)
 	if s.vxlanPort != 0 {
 		addRule(&input, isUDP, toPort(s.vxlanPort), nft.Drop)

@@ -90,6 +90,21 @@ func TestKernelHostPortsDoNotOpenTheNodesLoopbackToPods(t *testing.T) {
 	})
 }
 
+func TestKernelRouteLocalnetDoesNotOpenTheNodesLoopbackToItsLAN(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		const routeLocalnet = "sysctl -qw net.ipv4.conf.all.route_localnet=1"
+		r.node.Run(t, routeLocalnet)
+		r.outside.Run(t, routeLocalnet+"; ip route add 127.0.0.9/32 via 192.168.1.5 table local")
+		listener := r.node.ListenPacket(t, "udp4", "0.0.0.0:9000")
+		send(t, r.outside, "127.0.0.9:9000", "before the rules")
+		wantNextDatagram(t, listener, "before the rules")
+		r.start(t)
+		send(t, r.outside, "127.0.0.9:9000", "to loopback")
+		send(t, r.outside, "192.168.1.5:9000", "to the node")
+		wantNextDatagram(t, listener, "to the node")
+	})
+}
+
 func TestKernelABusyUDPClientFollowsItsHostPort(t *testing.T) {
 	withEachKernel(t, func(t *testing.T, r *rig) {
 		r.start(t)

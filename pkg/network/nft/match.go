@@ -114,13 +114,14 @@ var (
 
 // Matches on a packet's connection.
 var (
-	ConnNew         = connState.Masked(Bits(expr.CtStateBitNEW)).IsNot(Bits(0))
-	ConnEstablished = connState.Masked(Bits(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED)).IsNot(Bits(0))
-	ConnDNATed      = connStatus.Masked(Bits(statusDNAT)).IsNot(Bits(0))
-	ConnNotDNATed   = connStatus.Masked(Bits(statusDNAT)).Is(Bits(0))
-	ConnNotNATed    = connStatus.Masked(Bits(statusSNAT | statusDNAT)).Is(Bits(0))
-	ConnOriginal    = connDirection.Is("\x00")
-	ConnReply       = connDirection.Is("\x01")
+	ConnNew            = connState.Masked(Bits(expr.CtStateBitNEW)).IsNot(Bits(0))
+	ConnEstablished    = connState.Masked(Bits(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED)).IsNot(Bits(0))
+	ConnNotEstablished = connState.Masked(Bits(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED)).Is(Bits(0))
+	ConnDNATed         = connStatus.Masked(Bits(statusDNAT)).IsNot(Bits(0))
+	ConnNotDNATed      = connStatus.Masked(Bits(statusDNAT)).Is(Bits(0))
+	ConnNotNATed       = connStatus.Masked(Bits(statusSNAT | statusDNAT)).Is(Bits(0))
+	ConnOriginal       = connDirection.Is("\x00")
+	ConnReply          = connDirection.Is("\x01")
 )
 
 // Matches that ask the routing tables.
