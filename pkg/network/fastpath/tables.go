@@ -83,7 +83,7 @@ func nameOf(direction string, family plan.Family) string { return direction + "-
 
 func (c *carrier) addNeighbours(w way) string {
 	address := nft.Key{nft.DstAddr(w.family)}
-	set := nft.Set{Name: fmt.Sprintf("neighbours-%s-%s-%d", w.device, w.family, w.bits), Key: address, Values: address}
+	set := nft.Set{Name: fmt.Sprintf("neighbours-%s-%s-%d", w.device, w.family, w.bits), Key: address, Values: address, Hot: true}
 	for _, h := range w.hops {
 		set.Elements = append(set.Elements, nft.Element{Key: nft.Addr(h.network), Value: nft.Addr(h.neighbour)})
 	}
@@ -92,7 +92,7 @@ func (c *carrier) addNeighbours(w way) string {
 }
 
 func (c *carrier) addPorts(family plan.Family, pods []pod) string {
-	set := nft.Set{Name: "ports-" + string(family), Key: nft.Key{nft.DstAddr(family)}, Values: nft.Key{nft.OutDevice}}
+	set := nft.Set{Name: "ports-" + string(family), Key: nft.Key{nft.DstAddr(family)}, Values: nft.Key{nft.OutDevice}, Hot: true}
 	for _, p := range pods {
 		if plan.FamilyOf(p.addr) == family {
 			set.Elements = append(set.Elements, nft.Element{Key: nft.Addr(p.addr), Value: nft.Device(p.port)})

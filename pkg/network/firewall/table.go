@@ -112,6 +112,7 @@ func filters(s state) nft.Table {
 	for _, f := range s.families {
 		if s.vxlanPort != 0 {
 			nodes := nft.AddrSet("nodes-"+string(f.family), f.family, f.nodes)
+			nodes.Hot = true
 			sets = append(sets, nodes)
 			addRule(&guard, nft.SrcAddr(f.family).In(nodes.Name), nft.Accept)
 			for _, addr := range f.own {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/bits"
 	"slices"
 
 	"github.com/google/nftables/expr"
@@ -148,6 +149,18 @@ func (s Set) flags() (flags uint32) {
 	return flags
 }
 
+// size is 0 for a set that grows as it needs.
+func (s Set) size() uint32 {
+	const smallest = 1 << 10
+	switch {
+	case s.Dynamic:
+		return dynamicSetSize
+	case s.Hot:
+		return max(smallest, uint32(1)<<bits.Len(uint(len(s.Elements))))
+	}
+	return 0
+}
+
 func (b *batch) addSet(set Set) {
 	datatype := set.Key.datatype()
 	attrs := attributes{}.text(unix.NFTA_SET_NAME, set.Name).
@@ -162,8 +175,8 @@ func (b *batch) addSet(set Set) {
 		values := set.Values.datatype()
 		attrs = attrs.number(unix.NFTA_SET_DATA_TYPE, values.GetNFTMagic()).number(unix.NFTA_SET_DATA_LEN, values.Bytes)
 	}
-	if set.Dynamic {
-		attrs = attrs.nest(unix.NFTA_SET_DESC, attributes{}.number(unix.NFTA_SET_DESC_SIZE, dynamicSetSize))
+	if size := set.size(); size != 0 {
+		attrs = attrs.nest(unix.NFTA_SET_DESC, attributes{}.number(unix.NFTA_SET_DESC_SIZE, size))
 	}
 	// The nft command needs the byte orders to print the elements.
 	var orders []byte

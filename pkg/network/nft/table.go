@@ -71,6 +71,8 @@ type Set struct {
 	Timeouts bool // its elements may have a Timeout
 	// Dynamic sets are filled by Key.Remember and Key.Note. A Writer leaves their elements alone.
 	Dynamic bool
+	// Hot sets are told to the kernel with a size, which gets them a faster table.
+	Hot bool
 
 	intervals bool
 }

@@ -203,7 +203,7 @@ func (w *Writer) update(before, after Table) error {
 		old, exists := oldSets[set.Name]
 		if !exists {
 			b.addSet(set)
-		} else if old.flags() != set.flags() || old.Key.datatype() != set.Key.datatype() {
+		} else if old.flags() != set.flags() || old.size() != set.size() || old.Key.datatype() != set.Key.datatype() {
 			return errRedefined
 		}
 		b.updateElements(old, set)

@@ -28,6 +28,11 @@ func sample(first, last uint16, ranges ...string) Table {
 		prefixes = append(prefixes, netip.MustParsePrefix(text))
 	}
 	table.Sets = []Set{ports, PrefixSet("ranges", plan.IPv4, prefixes), {Name: "seen", Key: Key{SrcAddr(plan.IPv4)}, Dynamic: true}}
+	hot := Set{Name: "hot", Key: Key{DstPort}, Hot: true}
+	for port := first; port <= last; port++ {
+		hot.Elements = append(hot.Elements, Element{Key: Port(port)})
+	}
+	table.Sets = append(table.Sets, hot)
 	return table
 }
 
@@ -76,7 +81,7 @@ func TestKernelUpdatesEndWhereAFreshWriteDoes(t *testing.T) {
 		rehooked := sample(1, 2)
 		rehooked.Chains[0].Hook = NAT(Output, -110)
 		for i, table := range []Table{
-			sample(1, 2000, "10.0.0.0/8"), sample(1500, 2100, "10.0.0.0/9", "10.128.0.0/9", "10.1.0.0/16", "192.0.2.1/32"),
+			sample(1, 2), sample(1, 2000, "10.0.0.0/8"), sample(1500, 2100, "10.0.0.0/9", "10.128.0.0/9", "10.1.0.0/16", "192.0.2.1/32"),
 			sample(1, 2, "0.0.0.0/0"), rehooked, {},
 		} {
 			mustSync(t, w, table)
