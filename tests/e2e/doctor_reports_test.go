@@ -77,7 +77,7 @@ func mustShowStatus(t *testing.T, node *lab.Node, patterns ...string) {
 
 func (c clinic) testBrokenPath(t *testing.T) {
 	c.Server.Run(t, `nft 'add table inet stray; add chain inet stray through { type filter hook forward priority 0; }
-		add rule inet stray through iifname cni0 oifname eth0 ip daddr 10.42.1.0/24 ct direction original udp length > 1000 drop'`)
+		add rule inet stray through iifname cni0 oifname eth0 ip daddr `+c.PodRanges(t, c.Agent)[0].String()+` ct direction original udp length > 1000 drop'`)
 	defer c.Server.Run(t, "nft delete table inet stray")
 	report, status, err := askSkerry[struct {
 		Connectivity struct {

@@ -321,7 +321,7 @@ func (c clinic) testDown(t *testing.T) {
 	if status != 3 {
 		t.Errorf("status exits with %d (%v)", status, err)
 	}
-	mustMention(t, text, "agent: agent, .*not running", `pods +10\.42\.1\.0/24 by host-gw`)
+	mustMention(t, text, "agent: agent, .*not running", "pods +"+c.PodRanges(t, c.Agent)[0].String()+" by host-gw")
 	c.Agent.Run(t, "iptables-legacy -t nat -A POSTROUTING -o eth0 -j MASQUERADE")
 	text, _, _ = exitOf(c.Agent.Host, "skerry", "doctor")
 	mustMention(t, text, "stray-masquerade: ", "not-running: ", "2 findings")

@@ -63,6 +63,7 @@ func TestTailscaleCarriesThePodNetwork(t *testing.T) {
 
 	c := lab.StartServer(t, server, lab.Options{Config: dualStack + "vpn-auth: name=tailscale,joinKey=" + joinKey + ",controlServerURL=" + url + ",extraArgs=--hostname=first"})
 	c.URL = "https://" + tailnetAddrs(t, server).At(6443)
+	c.WaitReady(t) // so that the server has the first pod range
 	node := c.Join(t, agent, lab.Options{Config: "vpn-auth-file: /etc/skerry/vpn"})
 	m := startMesh(t, c)
 	for _, n := range c.Nodes {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skerry/tests/lab"
 )
@@ -64,8 +65,12 @@ func TestEachBackendRepairsItselfAndLeavesNoTrace(t *testing.T) {
 
 func mustRepairItself(t *testing.T, m podMesh, agent *lab.Node, device string) {
 	t.Helper()
-	agent.Run(t, "ip route delete 10.42.0.0/24; ip route delete fd00:42::/64")
-	m.mustTalkWithin(t, repairLimit, "after routes were deleted")
+	for _, node := range m.cluster.Nodes {
+		for _, podRange := range m.cluster.PodRanges(t, node) {
+			agent.Run(t, "ip route delete "+podRange.String())
+		}
+		m.mustTalkWithin(t, repairLimit, "after the routes to the pods of "+node.Name+" were deleted")
+	}
 	if device != "" {
 		agent.Run(t, "ip link delete "+device)
 		m.mustTalkWithin(t, repairLimit, "after the device was deleted")
@@ -128,7 +133,11 @@ func TestOverlayKeysAndAStartWithNoServer(t *testing.T) {
 	c := lab.StartServer(t, hosts["server"], lab.Options{Config: common + "node-ip: " + own("server")})
 	c.URL = "https://" + own("server") + ":6443"
 	c.WaitReady(t)
-	hosts["custom"].WriteFile(t, "/etc/skerry/own.conflist", bridgeConflist("cni0", "10.42.1.0/24"))
+	hosts["custom"].WriteFile(t, "/etc/skerry/own.conflist", bridgeConflist("cni0", "10.42.200.0/24"))
+	custom := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "custom"}, Spec: corev1.NodeSpec{PodCIDR: "10.42.200.0/24"}}
+	if _, err := c.CoreV1().Nodes().Create(t.Context(), custom, metav1.CreateOptions{}); err != nil {
+		t.Fatal(err)
+	}
 	c.WaitReady(t, c.Join(t, hosts["custom"], lab.Options{Config: common + "flannel-iface: eth1\nflannel-cni-conf: /etc/skerry/own.conflist"}))
 	agent := c.Join(t, hosts["agent"], lab.Options{Config: common + "flannel-iface: eth1"})
 	m := startMesh(t, c)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"strings"
 	"time"
@@ -128,6 +129,17 @@ func (c *Cluster) WaitReady(t T, nodes ...*Node) {
 func (c *Cluster) WaitNode(t T, name, to string, condition func(*corev1.Node) error) *corev1.Node {
 	t.Helper()
 	return await(t, "node "+name+" to "+to, c.CoreV1().Nodes().Get, name, condition)
+}
+
+// PodRanges returns a node's. They cannot be foretold: upstream's allocator sometimes skips one.
+func (c *Cluster) PodRanges(t T, node *Node) (ranges []netip.Prefix) {
+	t.Helper()
+	for _, text := range c.WaitNode(t, node.Name, "have pod ranges", func(object *corev1.Node) error {
+		return Expect(len(object.Spec.PodCIDRs) > 0, "it has none")
+	}).Spec.PodCIDRs {
+		ranges = append(ranges, netip.MustParsePrefix(text))
+	}
+	return ranges
 }
 
 // await waits until the named object exists and meets a condition.

@@ -66,7 +66,11 @@ func ensureBridge(p plan.Plan) error {
 	if err := setGateways(bridge, p.PodRanges); err != nil {
 		return err
 	}
-	return setServiceRoutes(bridge, p.ServiceRoutes)
+	routes, err := netlink.RouteList(bridge, netlink.FAMILY_ALL)
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return fmt.Errorf("list the routes of %s: %w", plan.PodBridge, err)
+	}
+	return errors.Join(restorePodRoutes(bridge, routes, p.PodRanges), setServiceRoutes(bridge, routes, p.ServiceRoutes))
 }
 
 func createBridge(mtu int) (netlink.Link, error) {
@@ -108,12 +112,26 @@ func setGateways(bridge netlink.Link, ranges []netip.Prefix) error {
 	return nil
 }
 
-func setServiceRoutes(bridge netlink.Link, ranges []netip.Prefix) error {
-	missing := slices.Clone(ranges)
-	current, err := netlink.RouteList(bridge, netlink.FAMILY_ALL)
-	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
-		return fmt.Errorf("list the routes of %s: %w", plan.PodBridge, err)
+// restorePodRoutes puts back the routes that the kernel made with the gateways, and makes only once.
+func restorePodRoutes(bridge netlink.Link, current []netlink.Route, ranges []netip.Prefix) error {
+	for _, subnet := range ranges {
+		if slices.ContainsFunc(current, func(r netlink.Route) bool { return sameAs(r.Dst)(subnet) }) {
+			continue
+		}
+		route := netlink.Route{LinkIndex: bridge.Attrs().Index, Dst: ipNet(subnet), Scope: netlink.SCOPE_LINK, Protocol: unix.RTPROT_KERNEL}
+		if subnet.Addr().Is4() {
+			// With this, the route goes when its address does.
+			route.Src = plan.Gateway(subnet).AsSlice()
+		}
+		if err := netlink.RouteAdd(&route); err != nil && !errors.Is(err, unix.EEXIST) {
+			return fmt.Errorf("add a route to %s: %w", subnet, err)
+		}
 	}
+	return nil
+}
+
+func setServiceRoutes(bridge netlink.Link, current []netlink.Route, ranges []netip.Prefix) error {
+	missing := slices.Clone(ranges)
 	for _, r := range current {
 		if r.Priority != serviceRouteMetric {
 			continue
