@@ -28,7 +28,7 @@ func Examine(cfg config.Config, usual config.Cluster, facts host.Facts) snapshot
 		// An agent that is started with flags has no role in its file.
 		cfg.Role, cfg.Control = config.RoleAgent, config.Control{}
 	}
-	in := plan.Inputs{Config: cfg, Cluster: cfg.Cluster, Facts: facts}
+	in := plan.Inputs{Config: cfg, Cluster: cfg.Cluster, Facts: facts, Listeners: listenersOf(cfg)}
 	view := nodeview.View{}
 	if joined {
 		in.Cluster = settings.Cluster

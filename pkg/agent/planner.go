@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"log/slog"
 
+	"skerry/pkg/agent/kubelet"
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/server/datastore"
 )
 
 // planner computes the plan again whenever something that it depends on changes.
@@ -55,9 +57,20 @@ func (p *planner) run(ctx context.Context) error {
 	return nil
 }
 
+func listenersOf(cfg config.Config) plan.Listeners {
+	listeners := plan.Listeners{API: cfg.Control.Port}
+	if cfg.Role == config.RoleServer && datastore.KindOf(cfg) == config.EmbeddedEtcd {
+		listeners.Etcd = plan.EtcdPeerPort
+	}
+	if !cfg.Control.DisableAgent {
+		listeners.Kubelet = kubelet.LocalAddr(cfg).Port()
+	}
+	return listeners
+}
+
 func (p *planner) compute() error {
 	in := plan.Inputs{Config: p.cfg, Cluster: p.settings.Get().Cluster, Facts: p.facts.Get(), Overlay: p.overlay, Previous: p.plan.Get()}
-	in.PodRanges = in.Previous.PodRanges
+	in.PodRanges, in.Listeners = in.Previous.PodRanges, listenersOf(p.cfg)
 	for _, node := range p.nodes.Get() {
 		if node.Name == p.cfg.Node.Name && len(node.PodRanges) > 0 {
 			in.PodRanges = node.PodRanges

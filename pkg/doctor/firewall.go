@@ -76,12 +76,12 @@ func (e exam) bothModes(context.Context) []Finding {
 
 // peerSources returns the addresses that other nodes send from, each with the address of this
 // node that it calls. A node that is alone takes a neighbour for its first peer.
-func (e exam) peerSources() (pairs [][2]netip.Addr) {
+func (e exam) peerSources(serversOnly bool) (pairs [][2]netip.Addr) {
 	for _, node := range e.Nodes {
 		for _, family := range []plan.Family{plan.IPv4, plan.IPv6} {
 			own, weHave := family.Addr(e.Plan.Internal)
 			theirs, theyHave := family.Addr(node.Internal)
-			if !weHave || !theyHave || node.Name == e.Plan.NodeName {
+			if !weHave || !theyHave || node.Name == e.Plan.NodeName || serversOnly && !node.Server {
 				continue
 			}
 			if external, ok := family.Addr(node.External); ok && !e.onLink(own, theirs) {
@@ -91,7 +91,7 @@ func (e exam) peerSources() (pairs [][2]netip.Addr) {
 			break
 		}
 	}
-	if other, ok := e.neighbour(e.Plan.Internal[0]); ok && len(pairs) == 0 {
+	if other, ok := e.neighbour(e.Plan.Internal[0]); ok && len(pairs) == 0 && (!serversOnly || len(e.Nodes) <= 1) {
 		pairs = append(pairs, [2]netip.Addr{other, e.Plan.Internal[0]})
 	}
 	return pairs
@@ -108,11 +108,10 @@ func (e exam) closedPorts(context.Context) []Finding {
 	}
 	var finding Finding
 	var closed []string
-	sources := e.peerSources()
-	for _, port := range firewall.PeerPorts(e.Plan, e.APIPort) {
-		for _, pair := range sources {
+	for _, port := range firewall.PeerPorts(e.Plan) {
+		for _, pair := range e.peerSources(port.ServersOnly) {
 			if hit, stopped := e.stopped(e.arriving(pair[0], pair[1], port.Protocol, port.Number), ruleset.Prerouting, ruleset.Input); stopped {
-				closed = addOnce(closed, fmt.Sprintf("%d/%s (%s) from %s", port.Number, port.Protocol, port.Purpose, pair[0]))
+				closed = addOnce(closed, fmt.Sprintf("%s (%s) from %s", port, port.Purpose, pair[0]))
 				finding.Evidence = addOnce(finding.Evidence, hit.String())
 				finding.Commands = addOnce(finding.Commands, opening(hit.Base, port.Protocol, port.Number))
 				break

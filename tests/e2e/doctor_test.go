@@ -127,6 +127,10 @@ func TestDoctorBeforeAnInstall(t *testing.T) {
 			plant: "ipt=iptables-nft\n" + ufwsRules + `
 			printf '#!/bin/sh\niptables-nft -A ufw-user-input -p ${2#*/} --dport ${2%%/*} -j ACCEPT' >/usr/local/sbin/ufw; chmod +x /usr/local/sbin/ufw`,
 			tidy: "nft flush ruleset"},
+		{name: "ports that the configuration asks for are denied", code: "ports-closed", shows: `2380/tcp \(etcd\).*10251/tcp \(kubelet\)`,
+			plant: `iptables-nft -A INPUT -p tcp -m multiport --dports 2380,10250,10251 -j DROP
+			mkdir -p /etc/skerry; printf 'cluster-init: true\nkubelet-arg: port=10251\n' >` + lab.ConfigFile,
+			tidy: "nft flush ruleset; rm -f " + lab.ConfigFile},
 		{name: "the host is in cluster-cidr", code: "range-collision", plant: "ip address add 10.42.7.1/24 dev eth0", shows: "10.42.7.0/24",
 			mend: takingTheFreeRange, tidy: "ip address delete 10.42.7.1/24 dev eth0; rm -f " + lab.ConfigFile},
 		{name: "a route covers the ranges", code: "range-covered", plant: "ip route add 10.42.0.0/15 via 192.168.1.1; mkdir -p /etc/skerry; echo 'service-cidr: 10.99.0.0/16' >" + lab.ConfigFile,

@@ -68,10 +68,10 @@ func acceptChains(s state, f familyState) []chain {
 	if s.bridged {
 		forward.add("-s %s -j ACCEPT", f.pods)
 		forward.add("-d %s -j ACCEPT", f.pods)
-		input.add("-i %s -p tcp --dport %d -j ACCEPT", plan.PodBridge, kubeletPort)
-		if s.apiPort != 0 {
-			input.add("-i %s -p tcp --dport %d -j ACCEPT", plan.PodBridge, s.apiPort)
-			input.add("-i %s -s %s -p tcp --dport %d -j ACCEPT", overlayDevices, f.pods, s.apiPort)
+		input.add("-i %s -p tcp --dport %d -j ACCEPT", plan.PodBridge, s.listeners.Kubelet)
+		if s.listeners.API != 0 {
+			input.add("-i %s -p tcp --dport %d -j ACCEPT", plan.PodBridge, s.listeners.API)
+			input.add("-i %s -s %s -p tcp --dport %d -j ACCEPT", overlayDevices, f.pods, s.listeners.API)
 		}
 		if s.balancing {
 			input.add("-i %s -p udp --dport %d -j ACCEPT", wireGuardDevice, balancerPort)

@@ -7,42 +7,13 @@ import (
 	"strconv"
 	"strings"
 
-	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/xtables"
 )
 
-// peerPort is a port of this node that other nodes must reach.
-type peerPort struct {
-	number   uint16
-	protocol string
-	purpose  string
-}
-
-func (p peerPort) String() string { return fmt.Sprintf("%d/%s", p.number, p.protocol) }
-
-func peerPorts(in inputs, s state) []peerPort {
-	var ports []peerPort
-	if in.apiPort != 0 {
-		ports = append(ports, peerPort{in.apiPort, "tcp", "API"})
-	}
-	ports = append(ports, peerPort{kubeletPort, "tcp", "kubelet"})
-	for _, port := range slices.Concat(in.plan.Overlay.Ports()) {
-		ports = append(ports, peerPort{port, "udp", "pod network"})
-	}
-	// An encrypted pod network carries the load balancer's traffic inside it.
-	if backend := in.plan.Overlay.Backend; s.balancing && (backend == config.BackendVXLAN || backend == config.BackendHostGW) {
-		ports = append(ports, peerPort{balancerPort, "udp", "load balancer"})
-	}
-	if len(in.plan.Cluster.ServiceLBPool) > 0 && in.plan.Cluster.Enabled(config.ServiceLB) {
-		ports = append(ports, peerPort{gossipPort, "tcp", "floating addresses"}, peerPort{gossipPort, "udp", "floating addresses"})
-	}
-	return ports
-}
-
 // closedPorts names the ports that a default-deny INPUT chain keeps from other nodes.
-func closedPorts(l listing, p plan.Plan, ports []peerPort) []health.Problem {
+func closedPorts(l listing, p plan.Plan, ports []PeerPort) []health.Problem {
 	filter := xtables.Named(l.tables, "filter")
 	input, _ := filter.Chain("INPUT")
 	own, onHost := l.family.Addr(p.Internal)
@@ -50,7 +21,7 @@ func closedPorts(l listing, p plan.Plan, ports []peerPort) []health.Problem {
 		return nil
 	}
 	accepts := acceptRules(filter, "INPUT", map[string]bool{})
-	closed := slices.DeleteFunc(slices.Clone(ports), func(port peerPort) bool {
+	closed := slices.DeleteFunc(slices.Clone(ports), func(port PeerPort) bool {
 		return slices.ContainsFunc(accepts, func(rule xtables.Rule) bool { return opens(rule, port, own, p.Overlay.Interface) })
 	})
 	if len(closed) == 0 {
@@ -61,17 +32,17 @@ func closedPorts(l listing, p plan.Plan, ports []peerPort) []health.Problem {
 		if slices.ContainsFunc(input.Rules, func(rule xtables.Rule) bool { return strings.HasPrefix(rule.Target(), "ufw") }) {
 			commands = append(commands, "ufw allow "+port.String())
 		} else {
-			commands = append(commands, fmt.Sprintf("%s -I INPUT -p %s --dport %d -j ACCEPT", l.command, port.protocol, port.number))
+			commands = append(commands, fmt.Sprintf("%s -I INPUT -p %s --dport %d -j ACCEPT", l.command, port.Protocol, port.Number))
 		}
 	}
 	return []health.Problem{portsProblem(l.command.String(), closed).
 		Fix("open them, best to the nodes' addresses alone; to open them to all, run `%s`", strings.Join(commands, "; "))}
 }
 
-func portsProblem(where string, closed []peerPort) health.Problem {
+func portsProblem(where string, closed []PeerPort) health.Problem {
 	var names []string
 	for _, port := range closed {
-		names = append(names, fmt.Sprintf("%s (%s)", port, port.purpose))
+		names = append(names, fmt.Sprintf("%s (%s)", port, port.Purpose))
 	}
 	return health.New("ports-closed", "the host's firewall (%s) denies by default, and other nodes need %s", where, strings.Join(names, ", "))
 }
@@ -95,12 +66,12 @@ func acceptRules(table xtables.Table, name string, visited map[string]bool) []xt
 }
 
 // opens reports whether an ACCEPT rule names the port, or trusts the node's network as a whole.
-func opens(rule xtables.Rule, port peerPort, own netip.Addr, device string) bool {
+func opens(rule xtables.Rule, port PeerPort, own netip.Addr, device string) bool {
 	if words := rule.Words(); len(words) == 4 {
 		source, _ := netip.ParsePrefix(rule.Option("-s"))
 		return source.Contains(own) || source.IsSingleIP() || rule.Option("-i") == device && device != ""
 	}
-	if rule.Option("-p") != port.protocol {
+	if rule.Option("-p") != port.Protocol {
 		return false
 	}
 	for span := range strings.SplitSeq(rule.Option("--dport", "--dports"), ",") {
@@ -110,7 +81,7 @@ func opens(rule xtables.Rule, port peerPort, own netip.Addr, device string) bool
 		}
 		first, _ := strconv.Atoi(from)
 		last, _ := strconv.Atoi(to)
-		if first <= int(port.number) && int(port.number) <= last {
+		if first <= int(port.Number) && int(port.Number) <= last {
 			return true
 		}
 	}

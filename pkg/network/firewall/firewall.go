@@ -39,9 +39,7 @@ type Options struct {
 	Pods *latest.Value[[]*corev1.Pod]
 	// APIServers are the servers that this node can reach, the best first.
 	APIServers *latest.Value[[]netip.AddrPort]
-	// APIPort is where this node serves the API, and 0 on an agent.
-	APIPort uint16
-	RunDir  string
+	RunDir     string
 	// AlwaysTrack keeps VXLAN's outer packets in connection tracking on every host.
 	AlwaysTrack bool
 	// RestartProxy is called when kube-proxy's rules have been flushed, which it does not notice
@@ -73,7 +71,7 @@ func Run(ctx context.Context, opts Options) error {
 		nodes, nodesChanged := opts.Nodes.Watch()
 		pods, podsChanged := opts.Pods.Watch()
 		apiServers, apiServersChanged := opts.APIServers.Watch()
-		in := inputs{plan: p, nodes: nodes, hostPorts: r.hostPorts, apiServers: apiServers, apiPort: opts.APIPort}
+		in := inputs{plan: p, nodes: nodes, hostPorts: r.hostPorts, apiServers: apiServers}
 		if pods != nil && len(p.PodRanges) > 0 {
 			in.hostPorts = hostPortsOf(pods, p.PodRanges)
 		}
@@ -166,7 +164,7 @@ func (r *reconciler) report(in inputs, s state, err error) {
 	}
 	for _, l := range r.allListings() {
 		// A firewall such as ufw is the same in both families: once is enough.
-		if closed := closedPorts(l, in.plan, peerPorts(in, s)); closed != nil {
+		if closed := closedPorts(l, in.plan, PeerPorts(in.plan)); closed != nil {
 			problems = append(problems, closed...)
 			break
 		}

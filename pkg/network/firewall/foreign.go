@@ -43,7 +43,7 @@ func foreignTableProblems(ctx context.Context, in inputs, s state) []health.Prob
 		case hook == *nftables.ChainHookForward && c.deniesByDefault(s) && s.bridged:
 			problems = append(problems, c.closedForwarding(ctx, s)...)
 		case hook == *nftables.ChainHookInput && c.deniesByDefault(s):
-			problems = append(problems, c.closedInput(ctx, peerPorts(in, s))...)
+			problems = append(problems, c.closedInput(ctx, PeerPorts(in.plan))...)
 		}
 	}
 	return problems
@@ -100,9 +100,9 @@ func (c foreignChain) closedForwarding(ctx context.Context, s state) []health.Pr
 		Fix("run `%s`, and put the same in the firewall's own configuration", strings.Join(commands, "; "))}
 }
 
-func (c foreignChain) closedInput(ctx context.Context, ports []peerPort) []health.Problem {
+func (c foreignChain) closedInput(ctx context.Context, ports []PeerPort) []health.Problem {
 	text := c.text(ctx)
-	closed := slices.DeleteFunc(ports, func(port peerPort) bool { return strings.Contains(text, strconv.Itoa(int(port.number))) })
+	closed := slices.DeleteFunc(ports, func(port PeerPort) bool { return strings.Contains(text, strconv.Itoa(int(port.Number))) })
 	if len(closed) == 0 {
 		return nil
 	}

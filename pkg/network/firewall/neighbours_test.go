@@ -79,8 +79,12 @@ func TestKernelARuleThatIPTablesCannotParseBreaksNothing(t *testing.T) {
 
 func TestKernelDefaultDenyAdmitsPodsAndNamesThePeersPorts(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
+		const kubeletPort = 10251
 		r.node.serve(t, "api", 6443)
 		r.node.serve(t, "kubelet", kubeletPort)
+		p := dualStackPlan()
+		p.Listeners.Etcd, p.Listeners.Kubelet = plan.EtcdPeerPort, kubeletPort
+		r.Plan.Set(p)
 		r.inBothFamilies(t, config.IPTablesNFT, `$ipt -N ufw-user-input; $ipt -A INPUT -i lo -j ACCEPT; $ipt -A INPUT -i eth0 -p 58 -j ACCEPT
 			$ipt -A INPUT -m conntrack --ctstate ESTABLISHED -j ACCEPT; $ipt -A INPUT -j ufw-user-input; $ipt -A INPUT -j REJECT`)
 		r.start(t)
@@ -91,8 +95,8 @@ func TestKernelDefaultDenyAdmitsPodsAndNamesThePeersPorts(t *testing.T) {
 			}
 			wantRefused(t, r.podA, node, servingPort)
 		}
-		r.wantProblem(t, "ports-closed", "ufw allow 6443/tcp", "10250/tcp", "8472/udp", "8473/udp")
-		r.inBothFamilies(t, config.IPTablesNFT, `$ipt -A ufw-user-input -p tcp -m multiport --dports 6443,10250 -j ACCEPT
+		r.wantProblem(t, "ports-closed", "ufw allow 6443/tcp", "2380/tcp", "10251/tcp", "8472/udp", "8473/udp")
+		r.inBothFamilies(t, config.IPTablesNFT, `$ipt -A ufw-user-input -p tcp -m multiport --dports 6443,2380,10251 -j ACCEPT
 			$ipt -A ufw-user-input -p udp --dport 8472:8473 -j ACCEPT`)
 		r.wantProblem(t, "")
 	})

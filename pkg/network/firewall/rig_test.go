@@ -45,6 +45,7 @@ func dualStackPlan() plan.Plan {
 			Backend: config.BackendVXLAN, IPv6Masquerade: true, NodePorts: config.PortRange{First: 30000, Last: 32767},
 		},
 		Internal:  nodeIPs,
+		Listeners: plan.Listeners{API: 6443, Kubelet: 10250},
 		PodRanges: prefixes("10.42.0.0/24", "fd00:42::/64"),
 		Overlay:   plan.Overlay{Backend: config.BackendVXLAN, Interface: "eth0", PodMTU: 1450, Port: 8472},
 		Firewall: plan.Firewall{
@@ -93,7 +94,7 @@ func withRig(t *testing.T, body func(*testing.T, *rig)) {
 		log := slog.New(slog.NewTextHandler(t.Output(), nil))
 		r.Options = Options{
 			Plan: latest.Of(dualStackPlan()), Nodes: latest.Of[[]plan.Node](nil), Pods: latest.Of([]*corev1.Pod{}),
-			APIServers: latest.Of[[]netip.AddrPort](nil), APIPort: 6443, RunDir: t.TempDir(),
+			APIServers: latest.Of[[]netip.AddrPort](nil), RunDir: t.TempDir(),
 			RestartProxy: func() { r.proxyRestarts.Add(1) }, Board: health.NewBoard(log), Log: log,
 		}
 		t.Cleanup(func() {

@@ -10,7 +10,6 @@ import (
 
 // What the rules must know of skerry's other parts.
 const (
-	kubeletPort     = 10250
 	apiServicePort  = 443
 	balancerDevice  = "skerry-lb"
 	balancerMarks   = 0xff000000
@@ -28,7 +27,7 @@ type state struct {
 	balancing     bool // the load balancer marks its connections
 	runsKubeProxy bool
 	nodePorts     config.PortRange
-	apiPort       uint16 // 0 on an agent
+	listeners     plan.Listeners
 	tailscale     bool   // pod traffic crosses Tailscale, whose rules would masquerade it
 	vxlanPort     uint16 // 0 unless the pod network is plain VXLAN
 	vni           int
@@ -53,7 +52,6 @@ type inputs struct {
 	nodes      []plan.Node
 	hostPorts  []hostPort
 	apiServers []netip.AddrPort
-	apiPort    uint16
 }
 
 func desiredState(in inputs) state {
@@ -61,11 +59,11 @@ func desiredState(in inputs) state {
 	s := state{
 		firewall:      p.Firewall,
 		bridged:       p.Cluster.Backend != config.BackendNone,
-		balancing:     p.Cluster.Enabled(config.ServiceLB) && p.Firewall.NFTables,
+		balancing:     balances(p),
 		runsKubeProxy: !p.Cluster.DisableKubeProxy,
 		tailscale:     p.Overlay.Backend == plan.BackendTailscale,
 		nodePorts:     p.Cluster.NodePorts,
-		apiPort:       in.apiPort,
+		listeners:     p.Listeners,
 	}
 	if guarded, _ := p.Overlay.Ports(); len(guarded) > 0 {
 		s.vxlanPort, s.vni = guarded[0], p.Overlay.VXLAN.VNI
@@ -90,6 +88,8 @@ func desiredState(in inputs) state {
 	}
 	return s
 }
+
+func balances(p plan.Plan) bool { return p.Cluster.Enabled(config.ServiceLB) && p.Firewall.NFTables }
 
 func nodeAddrs(p plan.Plan, others []plan.Node, family plan.Family) []netip.Addr {
 	addrs := slices.Concat(p.Internal, p.External)

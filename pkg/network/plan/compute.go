@@ -16,6 +16,7 @@ type Inputs struct {
 	Cluster   config.Cluster
 	Facts     host.Facts
 	PodRanges []netip.Prefix // this node's, once assigned
+	Listeners Listeners
 	Overlay   OverlayInputs
 	// Previous is the plan that the node is running on, and zero at a start. A running node keeps
 	// the addresses that it chose, and gets warnings for some faults that would stop a start.
@@ -32,6 +33,7 @@ func Compute(in Inputs) (Plan, []health.Problem, error) {
 		Server:    in.Config.Role == config.RoleServer,
 		Cluster:   in.Cluster,
 		PodRanges: in.PodRanges,
+		Listeners: in.Listeners,
 		Labels:    map[string]string{},
 	}
 	var warnings []health.Problem

@@ -24,8 +24,9 @@ type Plan struct {
 	// ServiceRoutes are the service ranges to which the host has no route of its own.
 	ServiceRoutes []netip.Prefix
 
-	Overlay  Overlay
-	Firewall Firewall
+	Listeners Listeners
+	Overlay   Overlay
+	Firewall  Firewall
 
 	// Labels and Annotations are what the Node must carry.
 	Labels      map[string]string
@@ -34,6 +35,12 @@ type Plan struct {
 	// guessed is true when no route spoke for Internal, so that a later one may overrule it.
 	guessed bool
 }
+
+// Listeners are the TCP ports on which the node's programs serve other nodes, or 0 for one that does not run.
+type Listeners struct{ API, Etcd, Kubelet uint16 }
+
+// EtcdPeerPort is where the members of embedded etcd reach each other.
+const EtcdPeerPort = 2380
 
 // Firewall says which kernel interface each writer of rules uses.
 type Firewall struct {

@@ -18,6 +18,7 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/network/plan"
 	"skerry/pkg/pki"
 	"skerry/pkg/server/datastore"
 	"skerry/pkg/upstream/storage"
@@ -29,7 +30,7 @@ const (
 	// Voting is the stage at which the member is a voter in a quorum.
 	Voting child.Stage = "voting"
 
-	peerPort    = 2380
+	peerPort    = plan.EtcdPeerPort
 	metricsPort = 2381
 	// patience is how long a step of the start may take before the user hears of it.
 	patience     = 15 * time.Second

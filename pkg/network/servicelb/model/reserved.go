@@ -16,8 +16,6 @@ type Reservation struct {
 	Holder Holder
 }
 
-const kubeletPort = 10250
-
 // Reservations returns the NodePorts of services, the hostPorts of this node's pods, and the ports
 // without which the node cannot work, whose programs may start after the load balancer.
 func Reservations(p plan.Plan, services []*corev1.Service, pods []*corev1.Pod) []Reservation {
@@ -31,7 +29,7 @@ func Reservations(p plan.Plan, services []*corev1.Service, pods []*corev1.Pod) [
 	}
 	everywhere := []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
 	reserve(everywhere, corev1.ProtocolUDP, PathPort, "the load balancer's return path")
-	reserve(everywhere, corev1.ProtocolTCP, kubeletPort, "the kubelet")
+	reserve(everywhere, corev1.ProtocolTCP, int32(p.Listeners.Kubelet), "the kubelet")
 	for _, port := range slices.Concat(p.Overlay.Ports()) {
 		reserve(everywhere, corev1.ProtocolUDP, int32(port), "the pod network")
 	}
