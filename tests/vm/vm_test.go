@@ -56,6 +56,10 @@ func TestAnAgentsLifeUnderSystemd(t *testing.T) {
 	pid := g.run(t, "pgrep -x probe")
 	g.run(t, "stat -fc %T /sys/fs/cgroup; cat /proc/$(pgrep -x probe)/cgroup; ip -details link show flannel-wg",
 		"cgroup2fs", `kubepods\.slice.*\.scope`, `(?m)^\s+wireguard `)
+	lab.Eventually(t, "this older kernel to take the fast path's rules", func() error {
+		_, err := g.exec(t, "nft list map netdev skerry-fast ports-IPv4 | grep veth")
+		return err
+	})
 
 	t.Log("restart and upgrade")
 	load := client.Start(t, "sh", "-c", "while probe ask tcp "+guestAddr+":80 && probe ask tcp "+guestAddr+":81; do sleep 0.5; done")
