@@ -10,6 +10,9 @@ import (
 // TLS makes a system call for each record of this size, which is half the cost of a bulk transfer.
 const recordSize = 16 << 10
 
+// More than this no longer stays in the processor's cache.
+const readAhead = 8 * recordSize
+
 // Buffers are borrowed only while data flows, so an idle tunnel holds none.
 var batches = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
@@ -54,8 +57,8 @@ func (b *batching) Read(p []byte) (int, error) {
 	}
 	if b.ahead == nil {
 		b.ahead = batches.Get().(*bytes.Buffer)
-		b.ahead.Grow(maxBuffer)
-		room := b.ahead.AvailableBuffer()[:maxBuffer]
+		b.ahead.Grow(readAhead)
+		room := b.ahead.AvailableBuffer()[:readAhead]
 		n, err := b.Conn.Read(room)
 		b.ahead.Write(room[:n])
 		if b.backlog = n > recordSize; n == 0 {

@@ -7,12 +7,7 @@ import (
 	"github.com/hashicorp/yamux"
 )
 
-const (
-	drainTimeout = 2 * time.Second
-	// A stream's buffer starts small, as most are idle, and grows while the source keeps it full.
-	minBuffer = 4 << 10
-	maxBuffer = 256 << 10
-)
+const drainTimeout = 2 * time.Second
 
 // stream gives a yamux stream the two ways to close that a TCP connection has.
 type stream struct {
@@ -29,22 +24,24 @@ func (s stream) Close() error {
 	return s.Stream.Close()
 }
 
-// ReadFrom sends bulk data in large frames: each frame costs a hand-over and a write for its header.
+// ReadFrom starts with a small buffer, as most streams are idle, and sends bulk data in large frames.
 func (s stream) ReadFrom(source io.Reader) (total int64, err error) {
-	buffer := make([]byte, minBuffer)
-	for {
+	var buffer []byte
+	for size := (frameSize{bytes: minFrame}); ; {
+		if len(buffer) != size.bytes {
+			buffer = make([]byte, size.bytes)
+		}
 		n, readErr := source.Read(buffer)
+		started := time.Now()
 		if _, err := s.Write(buffer[:n]); err != nil {
 			return total, err
 		}
+		size.observe(n, time.Since(started))
 		total += int64(n)
 		if readErr == io.EOF {
 			return total, nil
 		} else if readErr != nil {
 			return total, readErr
-		}
-		if n == len(buffer) && n < maxBuffer {
-			buffer = make([]byte, 4*n)
 		}
 	}
 }

@@ -19,9 +19,9 @@ const (
 	pingInterval = 4 * time.Second
 	pingTimeout  = 8 * time.Second
 	dialTimeout  = 10 * time.Second
-	// window lets a stream fill 160 Mbit/s at 50 ms even though it is renewed only when half used.
+	// window lets a stream fill 320 Mbit/s at 50 ms even though it is renewed only when half used.
 	// It also bounds what a stalled reader holds.
-	window = 2 << 20
+	window = 4 << 20
 )
 
 type verdict struct {
