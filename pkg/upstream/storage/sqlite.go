@@ -9,9 +9,12 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"github.com/k3s-io/kine/pkg/drivers/generic"
 	"github.com/k3s-io/kine/pkg/drivers/sqlite"
+	"github.com/k3s-io/kine/pkg/logstructured"
+	"github.com/k3s-io/kine/pkg/logstructured/sqllog"
 	kine "github.com/k3s-io/kine/pkg/server"
 )
 
@@ -26,6 +29,8 @@ type SQLite struct {
 	// writer is held for each write. SQLite's own lock has no queue, so on a slow disk a stream of
 	// writes would keep compaction out for good.
 	writer chan struct{}
+	// writers counts those who hold it or wait for it.
+	writers atomic.Int32
 	// history is held by those who read an old revision, against compaction.
 	history sync.RWMutex
 	stop    context.CancelFunc
@@ -63,7 +68,7 @@ func openFile(ctx context.Context, path string) (*SQLite, error) {
 	s := &SQLite{path: path, writer: make(chan struct{}, 1)}
 	ctx, s.stop = context.WithCancel(ctx)
 	config := kineConfig((&url.URL{Path: path}).EscapedPath() + "?" + sqliteOptions)
-	backend, dialect, err := sqlite.NewVariant(ctx, &s.stopped, "sqlite3", config)
+	_, dialect, err := sqlite.NewVariant(ctx, &s.stopped, "sqlite3", config)
 	if err != nil {
 		s.Close()
 		return nil, fmt.Errorf("open %s: %w", path, err)
@@ -77,6 +82,7 @@ func openFile(ctx context.Context, path string) (*SQLite, error) {
 	})
 	plain.SetMaxIdleConns(-1)
 	dialect.DB = db
+	backend := logstructured.New(sqllog.New(gathering{dialect, &s.writers}, &s.stopped, config))
 	s.backend, s.dialect = queued{Backend: backend, file: s}, dialect
 	return s, nil
 }
@@ -108,6 +114,8 @@ func (s *SQLite) Each(ctx context.Context, prefix string, visit func(Entry) erro
 
 // inTurn runs write after those that came before it.
 func (s *SQLite) inTurn(ctx context.Context, write func() error) error {
+	s.writers.Add(1)
+	defer s.writers.Add(-1)
 	select {
 	case s.writer <- struct{}{}:
 		defer func() { <-s.writer }()
