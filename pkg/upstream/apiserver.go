@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	apiserver "k8s.io/kubernetes/cmd/kube-apiserver/app"
 	apiserveroptions "k8s.io/kubernetes/cmd/kube-apiserver/app/options"
+	"k8s.io/utils/clock"
 )
 
 // runAPIServer takes the steps of upstream's Run, and between them adds to the server.
@@ -22,6 +23,9 @@ func runAPIServer(ctx context.Context, options apiserveroptions.CompletedOptions
 	}
 	generic := config.KubeAPIs.ControlPlane.Generic
 	generic.SkipOpenAPIInstallation = true
+	// Every request enters by the aggregator.
+	entrance := &config.Aggregator.GenericConfig.Authentication
+	entrance.Authenticator = rememberClients(*entrance, clock.RealClock{})
 	completed, err := config.Complete()
 	if err != nil {
 		return err
