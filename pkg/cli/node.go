@@ -65,6 +65,7 @@ func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer 
 		return say(cmd, err, lines...)
 	}
 	rest.WhenIdle()
+	rest.SkipHeapProfile()
 	env := newEnv(cfg, started, installer)
 	env.Ports = ports
 	env.Log.Info(fmt.Sprintf("skerry %s: starting %s %s", version.String(), role, cfg.Node.Name))

@@ -7,11 +7,13 @@ const (
 	// A process rests after calmIntervals below calmShare of a core, and wakes after one above busyShare.
 	calmShare, busyShare = 0.20, 0.40
 	calmIntervals        = 3
+	// One that looks out for a burst wakes after a glance above burstShare.
+	glance, burstShare = interval / 10, 0.70
 
 	// A collection halves the stacks that have grown and ages the pools, so one is not enough.
 	firstTrims = 3
-	// Later trims are at least trimIntervals apart, and wait for a tenth more than the last one left.
-	trimIntervals, growthDivisor = 20, 10
+	// Later trims are at least trimIntervals apart, and wait for a twentieth more than the last one left.
+	trimIntervals, growthDivisor = 20, 20
 )
 
 // pace decides when to rest and when to trim.

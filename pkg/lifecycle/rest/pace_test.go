@@ -33,8 +33,8 @@ func TestOnlyACalmProcessRestsAndOnlyGrowthIsTrimmed(t *testing.T) {
 	}{
 		{"the start", 1.5, 200, "bbbb"},
 		{"calm", 0.02, 200, "bbTTTrr"},
-		{"a little garbage", 0.02, 109, strings.Repeat("r", 40)},
-		{"more", 0.02, 111, "Trr"},
+		{"a little garbage", 0.02, 104, strings.Repeat("r", 40)},
+		{"more", 0.02, 106, "Trr"},
 		{"more again, too soon", 0.02, 120, strings.Repeat("r", 17) + "Tr"},
 		{"light work", 0.3, 100, "rrr"},
 		{"work", 0.5, 200, strings.Repeat("b", 30)},

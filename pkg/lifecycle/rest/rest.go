@@ -21,25 +21,43 @@ func WhenIdle() {
 	threads, heap := os.Getenv("GOMAXPROCS") == "", os.Getenv("GOGC") == ""
 	go func() {
 		var p pace
-		started := time.Now()
-		for used := cpuTime(); ; {
-			time.Sleep(interval)
-			before, rested := used, p.resting
-			used = cpuTime()
-			p.observe(float64(used-before) / float64(interval))
-			if threads && p.resting != rested {
-				slowDown(p.resting)
+		var slow bool
+		for started := time.Now(); ; {
+			p.observe(watch(slow && gathering.Load()))
+			trim := heap && p.shouldTrim(heldBytes())
+			// The trims after a burst keep their threads: more work is likely to come, and would wait for them.
+			if calm := p.resting && (slow || !trim); threads && calm != slow {
+				slow = calm
+				slowDown(slow)
 			}
 			if heap && (p.resting || time.Since(started) > longestStart) && packing.Swap(false) {
 				debug.SetGCPercent(usualGCPercent)
 			}
-			if heap && p.shouldTrim(heldBytes()) {
+			if trim {
 				debug.FreeOSMemory()
 				p.trimmed(heldBytes())
-				used = cpuTime() // Tidying up is not load.
 			}
 		}
 	}()
+}
+
+// watch returns the share of a core that the next interval uses. If alert, it ends at the first glance that sees a burst.
+func watch(alert bool) float64 {
+	step := interval
+	if alert {
+		step = glance
+	}
+	var total time.Duration
+	for range interval / step {
+		before := cpuTime()
+		time.Sleep(step)
+		used := cpuTime() - before
+		if share := float64(used) / float64(step); alert && share >= burstShare {
+			return share
+		}
+		total += used
+	}
+	return float64(total) / float64(interval)
 }
 
 // PackTightly collects more often until the process first rests. What a start builds stays for good,
@@ -55,8 +73,12 @@ const packingGCPercent, usualGCPercent, longestStart = 30, 100, 20 * time.Second
 
 var packing atomic.Bool
 
+// SkipHeapProfile is for a process that serves no profiles. The runtime's samples take up to 2 MiB.
+func SkipHeapProfile() { runtime.MemProfileRate = 0 }
+
 // GatherTimers lets a resting process's timers be late by up to timerSlack, so that many share one
-// wake-up. It is not for a process that starts lasting ones, because they would inherit that.
+// wake-up. That makes it cheap to look out for a burst of work, too. It is not for a process that
+// starts lasting ones, because they would inherit that.
 func GatherTimers() { gathering.Store(true) }
 
 const timerSlack, kernelsTimerSlack = 20 * time.Millisecond, 50 * time.Microsecond

@@ -67,6 +67,9 @@ type Spec struct {
 func Main(spec Spec, parent *child.Parent) error {
 	ctx, log, started := context.Background(), parent.Logger(spec.Logging.Debug), time.Now()
 	rest.PackTightly()
+	if !spec.mayProfile() {
+		rest.SkipHeapProfile()
+	}
 	rest.GatherTimers() // It has hundreds.
 	kube, err := upstream.NewControlPlane(spec.apiServerArgs(), spec.controllerManagerArgs(), spec.schedulerArgs())
 	if err != nil {

@@ -122,6 +122,11 @@ func (s Spec) schedulerArgs() []string {
 	return s.componentFlags(schedulerUser).With(s.Control.SchedulerArgs)
 }
 
+func (s Spec) mayProfile() bool {
+	users := slices.Concat(s.Control.APIServerArgs, s.Control.ControllerArgs, s.Control.SchedulerArgs)
+	return slices.ContainsFunc(users, func(arg config.Arg) bool { return arg.Name == "profiling" })
+}
+
 func (s Spec) componentFlags(user string) cmdline.Flags {
 	return cmdline.Flags{
 		"kubeconfig":                s.kubeconfig(user),

@@ -62,7 +62,7 @@ func BenchmarkAPI(b *testing.B) {
 		}
 	})
 	figure.Compare(b, fmt.Sprint("list of ", listed), "lists/s", lists[0], lists[1])
-	for _, load := range []struct{ writers, count int }{{1, 200}, {16, 600}} {
+	for _, load := range []struct{ writers, count int }{{1, 400}, {16, 1500}} {
 		var rates samples
 		inTurn(7, func(side int) {
 			rates.add(side, write(b, clients[side], metav1.NamespaceSystem, load.writers, load.count))
