@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	rounds = 7
+	rounds = 21
 	round  = 300 * time.Millisecond
 )
 
