@@ -73,6 +73,15 @@ func images(t *testing.T) map[string]lab.LayeredImage {
 	}
 }
 
+// shell is busybox's, whose messages a test expects. But Debian's build, unlike upstream's, drops
+// variables with names such as data-1, so bash stands in where there are any.
+const shell = `#!/bin/bash
+while IFS== read -rd '' name _; do
+  [[ $name == *[!A-Za-z0-9_]* ]] && exec -a /bin/sh /bin/bash "$@"
+done </proc/self/environ
+exec -a /bin/sh /bin/busybox "$@"
+`
+
 func busybox(t *testing.T) lab.Layer {
 	path, err := exec.LookPath("busybox")
 	if err != nil {
@@ -85,8 +94,7 @@ func busybox(t *testing.T) lab.Layer {
 	entries := []lab.Entry{
 		lab.Folder("tmp", 0o1777), lab.Folder("root", 0o700), lab.Folder("home", 0o755), lab.Folder("var/www", 0o755),
 		lab.File("etc/passwd", []byte(users)), lab.File("etc/group", []byte(groups)), lab.File("bin/busybox", read(t, path)),
-		// Debian's busybox, unlike upstream's, drops variables with names such as data-1.
-		lab.File("bin/sh", read(t, "/bin/bash-static")),
+		lab.File("bin/bash", read(t, "/bin/bash-static")), lab.File("bin/sh", []byte(shell)),
 	}
 	for _, applet := range strings.Fields(string(applets)) {
 		if applet != "busybox" && applet != "sh" {
