@@ -1,4 +1,4 @@
-.PHONY: install release test-vm build demo test test-unit test-matrix test-tailscale test-release test-datastores soak conformance lint bench clean
+.PHONY: install release test-vm build demo test test-unit test-matrix test-tailscale test-release test-datastores test-recovery soak conformance lint bench clean
 
 build:
 	@scripts/deps build
@@ -33,6 +33,9 @@ test-release:
 
 test-datastores:
 	@scripts/test datastores
+
+test-recovery:
+	@scripts/test recovery
 
 soak:
 	@scripts/test soak

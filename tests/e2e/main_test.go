@@ -2,6 +2,7 @@
 package e2e
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"sync"
@@ -135,6 +136,17 @@ func TestMain(m *testing.M) {
 		}
 	}
 	os.Exit(status)
+}
+
+var recovery = flag.Bool("recovery", false, "run the long tests of loss and damage, as `make test-recovery` does")
+
+// longRecoveryTest starts a test that is named TestRecovery..., and takes too long for `make test`.
+func longRecoveryTest(t *testing.T) {
+	t.Helper()
+	if !*recovery {
+		t.Skip("this runs in `make test-recovery`")
+	}
+	t.Parallel()
 }
 
 // step is a subtest that the later ones build on.
