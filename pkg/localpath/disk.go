@@ -3,13 +3,11 @@ package localpath
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"strings"
 
-	"github.com/moby/sys/mountinfo"
 	corev1 "k8s.io/api/core/v1"
 
 	"skerry/pkg/atomicfile"
@@ -71,37 +69,4 @@ func (d disk) pathOf(volume *corev1.PersistentVolume, made map[string]string) (s
 		return path, nil
 	}
 	return "", fmt.Errorf("%q is not its directory under %s, so skerry leaves it alone", path, d.root)
-}
-
-// makeDir opens the volume to every user of a pod. The root keeps the host's users out.
-func makeDir(path string) error {
-	root := filepath.Dir(path)
-	if err := errors.Join(os.MkdirAll(filepath.Dir(root), 0o755), os.MkdirAll(root, 0o700)); err != nil {
-		return err
-	}
-	if err := os.Mkdir(path, 0o777); errors.Is(err, fs.ErrExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	return errors.Join(os.Chmod(path, 0o777), atomicfile.SyncDir(root))
-}
-
-// removeDir follows no link in the volume, and enters no mount.
-func removeDir(path string) error {
-	root, err := filepath.EvalSymlinks(filepath.Dir(path))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	path = filepath.Join(root, filepath.Base(path))
-	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(path))
-	if err != nil {
-		return err
-	}
-	if len(mounts) > 0 {
-		return fmt.Errorf("it is not removed until %s is unmounted", mounts[0].Mountpoint)
-	}
-	return os.RemoveAll(path)
 }

@@ -30,6 +30,11 @@ const (
 	rootAnnotation = "skerry.io/local-path"
 	// removedAnnotation lists, with commas, the released volumes whose data a Node has removed.
 	removedAnnotation = "skerry.io/local-path-removed"
+	// ticketAnnotation is a random name that a Node's machine keeps for as long as it remembers its volumes.
+	ticketAnnotation = "skerry.io/local-path-ticket"
+	// stateAnnotation, on a volume, is the ticket of the one machine that may make its directory, and then made.
+	stateAnnotation = "skerry.io/local-path-state"
+	made            = "made"
 
 	maxFileName = 255
 )
@@ -41,6 +46,31 @@ func volumes(api kubernetes.Interface, labels string) mirror.Source[*corev1.Pers
 }
 
 func volumeName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
+
+// directoryName takes nothing from the claim but names that the apiserver has checked.
+func directoryName(claim *corev1.PersistentVolumeClaim) string {
+	name := volumeName(claim) + "_" + claim.Namespace + "_" + claim.Name
+	return name[:min(len(name), maxFileName)]
+}
+
+// awaitsVolume reports whether a claim is this provisioner's to fulfil.
+func awaitsVolume(claim *corev1.PersistentVolumeClaim) bool {
+	return claim.Annotations[volumehelpers.AnnStorageProvisioner] == Provisioner &&
+		claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil
+}
+
+// describe names a volume as its user knows it.
+func describe(volume *corev1.PersistentVolume) string {
+	if claim := volume.Spec.ClaimRef; claim != nil {
+		return "volume " + volume.Name + " (claim " + claim.Namespace + "/" + claim.Name + ")"
+	}
+	return "volume " + volume.Name
+}
+
+// isOurs reports whether a volume is a directory that skerry looks after.
+func isOurs(volume *corev1.PersistentVolume) bool {
+	return volume.Labels[nodeLabel] != "" && volume.Spec.Local != nil && filepath.IsAbs(volume.Spec.Local.Path)
+}
 
 func discarded(volume *corev1.PersistentVolume) bool {
 	return volume.Status.Phase == corev1.VolumeReleased && volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
@@ -64,14 +94,12 @@ func refusal(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass)
 	return nil
 }
 
-// volumeFor takes nothing from the claim for the path but names that the apiserver has checked.
 func volumeFor(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, node *corev1.Node) (*corev1.PersistentVolume, error) {
 	root := node.Annotations[rootAnnotation]
 	if !filepath.IsAbs(root) {
 		return nil, fmt.Errorf("the node %s has not said where it keeps volumes; check that it runs this release of skerry", node.Name)
 	}
 	name := volumeName(claim)
-	dir := name + "_" + claim.Namespace + "_" + claim.Name
 	return &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: name, Labels: map[string]string{nodeLabel: node.Name},
@@ -83,7 +111,7 @@ func volumeFor(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClas
 			Capacity: corev1.ResourceList{corev1.ResourceStorage: claim.Spec.Resources.Requests[corev1.ResourceStorage]},
 			ClaimRef: &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
 			PersistentVolumeSource: corev1.PersistentVolumeSource{
-				Local: &corev1.LocalVolumeSource{Path: filepath.Join(root, dir[:min(len(dir), maxFileName)])},
+				Local: &corev1.LocalVolumeSource{Path: filepath.Join(root, directoryName(claim))},
 			},
 			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
 				MatchExpressions: []corev1.NodeSelectorRequirement{{
