@@ -14,8 +14,38 @@ linters:
   default: standard
   # scripts/lint runs go vet itself.
   disable: [govet]
-  enable: [depguard, funlen, revive]
+  enable: [depguard, funlen, nilerr, revive]
+  exclusions:
+    rules:
+      # An error may be discarded on a line that ends with the reason.
+      - linters: [errcheck, nilerr]
+        source: '\s// \S'
   settings:
+    errcheck:
+      check-blank: true
+      # Printing, and letting go of a socket or a reader. Files are not here: their Close can report a lost write.
+      exclude-functions:
+        - fmt.Fprint
+        - fmt.Fprintf
+        - fmt.Fprintln
+        - (io.ReadCloser).Close
+        - (net.Listener).Close
+        - (*net.TCPListener).Close
+        - (*net.UnixListener).Close
+        - (*net/http.Server).Close
+        - (net.Conn).Close
+        - (net.Conn).SetDeadline
+        - (net.Conn).SetReadDeadline
+        - (net.Conn).SetWriteDeadline
+        - (net.PacketConn).Close
+        - (net.PacketConn).SetDeadline
+        - (net.PacketConn).SetReadDeadline
+        - (net.PacketConn).SetWriteDeadline
+        # What TCPConn, UDPConn, UnixConn and IPConn embed.
+        - (*net.conn).Close
+        - (*net.conn).SetDeadline
+        - (*net.conn).SetReadDeadline
+        - (*net.conn).SetWriteDeadline
     funlen:
       lines: 80
       statements: -1
