@@ -21,7 +21,7 @@ func AdvertiseRouter(from *netns.Namespace, device string, lifetime time.Duratio
 		if err != nil {
 			return err
 		}
-		defer func() { _ = conn.Close() }()
+		defer func() { _ = conn.Close() }() // The packet has left by then.
 		return conn.WriteTo(&ndp.RouterAdvertisement{RouterLifetime: lifetime}, nil, netip.IPv6LinkLocalAllNodes())
 	})
 }

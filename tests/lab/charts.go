@@ -46,7 +46,8 @@ func ChartRepository(t T, user, password string, charts ...Chart) http.Handler {
 	files, index := map[string][]byte{}, map[string][]any{}
 	for _, chart := range charts {
 		archive, metadata, name := chart.Archive(t), chart.metadata(), chart.Name+"-"+chart.Version+".tgz"
-		config, _ := json.Marshal(metadata)
+		config, err := json.Marshal(metadata)
+		must(t, err)
 		metadata["urls"], files[name] = []string{name}, archive
 		index[chart.Name] = append(index[chart.Name], metadata)
 		manifest := fmt.Appendf(nil, `{"schemaVersion": 2,
@@ -58,7 +59,9 @@ func ChartRepository(t T, user, password string, charts ...Chart) http.Handler {
 			files[digestOf(blob)] = blob
 		}
 	}
-	files["index.yaml"], _ = json.Marshal(map[string]any{"apiVersion": "v1", "entries": index})
+	var err error
+	files["index.yaml"], err = json.Marshal(map[string]any{"apiVersion": "v1", "entries": index})
+	must(t, err)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		content, found := files[r.URL.Path]
 		if !found {

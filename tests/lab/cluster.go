@@ -14,6 +14,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"skerry/tests/lab/bounded"
 )
 
 // Cluster is a server and the agents that joined it.
@@ -64,6 +66,7 @@ func (h *Host) RESTConfig(t T, kubeconfig string) *rest.Config {
 	config, err := clientcmd.RESTConfigFromKubeConfig([]byte(kubeconfig))
 	must(t, err)
 	config.Dial, config.QPS, config.WarningHandler = h.DialContext, -1, rest.NoWarnings{}
+	config.Timeout = bounded.Limit()
 	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
 	return config
 }

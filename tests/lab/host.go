@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"skerry/tests/lab/bounded"
 	"skerry/tests/lab/machine"
 	"skerry/tests/lab/netns"
 	"skerry/tests/lab/probe"
@@ -50,7 +51,7 @@ func (l *Lab) Host(t T, name string, lans ...*LAN) *Host {
 	must(t, os.Mkdir(h.disk(), 0o755))
 	must(t, h.cgroups().Create())
 	l.update(func() { l.hosts = append(l.hosts, h) })
-	l.onClose(func() { _ = h.halt() })
+	l.onClose(func() { _ = h.halt() }) // The sweeper tries again, and reports what is left.
 	h.PowerOn(t)
 	for _, lan := range lans {
 		h.Connect(t, lan)
@@ -78,7 +79,7 @@ func (h *Host) PowerOn(t T) {
 	ready, err := b.init.StdoutPipe()
 	must(t, err)
 	must(t, b.net.Do(b.init.Start))
-	if _, err := ready.Read(make([]byte, 1)); err != nil {
+	if bounded.Do(func() error { _, err := ready.Read(make([]byte, 1)); return err }) != nil {
 		b.net.Close()
 		t.Fatalf("booting %s: %v", h.Name, b.init.end())
 	}
@@ -110,7 +111,7 @@ func (h *Host) halt() error {
 		return nil
 	}
 	defer b.net.Close()
-	_ = b.init.lifeline.Close()
+	_ = b.init.lifeline.Close() // Remove kills it in any case.
 	err := b.spec.Cgroups.Remove()
 	_ = b.init.end() // Remove may have killed it first.
 	return err
@@ -175,7 +176,7 @@ func (h *Host) RemoveMemoryCgroup(t T) {
 func (h *Host) Processes() map[int]string {
 	processes := map[int]string{}
 	for _, pid := range h.cgroups().PIDs() {
-		if line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); len(line) > 0 {
+		if line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); len(line) > 0 { // It may have ended.
 			processes[pid] = strings.TrimSpace(strings.ReplaceAll(string(line), "\x00", " "))
 		}
 	}

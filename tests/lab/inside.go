@@ -25,7 +25,7 @@ func (h *Host) Enter(t T, pod string) Inside {
 	var found int
 	Eventually(t, fmt.Sprintf("pod %s to run on %s", pod, h.Name), func() error {
 		for pid, line := range h.Processes() {
-			environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+			environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)) // It may have ended.
 			if strings.Contains(line, "probe serve") && bytes.Contains(environment, []byte("POD_NAME="+pod+"\x00")) {
 				found = pid
 			}

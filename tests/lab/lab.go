@@ -24,6 +24,7 @@ import (
 	"sync"
 	"syscall"
 
+	"skerry/tests/lab/bounded"
 	"skerry/tests/lab/machine"
 )
 
@@ -86,7 +87,7 @@ func Open(t T) *Lab {
 
 // Close ends every host and removes all that the lab made.
 func (l *Lab) Close() error {
-	_, _ = io.WriteString(l.sweeper.lifeline, "done")
+	_, _ = io.WriteString(l.sweeper.lifeline, "done") // If the sweeper is gone, end says so.
 	l.mu.Lock()
 	closers := l.closers
 	l.closers = nil
@@ -127,8 +128,8 @@ func newHelper(job, name string, description any) (*helper, error) {
 }
 
 func (h *helper) end() error {
-	_ = h.lifeline.Close()
-	return commandError(h.Args[1:], h.Wait(), h.errors.String())
+	_ = h.lifeline.Close() // It may be closed already.
+	return commandError(h.Args[1:], bounded.Finish(h.Cmd), h.errors.String())
 }
 
 func must(t T, err error) {

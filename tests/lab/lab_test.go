@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"skerry/tests/lab/bounded"
 	"skerry/tests/lab/machine"
 )
 
@@ -116,7 +117,7 @@ func TestKernelNATsKeepOrRandomisePorts(t *testing.T) {
 			sender := inside.Net().ListenPacket(t, "udp", fmt.Sprintf(":%d", port))
 			_, err := sender.WriteTo([]byte("x"), net.UDPAddrFromAddrPort(netip.AddrPortFrom(outside.IP(), 80)))
 			must(t, err)
-			must(t, receiver.SetDeadline(time.Now().Add(patience())))
+			must(t, receiver.SetDeadline(time.Now().Add(bounded.Limit())))
 			_, from, err := receiver.ReadFrom(make([]byte, 1))
 			must(t, err)
 			kept = kept && from.(*net.UDPAddr).Port == port
@@ -131,7 +132,7 @@ func TestKernelAKilledTestLeavesOnlyItsLogs(t *testing.T) {
 	if os.Getenv("BE_KILLED") != "" {
 		l := New(t)
 		fmt.Println(l.site.Dir, l.Host(t, "a").Serve(t, ":80").PID())
-		_, _ = io.Copy(io.Discard, os.Stdin)
+		_, _ = io.Copy(io.Discard, os.Stdin) // It waits to be killed.
 		return
 	}
 	victim := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
@@ -143,10 +144,9 @@ func TestKernelAKilledTestLeavesOnlyItsLogs(t *testing.T) {
 	must(t, victim.Start())
 	var dir string
 	var pid int
-	_, err = fmt.Fscan(bufio.NewReader(out), &dir, &pid)
-	must(t, err)
+	must(t, bounded.Do(func() error { _, err := fmt.Fscan(bufio.NewReader(out), &dir, &pid); return err }))
 	must(t, victim.Process.Kill())
-	_ = victim.Wait()
+	_ = bounded.Finish(victim) // It was killed.
 
 	base, err := machine.BaseCgroups()
 	must(t, err)

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -56,8 +57,7 @@ func (l *Lab) keepLogs(t T) {
 		}
 	}
 	dir := logDir(t.Name())
-	_ = os.RemoveAll(dir)
-	if err := l.site.CopyLogs(dir); err != nil {
+	if err := errors.Join(os.RemoveAll(dir), l.site.CopyLogs(dir)); err != nil {
 		t.Logf("copying logs: %v", err)
 	}
 	t.Logf("logs and network state are in %s", dir)
@@ -65,5 +65,5 @@ func (l *Lab) keepLogs(t T) {
 
 // record puts a script's output, errors and all, among the logs of a host that is on.
 func (h *Host) record(name, script string) {
-	_, _ = h.Exec("sh", "-c", "exec >/var/log/"+name+" 2>&1\n"+script)
+	_, _ = h.Exec("sh", "-c", "exec >/var/log/"+name+" 2>&1\n"+script) // The host may be off.
 }

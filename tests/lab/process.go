@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"skerry/tests/lab/bounded"
 	"skerry/tests/lab/machine"
 )
 
@@ -73,9 +74,7 @@ func (h *Host) ExecInput(input string, args ...string) (string, error) {
 	cmd := &exec.Cmd{Stdin: strings.NewReader(input), Stdout: &stdout, Stderr: &stderr, WaitDelay: 5 * time.Second}
 	err := h.start(cmd, args)
 	if err == nil {
-		overdue := time.AfterFunc(patience(), func() { _ = cmd.Process.Kill() })
-		err = cmd.Wait()
-		overdue.Stop()
+		err = bounded.Finish(cmd)
 	}
 	return stdout.String(), commandError(append([]string{h.Name + ":"}, args...), err, stdout.String()+stderr.String())
 }
@@ -117,11 +116,11 @@ func (h *Host) Start(t T, args ...string) *Process {
 	}
 	log, err := os.Create(fmt.Sprintf("%s/var/log/%s-%d.log", h.disk(), program, h.started.Add(1)))
 	must(t, err)
-	defer func() { _ = log.Close() }()
+	defer func() { _ = log.Close() }() // Only the child writes to it.
 	p := &Process{name: program + " on " + h.Name, cmd: &exec.Cmd{Stdout: log, Stderr: log}, log: log.Name(), exited: make(chan struct{})}
 	must(t, h.start(p.cmd, args))
 	go func() {
-		_ = p.cmd.Wait()
+		_ = p.cmd.Wait() // ProcessState has the result.
 		close(p.exited)
 	}()
 	return p
@@ -142,7 +141,7 @@ func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 // Output is all that the process has printed so far.
 func (p *Process) Output() string {
-	out, _ := os.ReadFile(p.log)
+	out, _ := os.ReadFile(p.log) // It goes only with the lab.
 	return string(out)
 }
 
@@ -188,14 +187,14 @@ func (p *Process) Wait(t T) int {
 	t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(patience()):
+	case <-time.After(bounded.Limit()):
 		t.Fatalf("%s is still running, and has printed:\n%s", p.name, p.Output())
 	}
 	return p.cmd.ProcessState.ExitCode()
 }
 
 // Signal signals the process, if it still runs.
-func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }
+func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) } // It may have ended.
 
 // Stop is SIGTERM and Wait.
 func (p *Process) Stop(t T) int {

@@ -11,7 +11,7 @@ import (
 
 // Checkout is the nearest folder above the working directory that holds the lab's source.
 var Checkout = sync.OnceValue(func() string {
-	dir, _ := os.Getwd()
+	dir, _ := os.Getwd() // Without one there is no checkout, which buildPrograms reports.
 	for ; len(dir) > 1; dir = filepath.Dir(dir) {
 		if _, err := os.Stat(filepath.Join(dir, "tests/lab/cmd")); err == nil {
 			return dir

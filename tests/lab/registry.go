@@ -29,7 +29,7 @@ func (h *Host) Handle(t T, port int, settings *tls.Config, handler http.Handler)
 	}
 	server := &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)}
 	h.lab.onClose(func() { _ = server.Close() })
-	go func() { _ = server.Serve(listener) }()
+	go func() { _ = server.Serve(listener) }() // It ends with the lab.
 }
 
 // Registry is an http.Handler that serves the lab's image under any tag of some repositories. Each
@@ -114,5 +114,5 @@ func serveContent(w http.ResponseWriter, mediaType string, content []byte) {
 	w.Header().Set("Content-Type", mediaType)
 	w.Header().Set("Content-Length", strconv.Itoa(len(content)))
 	w.Header().Set("Docker-Content-Digest", digestOf(content))
-	_, _ = w.Write(content)
+	_, _ = w.Write(content) // The client sees a failure.
 }

@@ -18,11 +18,10 @@ func (h *Host) ServeDNS(t T, addr netip.Addr, names map[string]Addrs) {
 		return err
 	}))
 	h.lab.onClose(func() { _ = conn.Close() })
-	go func() {
-		_ = dns.ActivateAndServe(nil, conn, dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
-			_ = w.WriteMsg(resolve(query, names))
-		}))
-	}()
+	answer := dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
+		_ = w.WriteMsg(resolve(query, names)) // The client asks again.
+	})
+	go func() { _ = dns.ActivateAndServe(nil, conn, answer) }() // It ends with the lab.
 }
 
 func resolve(query *dns.Msg, names map[string]Addrs) *dns.Msg {

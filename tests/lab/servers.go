@@ -38,7 +38,7 @@ func (n *Node) Crash(t T) {
 	t.Helper()
 	for pid, line := range n.Processes() {
 		if strings.HasPrefix(line, "skerry internal ") {
-			_ = unix.Kill(pid, unix.SIGKILL)
+			_ = unix.Kill(pid, unix.SIGKILL) // It may have ended.
 		}
 	}
 	n.Skerry.Kill(t)

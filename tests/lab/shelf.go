@@ -49,7 +49,7 @@ func (s *Shelf) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	case kind == "manifests":
 		serveContent(w, ocispec.MediaTypeImageManifest, content)
 	default:
-		_, _ = w.Write(content)
+		_, _ = w.Write(content) // The client sees a failure.
 	}
 }
 
@@ -68,7 +68,7 @@ func (s *Shelf) manifest(image LayeredImage, tag string) []byte {
 	}
 	encoded, _ := json.Marshal(config) // These types always encode.
 	manifest.Config = keep(ocispec.MediaTypeImageConfig, NewLayer(encoded))
-	encoded, _ = json.Marshal(manifest)
+	encoded, _ = json.Marshal(manifest) // So does this one.
 	keep(ocispec.MediaTypeImageManifest, NewLayer(encoded))
 	return encoded
 }

@@ -24,7 +24,7 @@ var (
 
 func numberIn(text []byte, pattern *regexp.Regexp) (number float64) {
 	if match := pattern.FindSubmatch(text); match != nil {
-		number, _ = strconv.ParseFloat(string(match[1]), 64)
+		number, _ = strconv.ParseFloat(string(match[1]), 64) // The patterns match only digits.
 	}
 	return number
 }
@@ -36,7 +36,7 @@ func (h *Host) Memory(pattern string) (total Memory) {
 		if pid == h.InitPID() || !wanted.MatchString(line) {
 			continue
 		}
-		rollup, _ := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", pid))
+		rollup, _ := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", pid)) // It may have ended.
 		total.Anonymous += numberIn(rollup, anonymousKB) / 1024
 		total.PSS += numberIn(rollup, pssKB) / 1024
 	}
@@ -50,7 +50,7 @@ func (h *Host) CPUTime(t T) time.Duration {
 		if text, err := os.ReadFile(filepath.Join(group.Dir, "cpuacct.usage")); err == nil {
 			return time.Duration(numberIn(text, usageNanos))
 		}
-		if text, _ := os.ReadFile(filepath.Join(group.Dir, "cpu.stat")); usageMicros.Match(text) {
+		if text, err := os.ReadFile(filepath.Join(group.Dir, "cpu.stat")); err == nil && usageMicros.Match(text) {
 			return time.Duration(numberIn(text, usageMicros)) * time.Microsecond
 		}
 	}

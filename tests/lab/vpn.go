@@ -26,7 +26,7 @@ func (l *Lab) VPN(t T, device string, ranges ...string) *VPN {
 	v := &VPN{Ranges: parseRanges(t, ranges), device: device}
 	l.onClose(func() {
 		for _, tun := range v.devices.Range {
-			_ = tun.(*os.File).Close()
+			_ = tun.(*os.File).Close() // A device with two addresses is closed twice.
 		}
 	})
 	return v
@@ -62,7 +62,7 @@ func openTUN(name string) (*os.File, error) {
 		return nil, fmt.Errorf("opening /dev/net/tun: %w", err)
 	}
 	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil {
-		_ = unix.Close(fd)
+		_ = unix.Close(fd) // Nothing was written.
 		return nil, fmt.Errorf("making %s: %w", name, err)
 	}
 	return os.NewFile(uintptr(fd), name), nil
@@ -78,7 +78,7 @@ func (v *VPN) carry(tun *os.File, own Addrs) {
 		}
 		source, destination := packetAddrs(packet[:n])
 		if peer, ok := v.devices.Load(destination); ok && source == own.Like(source) {
-			_, _ = peer.(*os.File).Write(packet[:n])
+			_, _ = peer.(*os.File).Write(packet[:n]) // The peer may be off.
 		}
 	}
 }

@@ -3,25 +3,30 @@ package lab
 import (
 	"errors"
 	"fmt"
-	"os"
 	"time"
+
+	"skerry/tests/lab/bounded"
 )
 
 // ErrHopeless, wrapped in a condition's error, ends the wait at once.
 var ErrHopeless = errors.New("waiting cannot help")
 
-// patience is the limit of an ordinary wait. $SKERRY_LAB_WAIT sets another, for a slow machine.
-func patience() time.Duration {
-	if limit, err := time.ParseDuration(os.Getenv("SKERRY_LAB_WAIT")); err == nil {
-		return limit
-	}
-	return 2 * time.Minute
+// Patient returns a T for which Eventually, and every call that uses it, waits for at least limit.
+func Patient(t T, limit time.Duration) T { return patient{t, limit} }
+
+type patient struct {
+	T
+	limit time.Duration
 }
 
 // Eventually waits until condition returns nil, and fails with its last error if it never does.
 func Eventually(t T, what string, condition func() error) {
 	t.Helper()
-	Within(t, patience(), what, condition)
+	limit := bounded.Limit()
+	if slow, ok := t.(patient); ok {
+		limit = max(limit, slow.limit)
+	}
+	Within(t, limit, what, condition)
 }
 
 // Within is Eventually with a limit of the caller's.

@@ -3,6 +3,7 @@ package lab
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -37,14 +38,14 @@ func (c *Cluster) Namespace(t T) *Namespace {
 }
 
 // delete frees the test's ports for the next one at once: the namespace controller takes seconds.
-// A test may well have stopped the cluster, so errors do not count.
 func (ns *Namespace) delete() {
 	ctx, cancel := briefly()
 	defer cancel()
 	core := ns.cluster.CoreV1()
-	_ = core.Namespaces().Delete(ctx, ns.Name, metav1.DeleteOptions{})
-	_ = core.RESTClient().Delete().Namespace(ns.Name).Resource("services").Do(ctx)
-	_ = core.Pods(ns.Name).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{})
+	_ = errors.Join( // A test may well have stopped the cluster.
+		core.Namespaces().Delete(ctx, ns.Name, metav1.DeleteOptions{}),
+		core.RESTClient().Delete().Namespace(ns.Name).Resource("services").Do(ctx).Error(),
+		core.Pods(ns.Name).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
 }
 
 // ProbePod describes a pod that serves on Port and has the label app=name. With a nil node, the
@@ -104,7 +105,7 @@ func (ns *Namespace) WaitPod(t T, name string) *Pod {
 		ready := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 		})
-		status, _ := json.Marshal(pod.Status)
+		status, _ := json.Marshal(pod.Status) // It was decoded from the API, so it encodes.
 		return Expect(ready && len(pod.Status.PodIPs) > 0, "its status is %s", status)
 	})
 	for _, ip := range pod.Status.PodIPs {

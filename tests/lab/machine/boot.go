@@ -97,7 +97,7 @@ func (s Spec) enterCgroups() error {
 // mountKernel mounts /proc and /sys anew, to show this machine's processes and links.
 func (s Spec) mountKernel() error {
 	// The old mounts would stay in mountinfo, where the kubelet looks for cgroups.
-	_ = unix.Unmount("/sys", unix.MNT_DETACH)
+	_ = unix.Unmount("/sys", unix.MNT_DETACH) // A container may have it locked, or not at all.
 	return errors.Join(
 		mount("proc", "/proc", "proc", 0, ""),
 		mount("sysfs", "/sys", "sysfs", 0, ""),
@@ -134,7 +134,9 @@ func (s Spec) mountDisk() error {
 	}
 	for name, file := range programs {
 		target := "/usr/local/bin/" + name
-		_ = os.Remove(target)
+		if err := os.RemoveAll(target); err != nil {
+			return err
+		}
 		if err := errors.Join(os.WriteFile(target, nil, 0o755), bind(fmt.Sprintf("/proc/self/fd/%d", file.Fd()), target), file.Close()); err != nil {
 			return err
 		}

@@ -125,7 +125,7 @@ func (groups Cgroups) join() error {
 func (groups Cgroups) PIDs() []int {
 	var pids []int
 	for _, dir := range groups.dirs() {
-		procs, _ := os.ReadFile(dir + "/cgroup.procs")
+		procs, _ := os.ReadFile(dir + "/cgroup.procs") // The group may have gone.
 		for _, field := range strings.Fields(string(procs)) {
 			if pid, err := strconv.Atoi(field); err == nil && pid > 0 {
 				pids = append(pids, pid)
@@ -139,13 +139,14 @@ func (groups Cgroups) PIDs() []int {
 // dirs lists the groups and all below them, children first.
 func (groups Cgroups) dirs() []string {
 	var dirs []string
+	note := func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			dirs = append(dirs, path)
+		}
+		return nil
+	}
 	for _, group := range groups {
-		_ = filepath.WalkDir(group.Dir, func(path string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.IsDir() {
-				dirs = append(dirs, path)
-			}
-			return nil
-		})
+		_ = filepath.WalkDir(group.Dir, note) // note never fails.
 	}
 	slices.Reverse(dirs)
 	return dirs
@@ -155,14 +156,14 @@ func (groups Cgroups) dirs() []string {
 func (groups Cgroups) Remove() error {
 	return retry(func() error {
 		for _, pid := range groups.PIDs() {
-			_ = unix.Kill(pid, unix.SIGKILL)
+			_ = unix.Kill(pid, unix.SIGKILL) // It may have ended.
 		}
 		var errs []error
 		for _, dir := range groups.dirs() {
 			if err := os.Remove(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				errs = append(errs, err)
 				// On cgroup v1 a frozen process does not die until it is thawed.
-				_ = os.WriteFile(dir+"/freezer.state", []byte("THAWED"), 0)
+				_ = os.WriteFile(dir+"/freezer.state", []byte("THAWED"), 0) // Only one hierarchy has it.
 			}
 		}
 		return errors.Join(errs...)

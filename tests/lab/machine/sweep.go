@@ -22,8 +22,8 @@ type Site struct {
 // Sweep waits until owner ends, however it ends, and then removes the site. An owner that ends in
 // good order writes something first.
 func Sweep(site Site, owner io.Reader) error {
-	farewell, _ := io.ReadAll(owner)
-	errs := []error{site.Cgroups.Remove()}
+	farewell, err := io.ReadAll(owner)
+	errs := []error{err, site.Cgroups.Remove()}
 	if len(farewell) == 0 {
 		errs = append(errs, site.CopyLogs(site.Logs))
 	}
@@ -39,7 +39,7 @@ func (s Site) CopyLogs(target string) error {
 			source := filepath.Join(s.Dir, disk.Name(), dir)
 			errs = append(errs, filepath.WalkDir(source, func(path string, entry fs.DirEntry, err error) error {
 				if err != nil || !entry.Type().IsRegular() {
-					return nil
+					return nil // Not every machine has both directories.
 				}
 				return copyFile(path, filepath.Join(target, disk.Name(), strings.TrimPrefix(path, source)))
 			}))

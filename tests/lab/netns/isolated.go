@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"skerry/tests/lab/bounded"
 )
 
 // isolatedVariable tells a re-run test binary which test it was started for.
@@ -34,10 +36,12 @@ func Isolated(t *testing.T, body func(t *testing.T, ns *Namespace)) {
 	}
 	cmd := exec.Command("/proc/self/exe", "-test.v", "-test.run="+strings.Join(pattern, "/"))
 	cmd.Args[0] = os.Args[0]
+	// The child times out first, so that its goroutines are the ones shown.
+	limit := 2 * bounded.Limit()
 	if deadline, ok := t.Deadline(); ok {
-		// The child times out first, so that its goroutines are the ones shown.
-		cmd.Args = append(cmd.Args, "-test.timeout="+(time.Until(deadline)*9/10).String())
+		limit = min(limit, time.Until(deadline)*9/10)
 	}
+	cmd.Args = append(cmd.Args, "-test.timeout="+limit.String())
 	cmd.Env = append(os.Environ(), isolatedVariable+"="+t.Name())
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Unshareflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS,

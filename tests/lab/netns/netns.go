@@ -18,6 +18,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"skerry/tests/lab/bounded"
 )
 
 const threadNamespace = "/proc/thread-self/ns/net"
@@ -77,7 +79,7 @@ func prepare() error {
 }
 
 // Close lets go of the namespace. The kernel ends it when its last process and socket are gone.
-func (ns *Namespace) Close() { _ = ns.file.Close() }
+func (ns *Namespace) Close() { _ = ns.file.Close() } // It holds no data.
 
 // Fd is a descriptor of the namespace, as netlink.NsFd and nftables.WithNetNSFd take it.
 func (ns *Namespace) Fd() int { return int(ns.file.Fd()) }
@@ -111,7 +113,7 @@ func onOwnThread(f func() error) error {
 			err = openErr
 			return
 		}
-		defer func() { _ = home.Close() }()
+		defer func() { _ = home.Close() }() // It holds no data.
 		err = f()
 		if unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) == nil {
 			runtime.UnlockOSThread()
@@ -127,7 +129,7 @@ func (ns *Namespace) DialContext(ctx context.Context, network, address string) (
 		return nil, fmt.Errorf("dialling %q in a namespace needs an IP address and a port: %w", address, err)
 	}
 	err = ns.Do(func() (err error) {
-		conn, err = new(net.Dialer).DialContext(ctx, network, address)
+		conn, err = (&net.Dialer{Timeout: bounded.Limit()}).DialContext(ctx, network, address)
 		return err
 	})
 	return conn, err
@@ -170,7 +172,7 @@ func (ns *Namespace) Command(name string, args ...string) *exec.Cmd {
 // first failing command, and so does the test.
 func (ns *Namespace) Run(t T, script string) string {
 	t.Helper()
-	out, err := ns.Command("sh", "-ec", script).CombinedOutput()
+	out, err := bounded.Output(ns.Command("sh", "-ec", script))
 	if err != nil {
 		t.Fatalf("%s: %v\n%s", script, err, out)
 	}

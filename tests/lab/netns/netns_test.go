@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"skerry/tests/lab/bounded"
 	"skerry/tests/lab/netns"
 )
 
@@ -20,10 +21,7 @@ func TestKernelVethCarriesBothFamilies(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		server, err := listener.Accept()
-		if err != nil {
-			t.Fatal(err)
-		}
+		server := bounded.Accept(t, listener)
 		if got := netip.MustParseAddrPort(server.RemoteAddr().String()).Addr().String(); got != want {
 			t.Errorf("%s saw %s, want %s", address, got, want)
 		}
@@ -37,12 +35,12 @@ func TestKernelVethCarriesBothFamilies(t *testing.T) {
 func TestKernelIsolatedHoldsEveryGoroutine(t *testing.T) {
 	netns.Isolated(t, func(t *testing.T, ns *netns.Namespace) {
 		netns.Veth(t, netns.End{NS: ns, Name: "inside"}, netns.End{NS: netns.New(t), Name: "eth0"})
-		seen := make(chan error)
+		seen := make(chan error, 1)
 		go func() {
 			_, err := net.InterfaceByName("inside")
 			seen <- err
 		}()
-		if err := <-seen; err != nil {
+		if err := bounded.Receive(t, "the goroutine", seen); err != nil {
 			t.Error(err)
 		}
 		if out := ns.Run(t, "ls /sys/class/net"); !strings.Contains(out, "inside") {

@@ -22,8 +22,11 @@ func ServeExtension(name, address string, certPEM, keyPEM []byte) error {
 	routes := http.NewServeMux()
 	routes.HandleFunc("POST /deny", func(w http.ResponseWriter, r *http.Request) {
 		var review struct{ Request struct{ UID string } }
-		_ = json.NewDecoder(r.Body).Decode(&review)
-		caller, _, _ := net.SplitHostPort(r.RemoteAddr)
+		if err := json.NewDecoder(r.Body).Decode(&review); err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+		caller, _, _ := net.SplitHostPort(r.RemoteAddr) // net/http has made it.
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = fmt.Fprintf(w, `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview",
 			"response":{"uid":%q,"allowed":false,"status":{"message":"%s saw %s."}}}`, review.Request.UID, name, caller)

@@ -53,23 +53,25 @@ func Serve(ctx context.Context, name, address string) error {
 	case err := <-failed:
 		return err
 	case <-ctx.Done():
-		return server.Shutdown(context.Background())
+		finishing, cancel := context.WithTimeout(context.Background(), time.Minute)
+		defer cancel()
+		return server.Shutdown(finishing)
 	}
 }
 
 func answer(name string, client netip.AddrPort) []byte {
-	text, _ := json.Marshal(Answer{Client: client.Addr().Unmap(), Server: name})
+	text, _ := json.Marshal(Answer{Client: client.Addr().Unmap(), Server: name}) // An Answer always encodes.
 	return append(text, '\n')
 }
 
 func handler(name string) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		client, _ := netip.ParseAddrPort(r.RemoteAddr)
-		_, _ = w.Write(answer(name, client))
+		client, _ := netip.ParseAddrPort(r.RemoteAddr) // net/http has made it.
+		_, _ = w.Write(answer(name, client))           // The client sees a failure.
 	})
 	mux.HandleFunc("/header/{name}", func(w http.ResponseWriter, r *http.Request) {
-		_, _ = io.WriteString(w, r.Header.Get(r.PathValue("name")))
+		_, _ = io.WriteString(w, r.Header.Get(r.PathValue("name"))) // The client sees a failure.
 	})
 	block := make([]byte, 256<<10)
 	mux.HandleFunc("/bytes", func(w http.ResponseWriter, r *http.Request) {
@@ -84,7 +86,7 @@ func handler(name string) http.Handler {
 		}
 	})
 	mux.HandleFunc("/sink", func(w http.ResponseWriter, r *http.Request) {
-		n, _ := io.Copy(io.Discard, r.Body)
+		n, _ := io.Copy(io.Discard, r.Body) // A short count tells the client.
 		_, _ = fmt.Fprintln(w, n)
 	})
 	return mux
@@ -97,7 +99,11 @@ func serveUDP(name string, conn *net.UDPConn) error {
 	if err != nil {
 		return err
 	}
-	_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO, 1) })
+	if err := raw.Control(func(fd uintptr) {
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO, 1) // An IPv4 socket refuses it.
+	}); err != nil {
+		return err
+	}
 	datagram, control := make([]byte, 1<<16), make([]byte, 128)
 	for {
 		n, controlLen, _, client, err := conn.ReadMsgUDPAddrPort(datagram, control)
@@ -112,6 +118,6 @@ func serveUDP(name string, conn *net.UDPConn) error {
 		if string(reply) == question {
 			reply = answer(name, client)
 		}
-		_, _, _ = conn.WriteMsgUDPAddrPort(reply, source, client)
+		_, _, _ = conn.WriteMsgUDPAddrPort(reply, source, client) // The client sees a loss.
 	}
 }

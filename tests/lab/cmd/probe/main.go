@@ -52,8 +52,8 @@ func run(args []string) error {
 		return json.NewEncoder(os.Stdout).Encode(answer)
 	case len(args) == 2 && args[0] == "get":
 		body, err := client.Get(args[1])
-		_, _ = os.Stdout.Write(body)
-		return err
+		_, writeErr := os.Stdout.Write(body)
+		return errors.Join(err, writeErr)
 	case len(args) == 3 && args[0] == "echo":
 		size, err := strconv.ParseUint(args[2], 10, 16)
 		if err != nil {
@@ -73,12 +73,15 @@ func run(args []string) error {
 func serve(args []string) error {
 	flags := flag.NewFlagSet("serve", flag.ExitOnError)
 	drain := flags.Duration("drain", 0, "how long to go on serving after SIGTERM")
-	_ = flags.Parse(args)
+	_ = flags.Parse(args) // It exits on an error.
 	addresses := flags.Args()
 	if len(addresses) == 0 {
 		addresses = []string{":8080"}
 	}
-	hostname, _ := os.Hostname()
+	hostname, err := os.Hostname()
+	if err != nil {
+		return err
+	}
 	name := cmp.Or(os.Getenv("POD_NAME"), hostname)
 
 	signalled, release := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
