@@ -104,6 +104,9 @@ func (h *Held) Release() {
 		h.log.Warn("the load balancer's ports stay taken: " + err.Error() + "; run `nft delete table inet " + rules.TableName + "`")
 	}
 	h.sockets.Close()
-	_ = h.lock.Close()
+	// Closing alone is not enough: a child process that is being started has a copy of the descriptor.
+	if err := errors.Join(unix.Flock(int(h.lock.Fd()), unix.LOCK_UN), h.lock.Close()); err != nil {
+		h.log.Debug("unlocking the load balancer", "error", err)
+	}
 	h.lock = nil
 }

@@ -1,9 +1,12 @@
 package servicelb
 
 import (
+	"errors"
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -156,4 +159,21 @@ func TestKernelABlockedReturnPathFallsBackToMasquerading(t *testing.T) {
 	r.b.Run(t, "nft delete table inet host")
 	awaitSilent()
 	r.lan.expect(t, r.a.addrs, 80, r.b.pod, r.lan.addrs...)
+}
+
+func TestAStartingChildDoesNotKeepTheLock(t *testing.T) {
+	dir, log := t.TempDir(), slog.New(slog.DiscardHandler)
+	first, second := Resume(dir, log), Resume(dir, log)
+	if err := first.take(); err != nil {
+		t.Fatal(err)
+	}
+	inherited, err := syscall.Dup(int(first.lock.Fd()))
+	if err != nil {
+		t.Fatal(err)
+	}
+	first.Release()
+	if err := errors.Join(second.take(), syscall.Close(inherited)); err != nil {
+		t.Errorf("straight after a release: %v", err)
+	}
+	second.Release()
 }

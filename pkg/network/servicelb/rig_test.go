@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -21,6 +22,7 @@ import (
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/plan"
 	"skerry/tests/lab"
+	"skerry/tests/lab/bounded"
 	"skerry/tests/lab/netns"
 	"skerry/tests/lab/probe"
 )
@@ -55,16 +57,22 @@ func newMachine(t *testing.T, name string, addrs ...string) *machine {
 // serve answers on an address until the returned function is called.
 func (m *machine) serve(t *testing.T, address string) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
+	done := make(chan error, 1)
 	go func() {
 		defer close(done)
-		_ = m.Do(func() error { return probe.Serve(ctx, m.name, address) })
+		done <- m.Do(func() error { return probe.Serve(ctx, m.name, address) })
 	}()
-	stop = func() { cancel(); <-done }
+	stop = func() {
+		cancel()
+		if err := bounded.Receive(t, m.name+" to stop serving", done); err != nil {
+			t.Errorf("%s: %v", m.name, err)
+		}
+	}
 	t.Cleanup(stop)
-	_, port, _ := net.SplitHostPort(address)
+	port := address[strings.LastIndex(address, ":"):]
 	lab.Eventually(t, m.name+" to listen", func() error {
-		return m.Command("sh", "-c", "ss -Hlnu src '"+address+"' | grep -q :"+port).Run()
+		listeners := m.Run(t, "ss -Hlnu src '"+address+"'")
+		return lab.Expect(strings.Contains(listeners, port), "there are %q", listeners)
 	})
 	return stop
 }
@@ -164,16 +172,26 @@ func (n *rigNode) in(t *testing.T, f func()) {
 
 // start is a start of skerry, up to its first sync.
 func (n *rigNode) start(t *testing.T) {
+	once, cancel := context.WithCancel(t.Context())
+	cancel()
+	var started bool
 	n.in(t, func() {
 		n.opts.Held = Resume(n.runDir, n.opts.Log)
 		n.loop = newNode(n.opts, func() cluster { return n.rig })
-		n.loop.start(t.Context(), nil)
+		started = n.loop.start(once, nil)
 	})
+	if !started {
+		t.Fatalf("node %s: %v", n.name, n.opts.Board.Standing())
+	}
 	held, loop := n.opts.Held, n.loop
 	var sweeping sync.WaitGroup
-	sweeping.Go(func() { _ = n.Do(func() error { loop.sweeper.Run(t.Context(), n.opts.Log); return nil }) })
+	sweeping.Go(func() {
+		if err := n.Do(func() error { loop.sweeper.Run(t.Context(), n.opts.Log); return nil }); err != nil {
+			t.Error(err)
+		}
+	})
 	t.Cleanup(func() {
-		sweeping.Wait()
+		bounded.Wait(t, "the sweeper", sweeping.Wait)
 		loop.prober.Close()
 		n.in(t, held.Release)
 	})
@@ -216,7 +234,10 @@ func readInterfaces(t *testing.T) (facts host.Facts) {
 	}
 	for _, device := range devices {
 		found := host.Interface{Name: device.Name, Up: true}
-		addrs, _ := device.Addrs()
+		addrs, err := device.Addrs()
+		if err != nil {
+			t.Error(err)
+		}
 		for _, addr := range addrs {
 			found.Addrs = append(found.Addrs, host.Addr{Prefix: netip.MustParsePrefix(addr.String()), Global: true})
 		}

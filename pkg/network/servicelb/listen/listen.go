@@ -23,6 +23,8 @@ import (
 // has a second to spare, because a holder is looked for once a second.
 const Grace = 16 * time.Second
 
+const freeLimit, freePoll = 2 * time.Second, 5 * time.Millisecond
+
 // Server takes what reaches a socket, until that is closed.
 type Server interface {
 	ServeStream(model.Socket, net.Listener)
@@ -96,12 +98,15 @@ func (s *Set) Sync(wanted []model.Socket, reserved []model.Reservation, now time
 			unbound = append(unbound, socket)
 		}
 	}
+	closed := map[model.Socket]bool{}
 	for socket, closer := range s.bound {
 		if !keep[socket] {
-			_ = closer.Close()
+			_ = closer.Close() // It holds no data.
 			delete(s.bound, socket)
+			closed[socket] = true
 		}
 	}
+	awaitFree(closed)
 	s.findHolders(unbound, now)
 	s.forget(now)
 
@@ -119,6 +124,17 @@ func (s *Set) Sync(wanted []model.Socket, reserved []model.Reservation, now time
 
 // Close closes every socket.
 func (s *Set) Close() { s.Sync(nil, nil, time.Time{}) }
+
+// awaitFree waits until closed sockets have left their ports. A child process that is being started
+// has a copy of every descriptor until it has run its program, and would pass for a holder.
+func awaitFree(closed map[model.Socket]bool) {
+	isClosed := func(found Hold) bool { return closed[found.Socket] }
+	for deadline := time.Now().Add(freeLimit); len(closed) > 0 && time.Now().Before(deadline); time.Sleep(freePoll) {
+		if !slices.ContainsFunc(slices.Concat(listening(corev1.ProtocolTCP), listening(corev1.ProtocolUDP)), isClosed) {
+			return
+		}
+	}
+}
 
 func unknownHolder(err error) model.Holder {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
