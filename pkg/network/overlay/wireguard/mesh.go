@@ -75,6 +75,7 @@ type mesh struct {
 type contact struct {
 	last            status
 	direct, relayed bool
+	answering       bool           // the peer has just begun a handshake
 	worked          netip.AddrPort // the endpoint when it was last direct
 	dialled         map[netip.AddrPort]time.Time
 
@@ -146,9 +147,13 @@ func (c *contact) step(now time.Time, peer Peer, s status) Link {
 	if !s.handshake.IsZero() && !s.handshake.Equal(c.last.handshake) {
 		c.shook = now
 	}
-	if !s.handshake.IsZero() && s.received > c.last.received {
+	heard := s.received > c.last.received
+	if heard && !s.handshake.IsZero() {
 		c.traffic = now
 	}
+	// The end that answers a handshake is the last to count it, while the other already sends with its keys.
+	// A dial would throw those away, so it waits for one step.
+	c.answering = heard && s.handshake.IsZero() && !c.answering
 	c.last = s
 	working := c.judge(now)
 
@@ -158,7 +163,7 @@ func (c *contact) step(now time.Time, peer Peer, s status) Link {
 	} else {
 		link.Tried, link.missing = c.candidates(peer), now.Sub(c.lost) >= settling
 	}
-	if !working && now.Sub(c.shook) > settling+pingEvery {
+	if !working && !c.answering && now.Sub(c.shook) > settling+pingEvery {
 		link.dial = c.nextDial(now, link.Tried)
 	}
 	if link.dial.IsValid() || !s.handshake.IsZero() && now.Sub(c.pinged) >= pingEvery {

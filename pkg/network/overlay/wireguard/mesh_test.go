@@ -84,3 +84,24 @@ func TestAdvertsAreNotTrusted(t *testing.T) {
 		t.Errorf("got %+v", peers)
 	}
 }
+
+func TestADialLetsThePeersHandshakeFinish(t *testing.T) {
+	now, peer := time.Unix(1e9, 0), Peer{Declared: []netip.AddrPort{netip.MustParseAddrPort("192.168.1.11:51820")}}
+	c := newContact(now, peer, status{})
+	for _, step := range []struct {
+		what  string
+		has   status
+		dials bool
+	}{
+		{"at first", status{}, true},
+		{"when the peer's first message has come", status{received: 148}, false},
+		{"when only first messages keep coming", status{received: 296}, true},
+		{"when another has come", status{received: 148 * 3}, false},
+		{"when the handshake is done", status{received: 148*3 + 32, handshake: now}, false},
+	} {
+		now = now.Add(dialEvery)
+		if dials := c.step(now, peer, step.has).dial.IsValid(); dials != step.dials {
+			t.Errorf("%s it dials: %t", step.what, dials)
+		}
+	}
+}
