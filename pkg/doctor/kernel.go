@@ -34,12 +34,12 @@ func (e exam) features() []feature {
 		return evidence
 	}
 	noSysctl := func(key sysctl.Key) string { return unless(sysctl.Get(key) != "", "there is no sysctl "+key.String()) }
-	filesystems, _ := os.ReadFile("/proc/filesystems")
+	filesystems, err := os.ReadFile("/proc/filesystems")
 	all := []feature{
 		{"nf_conntrack", "Services", noSysctl("net/netfilter/nf_conntrack_max"), true},
 		{"nf_tables", "keeping clients' addresses", unless(e.facts.Firewall.NFTables, "the kernel does not answer a request for its nftables"), false},
 	}
-	if e.Snapshotter == "overlayfs" {
+	if e.Snapshotter == "overlayfs" && err == nil {
 		all = append(all, feature{"overlay", "containers' files", unless(slices.Contains(strings.Fields(string(filesystems)), "overlay"), "/proc/filesystems has no overlay"), true})
 	}
 	backend := e.Plan.Cluster.Backend
@@ -70,7 +70,7 @@ func unsupported(links []netlink.Link) []string {
 			result <- nil
 			return
 		}
-		defer func() { _ = own.Close() }()
+		defer func() { _ = own.Close() }() // It is only read.
 		var kinds []string
 		if unix.Unshare(unix.CLONE_NEWNET) == nil {
 			for _, link := range links {
@@ -79,7 +79,7 @@ func unsupported(links []netlink.Link) []string {
 				}
 			}
 			// The thread may be the process's first, whose namespace /proc/self shows. It stays locked in any case.
-			_ = unix.Setns(int(own.Fd()), unix.CLONE_NEWNET)
+			_ = unix.Setns(int(own.Fd()), unix.CLONE_NEWNET) // A locked thread is never used again.
 		}
 		result <- kinds
 	}()
@@ -91,7 +91,7 @@ func (e exam) kernelFeatures(context.Context) (findings []Finding) {
 		return nil
 	}
 	release := e.facts.Firewall.Kernel
-	installed, _ := os.ReadFile("/lib/modules/" + release + "/modules.dep")
+	installed, _ := os.ReadFile("/lib/modules/" + release + "/modules.dep") // Without it no module can be loaded.
 	for _, f := range e.features() {
 		loadable := strings.Contains(string(installed), "/"+f.module+".ko")
 		if f.missing == "" || f.onDemand && loadable && !e.Running() {

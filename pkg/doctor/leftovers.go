@@ -39,7 +39,7 @@ func (e exam) leftovers(context.Context) (findings []Finding) {
 		k3s, cni = e.remains(ofK3s), e.remains(ofOtherCNIs)
 	}
 	for _, pattern := range []string{"/etc/systemd/system/*.wants/k3s*.service", "/etc/runlevels/*/k3s*"} {
-		links, _ := filepath.Glob(pattern)
+		links, _ := filepath.Glob(pattern) // The patterns are valid.
 		for _, link := range links {
 			k3s.Evidence = append(k3s.Evidence, link+" starts k3s at boot")
 			k3s.Commands = append(k3s.Commands, ruleset.Shell("rm", link))

@@ -54,9 +54,9 @@ type bestEffort struct {
 }
 
 func (w bestEffort) Write(p []byte) (int, error) {
-	_, _ = w.file.Write(p)
+	_, _ = w.file.Write(p) // A log has nowhere to report its own failure.
 	if w.echo != nil {
-		_, _ = w.echo.Write(p)
+		_, _ = w.echo.Write(p) // The file has it too.
 	}
 	return len(p), nil
 }

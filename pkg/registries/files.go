@@ -47,7 +47,7 @@ func writeFiles(root string, files map[string][]byte) (warnings []health.Problem
 }
 
 func isOurs(dir string) bool {
-	content, _ := os.ReadFile(filepath.Join(dir, hostsFile))
+	content, _ := os.ReadFile(filepath.Join(dir, hostsFile)) // What cannot be read is not ours to remove.
 	return bytes.HasPrefix(content, []byte(marker))
 }
 
@@ -60,7 +60,7 @@ func handMade(root, registry string) (dir string, found bool) {
 	}
 	for _, name := range names {
 		dir = filepath.Join(root, name)
-		entries, _ := os.ReadDir(dir)
+		entries, _ := os.ReadDir(dir) // Most are not there. For any other cause, the write fails too.
 		if !isOurs(dir) && slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return !strings.HasPrefix(e.Name(), ".") }) {
 			return dir, true
 		}

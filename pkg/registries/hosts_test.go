@@ -35,7 +35,7 @@ func mustApply(t *testing.T, opts Options) *Applied {
 // filesIn returns the content of each file, by its path under root.
 func filesIn(t *testing.T, root string) map[string]string {
 	t.Helper()
-	names, _ := fs.Glob(os.DirFS(root), "*/*")
+	names, _ := fs.Glob(os.DirFS(root), "*/*") // The pattern is valid.
 	files := map[string]string{}
 	for _, name := range names {
 		content, err := os.ReadFile(filepath.Join(root, name))

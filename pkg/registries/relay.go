@@ -80,7 +80,7 @@ func startRelay(endpoint config.Endpoint, rewrites []config.Rewrite, trust confi
 		return nil, err
 	}
 	r.addr, r.server = listener.Addr().String(), &http.Server{Handler: r, ReadHeaderTimeout: timeout, IdleTimeout: 2 * timeout}
-	go func() { _ = r.server.Serve(listener) }()
+	go func() { _ = r.server.Serve(listener) }() // It retries what can pass, and ends with Close.
 	return r, nil
 }
 

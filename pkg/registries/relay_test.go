@@ -1,6 +1,7 @@
 package registries
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"testing"
 
 	"skerry/pkg/config"
+	"skerry/tests/lab/bounded"
 )
 
 // relayTo returns a relay before a TLS server.
@@ -28,7 +30,9 @@ func relayTo(t *testing.T, trust config.RegistryTLS, handler http.HandlerFunc) *
 // ask returns the answer's status, challenge and body, on one line.
 func (r *relay) ask(t *testing.T, key, method, path, form string) string {
 	t.Helper()
-	req, err := http.NewRequest(method, "http://"+r.addr+path, strings.NewReader(form))
+	ctx, cancel := context.WithTimeout(t.Context(), bounded.Limit())
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, method, "http://"+r.addr+path, strings.NewReader(form))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -39,7 +43,10 @@ func (r *relay) ask(t *testing.T, key, method, path, form string) string {
 		t.Fatal(err)
 	}
 	defer func() { _ = resp.Body.Close() }()
-	body, _ := io.ReadAll(resp.Body)
+	body, err := io.ReadAll(resp.Body)
+	if err != nil {
+		t.Fatal(err)
+	}
 	return resp.Status + " " + resp.Header.Get("WWW-Authenticate") + string(body)
 }
 
@@ -50,7 +57,10 @@ func TestTheRelayRenamesPullsAndTokenScopes(t *testing.T) {
 	}))
 	defer elsewhere.Close()
 	r := relayTo(t, config.RegistryTLS{SkipVerify: true}, func(w http.ResponseWriter, req *http.Request) {
-		switch _ = req.ParseForm(); req.URL.Path {
+		if err := req.ParseForm(); err != nil {
+			t.Error(err)
+		}
+		switch req.URL.Path {
 		case "/v2/hub/private/manifests/1":
 			w.Header().Set("WWW-Authenticate", `Bearer service="s",realm="https://`+req.Host+`/auth?tenant=t"`)
 			w.WriteHeader(http.StatusUnauthorized)

@@ -70,7 +70,7 @@ func (s *ImageStore) Import(ctx context.Context, source, version string, archive
 	if err != nil {
 		return err
 	}
-	defer func() { _ = release(ctx) }()
+	defer func() { _ = release(ctx) }() // A lease that is left expires in a day.
 	imported, err := s.client.Import(ctx, archive, client.WithImportPlatform(platforms.Default()),
 		client.WithSkipMissing(), client.WithImageLabels(map[string]string{pinnedLabel: "pinned"}))
 	if err != nil {

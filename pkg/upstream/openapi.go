@@ -49,7 +49,7 @@ func serveOpenAPIOnDemand(server *genericapiserver.GenericAPIServer, documents r
 	encoded, err := json.Marshal(index)
 	paths.HandleFunc(openAPIV3, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
-		_, _ = w.Write(encoded)
+		_, _ = w.Write(encoded) // The client sees a failure.
 	})
 	return err
 }

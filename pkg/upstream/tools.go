@@ -30,6 +30,6 @@ func Ctr(ctx context.Context, args []string) error {
 // Kubectl runs kubectl, which exits the process with its own status if it fails.
 func Kubectl(args []string) {
 	os.Args = append([]string{"kubectl"}, args...)
-	_, _ = logs.GlogSetter(kubectl.GetLogVerbosity(os.Args))
+	_, _ = logs.GlogSetter(kubectl.GetLogVerbosity(os.Args)) // kubectl refuses a bad -v when it parses its flags.
 	kubectlutil.CheckErr(cli.RunNoErrOutput(kubectl.NewDefaultKubectlCommand()))
 }

@@ -11,6 +11,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"skerry/tests/lab"
+	"skerry/tests/lab/bounded"
 )
 
 const (
@@ -87,7 +88,7 @@ func busybox(t *testing.T) lab.Layer {
 	if err != nil {
 		t.Fatal(err)
 	}
-	applets, err := exec.Command(path, "--list").Output()
+	applets, err := bounded.Output(exec.Command(path, "--list"))
 	if err != nil {
 		t.Fatal(err)
 	}

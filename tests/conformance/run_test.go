@@ -11,12 +11,15 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"skerry/tests/conformance/ledger"
 	"skerry/tests/lab"
+	"skerry/tests/lab/bounded"
 )
 
 var (
@@ -70,7 +73,8 @@ func TestUpstream(t *testing.T) {
 
 func listTests(t *testing.T) (names []string) {
 	report := filepath.Join(t.TempDir(), "report.json")
-	if out, err := exec.Command(built("e2e.test"), "--ginkgo.dry-run", "--ginkgo.focus=.", "--ginkgo.json-report="+report).CombinedOutput(); err != nil {
+	list := exec.Command(built("e2e.test"), "--ginkgo.dry-run", "--ginkgo.focus=.", "--ginkgo.json-report="+report)
+	if out, err := bounded.Output(list); err != nil {
 		t.Fatalf("listing upstream's tests: %v\n%s", err, out)
 	}
 	specs, err := ledger.ParseReport(read(t, report))
@@ -128,9 +132,12 @@ func (r *runner) runAll(names []string) {
 	}
 }
 
+// batchLimit is longer than Ginkgo's own hour, after which it reports what it has.
+const batchLimit = 90 * time.Minute
+
 func (r *runner) run(batch []string) error {
 	report := filepath.Join(r.dir, fileName(batch[0])+".json")
-	defer func() { _ = os.Remove(report) }()
+	defer func() { _ = os.Remove(report) }() // There may be none.
 	args := []string{
 		built("e2e.test"), "--provider=skeleton", "--num-nodes=2", "--kubeconfig=" + kubeconfig, "--kubectl-path=" + kubectl,
 		"--ginkgo.no-color", "--ginkgo.silence-skips", "--ginkgo.json-report=" + report,
@@ -139,7 +146,12 @@ func (r *runner) run(batch []string) error {
 		args = append(args, "--ginkgo.focus=^Kubernetes e2e suite "+regexp.QuoteMeta(name)+"$")
 	}
 	process := r.client.Start(r.t, args...)
-	<-process.Exited()
+	select {
+	case <-process.Exited():
+	case <-time.After(batchLimit):
+		process.Signal(syscall.SIGKILL)
+		return fmt.Errorf("the suite ran for more than %v, and printed:\n%s", batchLimit, process.Output())
+	}
 
 	content, err := os.ReadFile(report)
 	if err != nil {

@@ -84,7 +84,9 @@ func (c *console) linger() {
 		c.Fatalf("%v", err)
 	}
 	for _, fd := range []int{unix.Stdout, unix.Stderr} {
-		_ = unix.Dup2(int(null.Fd()), fd)
+		if err := unix.Dup2(int(null.Fd()), fd); err != nil {
+			c.Fatalf("%v", err)
+		}
 	}
 	if _, err := unix.Write(upFD, []byte{1}); err != nil {
 		c.exit(1)
@@ -109,11 +111,11 @@ func detach() int {
 		fmt.Fprintln(os.Stderr, err)
 		return 1
 	}
-	_ = childEnd.Close()
-	go func() { _ = cmd.Process.Signal(<-signals) }()
+	_ = childEnd.Close()                              // Only the child writes to it.
+	go func() { _ = cmd.Process.Signal(<-signals) }() // It may have ended.
 	if _, err := up.Read(make([]byte, 1)); err == nil {
 		return 0
 	}
-	_ = cmd.Wait()
+	_ = cmd.Wait() // ProcessState has the result.
 	return cmd.ProcessState.ExitCode()
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"skerry/tests/lab"
+	"skerry/tests/lab/bounded"
 )
 
 // With DEMO_FOR set to a test's process id, the test binary is the demo, and ends with that test.
@@ -30,8 +32,11 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func demo(args ...string) *exec.Cmd {
-	cmd := exec.Command(os.Args[0], args...)
+func demo(t *testing.T, args ...string) *exec.Cmd {
+	ctx, cancel := context.WithTimeout(t.Context(), 3*bounded.Limit())
+	t.Cleanup(cancel)
+	cmd := exec.CommandContext(ctx, os.Args[0], args...)
+	cmd.WaitDelay = 5 * time.Second
 	cmd.Env = append(os.Environ(), fmt.Sprint("DEMO_FOR=", os.Getpid()), "SUDO_UID=")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	return cmd
@@ -40,7 +45,7 @@ func demo(args ...string) *exec.Cmd {
 // traces lists the helper processes of the demo with the given id, and its lab's folder.
 func traces(t *testing.T, pid string) []string {
 	t.Helper()
-	out, err := exec.Command("ps", "-ww", "-o", "pid=,args=", "--ppid", pid).Output()
+	out, err := bounded.Output(exec.Command("ps", "-ww", "-o", "pid=,args=", "--ppid", pid))
 	dir := regexp.MustCompile(`sweep (\S+)`).FindSubmatch(out)
 	if err != nil || dir == nil {
 		t.Fatalf("the demo has no lab: %v\n%s", err, out)
@@ -62,13 +67,17 @@ func gone(paths []string) error {
 }
 
 func TestDemoShowsEachClientsAddressAndCanBeKept(t *testing.T) {
-	out, err := demo("-keep").CombinedOutput()
+	out, err := demo(t, "-keep").CombinedOutput()
 	end := regexp.MustCompile(`(?m)^  kill (\d+)$`).FindStringSubmatch(string(out))
 	if err != nil || end == nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	t.Logf("%s", out)
-	kill := func() { _ = exec.Command("sh", "-c", end[0]).Run() }
+	kill := func() {
+		if out, err := bounded.Output(exec.Command("sh", "-c", end[0])); err != nil {
+			t.Errorf("%s: %v\n%s", end[0], err, out)
+		}
+	}
 	left := traces(t, end[1])
 	defer lab.Eventually(t, "the demo to be removed", func() error { return gone(left) })
 	defer kill()
@@ -83,13 +92,14 @@ func TestDemoShowsEachClientsAddressAndCanBeKept(t *testing.T) {
 		}
 	}
 	kubectl := regexp.MustCompile(`nsenter .*`).Find(out)
-	if pods, err := exec.Command("sh", "-c", string(kubectl)).CombinedOutput(); err != nil || !strings.Contains(string(pods), "web") {
+	pods, err := bounded.Output(exec.Command("sh", "-c", string(kubectl)))
+	if err != nil || !strings.Contains(string(pods), "web") {
 		t.Errorf("%s: %v\n%s", kubectl, err, pods)
 	}
 }
 
 func TestDemoRemovesEverythingOnCtrlC(t *testing.T) {
-	cmd := demo()
+	cmd := demo(t)
 	out, err := cmd.StdoutPipe()
 	if err != nil {
 		t.Fatal(err)
@@ -102,10 +112,12 @@ func TestDemoRemovesEverythingOnCtrlC(t *testing.T) {
 	for lines := bufio.NewScanner(out); lines.Scan(); {
 		if strings.Contains(lines.Text(), "Starting skerry agent") {
 			left = traces(t, fmt.Sprint(cmd.Process.Pid))
-			_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGINT)
+			if err := syscall.Kill(-cmd.Process.Pid, syscall.SIGINT); err != nil {
+				t.Error(err)
+			}
 		}
 	}
-	_ = cmd.Wait()
+	_ = cmd.Wait() // ProcessState has the result.
 	if status := cmd.ProcessState.ExitCode(); status != 130 {
 		t.Errorf("the demo ended with status %d, want 130", status)
 	}

@@ -36,7 +36,7 @@ func answers(dial func(context.Context, string, string) (net.Conn, error), netwo
 	defer func() { _ = conn.Close() }()
 	if network == "udp" {
 		_ = conn.SetDeadline(time.Now().Add(limit))
-		_, _ = conn.Write([]byte("who"))
+		_, _ = conn.Write([]byte("who")) // The read fails too.
 		_, err = conn.Read(make([]byte, 200))
 	}
 	return err == nil
@@ -61,7 +61,7 @@ func keepKnocking(t *testing.T, from lab.Inside, address string) (stop func()) {
 		defer func() { _ = conn.Close() }()
 		for ctx.Err() == nil {
 			_ = conn.SetDeadline(time.Now().Add(5 * time.Millisecond))
-			_, _ = conn.Write([]byte("who"))
+			_, _ = conn.Write([]byte("who")) // The read fails too.
 			if _, err := conn.Read(make([]byte, 200)); err == nil {
 				t.Errorf("%s was open for a moment", address)
 				return

@@ -126,7 +126,8 @@ func (c clinic) testBundle(t *testing.T) {
 func (c clinic) scrape(node *lab.Node, token string, certs ...tls.Certificate) (int, string, error) {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(c.Config.CAData)
-	client := http.Client{Transport: &http.Transport{DialContext: c.LANClient.DialContext, DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: roots, Certificates: certs}}}
+	client := c.LANClient.HTTP()
+	client.Transport.(*http.Transport).TLSClientConfig = &tls.Config{RootCAs: roots, Certificates: certs}
 	request, err := http.NewRequest(http.MethodGet, "https://"+node.Addrs().At(10262)+"/metrics", nil)
 	if err != nil {
 		return 0, "", err

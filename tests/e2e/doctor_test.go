@@ -42,6 +42,16 @@ func exitOf(host *lab.Host, args ...string) (out string, status int, err error) 
 	return out, 0, err
 }
 
+// printedBy returns the output of a command that may have findings, but must not fail.
+func printedBy(t *testing.T, host *lab.Host, args ...string) string {
+	t.Helper()
+	out, _, err := exitOf(host, args...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return out
+}
+
 // askSkerry runs one of skerry's commands with -o json.
 func askSkerry[T any](host *lab.Host, command string) (answer T, status int, err error) {
 	out, status, err := exitOf(host, "sh", "-c", command+" -o json")
@@ -85,7 +95,7 @@ func (f fault) mustBeFoundAndMended(t *testing.T, host *lab.Host, doctor string)
 	defer host.Run(t, f.tidy)
 	host.Run(t, f.plant)
 	found := mustFind(t, host, doctor, f.code)
-	text, _, _ := exitOf(host, "sh", "-c", doctor)
+	text := printedBy(t, host, "sh", "-c", doctor)
 	t.Log("\n" + text)
 	mustMention(t, text, "^"+f.code+": ", f.shows, regexp.QuoteMeta(found.Remedy))
 	if f.mend != nil {
@@ -257,7 +267,7 @@ func (c clinic) testHeldPort(t *testing.T) {
 	c.ns.Service(t, "late", corev1.ServiceTypeLoadBalancer, 8090, only(corev1.ProtocolTCP), selecting("web"))
 	defer c.Kubectl(t, "delete", "--namespace", c.ns.Name, "service", "late")
 	fault{code: "port-held", shows: `/late: port 8090/TCP on node server .* is held by probe \(pid \d+\)(?s:.*)choose another port`, mend: func(t *testing.T, found finding) {
-		text, _, _ := exitOf(c.Server.Host, "skerry", "status")
+		text := printedBy(t, c.Server.Host, "skerry", "status")
 		mustMention(t, text, `8090/TCP +Service \S+/late +nobody +probe \(pid \d+\)`)
 		c.movingPortOf("late", 8091)(t, found)
 	}}.mustBeFoundAndMended(t, c.Server.Host, "skerry doctor")
@@ -278,7 +288,7 @@ func (c clinic) movingPortOf(service string, port int) func(*testing.T, finding)
 }
 
 func (c clinic) testExpiry(t *testing.T) {
-	public, private, _ := ed25519.GenerateKey(nil)
+	public, private, _ := ed25519.GenerateKey(nil) // The system's source never fails.
 	template := &x509.Certificate{NotAfter: time.Now().Add(24 * time.Hour)}
 	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
 	if err != nil {
@@ -327,7 +337,7 @@ func (c clinic) testDown(t *testing.T) {
 	}
 	mustMention(t, text, "agent: agent, .*not running", "pods +"+c.PodRanges(t, c.Agent)[0].String()+" by host-gw")
 	c.Agent.Run(t, "iptables-legacy -t nat -A POSTROUTING -o eth0 -j MASQUERADE")
-	text, _, _ = exitOf(c.Agent.Host, "skerry", "doctor")
+	text = printedBy(t, c.Agent.Host, "skerry", "doctor")
 	mustMention(t, text, "stray-masquerade: ", "not-running: ", "2 findings")
 	fault{code: "not-running", plant: "iptables-legacy -t nat -F", shows: "Not checked: Services", mend: func(t *testing.T, _ finding) { c.Agent.Up(t) }}.
 		mustBeFoundAndMended(t, c.Agent.Host, "skerry doctor")

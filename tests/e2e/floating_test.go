@@ -161,8 +161,10 @@ func (s floatingSite) restartInterruptsNothing(t *testing.T) {
 		for _, addr := range s.web {
 			response, err := lasting.Get("http://" + lab.At(addr, 80))
 			if err == nil {
-				_, _ = io.Copy(io.Discard, response.Body)
+				_, err = io.Copy(io.Discard, response.Body)
 				_ = response.Body.Close()
+			}
+			if err == nil {
 				_, err = s.client.Ask("tcp", lab.At(addr, 80))
 			}
 			if holders := s.holders(t, addr, s.Nodes); err != nil || dials > len(s.web) || !slices.Equal(holders, []string{"server"}) {

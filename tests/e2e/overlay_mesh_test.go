@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"skerry/tests/lab"
+	"skerry/tests/lab/bounded"
 )
 
 // podMesh is a pod on every node. Its traffic does not pass through the API, which may be down.
@@ -153,7 +154,7 @@ func mustLoseNothing(t *testing.T, from, to meshPod, change func()) {
 	}()
 	change()
 	stop()
-	if err := <-lost; err != nil || sent == 0 {
+	if err := bounded.Receive(t, "the last datagram", lost); err != nil || sent == 0 {
 		t.Errorf("datagram %d from %s to %s was lost: %v", sent, from.name, to.name, err)
 	}
 }

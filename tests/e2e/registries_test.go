@@ -138,7 +138,11 @@ func (s *registrySite) serveRegistries(t *testing.T, host, node *lab.Host) {
 	host.Handle(t, 3128, nil, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		s.proxied.Store(req.URL.Hostname(), true)
 		if far, err := host.DialContext(req.Context(), "tcp", host.Addrs().At(443)); err == nil {
-			near, _, _ := http.NewResponseController(w).Hijack()
+			near, _, err := http.NewResponseController(w).Hijack()
+			if err != nil {
+				t.Error(err)
+				return
+			}
 			_, _ = fmt.Fprint(near, "HTTP/1.1 200 OK\r\n\r\n")
 			splice.Join(t.Context(), near, far)
 		}

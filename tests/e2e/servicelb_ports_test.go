@@ -229,7 +229,7 @@ func steadyLoad(t *testing.T, from *lab.Host, address string, lasting bool) (sto
 		replies := bufio.NewReader(conn)
 		repeat("the lasting connection", func() error {
 			_ = conn.SetDeadline(time.Now().Add(20 * time.Second))
-			_, _ = io.WriteString(conn, "GET / HTTP/1.1\r\nHost: web\r\n\r\n")
+			_, _ = io.WriteString(conn, "GET / HTTP/1.1\r\nHost: web\r\n\r\n") // The read fails too.
 			response, err := http.ReadResponse(replies, nil)
 			if err != nil {
 				return err

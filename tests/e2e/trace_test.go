@@ -113,7 +113,7 @@ func followLive(t *testing.T, host, client *lab.Host, network, to string) (outco
 	t.Helper()
 	watcher := host.Start(t, "skerry", "trace", "--live", "--count=1", "-o", "json", fmt.Sprint("--udp=", network == "udp"), "--from", client.IP().String(), "--to", to)
 	watcher.WaitFor(t, "Watching")
-	answer, _ := client.Ask(network, to)
+	answer, _ := client.Ask(network, to) // Some of these connections are meant to fail.
 	watcher.Wait(t)
 	var live struct{ Packets []outcome }
 	_, printed, _ := strings.Cut(watcher.Output(), "\n")

@@ -15,6 +15,7 @@ import (
 	"skerry/pkg/network/tunnel"
 	"skerry/pkg/pki"
 	"skerry/tests/lab"
+	"skerry/tests/lab/bounded"
 	"skerry/tests/lab/probe"
 )
 
@@ -171,10 +172,10 @@ func (n natted) aTunnelNeedsANode(t *testing.T) {
 		}()
 		return ended
 	}
-	mustMention(t, fmt.Sprint(<-hold(joinapi.KubeProxy)), "401")
+	mustMention(t, fmt.Sprint(bounded.Receive(t, "a rejection", hold(joinapi.KubeProxy))), "401")
 	ended := hold(joinapi.KubeletClient)
 	waitForTunnel(t, n.Cluster, n.shed, corev1.ConditionTrue, time.Minute)
 	n.Kubectl(t, "delete", "node", "shed")
 	lab.Eventually(t, "the deleted node's tunnel to end", func() error { return lab.Expect(len(ended) > 0, "it is open") })
-	mustMention(t, fmt.Sprint(<-hold(joinapi.KubeletClient)), "404")
+	mustMention(t, fmt.Sprint(bounded.Receive(t, "a rejection", hold(joinapi.KubeletClient))), "404")
 }

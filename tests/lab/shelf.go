@@ -68,7 +68,7 @@ func (s *Shelf) manifest(image LayeredImage, tag string) []byte {
 	}
 	encoded, _ := json.Marshal(config) // These types always encode.
 	manifest.Config = keep(ocispec.MediaTypeImageConfig, NewLayer(encoded))
-	encoded, _ = json.Marshal(manifest) // So does this one.
+	encoded, _ = json.Marshal(manifest) // These types always encode.
 	keep(ocispec.MediaTypeImageManifest, NewLayer(encoded))
 	return encoded
 }

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"os/exec"
@@ -69,7 +70,7 @@ func (b Bundle) Write(ctx context.Context, path string) error {
 	out, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err == nil {
 		if err = errors.Join(archive(out, files), out.Close()); err != nil {
-			_ = os.Remove(path)
+			err = errors.Join(err, os.Remove(path))
 		}
 	}
 	if err != nil {
@@ -94,9 +95,12 @@ func (b Bundle) gather(ctx context.Context) (map[string][]byte, error) {
 	for name, command := range commands {
 		files[name+".txt"] = end(run(ctx, strings.Fields(command)))
 	}
-	upstream, _ := filepath.Glob(filepath.Join(b.Node.DataDir.Logs(), "*.log"))
-	for _, path := range upstream {
-		files["logs/"+filepath.Base(path)] = troubleIn(readEnd(path))
+	upstream, err := fs.Glob(os.DirFS(b.Node.DataDir.Logs()), "*.log")
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range upstream {
+		files["logs/"+name] = troubleIn(readEnd(filepath.Join(b.Node.DataDir.Logs(), name)))
 	}
 	for i, path := range b.Logs {
 		if content := readEnd(path); len(content) > 0 {
@@ -144,9 +148,12 @@ func readEnd(path string) []byte {
 	if err != nil {
 		return nil
 	}
-	defer func() { _ = file.Close() }()
+	defer func() { _ = file.Close() }()      // It is only read.
 	_, _ = file.Seek(-maxFile-1, io.SeekEnd) // a shorter file is read from its start
-	content, _ := io.ReadAll(io.LimitReader(file, 2*maxFile))
+	content, err := io.ReadAll(io.LimitReader(file, 2*maxFile))
+	if err != nil {
+		content = fmt.Appendf(content, "\nerror: the rest cannot be read: %v\n", err)
+	}
 	return end(content)
 }
 

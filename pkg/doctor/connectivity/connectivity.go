@@ -103,7 +103,7 @@ func (t Test) Run(ctx context.Context) (report Report, err error) {
 			return nil
 		})
 	}
-	_ = all.Wait()
+	_ = all.Wait() // None of them returns an error.
 	r.report.Results = slices.Concat(results...)
 	return r.report, ctx.Err()
 }

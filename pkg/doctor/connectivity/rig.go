@@ -195,7 +195,7 @@ func (r *rig) awaitStart(ctx context.Context) {
 	unlisted := func() bool {
 		return r.service.Spec.Type == corev1.ServiceTypeLoadBalancer && len(ingressAddrs(r.service)) == 0
 	}
-	_ = lifecycle.Poll(ctx, pollInterval, func() bool {
+	_ = lifecycle.Poll(ctx, pollInterval, func() bool { // What is missing at the limit is noted below.
 		if list, err := core.Pods(r.namespace).List(ctx, metav1.ListOptions{}); err == nil {
 			for _, pod := range list.Items {
 				pods[pod.Name] = pod
@@ -278,12 +278,13 @@ func (r *rig) remove(ctx context.Context) error {
 	if err := core.Namespaces().Delete(ctx, r.namespace, metav1.DeleteOptions{}); err != nil {
 		return health.New("connectivity-left", "the test's pods are still there: %v", err).Fix("run `kubectl delete namespace %s`", r.namespace)
 	}
-	_ = core.Services(r.namespace).Delete(ctx, netcheck.Command, metav1.DeleteOptions{})
-	_ = core.Pods(r.namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{})
+	_ = errors.Join( // What is left goes with the namespace.
+		core.Services(r.namespace).Delete(ctx, netcheck.Command, metav1.DeleteOptions{}),
+		core.Pods(r.namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
 	return nil
 }
 
-// removeAbandoned deletes the namespaces of tests that were killed. The next test tries again.
+// removeAbandoned deletes the namespaces of tests that were killed.
 func (r *rig) removeAbandoned(ctx context.Context) {
 	namespaces := r.client.CoreV1().Namespaces()
 	list, err := namespaces.List(ctx, metav1.ListOptions{LabelSelector: label})
@@ -292,7 +293,7 @@ func (r *rig) removeAbandoned(ctx context.Context) {
 	}
 	for _, namespace := range list.Items {
 		if time.Since(namespace.CreationTimestamp.Time) > timeLimit && strings.HasPrefix(namespace.Name, namespacePrefix) {
-			_ = namespaces.Delete(ctx, namespace.Name, metav1.DeleteOptions{})
+			_ = namespaces.Delete(ctx, namespace.Name, metav1.DeleteOptions{}) // The next test tries again.
 		}
 	}
 }

@@ -133,7 +133,7 @@ func countConnections(owners map[model.Socket]servicePort) map[servicePort]float
 		return counts
 	}
 	for _, family := range []netlink.InetFamily{unix.AF_INET, unix.AF_INET6} {
-		flows, _ := netlink.ConntrackTableList(netlink.ConntrackTable, family)
+		flows, _ := netlink.ConntrackTableList(netlink.ConntrackTable, family) // A busy table gives a part.
 		for _, flow := range flows {
 			addr, _ := netip.AddrFromSlice(flow.Forward.DstIP)
 			called := model.Socket{Addr: addr.Unmap(), Port: model.Port{Protocol: protocols[flow.Forward.Protocol], Number: flow.Forward.DstPort}}

@@ -112,7 +112,7 @@ func (o Options) guard(next http.Handler) (http.Handler, error) {
 		return nil, err
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		caller, known, _ := identity.AuthenticateRequest(r)
+		caller, known, _ := identity.AuthenticateRequest(r) // After an error the caller is not known.
 		if !known {
 			http.Error(w, "send a bearer token or a client certificate of this cluster", http.StatusUnauthorized)
 			return

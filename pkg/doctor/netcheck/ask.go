@@ -120,7 +120,7 @@ func (q Question) post(size int) error {
 		}
 		defer func() { _ = response.Body.Close() }()
 		n, err := io.Copy(io.Discard, response.Body)
-		own, _, _ := net.SplitHostPort(conn.LocalAddr().String())
+		own, _, _ := net.SplitHostPort(conn.LocalAddr().String()) // A TCP address always splits.
 		switch seen := response.Header.Get(clientHeader); {
 		case err != nil:
 			return err

@@ -28,11 +28,13 @@ func Serve(address string) error {
 		return err
 	}
 	go echoDatagrams(datagrams)
+	server, ended := &http.Server{Handler: http.HandlerFunc(echoBody), ReadTimeout: time.Minute}, make(chan error, 2)
+	go func() { ended <- server.Serve(listener) }()
 	go func() {
-		_ = (&http.Server{Handler: http.HandlerFunc(echoBody), ReadTimeout: time.Minute}).Serve(listener)
+		awaitSignal()
+		ended <- nil
 	}()
-	awaitSignal()
-	return nil
+	return <-ended
 }
 
 func awaitSignal() {
@@ -42,10 +44,10 @@ func awaitSignal() {
 }
 
 func echoBody(w http.ResponseWriter, r *http.Request) {
-	body, _ := io.ReadAll(io.LimitReader(r.Body, largeBody))
-	client, _, _ := net.SplitHostPort(r.RemoteAddr)
+	body, _ := io.ReadAll(io.LimitReader(r.Body, largeBody)) // A short echo tells the client.
+	client, _, _ := net.SplitHostPort(r.RemoteAddr)          // net/http has made it.
 	w.Header().Set(clientHeader, client)
-	_, _ = w.Write(body)
+	_, _ = w.Write(body) // The client sees a failure.
 }
 
 func echoDatagrams(conn net.PacketConn) {
@@ -55,6 +57,6 @@ func echoDatagrams(conn net.PacketConn) {
 		if err != nil {
 			return
 		}
-		_, _ = conn.WriteTo(buffer[:n], from)
+		_, _ = conn.WriteTo(buffer[:n], from) // The client sees a loss.
 	}
 }

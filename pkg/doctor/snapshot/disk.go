@@ -20,18 +20,19 @@ type Certificate struct {
 // Certificates reads those in the data directory, the first to expire first.
 func (n Node) Certificates() []Certificate {
 	all := []Certificate{}
-	for _, dir := range []string{n.DataDir.Agent("pki"), n.DataDir.Server("tls")} {
-		_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
-			if filepath.Ext(path) != ".crt" {
-				return nil
-			}
-			content, _ := os.ReadFile(path)
-			if cert, err := pki.ParseCert(content); err == nil {
-				file, _ := filepath.Rel(string(n.DataDir), path)
-				all = append(all, Certificate{File: file, Expires: cert.NotAfter})
-			}
+	note := func(path string, _ fs.DirEntry, _ error) error {
+		if filepath.Ext(path) != ".crt" {
 			return nil
-		})
+		}
+		content, _ := os.ReadFile(path) // One that cannot be read does not parse, and has no date to list.
+		if cert, err := pki.ParseCert(content); err == nil {
+			file, _ := filepath.Rel(string(n.DataDir), path) // The walk began inside it.
+			all = append(all, Certificate{File: file, Expires: cert.NotAfter})
+		}
+		return nil
+	}
+	for _, dir := range []string{n.DataDir.Agent("pki"), n.DataDir.Server("tls")} {
+		_ = filepath.WalkDir(dir, note) // note never fails.
 	}
 	slices.SortStableFunc(all, func(a, b Certificate) int { return a.Expires.Compare(b.Expires) })
 	return all

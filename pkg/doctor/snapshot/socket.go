@@ -44,10 +44,14 @@ func Serve(ctx context.Context, path string, take Source, redact func(string) st
 	}
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /node", func(w http.ResponseWriter, r *http.Request) {
-		patience, _ := time.ParseDuration(r.URL.Query().Get("patience"))
+		patience, err := time.ParseDuration(r.URL.Query().Get("patience"))
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
 		ctx, cancel := context.WithTimeout(r.Context(), patience)
 		defer cancel()
-		_ = json.NewEncoder(w).Encode(take(ctx))
+		_ = json.NewEncoder(w).Encode(take(ctx)) // The client sees a failure.
 	})
 	routes.HandleFunc("POST /redact", func(w http.ResponseWriter, r *http.Request) {
 		text, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxText))
@@ -55,7 +59,7 @@ func Serve(ctx context.Context, path string, take Source, redact func(string) st
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}
-		_, _ = io.WriteString(w, redact(string(text)))
+		_, _ = io.WriteString(w, redact(string(text))) // The client sees a failure.
 	})
 	server := &http.Server{Handler: routes, ReadHeaderTimeout: answerTime}
 	context.AfterFunc(ctx, func() { _ = server.Close() })

@@ -49,7 +49,7 @@ func (w *walk) relay(c choice) Outcome {
 	if fate := w.filter(w.rules, ruleset.Input); fate != "" {
 		return Outcome{Fate: fate, To: c.to}
 	}
-	way, _ := host.WayTo(c.to.Addr(), netip.Addr{})
+	way, _ := host.WayTo(c.to.Addr(), netip.Addr{}) // With no route the source stays unknown.
 	w.say("source", "the kernel cannot balance this connection, so skerry takes it and opens another to %s", c.to)
 	return Outcome{Fate: w.fateAt(c.to.Addr()), To: c.to, Sees: way.Source}
 }

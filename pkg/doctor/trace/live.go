@@ -98,8 +98,8 @@ func (l *Live) Follow(ctx context.Context) (err error) {
 	writer := nft.NewWriter(l.table)
 	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
 	if err == nil {
-		defer func() { _ = conn.Close() }()
-		_ = conn.SetReadBuffer(4 << 20)
+		defer func() { _ = conn.Close() }() // A netlink socket holds no data.
+		_ = conn.SetReadBuffer(4 << 20)     // The default only holds fewer packets.
 		err = errors.Join(conn.JoinGroup(unix.NFNLGRP_NFTRACE), writer.Sync(l.rules()))
 		defer func() { err = errors.Join(err, writer.Remove()) }()
 	}
@@ -108,7 +108,7 @@ func (l *Live) Follow(ctx context.Context) (err error) {
 	}
 	l.Watching()
 	for end := time.Now().Add(l.Duration); l.Count > 0 && ctx.Err() == nil && time.Now().Before(end); {
-		_ = conn.SetReadDeadline(time.Now().Add(quiet))
+		_ = conn.SetReadDeadline(time.Now().Add(quiet)) // If it fails, so does Receive.
 		messages, err := conn.Receive()
 		if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) && !errors.Is(err, unix.ENOBUFS) {
 			return fmt.Errorf("read the kernel's trace: %w", err)

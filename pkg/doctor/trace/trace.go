@@ -168,7 +168,7 @@ func (w *walk) arrive() Fate {
 	back, err := host.WayTo(w.From, netip.Addr{})
 	switch {
 	case back.Local && w.In == "":
-		way, _ := host.WayTo(w.To.Addr(), w.From)
+		way, _ := host.WayTo(w.To.Addr(), w.From) // With no route the interface stays unknown.
 		w.packet.FromHost, w.packet.Out = true, way.Interface
 		w.say("interface", "it starts on this node")
 	case back.Local:
@@ -191,7 +191,7 @@ func (w *walk) arrive() Fate {
 	w.packet.Dst, w.packet.ToHost = ruleset.Host(w.To.Addr()), onHost(w.To.Addr())
 	if w.In != "" && w.From.Is4() && sysctl.StrictReversePath(w.In) {
 		if w.packet.ToHost {
-			back, _ = host.WayTo(w.From, w.To.Addr())
+			back, _ = host.WayTo(w.From, w.To.Addr()) // With no way back the kernel drops it too.
 		}
 		if back.Interface != w.In {
 			w.say("interface", "rp_filter is strict there, and %s is not routed that way", w.From)

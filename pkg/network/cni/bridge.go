@@ -52,11 +52,13 @@ func ensureBridge(p plan.Plan) error {
 			return fmt.Errorf("give %s and its pods MTU %d: %w", plan.PodBridge, p.Overlay.PodMTU, err)
 		}
 	}
-	// A pod must not become the host's router. Where these cannot be written, the steps below say what fails.
-	_ = sysctl.Ensure(sysctl.OfInterface("ipv6", plan.PodBridge, "accept_ra"), "0")
+	off := []string{"accept_ra"} // A pod must not become the host's router.
 	if _, ok := plan.IPv6.Prefix(p.PodRanges); ok {
-		_ = sysctl.Ensure(sysctl.OfInterface("ipv6", plan.PodBridge, "accept_dad"), "0")
-		_ = sysctl.Ensure(sysctl.OfInterface("ipv6", plan.PodBridge, "disable_ipv6"), "0")
+		off = append(off, "accept_dad", "disable_ipv6")
+	}
+	for _, name := range off {
+		key := sysctl.OfInterface("ipv6", plan.PodBridge, name)
+		_ = sysctl.Ensure(key, "0") // A host may lack IPv6, or have /proc/sys read-only, and still run pods.
 	}
 	if bridge.Attrs().Flags&net.FlagUp == 0 {
 		if err := netlink.LinkSetUp(bridge); err != nil {

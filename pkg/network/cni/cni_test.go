@@ -2,6 +2,7 @@ package cni
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -62,7 +63,8 @@ func TestACustomConfigurationIsCheckedAndCopied(t *testing.T) {
 	if err == nil {
 		err = apply(planFor(1, 1450), Options{ConfDir: dir, Custom: custom})
 	}
-	if written, _ := os.ReadFile(filepath.Join(dir, FileName)); err != nil || string(written) != string(custom) {
+	written, readErr := os.ReadFile(filepath.Join(dir, FileName))
+	if err := errors.Join(err, readErr); err != nil || string(written) != string(custom) {
 		t.Errorf("wrote %q: %v", written, err)
 	}
 }

@@ -29,23 +29,26 @@ func mendPods(bridge netlink.Link, p plan.Plan) error {
 func mendPod(path string, bridge netlink.Link, p plan.Plan) error {
 	namespace, err := netns.GetFromPath(path)
 	if err != nil {
-		return nil
+		return nil // It has just been removed.
 	}
-	defer func() { _ = namespace.Close() }()
+	defer func() { _ = namespace.Close() }() // It is only a handle.
 	pod, err := netlink.NewHandleAt(namespace, unix.NETLINK_ROUTE)
 	if err != nil {
-		return nil
+		return nil // No namespace is mounted there yet.
 	}
 	defer pod.Close()
 	inside, err := pod.LinkByName("eth0")
 	if err != nil {
-		return nil
+		return nil // It has no device yet.
 	}
-	addrs, _ := pod.AddrList(inside, netlink.FAMILY_ALL)
+	addrs, err := pod.AddrList(inside, netlink.FAMILY_ALL)
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return err
+	}
 	ours := slices.ContainsFunc(addrs, func(addr netlink.Addr) bool { return ipNet(p.PodRanges[0]).Contains(addr.IP) })
 	port, err := netlink.LinkByIndex(inside.Attrs().ParentIndex)
 	if err != nil || !ours || port.Type() != "veth" {
-		return nil
+		return nil // It is another network's.
 	}
 	return errors.Join(
 		pod.LinkSetMTU(inside, p.Overlay.PodMTU),

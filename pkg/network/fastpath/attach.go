@@ -61,7 +61,7 @@ func (h hook) detachIfOurs(id ebpf.ProgramID) error {
 	} else if err != nil {
 		return err
 	}
-	defer func() { _ = program.Close() }()
+	defer func() { _ = program.Close() }() // It is only a handle.
 	info, err := program.Info()
 	if err != nil || !strings.HasPrefix(info.Name, jobPrefix) {
 		return err

@@ -30,7 +30,7 @@ func attached() (names []string) {
 			for _, found := range must(link.QueryPrograms(link.QueryOptions{Target: h.device, Attach: h.at})).Programs {
 				program := must(ebpf.NewProgramFromID(found.ID))
 				names = append(names, device.Attrs().Name+" "+must(program.Info()).Name)
-				_ = program.Close()
+				_ = program.Close() // It is only a handle.
 			}
 		}
 	}

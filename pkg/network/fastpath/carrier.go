@@ -42,12 +42,12 @@ func newCarrier(podRanges []netip.Prefix) (*carrier, error) {
 
 func (c *carrier) close() {
 	for _, program := range c.programs {
-		_ = program.Close()
+		_ = program.Close() // It is only a handle.
 	}
 	for _, family := range c.families {
-		_ = family.notes.Close()
+		_ = family.notes.Close() // It is only a handle.
 	}
-	_ = c.ports.Close()
+	_ = c.ports.Close() // It is only a handle.
 }
 
 // program loads a role's program the first time that it is needed.

@@ -46,6 +46,6 @@ func removeDeviceTable() {
 	conn := new(nftables.Conn)
 	if table, err := conn.ListTableOfFamily(tableName, nftables.TableFamilyNetdev); err == nil {
 		conn.DelTable(table)
-		_ = conn.Flush()
+		_ = conn.Flush() // While it stays, packets take the ordinary path.
 	}
 }

@@ -68,7 +68,7 @@ func acceptRules(table xtables.Table, name string, visited map[string]bool) []xt
 // opens reports whether an ACCEPT rule names the port, or trusts the node's network as a whole.
 func opens(rule xtables.Rule, port PeerPort, own netip.Addr, device string) bool {
 	if words := rule.Words(); len(words) == 4 {
-		source, _ := netip.ParsePrefix(rule.Option("-s"))
+		source, _ := netip.ParsePrefix(rule.Option("-s")) // A rule with no source matches neither test.
 		return source.Contains(own) || source.IsSingleIP() || rule.Option("-i") == device && device != ""
 	}
 	if rule.Option("-p") != port.Protocol {
@@ -79,9 +79,9 @@ func opens(rule xtables.Rule, port PeerPort, own netip.Addr, device string) bool
 		if !isSpan {
 			to = from
 		}
-		first, _ := strconv.Atoi(from)
-		last, _ := strconv.Atoi(to)
-		if first <= int(port.Number) && int(port.Number) <= last {
+		first, firstErr := strconv.Atoi(from)
+		last, lastErr := strconv.Atoi(to)
+		if firstErr == nil && lastErr == nil && first <= int(port.Number) && int(port.Number) <= last {
 			return true
 		}
 	}

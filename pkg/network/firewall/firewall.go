@@ -64,7 +64,9 @@ type reconciler struct {
 // Run keeps the node's firewall as the plan has it, until ctx ends. It leaves the rules in place.
 func Run(ctx context.Context, opts Options) error {
 	r := reconciler{Options: opts, table: nft.NewWriter(tableName), listings: map[config.IPTablesMode][]listing{}}
-	r.hostPorts, _ = atomicfile.ReadJSON[[]hostPort](r.hostPortsFile())
+	if cached, err := atomicfile.ReadJSON[[]hostPort](r.hostPortsFile()); err == nil {
+		r.hostPorts = cached // Otherwise they come with the pods.
+	}
 	loadModules(ctx)
 	for {
 		p, planChanged := opts.Plan.Watch()

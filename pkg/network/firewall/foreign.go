@@ -30,7 +30,7 @@ func (c foreignChain) table() string { return familyNames[c.Table.Family] + " " 
 
 // foreignTableProblems reports what other nftables tables do that no rule of skerry's can undo.
 func foreignTableProblems(ctx context.Context, in inputs, s state) []health.Problem {
-	chains, _ := new(nftables.Conn).ListChains()
+	chains, _ := new(nftables.Conn).ListChains() // A kernel without nf_tables has none.
 	var problems []health.Problem
 	for _, raw := range chains {
 		c := foreignChain{raw}
@@ -74,7 +74,8 @@ func (c foreignChain) deniesByDefault(s state) bool {
 
 // text returns the chain's table as nft lists it, with handles. It is empty without that command.
 func (c foreignChain) text(ctx context.Context) string {
-	out, _ := exec.CommandContext(ctx, "nft", "--stateless", "--handle", "list", "table", familyNames[c.Table.Family], c.Table.Name).Output()
+	args := []string{"--stateless", "--handle", "list", "table", familyNames[c.Table.Family], c.Table.Name}
+	out, _ := exec.CommandContext(ctx, "nft", args...).Output() // The host need not have the command.
 	return string(out)
 }
 
@@ -133,7 +134,7 @@ func sourceTranslations(table *nftables.Table, name string, visited map[string]b
 		return nil
 	}
 	visited[name] = true
-	rules, _ := new(nftables.Conn).GetRules(table, &nftables.Chain{Name: name})
+	rules, _ := new(nftables.Conn).GetRules(table, &nftables.Chain{Name: name}) // The chain may have just gone.
 	var handles []uint64
 	for _, rule := range rules {
 		readsMark := false

@@ -52,7 +52,7 @@ func claimsOf(pod *corev1.Pod, podRanges []netip.Prefix) []hostPort {
 	}
 	var claims []hostPort
 	for _, ip := range pod.Status.PodIPs {
-		addr, _ := netip.ParseAddr(ip.IP)
+		addr, _ := netip.ParseAddr(ip.IP) // No range contains an invalid address.
 		if !slices.ContainsFunc(podRanges, func(r netip.Prefix) bool { return r.Contains(addr) }) {
 			continue
 		}

@@ -97,6 +97,6 @@ func hasLegacyTables(family plan.Family) bool {
 	if family == plan.IPv6 {
 		path = "/proc/thread-self/net/ip6_tables_names"
 	}
-	names, _ := os.ReadFile(path)
+	names, _ := os.ReadFile(path) // It is missing until the module is loaded.
 	return len(names) > 0
 }

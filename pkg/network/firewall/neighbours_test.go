@@ -13,6 +13,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/network/plan"
 	"skerry/tests/lab"
+	"skerry/tests/lab/bounded"
 )
 
 // inBothFamilies runs a script twice, with $ipt as a mode's command for each family.
@@ -62,7 +63,7 @@ func TestKernelARuleThatIPTablesCannotParseBreaksNothing(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.inBothFamilies(t, config.IPTablesNFT, "$ipt -A FORWARD -j REJECT")
 		r.node.Run(t, `for family in ip ip6; do nft insert rule $family filter FORWARD tcp dport '{ 1, 2 }' meta mark set ct mark; done`)
-		if exec.Command("iptables-nft", "-S", "FORWARD").Run() == nil {
+		if _, err := bounded.Output(exec.Command("iptables-nft", "-S", "FORWARD")); err == nil {
 			t.Fatal("iptables can parse the rule")
 		}
 		r.Pods.Set([]*corev1.Pod{podWith(podAIPs, "", 80)})

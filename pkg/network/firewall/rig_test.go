@@ -16,6 +16,7 @@ import (
 	"skerry/pkg/latest"
 	"skerry/pkg/network/plan"
 	"skerry/tests/lab"
+	"skerry/tests/lab/bounded"
 	"skerry/tests/lab/netns"
 	"skerry/tests/lab/probe"
 )
@@ -68,7 +69,8 @@ func newMachine(t *testing.T, name string, ns *netns.Namespace) machine {
 }
 
 func (m machine) serve(t *testing.T, name string, port int32) {
-	go func() { _ = m.Do(func() error { return probe.Serve(t.Context(), name, fmt.Sprint(":", port)) }) }()
+	serve := func() error { return probe.Serve(t.Context(), name, fmt.Sprint(":", port)) }
+	go func() { _ = m.Do(serve) }() // If it fails, so does Reach.
 	lab.Reach(t, m, "udp", fmt.Sprint("127.0.0.1:", port))
 }
 
@@ -144,7 +146,7 @@ func (r *rig) start(t *testing.T) {
 	go func(opts Options) { done <- Run(ctx, opts); close(done) }(r.Options)
 	r.stop = func() {
 		cancel()
-		if err := <-done; err != nil {
+		if err := bounded.Receive(t, "the firewall to stop", done); err != nil {
 			t.Error(err)
 		}
 	}

@@ -19,10 +19,10 @@ const (
 	filterBridgedIPv6 sysctl.Key = "net/bridge/bridge-nf-call-ip6tables"
 )
 
-// loadModules tries what the kernel does not load on demand. A failure shows as a missing sysctl.
+// loadModules tries what the kernel does not load on demand.
 func loadModules(ctx context.Context) {
 	if sysctl.Get(filterBridgedIPv4) == "" {
-		_ = exec.CommandContext(ctx, "modprobe", "br_netfilter").Run()
+		_ = exec.CommandContext(ctx, "modprobe", "br_netfilter").Run() // A failure shows as a missing sysctl.
 	}
 }
 
@@ -37,7 +37,7 @@ func setSysctls(s state) []health.Problem {
 	}
 	// The host's own connections to pods may cross a narrow link that sends no ICMP.
 	if s.bridged && sysctl.Get(probeMTU) == "0" {
-		_ = sysctl.Ensure(probeMTU, "1")
+		_ = sysctl.Ensure(probeMTU, "1") // Most networks do not need it.
 	}
 	for _, f := range s.families {
 		if !f.pods.IsValid() {

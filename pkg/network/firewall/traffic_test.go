@@ -2,6 +2,7 @@ package firewall
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -125,7 +126,7 @@ func TestKernelABusyUDPClientFollowsItsHostPort(t *testing.T) {
 				lab.Eventually(t, step.server+" to answer the same socket", func() error {
 					var answer probe.Answer
 					_ = conn.SetDeadline(time.Now().Add(time.Second))
-					_, _ = conn.Write([]byte("who"))
+					_, _ = conn.Write([]byte("who")) // The read fails too.
 					err := json.NewDecoder(conn).Decode(&answer)
 					return lab.Expect(answer.Server == step.server, "got %+v, %v", answer, err)
 				})
@@ -209,11 +210,13 @@ func TestKernelSegmentsFitTheRoute(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			raw, _ := conn.(*net.TCPConn).SyscallConn()
-			var got int
-			_ = raw.Control(func(fd uintptr) { got, _ = unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG) })
-			if _ = conn.Close(); got != want {
-				t.Errorf("segments to %s hold %d bytes, want %d", outsideIPs[i], got, want)
+			file, err := conn.(*net.TCPConn).File()
+			if err != nil {
+				t.Fatal(err)
+			}
+			got, err := unix.GetsockoptInt(int(file.Fd()), unix.IPPROTO_TCP, unix.TCP_MAXSEG)
+			if err := errors.Join(err, file.Close(), conn.Close()); err != nil || got != want {
+				t.Errorf("segments to %s hold %d bytes (%v), want %d", outsideIPs[i], got, err, want)
 			}
 		}
 	})

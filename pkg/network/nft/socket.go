@@ -21,13 +21,13 @@ func (b *batch) commit() error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = unix.Close(fd) }()
+	defer func() { _ = unix.Close(fd) }() // A netlink socket holds no data.
 	wire := b.frame()
 	if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, len(wire)+4096) != nil {
 		// In a user namespace only the bounded form is allowed.
-		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, len(wire)+4096)
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, len(wire)+4096) // If too small, Sendto fails.
 	}
-	_ = unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_CAP_ACK, 1)
+	_ = unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_CAP_ACK, 1) // It only shortens a refusal.
 	if err := unix.Sendto(fd, wire, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
 		return fmt.Errorf("send a transaction of %d bytes: %w", len(wire), err)
 	}
@@ -78,7 +78,7 @@ func query(kind int, flags netlink.HeaderFlags, attrs attributes) ([]attributes,
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = conn.Close() }()
+	defer func() { _ = conn.Close() }() // A netlink socket holds no data.
 	messages, err := conn.Execute(message(kind, flags, attrs))
 	var answers []attributes
 	for _, m := range messages {

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -17,6 +16,7 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/tests/lab"
+	"skerry/tests/lab/bounded"
 )
 
 const echoPort, trips = 7, 400
@@ -30,12 +30,9 @@ func (n *node) converse(other *node, addr netip.Addr) net.Conn {
 	if err != nil {
 		t.Fatal(err)
 	}
-	far, err := listener.Accept()
-	if err != nil {
-		t.Fatal(err)
-	}
+	far := bounded.Accept(t, listener)
 	go func() {
-		_, _ = io.Copy(far, far)
+		_, _ = io.Copy(far, far) // It ends with the test.
 		_ = far.Close()
 	}()
 	t.Cleanup(func() { _ = near.Close() })
@@ -44,7 +41,7 @@ func (n *node) converse(other *node, addr netip.Addr) net.Conn {
 
 func exchange(conn net.Conn, size int, patience time.Duration) error {
 	_ = conn.SetDeadline(time.Now().Add(patience))
-	go func() { _, _ = conn.Write(make([]byte, size)) }()
+	go func() { _, _ = conn.Write(make([]byte, size)) }() // The read fails too.
 	_, err := io.CopyN(io.Discard, conn, int64(size))
 	return err
 }
@@ -59,8 +56,15 @@ func (n *node) filtered(conn net.Conn) int {
 			t.Fatal(err)
 		}
 	}
-	packets, _ := strconv.Atoi(regexp.MustCompile(`packets (\d+)`).FindStringSubmatch(n.Run(t, "nft list table inet watch"))[1])
-	return packets
+	return n.count(`nft list table inet watch | sed -n 's/.* packets \([0-9]*\) .*/\1/p'`)
+}
+
+func (n *node) count(script string) int {
+	number, err := strconv.Atoi(strings.TrimSpace(n.Run(n.rig.t, script)))
+	if err != nil {
+		n.rig.t.Fatal(err)
+	}
+	return number
 }
 
 // Each direction alone is half of the packets, so fewer than that shows both on the fast path.
@@ -74,10 +78,7 @@ func (n *node) carriesFast(conn net.Conn) {
 
 func (n *node) passesTheBridge(conn net.Conn) {
 	t := n.rig.t
-	sent := func() int {
-		packets, _ := strconv.Atoi(strings.TrimSpace(n.Run(t, "cat /sys/class/net/cni0/statistics/tx_packets")))
-		return packets
-	}
+	sent := func() int { return n.count("cat /sys/class/net/cni0/statistics/tx_packets") }
 	lab.Eventually(t, "packets to go past the bridge of "+n.Name, func() error {
 		before := sent()
 		n.filtered(conn)

@@ -25,20 +25,24 @@ type link struct {
 	neighbours map[netip.Addr]string // to MACs
 }
 
-// readLink leaves out what it cannot read, as when the device is gone for a moment.
+// readLink returns nothing unless it can read all, so that a device that is gone for a moment, or a
+// listing that a change has spoiled, does not withdraw what peers were told.
 func readLink(name string) link {
 	device, err := netlink.LinkByName(name)
 	if err != nil {
 		return link{}
 	}
 	l := link{mac: device.Attrs().HardwareAddr.String(), neighbours: map[netip.Addr]string{}}
-	addrs, _ := netlink.AddrList(device, netlink.FAMILY_V6)
+	addrs, addrsErr := netlink.AddrList(device, netlink.FAMILY_V6)
+	neighbours, neighboursErr := netlink.NeighList(device.Attrs().Index, netlink.FAMILY_ALL)
+	if addrsErr != nil || neighboursErr != nil {
+		return link{}
+	}
 	for _, addr := range addrs {
 		if addr.IP.IsLinkLocalUnicast() {
 			l.linkLocal, _ = netip.AddrFromSlice(addr.IP)
 		}
 	}
-	neighbours, _ := netlink.NeighList(device.Attrs().Index, netlink.FAMILY_ALL)
 	for _, neighbour := range neighbours {
 		if addr, ok := netip.AddrFromSlice(neighbour.IP); ok && len(neighbour.HardwareAddr) > 0 {
 			l.neighbours[addr.Unmap()] = neighbour.HardwareAddr.String()
@@ -59,7 +63,7 @@ func (l link) annotations(v view) (annotations map[string]string, unknown []neti
 		}
 	}
 	if v.Overlay.Backend == config.BackendHostGW || v.Overlay.VXLAN.DirectRouting {
-		linkLocal, _ := l.linkLocal.MarshalText()
+		linkLocal, _ := l.linkLocal.MarshalText() // It never fails.
 		keep(linkLocalAnnotation, string(linkLocal))
 	}
 	if v.Cluster.FlannelExternalIP && v.Overlay.Backend != config.BackendWireGuard && v.Overlay.Backend != plan.BackendTailscale {
@@ -101,6 +105,7 @@ func solicit(name string, addrs []netip.Addr) {
 		return
 	}
 	for _, addr := range addrs {
-		_ = netlink.NeighSet(&netlink.Neigh{LinkIndex: device.Index, IP: addr.AsSlice(), Flags: netlink.NTF_USE})
+		entry := &netlink.Neigh{LinkIndex: device.Index, IP: addr.AsSlice(), Flags: netlink.NTF_USE}
+		_ = netlink.NeighSet(entry) // The next audit asks again.
 	}
 }

@@ -18,7 +18,7 @@ type advert struct {
 }
 
 func (n *node) advert() (a advert) {
-	_ = json.Unmarshal([]byte(n.object().Annotations[wireguard.Annotation]), &a)
+	_ = json.Unmarshal([]byte(n.object().Annotations[wireguard.Annotation]), &a) // There is none at first.
 	return a
 }
 

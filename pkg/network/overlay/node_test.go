@@ -79,7 +79,7 @@ func runNode(description string) error {
 	}
 	facts, plans, nodes := latest.Of(first), &latest.Value[plan.Plan]{}, &latest.Value[[]plan.Node]{}
 	file := filepath.Join(spec.API, spec.Node.Name+".json")
-	before, _ := atomicfile.ReadJSON[nodeObject](file)
+	before, _ := atomicfile.ReadJSON[nodeObject](file) // There is none at the first start.
 	annotations, condition := latest.Of(before.Annotations), latest.Of(before.Condition)
 	refresh := func() error {
 		p, _, err := plan.Compute(plan.Inputs{
@@ -101,39 +101,44 @@ func runNode(description string) error {
 	if err != nil {
 		return err
 	}
-	go func() { _ = host.Watch(ctx, facts, log) }()
-	go func() {
-		_ = cni.Run(ctx, cni.Options{Plan: plans, ConfDir: "/run/cni", RunDir: "/run/cni-state", Board: board})
-	}()
-	go func() {
-		_ = firewall.Run(ctx, firewallOptions(plans, nodes, board, log))
-	}()
+	go keep(ctx, func() error { return host.Watch(ctx, facts, log) })
+	go keep(ctx, func() error {
+		return cni.Run(ctx, cni.Options{Plan: plans, ConfDir: "/run/cni", RunDir: "/run/cni-state", Board: board})
+	})
+	go keep(ctx, func() error { return firewall.Run(ctx, firewallOptions(plans, nodes, board, log)) })
 	go runFastPath(ctx, fastpath.Options{Disabled: spec.Network.DisableFastPath, Plan: plans, Facts: facts, Log: log})
-	go func() {
-		_ = Run(ctx, Options{
+	go keep(ctx, func() error {
+		return Run(ctx, Options{
 			Plan: plans, Nodes: nodes, Facts: facts, StateDir: "/var/lib/overlay", RunDir: "/run/overlay",
 			WireGuardCommand: []string{"/proc/self/exe", wireguard.CommandName},
 			Annotate:         annotations.Set, SetCondition: condition.Set, Board: board, Log: log,
 		})
-	}()
+	})
 	for ; err == nil && ctx.Err() == nil; err = refresh() {
 		time.Sleep(100 * time.Millisecond)
 	}
 	return err
 }
 
+// keep ends the node if one of its parts fails.
+func keep(ctx context.Context, run func() error) {
+	if err := run(); err != nil && ctx.Err() == nil {
+		panic(err)
+	}
+}
+
 // runFastPath announces a pod for each port of the bridge.
 func runFastPath(ctx context.Context, options fastpath.Options) {
 	options.Pods = &latest.Value[[]*corev1.Pod]{}
-	go func() { _ = fastpath.Run(ctx, options) }()
+	go keep(ctx, func() error { return fastpath.Run(ctx, options) })
 	for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
-		ports, _ := os.ReadDir("/sys/class/net/cni0/brif")
+		ports, _ := os.ReadDir("/sys/class/net/cni0/brif") // There is no bridge at first.
 		options.Pods.Set(make([]*corev1.Pod, len(ports)))
 	}
 }
 
 func readNodes(api string) (nodes []plan.Node) {
-	files, _ := filepath.Glob(filepath.Join(api, "*.json"))
+	files, _ := filepath.Glob(filepath.Join(api, "*.json")) // The pattern is valid.
 	for _, file := range files {
 		if object, err := atomicfile.ReadJSON[nodeObject](file); err == nil {
 			nodes = append(nodes, object.Node)

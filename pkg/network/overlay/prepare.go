@@ -79,7 +79,7 @@ func readSmallFile(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = file.Close() }()
+	defer func() { _ = file.Close() }() // It is only read.
 	content, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
 	if len(content) > maxFileSize {
 		return nil, fmt.Errorf("it is larger than %d KiB", maxFileSize>>10)

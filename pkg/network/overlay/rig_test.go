@@ -20,6 +20,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/network/plan"
 	"skerry/tests/lab"
+	"skerry/tests/lab/bounded"
 	"skerry/tests/lab/netns"
 )
 
@@ -118,7 +119,7 @@ func (n *node) attachPod() {
 }
 
 func (n *node) object() nodeObject {
-	object, _ := atomicfile.ReadJSON[nodeObject](filepath.Join(n.rig.api, n.Name+".json"))
+	object, _ := atomicfile.ReadJSON[nodeObject](filepath.Join(n.rig.api, n.Name+".json")) // There is none at first.
 	return object
 }
 
@@ -216,7 +217,7 @@ func withoutLoss(from, to *node, change func()) {
 		defer close(done)
 		change()
 	}()
-	if err := <-result; err != nil {
+	if err := bounded.Receive(from.rig.t, "the last datagram", result); err != nil {
 		from.rig.t.Fatalf("a datagram from %s to %s was lost: %v", from.Name, to.Name, err)
 	}
 }

@@ -1,7 +1,7 @@
 package policy
 
 import (
-	"io"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -32,7 +32,7 @@ func (a *laggingAPI) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	} else {
 		w.Header().Set("Content-Type", "application/json")
-		_, _ = io.WriteString(w, `{"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicyList", "items": `+text+`}`)
+		_, _ = fmt.Fprintf(w, `{"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicyList", "items": %s}`, text)
 	}
 }
 
@@ -48,7 +48,7 @@ func TestKernelAPodCannotOutrunTheFirstPolicy(t *testing.T) {
 			t.Fatal(err)
 		}
 		go func() {
-			_ = Run(t.Context(), Options{
+			_ = Run(t.Context(), Options{ // It returns only nil.
 				Plan: latest.Of(plan.Plan{Cluster: config.Cluster{Backend: config.BackendVXLAN}, Firewall: plan.Firewall{NFTables: true}}),
 				Pods: &latest.Value[[]*corev1.Pod]{}, API: kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL}), Gate: questions,
 				Leases: Leases{Dir: dir, Results: dir}, CacheFile: filepath.Join(dir, "cache"), Board: health.NewBoard(slog.New(slog.DiscardHandler)),

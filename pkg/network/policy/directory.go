@@ -113,7 +113,7 @@ func pagesOf(objects []*corev1.Pod) map[string]string {
 	}
 	contents := map[string]string{}
 	for name, pods := range byPage {
-		encoded, _ := json.Marshal(pods)
+		encoded, _ := json.Marshal(pods) // Strings, numbers and addresses always encode.
 		contents[name] = string(encoded)
 	}
 	return contents

@@ -29,7 +29,7 @@ func newRouter(t *testing.T, ns *netns.Namespace) *router {
 	open := func(name string) int {
 		fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 		if err == nil {
-			request, _ := unix.NewIfreq(name)
+			request, _ := unix.NewIfreq(name) // The names are short enough.
 			request.SetUint16(unix.IFF_TUN | unix.IFF_NO_PI)
 			err = unix.IoctlIfreq(fd, unix.TUNSETIFF, request)
 		}
@@ -102,7 +102,7 @@ func TestKernelAgreesWithANaiveEvaluator(t *testing.T) {
 				f := d.flow(s)
 				want := s.allows(f)
 				if verdicts[want]++; node.forwards(t, f) != want {
-					policies, _ := json.Marshal(s.policies)
+					policies, _ := json.Marshal(s.policies) // It is only for the message.
 					t.Fatalf("seed %d: %+v should pass: %t\npolicies: %s\npods: %v %v\n%s", seed, f, want, policies, s.local, s.remote, ns.Run(t, "nft list ruleset"))
 				}
 			}

@@ -61,7 +61,10 @@ func TestAddressesComeFromTheRuntimeAndNotFromTheStatus(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	sandboxes, unnamed := leases.read()
+	sandboxes, unnamed, err := leases.read()
+	if err != nil {
+		t.Fatal(err)
+	}
 	var k knowledge
 	k.setOwn([]*corev1.Pod{apiPod("a-1", "ns")})
 	k.setPolicies(nil, sandboxes)
@@ -70,10 +73,18 @@ func TestAddressesComeFromTheRuntimeAndNotFromTheStatus(t *testing.T) {
 	}
 
 	// A known attachment is not looked up again, and its name does not stick to its address.
-	err := errors.Join(os.RemoveAll(leases.Results), os.WriteFile(filepath.Join(leases.network(), "10.42.0.7"), []byte("next\r\neth0"), 0o600))
-	sandboxes, unnamed = leases.read()
+	next := filepath.Join(leases.network(), "10.42.0.7")
+	if err := errors.Join(os.RemoveAll(leases.Results), os.WriteFile(next, []byte("next\r\neth0"), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	sandboxes, unnamed, err = leases.read()
 	if got := fmt.Sprint(k.state(sandboxes).local, unnamed); err != nil || got != "[{ns web  [fd00:42::7] []}] [10.42.0.2 10.42.0.7]" {
 		t.Error(got, err)
+	}
+
+	leases.Dir = next
+	if _, _, err := leases.read(); err == nil {
+		t.Error("leases that cannot be listed pass for none")
 	}
 }
 

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"errors"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -40,8 +41,11 @@ type leaseReader struct {
 }
 
 // read also returns the addresses whose pod the runtime has not named yet.
-func (l *leaseReader) read() (sandboxes []sandbox, unnamed []netip.Addr) {
-	entries, _ := os.ReadDir(l.network())
+func (l *leaseReader) read() (sandboxes []sandbox, unnamed []netip.Addr, err error) {
+	entries, err := os.ReadDir(l.network())
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, nil, err
+	}
 	index, before := map[string]int{}, l.owners
 	l.owners = make(map[string]sandbox, len(before))
 	for _, entry := range entries {
@@ -49,8 +53,8 @@ func (l *leaseReader) read() (sandboxes []sandbox, unnamed []netip.Addr) {
 		if err != nil {
 			continue
 		}
-		holder, _ := os.ReadFile(filepath.Join(l.network(), entry.Name()))
-		attachment := strings.Join(strings.Fields(string(holder)), "-") // the container, and its interface
+		holder, _ := os.ReadFile(filepath.Join(l.network(), entry.Name())) // It stays unnamed, and is read again.
+		attachment := strings.Join(strings.Fields(string(holder)), "-")    // the container, and its interface
 		if _, seen := index[attachment]; !seen {
 			found, named := before[attachment]
 			if !named {
@@ -66,7 +70,7 @@ func (l *leaseReader) read() (sandboxes []sandbox, unnamed []netip.Addr) {
 		found := &sandboxes[index[attachment]]
 		found.addrs = append(found.addrs, addr)
 	}
-	return sandboxes, unnamed
+	return sandboxes, unnamed, nil
 }
 
 func (l Leases) owner(attachment string) (sandbox, bool) {

@@ -75,12 +75,13 @@ func Run(ctx context.Context, opts Options, ready func()) error {
 		off := opts.Plan.Get().Cluster.DisableNetworkPolicy
 		runCtx, cancel := context.WithCancel(ctx)
 		go func() {
-			_, _ = opts.Plan.Await(runCtx, func(p plan.Plan) bool { return p.Cluster.DisableNetworkPolicy != off })
+			toggled := func(p plan.Plan) bool { return p.Cluster.DisableNetworkPolicy != off }
+			_, _ = opts.Plan.Await(runCtx, toggled) // It fails only when the run is over.
 			cancel()
 		}()
 		if off {
-			_ = os.Remove(opts.CacheFile)
-			opts.Board.Set(source, writeProblems(Remove(opts.Plan.Get().Firewall.NFTables))...)
+			err := errors.Join(os.RemoveAll(opts.CacheFile), Remove(opts.Plan.Get().Firewall.NFTables))
+			opts.Board.Set(source, writeProblems(err)...)
 			ready()
 			admitAll(runCtx, opts.Gate)
 		} else {
@@ -144,7 +145,7 @@ func (e *enforcer) watchLeases(ctx context.Context, changed mirror.Signal) error
 	if err != nil {
 		return err
 	}
-	context.AfterFunc(ctx, func() { _ = watcher.Close() })
+	context.AfterFunc(ctx, func() { _ = watcher.Close() }) // It holds no data.
 	go func() {
 		for open := true; open; changed.Raise() {
 			select {
@@ -168,8 +169,9 @@ func (e *enforcer) reconcile(ctx context.Context, p plan.Plan, pods []*corev1.Po
 		e.known.setRemote(directory, p.NodeName)
 	}
 	sandboxes, unnamed := e.known.reportedSandboxes(), []netip.Addr(nil)
+	var leasesErr error
 	if e.CustomCNI == nil {
-		sandboxes, unnamed = e.leases.read()
+		sandboxes, unnamed, leasesErr = e.leases.read()
 	}
 	existing := slices.Concat(sandboxes, e.waiting())
 	e.stale = e.stale || e.known.hasUnvetted(existing)
@@ -191,7 +193,10 @@ func (e *enforcer) reconcile(ctx context.Context, p plan.Plan, pods []*corev1.Po
 	}
 	if wanted && canFilter(p, e.CustomCNI) {
 		e.enforcing = true
-		err = e.table.Sync(compile(e.known.state(sandboxes)))
+		// A table written without the leases would close every pod of the node.
+		if err = leasesErr; err == nil {
+			err = e.table.Sync(compile(e.known.state(sandboxes)))
+		}
 		e.answer(err)
 		var overdue []health.Problem
 		wait, overdue = e.awaitNames(unnamed)

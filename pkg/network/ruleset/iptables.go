@@ -148,14 +148,14 @@ func (r *Rule) setTarget(option, target string, options xtables.Rule) {
 	case target == "MASQUERADE":
 		r.OfInterface = true
 	case target == "REDIRECT":
-		port, _ := strconv.ParseUint(options.Option("--to-ports"), 10, 16)
+		port, _ := strconv.ParseUint(options.Option("--to-ports"), 10, 16) // 0 stands for no one port.
 		r.OfInterface, r.ToPort = true, uint16(port)
 	case target == "DNAT", target == "SNAT":
 		to := options.Option("--to-destination", "--to-source")
 		if both, err := netip.ParseAddrPort(to); err == nil {
 			r.To, r.ToPort = both.Addr(), both.Port()
 		} else {
-			r.To, _ = netip.ParseAddr(to)
+			r.To, _ = netip.ParseAddr(to) // A range leaves it invalid.
 		}
 	}
 }

@@ -37,7 +37,7 @@ func (t term) has(name string) bool {
 }
 
 func (t term) number() int {
-	n, _ := strconv.Atoi(t.text)
+	n, _ := strconv.Atoi(t.text) // What is absent, or no number, is 0.
 	return n
 }
 
@@ -55,7 +55,7 @@ var listedRule = regexp.MustCompile(`(?m)^\t\t(.*) # handle (\d+)$`)
 func ruleTexts(listing string) map[int]string {
 	texts := map[int]string{}
 	for _, match := range listedRule.FindAllStringSubmatch(listing, -1) {
-		handle, _ := strconv.Atoi(match[2])
+		handle, _ := strconv.Atoi(match[2]) // The pattern matches only digits.
 		texts[handle] = match[1]
 	}
 	return texts
@@ -138,7 +138,7 @@ func (r *Rule) setStatement(kind string, body term) {
 	}
 	if verdict, ok := statementVerdicts[kind]; ok {
 		r.Verdict, r.Target, r.OfInterface = verdict, body.at("target").text, kind == "masquerade" || kind == "redirect"
-		r.To, _ = netip.ParseAddr(body.at("addr").text)
+		r.To, _ = netip.ParseAddr(body.at("addr").text) // A range or a map leaves it invalid.
 		r.ToPort = uint16(body.at("port").number())
 		return
 	}

@@ -168,9 +168,9 @@ func addrSpan(value string) (first, last netip.Addr, ok bool) {
 		return prefix.Masked().Addr(), lastAddr(prefix), true
 	}
 	from, to := span(value)
-	first, _ = netip.ParseAddr(from)
-	last, _ = netip.ParseAddr(to)
-	return first, last, first.IsValid() && last.IsValid()
+	first, firstErr := netip.ParseAddr(from)
+	last, lastErr := netip.ParseAddr(to)
+	return first, last, firstErr == nil && lastErr == nil
 }
 
 func lastAddr(prefix netip.Prefix) netip.Addr {

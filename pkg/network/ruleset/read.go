@@ -53,8 +53,7 @@ func (r *Ruleset) readIPTables(ctx context.Context, path string) (read []*Table)
 	}
 	for _, family := range []string{"ip", "ip6"} {
 		command := xtables.Command{Path: path, IPv6: family == "ip6"}
-		// A family that the kernel lacks cannot be listed, and has no rules.
-		tables, _ := command.Save(ctx)
+		tables, _ := command.Save(ctx) // A family that the kernel lacks cannot be listed, and has no rules.
 		if ctx.Err() != nil {
 			r.Unread = append(r.Unread, fmt.Sprintf("%s (%v)", command, ctx.Err()))
 		}
@@ -82,7 +81,7 @@ func readNative(ctx context.Context, family, name string) (*Table, error) {
 
 // Texts returns the rules of one chain of nftables as nft lists them, by handle.
 func Texts(ctx context.Context, family, table, chain string) map[int]string {
-	// Without the command, or once the chain is gone, there are none.
-	listing, _ := exec.CommandContext(ctx, "nft", "--stateless", "--handle", "list", "chain", family, table, chain).Output()
+	command := exec.CommandContext(ctx, "nft", "--stateless", "--handle", "list", "chain", family, table, chain)
+	listing, _ := command.Output() // Without the command, or once the chain is gone, there are none.
 	return ruleTexts(string(listing))
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"skerry/pkg/network/xtables"
+	"skerry/tests/lab/bounded"
 )
 
 func parsed(saved string) (r Ruleset) {
@@ -43,7 +44,7 @@ func TestAMatchSaysHowSureItIs(t *testing.T) {
 
 func TestADeletionKeepsACommentAsText(t *testing.T) {
 	chain := parsed("*filter\n:INPUT ACCEPT\n" + `-A INPUT ! -i lo -m comment --comment "it\'s \"$(echo ran)\"; x" -j DROP`).Tables[0].Chains[0]
-	out, err := exec.Command("sh", "-c", `printf '%s|' `+chain.Deletion(chain.Rules[0])).Output()
+	out, err := bounded.Output(exec.Command("sh", "-c", `printf '%s|' `+chain.Deletion(chain.Rules[0])))
 	if want := `iptables-nft|-t|filter|-D|INPUT|!|-i|lo|-m|comment|--comment|it's "$(echo ran)"; x|-j|DROP|`; string(out) != want {
 		t.Errorf("the shell makes of it %s (%v)", out, err)
 	}

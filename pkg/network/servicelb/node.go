@@ -116,7 +116,11 @@ func (n *node) start(ctx context.Context, retry <-chan time.Time) bool {
 		case <-retry:
 		}
 	}
-	n.holds, _ = atomicfile.ReadJSON[[]listen.Hold](n.holdersFile())
+	if holds, err := atomicfile.ReadJSON[[]listen.Hold](n.holdersFile()); err == nil {
+		n.holds = holds
+	} else if !errors.Is(err, os.ErrNotExist) {
+		n.Log.Warn("the load balancer has forgotten which ports other programs had: " + err.Error())
+	}
 	wait := max(listen.Grace, time.Until(n.Held.record.Since.Add(bootGrace)))
 	n.Held.sockets.Expect(n.holds, time.Now().Add(min(wait, bootGrace)))
 	n.silent = n.Held.record.State.Silent

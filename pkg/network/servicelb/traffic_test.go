@@ -238,7 +238,7 @@ func TestKernelBusyFlowsFollowChanges(t *testing.T) {
 func wantAnswerOn(t *testing.T, conn net.Conn, server *machine) {
 	t.Helper()
 	_ = conn.SetDeadline(time.Now().Add(10 * time.Second))
-	_, _ = conn.Write([]byte("GET / HTTP/1.1\r\nHost: test\r\n\r\n"))
+	_, _ = conn.Write([]byte("GET / HTTP/1.1\r\nHost: test\r\n\r\n")) // The read fails too.
 	reply := make([]byte, 1000)
 	if n, err := conn.Read(reply); !strings.Contains(string(reply[:n]), server.name) {
 		t.Errorf("the established connection got %q, %v", reply[:n], err)
@@ -284,7 +284,10 @@ func TestKernelOnlyNodesSendOnTheReturnPath(t *testing.T) {
 	}
 	frame := emptyFrame("a", "b")
 	send := func(from *machine, to string) {
-		_, _ = from.ListenPacket(t, "udp4", ":0").WriteTo(frame, &net.UDPAddr{IP: net.ParseIP(to), Port: model.PathPort})
+		target := &net.UDPAddr{IP: net.ParseIP(to), Port: model.PathPort}
+		if _, err := from.ListenPacket(t, "udp4", ":0").WriteTo(frame, target); err != nil {
+			t.Error(err)
+		}
 	}
 	// An answer from this server shows that what was sent before the question has arrived.
 	r.b.serve(t, ":9000")

@@ -26,9 +26,9 @@ func Join(ctx context.Context, a, b net.Conn) {
 }
 
 func forward(to, from net.Conn) {
-	_, _ = io.Copy(to, from)
+	_, _ = io.Copy(to, from) // Either way this direction has ended.
 	if half, ok := to.(interface{ CloseWrite() error }); ok {
-		_ = half.CloseWrite()
+		_ = half.CloseWrite() // The other end may be gone.
 	} else {
 		_ = to.Close()
 	}

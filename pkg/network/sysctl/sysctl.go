@@ -25,7 +25,7 @@ func OfInterface(protocol, device, name string) Key {
 
 // Interfaces lists the interfaces that have parameters for a protocol, and "all" and "default".
 func Interfaces(protocol string) []string {
-	entries, _ := os.ReadDir(path.Join(root, "net", protocol, "conf"))
+	entries, _ := os.ReadDir(path.Join(root, "net", protocol, "conf")) // A kernel may lack IPv6.
 	names := make([]string, len(entries))
 	for i, entry := range entries {
 		names[i] = entry.Name()
@@ -38,7 +38,7 @@ func (k Key) String() string { return strings.NewReplacer("/", ".", ".", "/").Re
 
 // Get returns a parameter's value, which is empty if the kernel lacks it.
 func Get(key Key) string {
-	content, _ := os.ReadFile(path.Join(root, string(key)))
+	content, _ := os.ReadFile(path.Join(root, string(key))) // Ensure reports one that cannot be set.
 	return strings.TrimSpace(string(content))
 }
 

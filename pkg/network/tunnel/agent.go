@@ -31,7 +31,7 @@ func HoldAndTell(ctx context.Context, conn net.Conn, url string, offer *latest.V
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
 	mode := offer.Get().Mode
 	go func() {
-		_, _ = offer.Await(ctx, func(o Offer) bool { return o.Mode != mode })
+		_, _ = offer.Await(ctx, func(o Offer) bool { return o.Mode != mode }) // It fails only when ctx ends.
 		cancel()
 	}()
 
@@ -48,7 +48,7 @@ func HoldAndTell(ctx context.Context, conn net.Conn, url string, offer *latest.V
 	if err != nil {
 		return err
 	}
-	defer func() { _ = session.Close() }()
+	defer func() { _ = session.Close() }() // It never fails.
 	up()
 	for {
 		opened, err := session.AcceptStream()
@@ -84,7 +84,7 @@ func serveStream(ctx context.Context, stream net.Conn, offer *latest.Value[Offer
 	}
 	target, err := connect(ctx, destination, offer)
 	if err != nil {
-		_ = send(stream, verdict{Refusal: err.Error()})
+		_ = send(stream, verdict{Refusal: err.Error()}) // The server sees the stream end.
 		return
 	}
 	if send(stream, verdict{}) != nil {
@@ -97,7 +97,7 @@ func serveStream(ctx context.Context, stream net.Conn, offer *latest.Value[Offer
 func connect(ctx context.Context, destination Destination, offer *latest.Value[Offer]) (net.Conn, error) {
 	patience, cancel := context.WithTimeout(ctx, catchUp)
 	defer cancel()
-	current, _ := offer.Await(patience, func(o Offer) bool {
+	current, _ := offer.Await(patience, func(o Offer) bool { // At the limit it gives the last offer.
 		_, err := o.admit(destination)
 		return err == nil
 	})

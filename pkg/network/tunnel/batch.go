@@ -66,7 +66,7 @@ func (b *batching) Read(p []byte) (int, error) {
 			return 0, err
 		}
 	}
-	n, _ := b.ahead.Read(p)
+	n, _ := b.ahead.Read(p) // The buffer is not empty.
 	if b.ahead.Len() == 0 {
 		b.ahead = release(b.ahead)
 	}

@@ -58,9 +58,9 @@ func (h *Hub) Accept(w http.ResponseWriter, r *http.Request, node string) {
 	h.swap(node, nil, link{session: session, mode: config.EgressMode(r.Header.Get(modeHeader))})
 	go func() {
 		// Only the server opens streams: one from the agent ends the tunnel, as its death does.
-		_, _ = session.Accept()
+		_, _ = session.Accept() // Either result ends it.
 		h.swap(node, session, link{})
-		_ = session.Close()
+		_ = session.Close() // It never fails.
 	}()
 }
 
@@ -99,7 +99,7 @@ func (h *Hub) swap(node string, only *yamux.Session, next link) {
 	h.mu.Unlock()
 	if previous != nil {
 		// Closing waits for writes that a dead link may be holding up.
-		go func() { _ = previous.Close() }()
+		go func() { _ = previous.Close() }() // It never fails.
 	}
 	if previous != next.session {
 		h.Changed(node)
@@ -116,7 +116,7 @@ func (h *Hub) session(node string) *yamux.Session {
 func (h *Hub) await(ctx context.Context, node string) *yamux.Session {
 	ctx, cancel := context.WithTimeout(ctx, reconnectWait)
 	defer cancel()
-	_, _ = h.epoch.Await(ctx, func(uint64) bool { return h.Connected(node) })
+	_, _ = h.epoch.Await(ctx, func(uint64) bool { return h.Connected(node) }) // At the limit there is no session.
 	return h.session(node)
 }
 
@@ -130,7 +130,7 @@ func (h *Hub) dial(ctx context.Context, node string, destination Destination) (n
 		return nil, fmt.Errorf("the tunnel broke: %w", err)
 	}
 	stream := stream{opened}
-	_ = stream.SetDeadline(time.Now().Add(catchUp + dialTimeout + pingTimeout))
+	_ = stream.SetDeadline(time.Now().Add(catchUp + dialTimeout + pingTimeout)) // yamux never refuses one.
 	var reply verdict
 	if err = send(stream, destination); err == nil {
 		reply, err = receive[verdict](stream)
@@ -138,7 +138,7 @@ func (h *Hub) dial(ctx context.Context, node string, destination Destination) (n
 	if err == nil && reply.Refusal == "" {
 		return stream, stream.SetDeadline(time.Time{})
 	}
-	_ = stream.Close()
+	_ = stream.Close() // The dial has failed already.
 	if err != nil {
 		return nil, fmt.Errorf("the tunnel broke: %w", err)
 	}

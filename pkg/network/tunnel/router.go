@@ -51,7 +51,7 @@ func (r *Router) serve(ctx context.Context, conn net.Conn) {
 		_, _ = fmt.Fprintf(conn, "HTTP/1.1 502 %s\r\nContent-Length: 0\r\n\r\n", statusText(err))
 		return
 	}
-	_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\n\r\n")
+	_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\n\r\n") // If the client is gone, Join ends both.
 	splice.Join(ctx, conn, target)
 }
 

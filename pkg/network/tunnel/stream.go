@@ -19,8 +19,8 @@ func (s stream) CloseWrite() error { return s.Stream.Close() }
 // Close discards what is still on its way. The other end could otherwise wait for room in the
 // window, and never get to close its half.
 func (s stream) Close() error {
-	_ = s.SetReadDeadline(time.Now().Add(drainTimeout))
-	go func() { _, _ = io.Copy(io.Discard, s.Stream) }()
+	_ = s.SetReadDeadline(time.Now().Add(drainTimeout))  // yamux never refuses one.
+	go func() { _, _ = io.Copy(io.Discard, s.Stream) }() // Any end will do.
 	return s.Stream.Close()
 }
 

@@ -17,6 +17,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
+	"skerry/tests/lab/bounded"
 )
 
 // pair is a server and an agent whose kubelet echoes.
@@ -29,7 +30,7 @@ func pair(t *testing.T, serverMode, agentMode config.EgressMode) (*Router, *late
 	go func() {
 		for conn, err := echo.Accept(); err == nil; conn, err = echo.Accept() {
 			go func() {
-				_, _ = io.Copy(conn, conn)
+				_, _ = io.Copy(conn, conn) // It ends with the test.
 				_ = conn.Close()
 			}()
 		}
@@ -46,7 +47,7 @@ func pair(t *testing.T, serverMode, agentMode config.EgressMode) (*Router, *late
 	if err != nil {
 		t.Fatal(err)
 	}
-	go func() { _ = Hold(t.Context(), conn, server.URL, offer) }()
+	go func() { _ = Hold(t.Context(), conn, server.URL, offer) }() // It ends with the test.
 	if router.Hub.await(t.Context(), "agent") == nil {
 		t.Fatal("no tunnel came up")
 	}
@@ -63,8 +64,10 @@ func TestARefusalEndsOneStreamAndSaysWhy(t *testing.T) {
 	if _, err := router.Hub.dial(t.Context(), "agent", to(t, "127.0.0.1:22")); !strings.Contains(fmt.Sprint(err), "mode agent does not admit") {
 		t.Errorf("the refusal is %v", err)
 	}
-	_, _ = io.WriteString(open, "still here")
-	_ = open.(stream).CloseWrite()
+	_, err = io.WriteString(bounded.Conn(open), "still here")
+	if err := errors.Join(err, open.(stream).CloseWrite()); err != nil {
+		t.Fatal(err)
+	}
 	if answer, err := io.ReadAll(open); string(answer) != "still here" {
 		t.Errorf("the other stream gave %q, %v", answer, err)
 	}
@@ -76,7 +79,8 @@ func TestAStreamClosedInMidFlowIsFreed(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := conn.Write(make([]byte, window+window/4)); err != nil { // More than its echo has room for.
+	// More than its echo has room for.
+	if _, err := bounded.Conn(conn).Write(make([]byte, window+window/4)); err != nil {
 		t.Fatal(err)
 	}
 	_ = conn.Close()
@@ -105,7 +109,7 @@ func TestTheReasonReachesTheStatusLine(t *testing.T) {
 	}
 	client, server := net.Pipe()
 	go router.serve(t.Context(), server)
-	_, _ = io.WriteString(client, "CONNECT agent:10250 HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n")
+	_, _ = fmt.Fprint(bounded.Conn(client), "CONNECT agent:10250 HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n")
 	response, err := http.ReadResponse(bufio.NewReader(client), nil)
 	if err != nil {
 		t.Fatal(err)

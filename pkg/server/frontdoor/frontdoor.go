@@ -90,12 +90,13 @@ func peek(conn net.Conn) (net.Conn, []string) {
 	var seen bytes.Buffer
 	var protocols []string
 	_ = conn.SetReadDeadline(time.Now().Add(greetingTimeout))
-	_ = tls.Server(detour{Conn: conn, in: io.TeeReader(conn, &seen), out: io.Discard}, &tls.Config{
+	reader := tls.Server(detour{Conn: conn, in: io.TeeReader(conn, &seen), out: io.Discard}, &tls.Config{
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			protocols = slices.Clone(hello.SupportedProtos)
 			return nil, errors.ErrUnsupported
 		},
-	}).HandshakeContext(context.Background())
+	})
+	_ = reader.HandshakeContext(context.Background()) // It is made to fail once the ClientHello is read.
 	_ = conn.SetReadDeadline(time.Time{})
 	return detour{Conn: conn, in: io.MultiReader(&seen, conn), out: conn}, protocols
 }

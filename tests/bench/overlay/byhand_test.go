@@ -3,7 +3,6 @@ package overlay
 import (
 	"encoding/hex"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"os/exec"
@@ -14,6 +13,7 @@ import (
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
 
 	"skerry/tests/lab"
+	"skerry/tests/lab/bounded"
 	"skerry/tests/lab/netns"
 )
 
@@ -52,7 +52,8 @@ func linkByHand(b *testing.B, l *lab.Lab, lan *lab.LAN, backend string) link {
 
 func startStockWireGuard(b *testing.B, host *lab.Host, settings string) {
 	program := filepath.Join(b.TempDir(), "wireguard-go")
-	if out, err := exec.Command("go", "build", "-o", program, "golang.zx2c4.com/wireguard").CombinedOutput(); err != nil {
+	build := exec.Command("go", "build", "-o", program, "golang.zx2c4.com/wireguard")
+	if out, err := bounded.Output(build); err != nil {
 		b.Fatalf("building wireguard-go: %v\n%s", err, out)
 	}
 	host.Start(b, program, "-f", "wg0")
@@ -62,7 +63,7 @@ func startStockWireGuard(b *testing.B, host *lab.Host, settings string) {
 			return err
 		}
 		defer func() { _ = conn.Close() }()
-		_, _ = io.WriteString(conn, "set=1\n"+settings+"\n\n")
+		_, _ = fmt.Fprint(bounded.Conn(conn), "set=1\n"+settings+"\n\n")
 		answer := make([]byte, 64)
 		n, err := conn.Read(answer)
 		return lab.Expect(strings.HasPrefix(string(answer[:n]), "errno=0"), "it answers %q (%v)", answer[:n], err)

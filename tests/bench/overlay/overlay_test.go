@@ -14,6 +14,7 @@ import (
 
 	"skerry/pkg/network/fastpath"
 	"skerry/tests/lab"
+	"skerry/tests/lab/bounded"
 	"skerry/tests/lab/netns"
 )
 
@@ -111,13 +112,10 @@ func (l link) connect(b *testing.B) (near, far net.Conn) {
 	ctx, cancel := context.WithTimeout(b.Context(), 20*time.Second)
 	defer cancel()
 	near, err := l.from.DialContext(ctx, "tcp4", listener.Addr().String())
-	if err == nil {
-		far, err = listener.Accept()
-	}
 	if err != nil {
 		b.Fatal(err)
 	}
-	return near, far
+	return bounded.Conn(near), bounded.Conn(bounded.Accept(b, listener))
 }
 
 func stream(near, far net.Conn) (float64, error) {
@@ -145,12 +143,12 @@ func pingPong(near, far net.Conn) (float64, error) {
 			if _, err := far.Read(message); err != nil {
 				return
 			}
-			_, _ = far.Write(message)
+			_, _ = far.Write(message) // The read fails too.
 		}
 	}()
 	message, trips, start := make([]byte, 1), 0, time.Now()
 	for ; time.Since(start) < roundTime; trips++ {
-		_, _ = near.Write(message)
+		_, _ = near.Write(message) // The read fails too.
 		if _, err := io.ReadFull(near, message); err != nil {
 			return 0, err
 		}

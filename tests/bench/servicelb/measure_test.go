@@ -46,7 +46,7 @@ func serveIn(b *testing.B, pod *netns.Namespace, addr netip.Addr) backend {
 	}()
 	file, err := pod.Listen(b, "tcp4", netip.AddrPortFrom(addr, acceptPort).String()).(*net.TCPListener).File()
 	check(b, err)
-	b.Cleanup(func() { _ = file.Close() })
+	b.Cleanup(func() { _ = file.Close() }) // It is a listener.
 	fd := int(file.Fd())
 	check(b, errors.Join(unix.SetNonblock(fd, false), unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &patience)))
 	return backend{addr, fd}
@@ -112,7 +112,7 @@ func exchange(to unix.Sockaddr, listener int) error {
 		return err
 	}
 	server := -1
-	defer func() { _, _ = unix.Close(client), unix.Close(server) }()
+	defer func() { _, _ = unix.Close(client), unix.Close(server) }() // The server may be -1.
 	if err := errors.Join(unix.SetsockoptLinger(client, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}), unix.Connect(client, to)); err != nil {
 		return err
 	}

@@ -16,6 +16,7 @@ import (
 	"skerry/pkg/latest"
 	"skerry/pkg/network/tunnel"
 	"skerry/pkg/pki"
+	"skerry/tests/lab/bounded"
 )
 
 func must[T any](value T, err error) T {
@@ -46,11 +47,11 @@ func newRig(b *testing.B) *rig {
 	}
 	listener := listen(b)
 	r.address = listener.Addr().String()
-	go func() {
-		_ = http.Serve(tls.NewListener(tunnel.BatchingListener{Listener: listener}, r.serverTLS), http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-			r.router.Hub.Accept(w, request, request.URL.Path[1:])
-		}))
-	}()
+	accept := func(w http.ResponseWriter, request *http.Request) {
+		r.router.Hub.Accept(w, request, request.URL.Path[1:])
+	}
+	secure := tls.NewListener(tunnel.BatchingListener{Listener: listener}, r.serverTLS)
+	go func() { _ = http.Serve(secure, http.HandlerFunc(accept)) }() // It ends with the benchmark.
 	return r
 }
 
@@ -60,8 +61,10 @@ func (r *rig) agent(ctx context.Context, via, target string) func() net.Conn {
 	r.sites = append(r.sites, site)
 	offer := latest.Of(tunnel.Offer{Mode: config.EgressAgent, Site: site, Kubelet: netip.MustParseAddrPort(target)})
 	conn := tls.Client(tunnel.Batching(must(net.Dial("tcp", via))), r.clientTLS)
-	go func() { _ = tunnel.Hold(ctx, conn, "https://bench/"+site.Name, offer) }()
-	return func() net.Conn { return must(r.router.Dial(ctx, tunnel.Destination{Name: site.Name, Port: 10250})) }
+	go func() { _ = tunnel.Hold(ctx, conn, "https://bench/"+site.Name, offer) }() // It ends with ctx.
+	return func() net.Conn {
+		return bounded.Conn(must(r.router.Dial(ctx, tunnel.Destination{Name: site.Name, Port: 10250})))
+	}
 }
 
 func listen(b *testing.B) net.Listener {
@@ -85,7 +88,7 @@ func serve(listener net.Listener, handle func(net.Conn)) string {
 // flood writes until the reader goes away.
 func flood(conn net.Conn) {
 	go func() {
-		_, _ = io.Copy(io.Discard, conn)
+		_, _ = io.Copy(io.Discard, conn) // Any end will do.
 		_ = conn.Close()
 	}()
 	block := make([]byte, 256<<10)
@@ -95,6 +98,7 @@ func flood(conn net.Conn) {
 
 // rate reads for a while, closes conn, and returns Mbit/s.
 func rate(conn net.Conn, span time.Duration) float64 {
+	conn = bounded.Conn(conn)
 	defer func() { _ = conn.Close() }()
 	buffer, total, started := make([]byte, 256<<10), 0, time.Now()
 	for time.Since(started) < span {
@@ -124,7 +128,7 @@ func delayed(b *testing.B, target string, delay time.Duration) string {
 		}()
 		for p := range parcels {
 			time.Sleep(time.Until(p.due))
-			_, _ = to.Write(p.bytes)
+			_, _ = to.Write(p.bytes) // The reader may have gone.
 		}
 		_ = to.Close()
 	}

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"skerry/tests/lab/bounded"
 )
 
 const (
@@ -52,12 +54,12 @@ func BenchmarkBulk(b *testing.B) {
 	r.agent(b.Context(), r.address, secure)
 	egress := must(net.Listen("unix", filepath.Join(b.TempDir(), "egress")))
 	defer func() { _ = egress.Close() }()
-	go func() { _ = r.router.Serve(b.Context(), egress) }()
+	go func() { _ = r.router.Serve(b.Context(), egress) }() // It ends with the benchmark.
 	rates := medians(
 		func() float64 { return rate(must(tls.Dial("tcp", secure, r.clientTLS)), round) },
 		func() float64 { return rate(stream(), round) },
 		func() float64 {
-			conn := must(net.Dial("unix", egress.Addr().String()))
+			conn := bounded.Conn(must(net.Dial("unix", egress.Addr().String())))
 			must(io.WriteString(conn, "CONNECT node1:10250 HTTP/1.1\r\n\r\n"))
 			must(http.ReadResponse(bufio.NewReader(conn), nil))
 			return rate(tls.Client(conn, r.clientTLS), round)
@@ -88,7 +90,7 @@ func BenchmarkBesideAStalledReader(b *testing.B) {
 	b.ReportMetric((memory()-before)/1024, "KiB-grown")
 }
 
-func echo(conn net.Conn) { _, _ = io.Copy(conn, conn) }
+func echo(conn net.Conn) { _, _ = io.Copy(conn, conn) } // Any end will do.
 
 func exchange(conn net.Conn) {
 	must(conn.Write([]byte{1}))

@@ -95,11 +95,13 @@ func send(conn *net.IPConn, packet, control []byte, target netip.Addr) {
 	if target.Is4() {
 		to = &unix.SockaddrInet4{Addr: target.As4()}
 	} else {
-		zone, _ := strconv.ParseUint(target.Zone(), 10, 32)
+		zone, _ := strconv.ParseUint(target.Zone(), 10, 32) // Most addresses have none, which is 0.
 		to = &unix.SockaddrInet6{Addr: target.As16(), ZoneId: uint32(zone)}
 	}
 	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.Sendmsg(int(fd), packet, control, to, unix.MSG_DONTWAIT) })
+		_ = raw.Control(func(fd uintptr) { // It fails only once the socket is closed.
+			_ = unix.Sendmsg(int(fd), packet, control, to, unix.MSG_DONTWAIT) // It counts as unanswered.
+		})
 	}
 }
 

@@ -60,7 +60,10 @@ func applyRoutes(want State, links map[string]netlink.Link) (incomplete bool, er
 func dropOldBroadcast(local []netip.Prefix) {
 	for _, podRange := range local {
 		if first := podRange.Addr(); first.Is4() {
-			_ = netlink.RouteDel(&netlink.Route{Dst: ipNet(netip.PrefixFrom(first, first.BitLen())), Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_BROADCAST, Scope: netlink.SCOPE_LINK})
+			_ = netlink.RouteDel(&netlink.Route{ // Newer kernels have no such route.
+				Dst:   ipNet(netip.PrefixFrom(first, first.BitLen())),
+				Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_BROADCAST, Scope: netlink.SCOPE_LINK,
+			})
 		}
 	}
 }

@@ -24,6 +24,7 @@ func Login(ctx context.Context, vpn config.VPN, log *slog.Logger) ([]netip.Addr,
 	started, raised, said := time.Now(), false, false
 	for {
 		s, err := readStatus(ctx)
+		addrs := onHost(s.TailscaleIPs)
 		switch {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
@@ -35,8 +36,8 @@ func Login(ctx context.Context, vpn config.VPN, log *slog.Logger) ([]netip.Addr,
 		case s.BackendState == "NeedsMachineAuth":
 			return nil, health.New("tailscale-unapproved", "vpn-auth logged this machine in, but the tailnet has not approved it").
 				Fix("approve it in the tailnet's admin console, or use a pre-approved joinKey")
-		case s.BackendState == "Running" && len(onHost(s.TailscaleIPs)) > 0:
-			return onHost(s.TailscaleIPs), nil
+		case s.BackendState == "Running" && len(addrs) > 0:
+			return addrs, nil
 		case !raised && (s.BackendState == "NeedsLogin" || s.BackendState == "Stopped" || s.BackendState == "NoState" && !s.HaveNodeKey):
 			if raised = true; s.BackendState == "Stopped" && s.HaveNodeKey {
 				_, err = run(ctx, "", "up") // with no flags it keeps every setting
@@ -69,7 +70,7 @@ func upArgs(vpn config.VPN) []string {
 
 // onHost returns those of addrs that a device has. A host may lack IPv6.
 func onHost(addrs []netip.Addr) []netip.Addr {
-	held, _ := net.InterfaceAddrs()
+	held, _ := net.InterfaceAddrs() // With none, Login asks again.
 	return slices.DeleteFunc(slices.Clone(addrs), func(addr netip.Addr) bool {
 		return !slices.ContainsFunc(held, func(h net.Addr) bool {
 			network, ok := h.(*net.IPNet)

@@ -28,7 +28,7 @@ esac`
 	}
 	t.Setenv("PATH", dir+":/usr/bin:/bin")
 	return func() string {
-		calls, _ := os.ReadFile(filepath.Join(dir, "tailscale.calls"))
+		calls, _ := os.ReadFile(filepath.Join(dir, "tailscale.calls")) // There is none before a call.
 		return strings.TrimSpace(string(calls))
 	}
 }

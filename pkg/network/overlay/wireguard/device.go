@@ -71,7 +71,7 @@ func (d *Device) Hear(now time.Time, from netip.Addr, request bool) bool {
 // Close lets go of the device, which goes on working.
 func (d *Device) Close() {
 	if d.client != nil {
-		_ = d.client.Close()
+		_ = d.client.Close() // It holds no data.
 		d.client = nil
 	}
 }

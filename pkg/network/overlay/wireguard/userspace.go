@@ -35,7 +35,7 @@ func startUserspace(command []string) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = read.Close() }()
+	defer func() { _ = read.Close() }() // It is only read.
 	cmd := exec.Command(command[0], slices.Concat(command[1:], []string{DeviceName})...)
 	// It gets no environment, which may hold the token.
 	cmd.Args[0], cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = os.Args[0], "/", []string{}, write, write
@@ -43,14 +43,14 @@ func startUserspace(command []string) error {
 	if err := errors.Join(cmd.Start(), write.Close()); err != nil {
 		return err
 	}
-	go func() { _ = cmd.Wait() }()
+	go func() { _ = cmd.Wait() }() // Its device goes with it, and Sync makes another.
 
-	_ = read.SetReadDeadline(time.Now().Add(startTimeout))
+	_ = read.SetReadDeadline(time.Now().Add(startTimeout)) // A pipe always takes one.
 	said, err := io.ReadAll(io.LimitReader(read, 1024))
 	if strings.Contains(string(said), readyLine+"\n") {
 		return nil
 	}
-	_ = cmd.Process.Kill()
+	_ = cmd.Process.Kill() // It may have ended.
 	return errors.Join(errors.New(strings.TrimSpace(string(said))), err)
 }
 
@@ -131,8 +131,9 @@ func forbidFragments() {
 	const descriptors = 64 // the process holds about a dozen
 	for fd := range descriptors {
 		if protocol, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PROTOCOL); err == nil && protocol == unix.IPPROTO_UDP {
-			_ = unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_PROBE)
-			_ = unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_PROBE)
+			_ = errors.Join( // An IPv4 socket refuses the second.
+				unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_PROBE),
+				unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_PROBE))
 		}
 	}
 }

@@ -82,7 +82,7 @@ func (l *link) drain() map[netip.Addr]net.HardwareAddr {
 // close does not wait, because the kernel takes tens of milliseconds to close a packet socket.
 func (l *link) close() {
 	l.stop()
-	go func() { _ = l.Close() }()
+	go func() { _ = l.Close() }() // It holds no data.
 }
 
 var broadcast = net.HardwareAddr{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}

@@ -20,6 +20,7 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/network/plan"
+	"skerry/tests/lab/bounded"
 	"skerry/tests/lab/netns"
 )
 
@@ -159,7 +160,7 @@ func ask(from *netns.Namespace, addr netip.Addr) (name, seen string) {
 	}
 	defer func() { _ = conn.Close() }()
 	_ = conn.SetDeadline(time.Now().Add(2 * time.Second))
-	answer, _ := io.ReadAll(conn)
+	answer, _ := io.ReadAll(conn) // The callers check the answer.
 	name, seen, _ = strings.Cut(string(answer), " ")
 	return name, seen
 }
@@ -223,13 +224,13 @@ func (m *member) update() { m.must(json.NewEncoder(m.stdin).Encode(m.inputs)) }
 
 func (m *member) stop() {
 	m.must(m.stdin.Close())
-	m.must(m.cmd.Wait())
+	m.must(bounded.Finish(m.cmd))
 	m.cmd = nil
 }
 
 func (m *member) kill() {
 	if m.cmd != nil {
-		_, _ = m.cmd.Process.Kill(), m.cmd.Wait()
+		_, _ = m.cmd.Process.Kill(), bounded.Finish(m.cmd) // It may have ended, and is killed if not.
 		m.cmd = nil
 	}
 }
@@ -239,7 +240,7 @@ func (m *member) has(addr netip.Addr) bool {
 }
 
 func (m *member) output() string {
-	content, _ := os.ReadFile(m.log)
+	content, _ := os.ReadFile(m.log) // There is none before its start.
 	return string(content)
 }
 

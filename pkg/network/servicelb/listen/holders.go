@@ -46,11 +46,11 @@ func listening(protocol corev1.Protocol) []Hold {
 	if err != nil {
 		return nil
 	}
-	defer func() { _ = conn.Close() }()
+	defer func() { _ = conn.Close() }() // A netlink socket holds no data.
 	var holds []Hold
 	for _, family := range []byte{unix.AF_INET, unix.AF_INET6} {
 		request[0] = family
-		answers, _ := conn.Execute(netlink.Message{
+		answers, _ := conn.Execute(netlink.Message{ // Without an answer, a failing bind protects the holder.
 			Header: netlink.Header{Type: unix.SOCK_DIAG_BY_FAMILY, Flags: netlink.Request | netlink.Dump}, Data: request,
 		})
 		for _, answer := range answers {
@@ -73,7 +73,7 @@ func readSocket(protocol corev1.Protocol, data []byte) []Hold {
 	if hold.Addr != netip.IPv6Unspecified() {
 		return []Hold{hold}
 	}
-	attributes, _ := netlink.UnmarshalAttributes(data[answerSize:])
+	attributes, _ := netlink.UnmarshalAttributes(data[answerSize:]) // Without them it is taken to hold IPv4 too.
 	if slices.ContainsFunc(attributes, func(a netlink.Attribute) bool { return a.Type == v6OnlyAttribute && slices.Equal(a.Data, []byte{1}) }) {
 		return []Hold{hold}
 	}
@@ -85,7 +85,7 @@ func readSocket(protocol corev1.Protocol, data []byte) []Hold {
 // ownerOf names the process with the lowest id among those that have a socket open: of a server
 // with workers, usually the parent.
 func ownerOf(inode uint32) model.Holder {
-	entries, _ := os.ReadDir("/proc")
+	entries, _ := os.ReadDir("/proc") // The holder then stays unnamed.
 	var pids []int
 	for _, entry := range entries {
 		if pid, err := strconv.Atoi(entry.Name()); err == nil {
@@ -96,10 +96,10 @@ func ownerOf(inode uint32) model.Holder {
 	wanted := fmt.Sprintf("socket:[%d]", inode)
 	for _, pid := range pids {
 		dir := filepath.Join("/proc", strconv.Itoa(pid))
-		files, _ := os.ReadDir(filepath.Join(dir, "fd"))
+		files, _ := os.ReadDir(filepath.Join(dir, "fd")) // It may have ended.
 		for _, file := range files {
-			if target, _ := os.Readlink(filepath.Join(dir, "fd", file.Name())); target == wanted {
-				name, _ := os.ReadFile(filepath.Join(dir, "comm"))
+			if target, err := os.Readlink(filepath.Join(dir, "fd", file.Name())); err == nil && target == wanted {
+				name, _ := os.ReadFile(filepath.Join(dir, "comm")) // It may have ended.
 				// A process chooses its own name.
 				quoted := strconv.QuoteToASCII(strings.TrimSpace(string(name)))
 				return model.Holder{Name: quoted[1 : len(quoted)-1], PID: pid}

@@ -87,7 +87,7 @@ func (w *world) run(i int) State {
 		}},
 		Nodes: w.nodes, Services: Services(w.services, w.slices), Previous: w.states[node.Name].Path,
 	}).Settle(w.held)
-	text, _ := json.Marshal(report)
+	text, _ := json.Marshal(report) // A report always encodes.
 	node.Annotations, w.states[node.Name] = map[string]string{ReportAnnotation: string(text)}, state
 	return state
 }

@@ -98,6 +98,6 @@ func (p *Proxy) carry(socket model.Socket, conn *net.TCPConn) {
 }
 
 func reset(conn *net.TCPConn) {
-	_ = conn.SetLinger(0)
+	_ = conn.SetLinger(0) // The client then sees an ordinary close.
 	_ = conn.Close()
 }

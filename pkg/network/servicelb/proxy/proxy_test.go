@@ -28,9 +28,8 @@ func answer(name string) []byte { return fmt.Appendf(nil, `{"server":%q}`, name)
 func backend(t *testing.T, network, name string) model.Endpoint {
 	if network == "tcp" {
 		listener := listenOn(t, net.Listen, network)
-		go func() {
-			_ = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(answer(name)) }))
-		}()
+		handler := func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintf(w, "%s", answer(name)) }
+		go func() { _ = http.Serve(listener, http.HandlerFunc(handler)) }() // It ends with the test.
 		return model.Endpoint{Addr: netip.MustParseAddrPort(listener.Addr().String())}
 	}
 	conn := listenOn(t, net.ListenPacket, network)
@@ -40,7 +39,7 @@ func backend(t *testing.T, network, name string) model.Endpoint {
 			if err != nil {
 				return
 			}
-			_, _ = conn.WriteTo(answer(name), from)
+			_, _ = conn.WriteTo(answer(name), from) // The client sees a loss.
 		}
 	}()
 	return model.Endpoint{Addr: netip.MustParseAddrPort(conn.LocalAddr().String())}

@@ -62,7 +62,7 @@ func (p *Proxy) ServePackets(socket model.Socket, conn *net.UDPConn) {
 func (f *flows) forward(datagram []byte, client netip.AddrPort) {
 	if backend := f.backendFor(client); backend != nil {
 		_ = backend.SetReadDeadline(time.Now().Add(idleTimeout))
-		_, _ = backend.Write(datagram)
+		_, _ = backend.Write(datagram) // It is a lost datagram.
 	}
 }
 
@@ -91,7 +91,7 @@ func (f *flows) backendFor(client netip.AddrPort) *net.UDPConn {
 func (f *flows) answer(client netip.AddrPort, backend *net.UDPConn) {
 	for receive(backend, func(datagram []byte, _ netip.AddrPort) {
 		_ = backend.SetReadDeadline(time.Now().Add(idleTimeout))
-		_, _ = f.conn.WriteToUDPAddrPort(datagram, client)
+		_, _ = f.conn.WriteToUDPAddrPort(datagram, client) // It is a lost datagram.
 	}) == nil {
 	}
 	f.byClient.CompareAndDelete(client, backend)

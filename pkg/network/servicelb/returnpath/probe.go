@@ -71,7 +71,7 @@ func (p *Prober) Round(self string, peers []string) (silent []string) {
 // Close releases the socket.
 func (p *Prober) Close() {
 	if p.device != 0 {
-		_ = unix.Close(p.fd)
+		_ = unix.Close(p.fd) // It holds no data.
 		p.device = 0
 	}
 }
@@ -94,8 +94,11 @@ func (p *Prober) open() bool {
 	}
 	p.device = link.Attrs().Index
 	// Between two rounds, every peer's answer and its own probe wait here.
-	_ = unix.SetsockoptInt(p.fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 2<<20)
-	return unix.Bind(p.fd, p.address(nil)) == nil
+	_ = unix.SetsockoptInt(p.fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 2<<20) // A user namespace refuses it.
+	if unix.Bind(p.fd, p.address(nil)) != nil {
+		p.Close() // Unbound, it would hear no answer, and every peer would seem silent.
+	}
+	return p.device != 0
 }
 
 // send asks as a host without an address does, which teaches the peer nothing.
@@ -105,7 +108,7 @@ func (p *Prober) send(from, to net.HardwareAddr) {
 		return
 	}
 	if frame, err := packet.MarshalBinary(); err == nil {
-		_ = unix.Sendto(p.fd, frame, 0, p.address(to))
+		_ = unix.Sendto(p.fd, frame, 0, p.address(to)) // It counts as unanswered.
 	}
 }
 
