@@ -1,4 +1,4 @@
-.PHONY: install release test-vm build demo test test-unit test-matrix test-tailscale test-release test-datastores test-recovery soak conformance lint bench clean
+.PHONY: install release test-vm build demo test test-unit test-matrix test-tailscale test-release test-datastores test-recovery test-compat soak conformance lint bench clean
 
 build:
 	@scripts/deps build
@@ -36,6 +36,9 @@ test-datastores:
 
 test-recovery:
 	@scripts/test recovery
+
+test-compat:
+	@scripts/test compat
 
 soak:
 	@scripts/test soak
