@@ -13,6 +13,9 @@ import (
 	"path/filepath"
 )
 
+// ErrDamaged marks a file that does not hold what WriteJSON stored.
+var ErrDamaged = errors.New("is damaged")
+
 // Write gives path this content and mode, making missing directories with mode 0755. A file that
 // already has both is left alone, so that its watchers are not woken.
 func Write(path string, content []byte, mode fs.FileMode) error {
@@ -31,7 +34,7 @@ func Copy(source, path string, mode fs.FileMode) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = content.Close() }()
+	defer func() { _ = content.Close() }() // It was only read.
 	if err := replace(path, content, mode); err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
@@ -55,7 +58,7 @@ func ReadJSON[T any](path string) (T, error) {
 		return value, err
 	}
 	if err := json.Unmarshal(content, &value); err != nil {
-		return value, fmt.Errorf("decode %s: %w", path, err)
+		return value, fmt.Errorf("%s %w: %w", path, ErrDamaged, err)
 	}
 	return value, nil
 }
@@ -71,7 +74,7 @@ func holds(path string, content []byte, mode fs.FileMode) bool {
 
 func replace(path string, content io.Reader, mode fs.FileMode) error {
 	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o755); err != nil {
+	if err := MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
 	temp, err := os.CreateTemp(dir, "."+filepath.Base(path)+".*")
@@ -88,6 +91,24 @@ func replace(path string, content io.Reader, mode fs.FileMode) error {
 	return SyncDir(dir)
 }
 
+// MkdirAll is os.MkdirAll for directories that must survive a power cut, with the files put in them.
+func MkdirAll(dir string, mode fs.FileMode) error {
+	dir = filepath.Clean(dir)
+	if info, err := os.Stat(dir); err == nil && info.IsDir() {
+		return nil
+	}
+	parent := filepath.Dir(dir)
+	if parent != dir {
+		if err := MkdirAll(parent, mode); err != nil {
+			return err
+		}
+	}
+	if err := os.MkdirAll(dir, mode); err != nil {
+		return err
+	}
+	return SyncDir(parent)
+}
+
 // SyncDir makes a rename inside dir survive a power cut.
 func SyncDir(dir string) error {
 	handle, err := os.Open(dir)
@@ -102,13 +123,16 @@ func Symlink(target, path string) error {
 	if current, err := os.Readlink(path); err == nil && current == target {
 		return nil
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+	if err := MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
 	temp := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
-	_ = os.Remove(temp)
+	_ = os.Remove(temp) // There is one only after a crash, and Symlink fails if it stays.
 	if err := os.Symlink(target, temp); err != nil {
 		return err
 	}
-	return os.Rename(temp, path)
+	if err := os.Rename(temp, path); err != nil {
+		return err
+	}
+	return SyncDir(filepath.Dir(path))
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,8 +18,12 @@ import (
 // format is the version of the data directory's layout and of every file in it.
 const format = 1
 
-// InUse is the code of the problem that another skerry holds the directory.
-const InUse health.Code = "data-dir-in-use"
+const (
+	// InUse is the code of the problem that another skerry holds the directory.
+	InUse health.Code = "data-dir-in-use"
+	// Unusable is the code of the problem that the node's files cannot be read or written.
+	Unusable health.Code = "data-dir-unusable"
+)
 
 // Claim is the sole right to use a data directory.
 type Claim struct {
@@ -37,7 +42,7 @@ func Inspect(dir Dir) (*Claim, error) {
 
 // Create makes what is missing of the directory. Call it once nothing can refuse the start.
 func (c *Claim) Create() error {
-	if err := os.MkdirAll(string(c.dir), 0o755); err != nil {
+	if err := atomicfile.MkdirAll(string(c.dir), 0o755); err != nil {
 		return c.unusable(err)
 	}
 	if c.lock == nil {
@@ -57,7 +62,7 @@ func (c *Claim) Create() error {
 // Release gives the directory up. The kernel does the same when the process ends.
 func (c *Claim) Release() {
 	if c.lock != nil {
-		_ = c.lock.Close()
+		_ = c.lock.Close() // Nothing was written through it.
 		c.lock = nil
 	}
 }
@@ -85,15 +90,17 @@ func (c *Claim) take() error {
 
 func (c *Claim) checkFormat() error {
 	content, err := os.ReadFile(c.dir.Format())
-	if errors.Is(err, fs.ErrNotExist) {
-		return c.checkUnused()
-	} else if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return c.unusable(err)
 	}
-	found, err := strconv.Atoi(strings.TrimSpace(string(content)))
+	// A power cut can leave zeroes in place of a file's content.
+	text := strings.Trim(string(content), "\x00 \t\r\n")
+	if text == "" {
+		return c.checkOwner()
+	}
+	found, err := strconv.Atoi(text)
 	if err != nil || found < 1 {
-		return health.New("data-dir-format", "%s does not hold a format version", c.dir.Format()).
-			Fix("restore it from a backup, or choose another --data-dir")
+		return c.unknownFormat("%s does not hold a format version")
 	}
 	if found > format {
 		return health.New("data-dir-format", "%s has format %d, and this skerry reads up to %d", c.dir, found, format).
@@ -102,16 +109,29 @@ func (c *Claim) checkFormat() error {
 	return nil
 }
 
-// checkUnused refuses another distribution's directory, whose database has the same name.
-func (c *Claim) checkUnused() error {
-	if _, err := os.Stat(c.dir.Server("db")); err != nil {
+// checkOwner refuses another distribution's directory, whose database has the same name. In one of
+// skerry's own, Create writes the format again.
+func (c *Claim) checkOwner() error {
+	exists := func(path string) bool {
+		_, err := os.Stat(path)
+		return err == nil
+	}
+	onlyOurs := []string{
+		c.dir.Server("version.json"), c.dir.Server("tls", "serving-localhost.crt"), c.dir.Agent("cluster.json"),
+	}
+	if !exists(c.dir.Server("db")) || slices.ContainsFunc(onlyOurs, exists) {
 		return nil
 	}
-	return health.New("data-dir-format", "%s holds a cluster but no format file, so skerry did not write it", c.dir).
-		Fix("choose another --data-dir")
+	return c.unknownFormat("%s is missing or empty, and nothing else shows that the cluster beside it is skerry's")
+}
+
+func (c *Claim) unknownFormat(cause string) error {
+	return health.New("data-dir-format", cause, c.dir.Format()).
+		Fix("if skerry wrote this directory, run `echo %d >%s` as root; otherwise choose another --data-dir",
+			format, health.ShellWord(c.dir.Format()))
 }
 
 func (c *Claim) unusable(err error) error {
-	return health.New("data-dir-unusable", "cannot use the data directory: %v", err).
+	return health.New(Unusable, "cannot use the data directory: %v", err).
 		Fix("make %s a writable directory, or choose another with --data-dir", c.dir)
 }

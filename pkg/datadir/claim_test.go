@@ -2,7 +2,9 @@ package datadir
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"skerry/pkg/atomicfile"
@@ -41,5 +43,47 @@ func TestOtherFormatsAreRefused(t *testing.T) {
 		if _, err := Inspect(Dir(dir)); code(err) != "data-dir-format" {
 			t.Errorf("%q gave %v", file, err)
 		}
+	}
+}
+
+func TestALostFormatIsWrittenAgain(t *testing.T) {
+	for _, content := range []string{"missing", "", "\x00\x00", "1"} {
+		dir := Dir(t.TempDir())
+		files := map[string]string{dir.Server("db", "state.db"): "", dir.Server("version.json"): "{}"}
+		if content != "missing" {
+			files[dir.Format()] = content
+		}
+		for path, text := range files {
+			if err := atomicfile.Write(path, []byte(text), 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+		claim, err := Inspect(dir)
+		if err == nil {
+			err = claim.Create()
+			claim.Release()
+		}
+		if now, readErr := os.ReadFile(dir.Format()); err != nil || string(now) != "1\n" {
+			t.Errorf("%q gave %v and became %q (%v)", content, err, now, readErr)
+		}
+	}
+}
+
+func TestTheRemedyForAnUnknownFormatWorks(t *testing.T) {
+	dir := Dir(filepath.Join(t.TempDir(), "Bob's $disk"))
+	if err := atomicfile.Write(dir.Server("db", "state.db"), nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	_, err := Inspect(dir)
+	problem, _ := health.As(err)
+	parts := strings.Split(problem.Remedy, "`")
+	if len(parts) < 3 {
+		t.Fatalf("%v names no command", err)
+	}
+	if out, err := exec.Command("sh", "-c", parts[1]).CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v: %s", parts[1], err, out)
+	}
+	if _, err := Inspect(dir); err != nil {
+		t.Error(err)
 	}
 }

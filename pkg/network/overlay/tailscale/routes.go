@@ -65,7 +65,7 @@ func KeepRoutes(ctx context.Context, plans *latest.Value[plan.Plan], recordFile 
 
 func advertise(ctx context.Context, recordFile string, podRanges []netip.Prefix) error {
 	before, err := atomicfile.ReadJSON[record](recordFile)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, atomicfile.ErrDamaged) {
 		return err
 	}
 	current, err := read[prefs](ctx, "debug", "prefs")
@@ -107,6 +107,9 @@ func Withdraw(ctx context.Context, recordFile string) error {
 	before, err := atomicfile.ReadJSON[record](recordFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
+	}
+	if errors.Is(err, atomicfile.ErrDamaged) { // It no longer says what to take back.
+		return os.Remove(recordFile)
 	}
 	if err != nil {
 		return err
