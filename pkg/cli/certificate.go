@@ -51,7 +51,7 @@ func certificateFolders(cmd *cli.Command) (datadir.Dir, []pki.Folder, error) {
 }
 
 func checkCertificates(_ context.Context, cmd *cli.Command) error {
-	_, folders, err := certificateFolders(cmd)
+	dir, folders, err := certificateFolders(cmd)
 	if err != nil {
 		return err
 	}
@@ -60,13 +60,29 @@ func checkCertificates(_ context.Context, cmd *cli.Command) error {
 		found, listErr := folder.List(time.Now())
 		all, err = append(all, found...), errors.Join(err, listErr)
 	}
-	if slices.ContainsFunc(all, func(info pki.CertificateInfo) bool { return info.State != pki.Valid }) {
-		err = errors.Join(err, health.New("certificate-invalid", "a certificate is not valid").
-			Fix("check the clock; skerry renews certificates by itself while it runs and reaches a server"))
-	}
+	err = errors.Join(err, certificateProblem(cmd, dir, all))
 	return errors.Join(err, printList(cmd, all, "FILE\tSUBJECT\tEXPIRES\tSTATE", func(info pki.CertificateInfo) []string {
 		return []string{info.File, info.Subject, timestamp(info.Expires), string(info.State)}
 	}))
+}
+
+func certificateProblem(cmd *cli.Command, dir datadir.Dir, all []pki.CertificateInfo) (problem error) {
+	rotate := "skerry certificate rotate"
+	if cmd.IsSet("data-dir") {
+		rotate += " --data-dir " + health.ShellWord(string(dir))
+	}
+	for _, info := range all {
+		switch info.State {
+		case pki.Valid:
+		case pki.Expired, pki.NotYetValid:
+			problem = health.New("certificate-invalid", "a certificate is not valid").
+				Fix("check the clock; skerry renews certificates by itself while it runs and reaches a server")
+		default:
+			return health.New("certificate-damaged", "%s or its key is damaged, or they do not belong together", info.File).
+				Fix("run `%s`, and start skerry if it is stopped", rotate)
+		}
+	}
+	return problem
 }
 
 func rotateCertificates(ctx context.Context, cmd *cli.Command) error {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/transport"
+
+	"skerry/pkg/atomicfile"
 )
 
 const (
@@ -35,11 +37,8 @@ func Due(cert *x509.Certificate, now time.Time) bool {
 	return now.Before(cert.NotBefore) || now.After(RenewalTime(cert))
 }
 
-// Folder is a directory of certificates that one process keeps current.
-type Folder string
-
-// RequestRotation asks that process for new keys, at once or at its next start.
-func (f Folder) RequestRotation() error { return os.WriteFile(f.request(), nil, 0o600) }
+// RequestRotation asks the folder's process for new keys, at once or at its next start.
+func (f Folder) RequestRotation() error { return atomicfile.Write(f.request(), nil, 0o600) }
 
 // RotationRequested reports whether a request stands.
 func (f Folder) RotationRequested() bool {
@@ -70,46 +69,4 @@ func (f Folder) AwaitRenewal(ctx context.Context, certPEM []byte) {
 			return
 		}
 	}
-}
-
-// Validity says whether a certificate can be used.
-type Validity string
-
-// The states of a certificate.
-const (
-	Valid       Validity = "valid"
-	Expired     Validity = "expired"
-	NotYetValid Validity = "not-yet-valid"
-	Unreadable  Validity = "unreadable"
-)
-
-// CertificateInfo describes one certificate. Its JSON form is the output of `certificate check`.
-type CertificateInfo struct {
-	File    string    `json:"file"`
-	Subject string    `json:"subject"`
-	Expires time.Time `json:"expires"`
-	State   Validity  `json:"state"`
-}
-
-// List describes the folder's certificates.
-func (f Folder) List(now time.Time) ([]CertificateInfo, error) {
-	entries, err := os.ReadDir(string(f))
-	var all []CertificateInfo
-	for _, entry := range entries {
-		if filepath.Ext(entry.Name()) != ".crt" {
-			continue
-		}
-		info := CertificateInfo{File: filepath.Join(string(f), entry.Name()), State: Unreadable}
-		content, _ := os.ReadFile(info.File)
-		if cert, err := ParseCert(content); err == nil {
-			info.Subject, info.Expires, info.State = cert.Subject.CommonName, cert.NotAfter, Valid
-			if now.After(cert.NotAfter) {
-				info.State = Expired
-			} else if now.Before(cert.NotBefore) {
-				info.State = NotYetValid
-			}
-		}
-		all = append(all, info)
-	}
-	return all, err
 }

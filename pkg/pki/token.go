@@ -20,6 +20,8 @@ const (
 	tokenPrefix   = "K10"
 	maxTokenBytes = 1024
 	passwordBytes = 16
+
+	codeMalformed health.Code = "token-malformed"
 )
 
 var (
@@ -50,7 +52,7 @@ type Token struct {
 func ParseToken(secret config.Secret) (Token, error) {
 	text := strings.TrimSpace(secret.Reveal())
 	malformed := func(why string) (Token, error) {
-		return Token{}, health.New("token-malformed", "the token %s", why).
+		return Token{}, health.New(codeMalformed, "the token %s", why).
 			Fix("copy the whole line from server/token in the server's data directory")
 	}
 	switch {
@@ -88,13 +90,19 @@ func LoadToken(inline config.Secret, file string) (Token, error) {
 }
 
 // LoadJoinToken is LoadToken for the token that a machine joins with. Once it has the file joined it
-// needs none, and its user may well have deleted the token's.
+// needs none, and its user may well have deleted or emptied the token's.
 func LoadJoinToken(join config.Join, joined string) (Token, error) {
-	_, tokenErr := os.Stat(join.TokenFile)
-	if _, err := os.Stat(joined); err == nil && join.TokenFile != "" && errors.Is(tokenErr, fs.ErrNotExist) {
+	info, err := os.Stat(join.TokenFile)
+	gone := join.TokenFile != "" && errors.Is(err, fs.ErrNotExist) || err == nil && info.Mode().IsRegular() && info.Size() == 0
+	if _, err := os.Stat(joined); err == nil && gone {
 		return Token{}, nil
 	}
-	return LoadToken(join.Token, join.TokenFile)
+	token, err := LoadToken(join.Token, join.TokenFile)
+	if problem, _ := health.As(err); problem.Code == codeMalformed && join.TokenFile != "" {
+		problem.Cause += ", in " + join.TokenFile
+		return token, problem
+	}
+	return token, err
 }
 
 // Full returns the token's full form.
@@ -136,6 +144,6 @@ func readStart(path string, limit int64) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = file.Close() }()
+	defer func() { _ = file.Close() }() // It was only read.
 	return io.ReadAll(io.LimitReader(file, limit))
 }

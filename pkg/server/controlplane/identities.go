@@ -27,7 +27,7 @@ const (
 	localServing     = "serving-localhost"
 	apiToKubelet     = "client-kube-apiserver"
 	authProxy        = "client-auth-proxy"
-	serviceAccounts  = "service"
+	serviceAccounts  = pki.ServiceAccountKeyName
 	adminClient      = "client-admin"
 	controllerClient = "client-controller"
 
