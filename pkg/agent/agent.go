@@ -89,6 +89,9 @@ func Run(ctx context.Context, cfg config.Config, env Env) error {
 	if err := claim.Create(); err != nil {
 		return err
 	}
+	if _, err := node.Begin(); err != nil {
+		return err
+	}
 	return lifecycle.Run(ctx, env.Log, env.Started, node.Units(func() { env.Announce() }))
 }
 
@@ -100,6 +103,14 @@ func OnServer(ctx context.Context, cfg config.Config, env Env) (*Node, error) {
 	}
 	node.member.Settings.Set(joinapi.Settings{Cluster: cfg.Cluster})
 	return node, node.planner.start()
+}
+
+// Begin makes the changes to the host that come before any unit, and returns the node password.
+func (n *Node) Begin() (config.Secret, error) {
+	if err := n.planner.holdStandIn(n.Plan().Get()); err != nil || n.cfg.Control.DisableAgent {
+		return "", err
+	}
+	return membership.NodePassword(n.dir)
 }
 
 // Plan returns the node's plan.

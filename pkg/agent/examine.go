@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 
+	"skerry/pkg/agent/lastrun"
 	"skerry/pkg/agent/membership"
 	"skerry/pkg/agent/nodeview"
 	"skerry/pkg/agent/preflight"
@@ -29,6 +30,7 @@ func Examine(cfg config.Config, usual config.Cluster, facts host.Facts) snapshot
 		cfg.Role, cfg.Control = config.RoleAgent, config.Control{}
 	}
 	in := plan.Inputs{Config: cfg, Cluster: cfg.Cluster, Facts: facts, Listeners: listenersOf(cfg)}
+	in.HasRun = lastrun.Exists(dir)
 	view := nodeview.View{}
 	if joined {
 		in.Cluster = settings.Cluster

@@ -4,16 +4,23 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"skerry/pkg/agent/kubelet"
+	"skerry/pkg/agent/lastrun"
 	"skerry/pkg/config"
+	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
+	"skerry/pkg/lifecycle"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/standin"
 	"skerry/pkg/server/datastore"
 )
+
+const firstAddressWait = 10 * time.Second
 
 // planner computes the plan again whenever something that it depends on changes.
 type planner struct {
@@ -25,6 +32,7 @@ type planner struct {
 	problems *health.Board
 
 	listeners plan.Listeners
+	hasRun    bool
 	facts     latest.Value[host.Facts]
 	plan      latest.Value[plan.Plan]
 }
@@ -36,8 +44,12 @@ func (p *planner) start() error {
 		return fmt.Errorf("read the host's network: %w", err)
 	}
 	p.facts.Set(facts)
-	p.listeners = listenersOf(p.cfg)
-	return p.compute()
+	p.listeners, p.hasRun = listenersOf(p.cfg), lastrun.Exists(datadir.Dir(p.cfg.DataDir))
+	first, warnings, err := p.compute()
+	if err == nil {
+		p.publish(first, warnings)
+	}
+	return err
 }
 
 // run keeps the last good plan while no new one can be made.
@@ -46,7 +58,13 @@ func (p *planner) run(ctx context.Context) error {
 		_, factsChanged := p.facts.Watch()
 		_, settingsChanged := p.settings.Watch()
 		_, nodesChanged := p.nodes.Watch()
-		if problem, ok := health.As(p.compute()); ok {
+		next, warnings, err := p.compute()
+		if err == nil {
+			err = p.holdStandIn(next)
+		}
+		if err == nil {
+			p.publish(next, warnings)
+		} else if problem, ok := health.As(err); ok {
 			p.problems.Set("plan", problem)
 		}
 		select {
@@ -57,6 +75,19 @@ func (p *planner) run(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// AwaitFirstAddress gives a booting host a moment to get its network before a server's first start,
+// whose cluster takes the host's IP family for good. It reports whether an address came meanwhile.
+func AwaitFirstAddress(ctx context.Context, cfg config.Config) bool {
+	if cfg.Role != config.RoleServer || lastrun.Exists(datadir.Dir(cfg.DataDir)) || host.Connected() {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, firstAddressWait)
+	defer cancel()
+	// IPv6 often comes before DHCP has answered, so only the whole wait shows that it is alone.
+	hasIPv4 := func() bool { return host.Connected() && !host.IPv6Only() }
+	return lifecycle.Poll(ctx, time.Second/4, hasIPv4) == nil || host.Connected()
 }
 
 func listenersOf(cfg config.Config) plan.Listeners {
@@ -70,24 +101,35 @@ func listenersOf(cfg config.Config) plan.Listeners {
 	return listeners
 }
 
-func (p *planner) compute() error {
+func (p *planner) compute() (plan.Plan, []health.Problem, error) {
 	in := plan.Inputs{Config: p.cfg, Cluster: p.settings.Get().Cluster, Facts: p.facts.Get(), Overlay: p.overlay, Previous: p.plan.Get()}
-	in.PodRanges, in.Listeners = in.Previous.PodRanges, p.listeners
+	in.PodRanges, in.Listeners, in.HasRun = in.Previous.PodRanges, p.listeners, p.hasRun
 	for _, node := range p.nodes.Get() {
 		if node.Name == p.cfg.Node.Name && len(node.PodRanges) > 0 {
 			in.PodRanges = node.PodRanges
 		}
 	}
-	next, warnings, err := plan.Compute(in)
-	if err != nil {
-		return err
+	return plan.Compute(in)
+}
+
+// holdStandIn gives the host the addresses that next counts on, before any part is told of them.
+func (p *planner) holdStandIn(next plan.Plan) error {
+	if _, present := p.facts.Get().Interface(plan.StandInDevice); !present && len(next.StandIn) == 0 {
+		return nil
 	}
-	if summary := summarize(next); summary != summarize(in.Previous) {
+	if err := standin.Hold(next.StandIn); err != nil {
+		return health.New("stand-in-failed", "cannot keep the addresses on which the node runs without a network: %v", err).
+			Fix("check that the kernel has the bridge module, or connect the host to its network")
+	}
+	return nil
+}
+
+func (p *planner) publish(next plan.Plan, warnings []health.Problem) {
+	if summary := summarize(next); summary != summarize(p.plan.Get()) {
 		p.log.Info(summary)
 	}
 	p.problems.Set("plan", warnings...)
 	p.plan.Set(next)
-	return nil
 }
 
 func summarize(p plan.Plan) string {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"regexp"
 	"slices"
 	"time"
 
@@ -14,6 +15,8 @@ import (
 	"skerry/pkg/agent/kubelet"
 	"skerry/pkg/agent/membership"
 	"skerry/pkg/agent/teardown"
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
@@ -39,6 +42,10 @@ const (
 	kubeletUnit     = "kubelet"
 )
 
+const filesRetry = 3 * time.Second
+
+var tempSuffix = regexp.MustCompile(`\.\d{5,}\b`)
+
 // Units returns everything that runs on the node. announce is called when it can take pods.
 func (n *Node) Units(announce func()) []lifecycle.Unit {
 	units := []lifecycle.Unit{
@@ -55,7 +62,42 @@ func (n *Node) Units(announce func()) []lifecycle.Unit {
 		units = slices.Concat(units, n.membershipUnits(), n.viewUnits(), n.networkUnits(), n.addonUnits(), n.workloadUnits())
 		last.Needs = []string{kubeletUnit}
 	}
+	for i, unit := range units {
+		if n.onServer() && slices.Contains([]string{settingsUnit, credentialsUnit, "programs"}, unit.Name) {
+			units[i] = n.retried(unit)
+		}
+	}
 	return append(append(units, n.reportingUnits()...), last)
+}
+
+// retried returns a unit that waits for trouble with the node's files to pass. On a server its
+// failure would end the API too, and with that the means to put things right.
+func (n *Node) retried(unit lifecycle.Unit) lifecycle.Unit {
+	run, source := unit.Run, "files of "+unit.Name
+	unit.Run = func(ctx context.Context, ready func()) error {
+		defer n.env.Problems.Set(source)
+		for {
+			err := run(ctx, func() {
+				n.env.Problems.Set(source)
+				ready()
+			})
+			problem, explained := health.As(err)
+			if err == nil || ctx.Err() != nil || explained && problem.Code != datadir.Unusable {
+				return err
+			}
+			if !explained {
+				problem = health.New(datadir.Unusable, "the node cannot prepare its %s: %v", unit.Name, err).
+					Fix("check that the disk has room and can be written")
+			}
+			// A temporary file's name changes with each try, and would be logged each time.
+			problem.Cause = tempSuffix.ReplaceAllString(problem.Cause, "")
+			n.env.Problems.Set(source, problem)
+			if !lifecycle.Sleep(ctx, filesRetry) {
+				return nil
+			}
+		}
+	}
+	return unit
 }
 
 func (n *Node) membershipUnits() []lifecycle.Unit {

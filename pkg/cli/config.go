@@ -3,13 +3,14 @@ package cli
 import (
 	"github.com/urfave/cli/v3"
 
+	"skerry/pkg/agent/lastrun"
 	"skerry/pkg/config"
 	"skerry/pkg/config/command"
 	"skerry/pkg/health"
 	"skerry/pkg/upstream"
 )
 
-var configProbes = command.Probes{IPv6Only: hostIsIPv6Only, FlagNames: upstream.FlagNames}
+var configProbes = command.Probes{IPv6Only: hostIsIPv6Only, FlagNames: upstream.FlagNames, LastRun: lastrun.Read}
 
 func configCommand() *cli.Command { return command.New(configProbes) }
 

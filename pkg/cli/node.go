@@ -57,6 +57,9 @@ func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer 
 	ports := agent.ResumePorts()
 	defer ports.Release()
 	cfg, warnings, err := loadConfig(cmd, role)
+	if err == nil && agent.AwaitFirstAddress(ctx, cfg) {
+		cfg, warnings, err = loadConfig(cmd, role)
+	}
 	if err != nil {
 		return err
 	}
@@ -69,6 +72,9 @@ func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer 
 	env := newEnv(cfg, started, installer)
 	env.Ports = ports
 	env.Log.Info(fmt.Sprintf("skerry %s: starting %s %s", version.String(), role, cfg.Node.Name))
+	if cfg.Node.NameSource == config.NameKept {
+		env.Log.Warn(keptName(cfg))
+	}
 	env.Problems.Set("config", warnings...)
 	run := agent.Run
 	if role == config.RoleServer {
@@ -79,6 +85,16 @@ func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer 
 	}
 	env.Log.Info("stopped; pods keep running")
 	return nil
+}
+
+func keptName(cfg config.Config) string {
+	token := ""
+	if cfg.Role == config.RoleAgent {
+		token = " with a token"
+	}
+	return fmt.Sprintf("this node keeps its name %[1]s, although the host name is another. "+
+		"To rename it, drain it, set node-name to the new name, restart skerry%[2]s and delete the Node %[1]s; "+
+		"local volumes stay tied to the old name. To end this warning, set node-name: %[1]s", cfg.Node.Name, token)
 }
 
 func newEnv(cfg config.Config, started time.Time, installer *install.Audience) agent.Env {

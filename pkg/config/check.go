@@ -12,13 +12,7 @@ import (
 // that seems to be missing may be in one of them.
 func (l *loader) checkNode(filesComplete bool) {
 	c := &l.config
-	if !l.isSet("node-name") {
-		name, err := parseDNSName(l.in.Hostname)
-		if err != nil {
-			l.fail(origin{}, health.New(codeValue, "the host name %q cannot name a Node", l.in.Hostname).Fix("set node-name, and %v", err))
-		}
-		c.Node.Name = name
-	}
+	l.decideName()
 	if len(c.Node.Name) > 63 {
 		l.fail(l.where("node-name"), health.New(codeValue, "the node's name has %d characters, and must fit in a label", len(c.Node.Name)).
 			Fix("set a node-name of at most 63"))
@@ -32,6 +26,25 @@ func (l *loader) checkNode(filesComplete bool) {
 		l.warn(l.where("vpn-auth"), health.New(codeValue, "the controlServerURL of vpn-auth is plain http, so the server's identity is not checked").
 			Fix("use https"))
 	}
+}
+
+// decideName keeps a node's name when its host's changes: its pods and volumes are tied to it.
+func (l *loader) decideName() {
+	node := &l.config.Node
+	if l.isSet("node-name") {
+		node.NameSource = NameGiven
+		return
+	}
+	name, err := parseDNSName(l.in.Hostname)
+	if kept, keptErr := parseDNSName(l.lastRun.NodeName); keptErr == nil && kept != name {
+		node.Name, node.NameSource = kept, NameKept
+		return
+	}
+	if err != nil {
+		l.fail(origin{}, health.New(codeValue, "the host name %q cannot name a Node", l.in.Hostname).
+			Fix("set node-name, and %v", err))
+	}
+	node.Name = name
 }
 
 func (l *loader) checkOneEachFamily(name string, addrs []netip.Addr) bool {

@@ -59,7 +59,8 @@ type Join struct {
 
 // Node describes this machine's Node and its kubelet.
 type Node struct {
-	Name                  string // lower case; the host name unless set
+	Name                  string // lower case
+	NameSource            NameSource
 	Labels                map[string]string
 	Taints                []string // key=value:Effect
 	ResolvConf            string
@@ -67,6 +68,16 @@ type Node struct {
 	KubeletArgs           []Arg
 	KubeProxyArgs         []Arg
 }
+
+// NameSource says where a node's name comes from.
+type NameSource int
+
+// A name is the host's, or given by node-name, or kept from an earlier run although the host's is another.
+const (
+	NameOfHost NameSource = iota
+	NameGiven
+	NameKept
+)
 
 // Network holds this machine's own network choices.
 type Network struct {

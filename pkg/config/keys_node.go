@@ -73,7 +73,7 @@ var nodeKeys = []*key{
 		value: one(parsePort, func(c *Config) *uint16 { return &c.Join.ProxyPort }),
 	},
 	{
-		name: "node-name", derived: "the host name", usage: "name of this Node, in lower case",
+		name: "node-name", derived: "the host name at the first start", usage: "name of this Node, in lower case",
 		value: one(parseDNSName, func(c *Config) *string { return &c.Node.Name }),
 	},
 	{

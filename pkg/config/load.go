@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"net/netip"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -22,9 +23,18 @@ type Input struct {
 	Hostname string
 	// IPv6Only says that the host has no IPv4 address but loopback.
 	IPv6Only bool
+	// LastRun tells what the node in a data directory last ran as. It may be nil.
+	LastRun func(dataDir string, role Role) LastRun
 	// FlagNames lists the flags of an upstream component, such as "kubelet". If it is nil, the
 	// names in pass-through arguments are not checked.
 	FlagNames func(component string) []string
+}
+
+// LastRun is what a node keeps from one run to the next, unless its configuration says otherwise.
+type LastRun struct {
+	NodeName string
+	// PodRange is the first of a server's cluster. Its family is the default.
+	PodRange netip.Prefix
 }
 
 // Result is a configuration and what a user may want to know about it.
@@ -41,6 +51,7 @@ type loader struct {
 	in      Input
 	sources sources
 	config  Config
+	lastRun LastRun
 	refused map[string]bool // keys with a bad value; checks that rest on one are skipped
 }
 
@@ -67,6 +78,9 @@ func (l *loader) finish() (Result, error) {
 		default:
 			l.rejectServerKey(k)
 		}
+	}
+	if l.in.LastRun != nil {
+		l.lastRun = l.in.LastRun(l.config.DataDir, l.config.Role)
 	}
 	l.checkNode(complete)
 	l.checkRuntime()

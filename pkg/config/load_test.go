@@ -24,6 +24,7 @@ type setup struct {
 	flags   map[string][]string
 	env     map[string]string
 	v6Only  bool
+	lastRun LastRun
 }
 
 func (s setup) load(t *testing.T) (Result, error) {
@@ -37,7 +38,8 @@ func (s setup) load(t *testing.T) (Result, error) {
 	}
 	return Load(Input{
 		Role: s.role, File: "config.yaml", Flags: s.flags, Hostname: "Box", IPv6Only: s.v6Only,
-		Getenv: func(name string) string { return s.env[name] },
+		Getenv:  func(name string) string { return s.env[name] },
+		LastRun: func(string, Role) LastRun { return s.lastRun },
 		FlagNames: func(string) []string {
 			return []string{
 				"max-pods", "protect-kernel-defaults", "eviction-hard", "node-ip", "address", "proxy-mode", "feature-gates",

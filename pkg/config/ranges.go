@@ -75,7 +75,7 @@ func (l *loader) checkCluster() {
 }
 
 // defaultRanges gives a range that is left out the families of the other. With neither, the
-// node's first address or the host decides.
+// node's first address decides, or the cluster's last run, or the host.
 func (l *loader) defaultRanges() {
 	c := &l.config.Cluster
 	if len(c.PodRanges) == 0 {
@@ -87,6 +87,8 @@ func (l *loader) defaultRanges() {
 		rules := ipv4Rules
 		if own := l.config.Network.NodeIPs; len(own) > 0 {
 			rules = rulesFor(own[0])
+		} else if last := l.lastRun.PodRange; last.IsValid() {
+			rules = rulesFor(last.Addr())
 		} else if l.in.IPv6Only {
 			rules = ipv6Rules
 		}

@@ -58,6 +58,8 @@ func (l *loader) sourceOf(k *key) string {
 	switch {
 	case len(places) > 0:
 		return strings.Join(places, ", ")
+	case k.name == "node-name" && l.config.Node.NameSource == NameKept:
+		return "kept from the last run"
 	case k.derived != "":
 		return "derived"
 	}

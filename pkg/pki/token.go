@@ -93,7 +93,8 @@ func LoadToken(inline config.Secret, file string) (Token, error) {
 // needs none, and its user may well have deleted or emptied the token's.
 func LoadJoinToken(join config.Join, joined string) (Token, error) {
 	info, err := os.Stat(join.TokenFile)
-	gone := join.TokenFile != "" && errors.Is(err, fs.ErrNotExist) || err == nil && info.Mode().IsRegular() && info.Size() == 0
+	emptied := err == nil && info.Mode().IsRegular() && info.Size() == 0
+	gone := emptied || join.TokenFile != "" && errors.Is(err, fs.ErrNotExist)
 	if _, err := os.Stat(joined); err == nil && gone {
 		return Token{}, nil
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"skerry/pkg/agent"
+	"skerry/pkg/agent/lastrun"
 	"skerry/pkg/agent/membership"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
@@ -27,7 +28,7 @@ import (
 // counts in starts each time that the member has become a voter.
 func etcdUnit(cfg config.Config, token pki.Token, plans *latest.Value[plan.Plan], env agent.Env, starts *latest.Value[int]) lifecycle.Unit {
 	return lifecycle.Unit{Name: etcd.Name, Phase: "embedded etcd", Run: func(ctx context.Context, ready func()) error {
-		password, err := membership.NodePassword()
+		password, err := membership.NodePassword(datadir.Dir(cfg.DataDir))
 		if err != nil {
 			return err
 		}
@@ -68,6 +69,9 @@ func Restore(ctx context.Context, cfg config.Config, name string) ([]string, err
 	kind := datastore.KindOf(cfg)
 	restored, err := Archive(cfg).Restore(ctx, name, kind, token)
 	if err != nil {
+		return nil, err
+	}
+	if err := lastrun.Restored(datadir.Dir(cfg.DataDir), cfg.Node); err != nil {
 		return nil, err
 	}
 	lines := []string{"The cluster as it was at " + restored.Taken.Format("2006-01-02 15:04:05 MST") + " is restored into " + string(kind) + "."}

@@ -40,16 +40,14 @@ func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
 	if err != nil {
 		return err
 	}
-	door, err := controlplane.OpenPort(cfg.Network.BindAddress, cfg.Control.Port)
-	if err != nil {
-		return err
-	}
-	door.Close()
-	node, err := agent.OnServer(ctx, cfg, env)
+	node, err := newNode(ctx, cfg, env)
 	if err != nil {
 		return err
 	}
 	if err := claim.Create(); err != nil {
+		return err
+	}
+	if spec.NodePassword, err = node.Begin(); err != nil {
 		return err
 	}
 	if err := os.RemoveAll(resetMarker(cfg)); err != nil {
@@ -88,6 +86,22 @@ func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
 	}
 	units = append(units, node.Units(func() { announce(cfg, node.Plan().Get(), env) })...)
 	return lifecycle.Run(ctx, env.Log, env.Started, units)
+}
+
+// newNode checks the server's port, and returns its own node.
+func newNode(ctx context.Context, cfg config.Config, env agent.Env) (*agent.Node, error) {
+	door, portErr := controlplane.OpenPort(cfg.Network.BindAddress, cfg.Control.Port)
+	if problem, _ := health.As(portErr); portErr == nil {
+		door.Close()
+	} else if problem.Code == "port-taken" {
+		return nil, portErr
+	}
+	node, err := agent.OnServer(ctx, cfg, env)
+	// A bind-address that waits for the network is there once the node has begun.
+	if err != nil || slices.Contains(node.Plan().Get().StandIn, cfg.Network.BindAddress) {
+		return node, err
+	}
+	return node, portErr
 }
 
 // loadToken returns the configured token, or none where the server can do with its own copy.
@@ -134,10 +148,13 @@ func agentlessProblems(cluster config.Cluster) []health.Problem {
 }
 
 func announce(cfg config.Config, p plan.Plan, env agent.Env) {
-	dir := datadir.Dir(cfg.DataDir)
+	dir, address := datadir.Dir(cfg.DataDir), p.Advertise.String()
+	if slices.Contains(p.StandIn, p.Advertise.Addr()) {
+		address = fmt.Sprintf("<this host, once it has a network>:%d", p.Advertise.Port())
+	}
 	env.Announce(
 		fmt.Sprintf("Use it:       sudo skerry kubectl get nodes   (any kubectl works with %s)", cfg.Control.Kubeconfig.Path),
 		fmt.Sprintf("Join a node:  sudo skerry agent --server https://%s --token <the line in %s>",
-			p.Advertise, dir.Server("agent-token")),
+			address, dir.Server("agent-token")),
 	)
 }

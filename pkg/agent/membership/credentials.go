@@ -3,18 +3,14 @@ package membership
 import (
 	"context"
 	"errors"
-	"io/fs"
+	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
 	"skerry/pkg/agent/apiproxy"
 	"skerry/pkg/atomicfile"
-	"skerry/pkg/config"
-	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
@@ -31,23 +27,15 @@ type Claim struct {
 	Incarnation string
 }
 
-// Certificates returns the folder of a node's certificates.
-func Certificates(dir datadir.Dir) pki.Folder { return pki.Folder(dir.Agent("pki")) }
-
-// Proof names a file that a machine has only once it has joined.
-func Proof(dir datadir.Dir) string { return (&Member{Dir: dir}).CertFile(joinapi.KubeletClient) }
-
 func (m *Member) pkiDir() string { return string(Certificates(m.Dir)) }
 
 // CertFile returns the path of one of the node's certificates.
 func (m *Member) CertFile(c joinapi.Credential) string {
-	return filepath.Join(m.pkiDir(), string(c)+".crt")
+	return Certificates(m.Dir).CertFile(string(c))
 }
 
 // KeyFile returns the path of one of the node's keys.
-func (m *Member) KeyFile(c joinapi.Credential) string {
-	return filepath.Join(m.pkiDir(), string(c)+".key")
-}
+func (m *Member) KeyFile(c joinapi.Credential) string { return Certificates(m.Dir).KeyFile(string(c)) }
 
 // ClientCAFile returns the path of the authority of the cluster's clients.
 func (m *Member) ClientCAFile() string { return filepath.Join(m.pkiDir(), "client-ca.crt") }
@@ -112,15 +100,14 @@ func (m *Member) awaitRenewal(ctx context.Context, changed <-chan struct{}) {
 		case <-ctx.Done():
 		}
 	}()
-	cert, _ := os.ReadFile(m.CertFile(joinapi.KubeletClient))
-	Certificates(m.Dir).AwaitRenewal(ctx, cert)
+	Certificates(m.Dir).AwaitRenewal(ctx, m.identity().Pairs[joinapi.KubeletClient].Cert)
 }
 
 func (m *Member) enrol(ctx context.Context, claim Claim) error {
 	rotating := Certificates(m.Dir).RotationRequested()
 	enrolment, keys, err := m.enrolment(claim, rotating)
 	if err != nil {
-		return unwritable(err)
+		return err
 	}
 	routes, err := m.Routes.Await(ctx, func(r []apiproxy.Route) bool { return len(r) > 0 })
 	if err != nil {
@@ -130,13 +117,17 @@ func (m *Member) enrol(ctx context.Context, claim Claim) error {
 	if err != nil {
 		return err
 	}
-	for _, credential := range joinapi.Credentials() {
-		if err := atomicfile.Write(m.KeyFile(credential), keys[credential], 0o600); err != nil {
-			return unwritable(err)
+	id := identity{CA: m.ca, Password: enrolment.Password, Machine: machineID(), Pairs: map[joinapi.Credential]pki.Pair{}}
+	for credential, key := range keys {
+		id.Pairs[credential] = pki.Pair{Cert: certs[credential], Key: key}
+		if _, err := id.Pairs[credential].TLS(); err != nil {
+			return fmt.Errorf("the server's certificate %s: %w", credential, err)
 		}
-		if err := atomicfile.Write(m.CertFile(credential), certs[credential], 0o600); err != nil {
-			return unwritable(err)
-		}
+	}
+	m.files.Lock()
+	defer m.files.Unlock()
+	if err := id.save(m.Dir); err != nil {
+		return unwritable(err)
 	}
 	m.client.Close() // Its connections hold the old certificate.
 	if rotating {
@@ -145,26 +136,20 @@ func (m *Member) enrol(ctx context.Context, claim Claim) error {
 	return nil
 }
 
-// NodePassword returns the password that ties this machine to its node's name, and makes one if there is none.
-func NodePassword() (config.Secret, error) {
-	password, err := loadOrCreate(datadir.NodePassword, func() ([]byte, error) { return []byte(pki.NewPassword().Reveal() + "\n"), nil })
-	return config.Secret(strings.TrimSpace(string(password))), err
-}
-
 // enrolment also returns the keys. New ones stay off the disk until they are certified, because the
 // old ones prove who asks.
 func (m *Member) enrolment(claim Claim, newKeys bool) (joinapi.Enrolment, map[joinapi.Credential][]byte, error) {
-	password, err := NodePassword()
+	password, err := NodePassword(m.Dir)
 	if err != nil {
 		return joinapi.Enrolment{}, nil, err
 	}
-	enrolment := joinapi.Enrolment{Node: m.Node, Password: password.Reveal(), Addrs: claim.Addrs, Requests: map[joinapi.Credential][]byte{}}
-	keys := map[joinapi.Credential][]byte{}
+	enrolment := joinapi.Enrolment{
+		Node: m.Node, Password: password.Reveal(), Addrs: claim.Addrs, Requests: map[joinapi.Credential][]byte{},
+	}
+	keys, pairs := map[joinapi.Credential][]byte{}, m.identity().Pairs
 	for _, credential := range joinapi.Credentials() {
-		if newKeys {
+		if keys[credential] = pairs[credential].Key; newKeys || keys[credential] == nil {
 			keys[credential], err = pki.NewKey()
-		} else {
-			keys[credential], err = loadOrCreate(m.KeyFile(credential), pki.NewKey)
 		}
 		if err == nil {
 			enrolment.Requests[credential], err = pki.NewRequest(keys[credential])
@@ -176,32 +161,39 @@ func (m *Member) enrolment(claim Claim, newKeys bool) (joinapi.Enrolment, map[jo
 	return enrolment, keys, nil
 }
 
+func (m *Member) identity() identity {
+	m.files.Lock()
+	defer m.files.Unlock()
+	return storedIdentity(m.Dir)
+}
+
+// mendFiles restores whichever copy of the node's identity is damaged.
+func (m *Member) mendFiles() error {
+	m.files.Lock()
+	defer m.files.Unlock()
+	id, restored := loadIdentity(m.Dir)
+	id.CA = m.ca
+	if err := id.save(m.Dir); err != nil {
+		return err
+	}
+	for _, name := range restored {
+		m.Log.Info(fmt.Sprintf("restored %s and its key from %s", Certificates(m.Dir).CertFile(name), identityFile(m.Dir)))
+	}
+	return nil
+}
+
 // hasCredentials reports whether the certificates on disk are current, and are this node's in this
 // cluster.
 func (m *Member) hasCredentials() bool {
-	authority := pki.Authority{Cert: m.Settings.Get().ClientCA}
-	return !slices.ContainsFunc(joinapi.Credentials(), func(credential joinapi.Credential) bool {
-		content, _ := os.ReadFile(m.CertFile(credential))
-		cert, err := pki.ParseCert(content)
-		return err != nil || credential == joinapi.KubeletClient &&
-			(cert.Subject.CommonName != "system:node:"+m.Node || !authority.IssuedClient(cert))
-	})
-}
-
-func loadOrCreate(path string, create func() ([]byte, error)) ([]byte, error) {
-	content, err := os.ReadFile(path)
-	if !errors.Is(err, fs.ErrNotExist) {
-		return content, err
-	}
-	if content, err = create(); err != nil {
-		return nil, err
-	}
-	return content, atomicfile.Write(path, content, 0o600)
+	id, authority := m.identity(), pki.Authority{Cert: m.Settings.Get().ClientCA}
+	cert, err := pki.ParseCert(id.Pairs[joinapi.KubeletClient].Cert)
+	complete := len(id.Pairs) == len(joinapi.Credentials())
+	return err == nil && complete && id.nodeName() == m.Node && authority.IssuedClient(cert)
 }
 
 // makePrivate leaves the parents open: users put images under agent/.
 func makePrivate(dir string) error {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
+	if err := atomicfile.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
 	return os.Chmod(dir, 0o700)

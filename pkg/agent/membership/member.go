@@ -8,6 +8,8 @@ import (
 	"crypto/tls"
 	"errors"
 	"log/slog"
+	"os"
+	"sync"
 	"time"
 
 	"skerry/pkg/agent/apiproxy"
@@ -42,6 +44,8 @@ type Member struct {
 	ca      []byte
 	client  *joinapi.Client
 	offline bool
+	// files guards the two copies of the node's identity.
+	files sync.Mutex
 }
 
 // cache is the stored form of what a node knows of its cluster.
@@ -58,13 +62,9 @@ func (m *Member) Client() *joinapi.Client { return m.client }
 // Contact checks the server and the token, and learns the cluster's settings. It waits for an
 // unreachable server unless it has them cached. It writes nothing.
 func (m *Member) Contact(ctx context.Context, token pki.Token) error {
-	cached, err := atomicfile.ReadJSON[cache](m.cacheFile())
-	if err != nil || token.CAHash != "" && token.CAHash != pki.HashCA(cached.CA) {
-		cached = cache{}
-	}
-	if cached.CA == nil && token.Password == "" {
-		return health.New("token-missing", "this machine has not joined a cluster yet, and has no token").
-			Fix("give --token the line from server/agent-token in the server's data directory")
+	cached, id := m.knownCluster(token), m.identity()
+	if token.Password == "" && (cached.CA == nil || id.nodeName() == "") {
+		return m.needsToken()
 	}
 	for {
 		settings, err := m.greet(ctx, token, cached.CA)
@@ -80,13 +80,38 @@ func (m *Member) Contact(ctx context.Context, token pki.Token) error {
 			return nil
 		}
 		m.Problems.Set(joinapi.UnreachableSource, joinapi.Unreachable(m.Server, err))
-		if cached.CA != nil {
+		if len(cached.Settings.Cluster.PodRanges) > 0 {
 			m.offline = true
 			m.Settings.Set(cached.Settings)
 			return nil
 		}
 		lifecycle.Sleep(ctx, retryInterval)
 	}
+}
+
+// knownCluster returns what the node knows of the cluster that token is for: its CA and settings, only
+// its CA if the cache is damaged, or nothing.
+func (m *Member) knownCluster(token pki.Token) cache {
+	trusted := func(ca []byte) bool {
+		_, err := pki.ParseCert(ca)
+		return err == nil && (token.CAHash == "" || token.CAHash == pki.HashCA(ca))
+	}
+	if cached, err := atomicfile.ReadJSON[cache](m.cacheFile()); err == nil && trusted(cached.CA) {
+		return cached
+	}
+	if ca := m.identity().CA; trusted(ca) {
+		return cache{CA: ca}
+	}
+	return cache{}
+}
+
+func (m *Member) needsToken() error {
+	const remedy = "give --token the line from server/agent-token in the server's data directory"
+	if _, err := os.Stat(Proof(m.Dir)); err != nil {
+		return health.New("token-missing", "this machine has not joined a cluster yet, and has no token").Fix(remedy)
+	}
+	return health.New("credentials-damaged", "this node has no token, and neither %s nor %s with %s and its key is whole",
+		identityFile(m.Dir), m.cacheFile(), m.CertFile(joinapi.KubeletClient)).Fix(remedy)
 }
 
 func (m *Member) greet(ctx context.Context, token pki.Token, ca []byte) (settings joinapi.Settings, err error) {
@@ -97,12 +122,12 @@ func (m *Member) greet(ctx context.Context, token pki.Token, ca []byte) (setting
 	}
 	m.ca = ca
 	m.client = joinapi.NewClient(ca, token, func() (tls.Certificate, error) {
-		return tls.LoadX509KeyPair(m.CertFile(joinapi.KubeletClient), m.KeyFile(joinapi.KubeletClient))
+		return m.identity().Pairs[joinapi.KubeletClient].TLS()
 	})
 	return m.client.Settings(ctx, m.Server)
 }
 
-// KeepSettings caches the settings and follows the server's, until ctx ends.
+// KeepSettings caches the settings and follows the server's, until ctx ends. It also mends the node's files.
 func (m *Member) KeepSettings(ctx context.Context, ready func()) error {
 	if err := m.saveSettings(); err != nil {
 		return err
@@ -140,6 +165,9 @@ func (m *Member) saveSettings() error {
 	if err == nil {
 		err = atomicfile.WriteJSON(m.cacheFile(), cache{CA: m.ca, Settings: settings})
 	}
+	if err == nil {
+		err = m.mendFiles()
+	}
 	return unwritable(err)
 }
 
@@ -156,6 +184,6 @@ func unwritable(err error) error {
 	if err == nil {
 		return nil
 	}
-	return health.New("data-dir-unusable", "cannot store the node's credentials: %v", err).
+	return health.New(datadir.Unusable, "cannot store the node's credentials: %v", err).
 		Fix("check that the disk has room and can be written")
 }

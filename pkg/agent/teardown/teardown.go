@@ -18,6 +18,7 @@ import (
 	"skerry/pkg/network/overlay"
 	"skerry/pkg/network/policy"
 	"skerry/pkg/network/servicelb"
+	"skerry/pkg/network/standin"
 )
 
 // Run tears down the node of dir, which must not be running. It goes on past errors, and can be
@@ -37,6 +38,7 @@ func Run(ctx context.Context, dir datadir.Dir) error {
 		fastpath.Remove(),
 		overlay.Remove(ctx, dir.Agent("overlay"), datadir.Run("overlay")),
 		cni.RemoveBridge(),
+		standin.Remove(),
 		policy.Remove(facts.Firewall.NFTables),
 		firewall.Remove(ctx, facts.Firewall),
 		restoreSysctls(),

@@ -18,6 +18,7 @@ import (
 type Probes struct {
 	IPv6Only  func() bool
 	FlagNames func(component string) []string
+	LastRun   func(dataDir string, role config.Role) config.LastRun
 }
 
 // Flags returns the flags of role's command.
@@ -104,6 +105,7 @@ func InputBesideArgs(cmd *cli.Command, role config.Role, probes Probes) (config.
 	in := config.Input{
 		Role: role, File: cmd.String("config"), Flags: map[string][]string{},
 		Getenv: os.Getenv, Hostname: hostname, IPv6Only: probes.IPv6Only(), FlagNames: probes.FlagNames,
+		LastRun: probes.LastRun,
 	}
 	for _, f := range config.Flags(role) {
 		switch {

@@ -29,8 +29,19 @@ func IPv6Only() bool {
 	return err == nil && facts.ipv6Only()
 }
 
+// Connected reports whether the host has an address at which other machines may reach it.
+func Connected() bool {
+	facts, err := readNetwork()
+	has4, has6 := facts.families()
+	return err == nil && (has4 || has6)
+}
+
 func (f Facts) ipv6Only() bool {
-	var has4, has6 bool
+	has4, has6 := f.families()
+	return has6 && !has4
+}
+
+func (f Facts) families() (has4, has6 bool) {
 	for _, device := range f.Interfaces {
 		if !device.Up || device.Loopback || device.Own() || device.ForGuests() {
 			continue
@@ -40,7 +51,7 @@ func (f Facts) ipv6Only() bool {
 			has6 = has6 || addr.Stable() && addr.Prefix.Addr().Is6()
 		}
 	}
-	return has6 && !has4
+	return has4, has6
 }
 
 // readNetwork starts again when the kernel says that a change spoiled one of its listings.

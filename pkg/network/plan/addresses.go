@@ -11,6 +11,14 @@ import (
 	"skerry/pkg/network/host"
 )
 
+// The codes of a host that lacks the node's address.
+const (
+	codeNoAddress        health.Code = "no-node-address"
+	codeNoPrimaryAddress health.Code = "no-primary-address"
+	codeNodeIPMissing    health.Code = "node-ip-missing"
+	codeNoFlannelIface   health.Code = "no-flannel-iface"
+)
+
 // standing says how good a reason there is to think that other nodes can reach an interface.
 // Lower is better.
 type standing int
@@ -52,13 +60,14 @@ func compareCandidates(a, b candidate) int {
 func decideInternal(in Inputs, p *Plan) ([]health.Problem, error) {
 	network := in.Config.Network
 	if _, exists := in.Facts.Interface(network.FlannelIface); network.FlannelIface != "" && !exists {
-		return keepOrStop(in, p, health.New("no-flannel-iface", "flannel-iface is %q, and this host has no such interface with an address", network.FlannelIface).
+		return keepOrStop(in, p, health.New(codeNoFlannelIface,
+			"flannel-iface is %q, and this host has no such interface with an address", network.FlannelIface).
 			Fix("bring it up, or name one that `ip address` shows"))
 	}
 	if len(network.NodeIPs) > 0 {
 		for _, addr := range network.NodeIPs {
 			if _, held := in.Facts.InterfaceWith(addr.Unmap()); !held {
-				return keepOrStop(in, p, health.New("node-ip-missing", "node-ip %s is on none of this host's interfaces", addr).
+				return keepOrStop(in, p, health.New(codeNodeIPMissing, "node-ip %s is on none of this host's interfaces", addr).
 					Fix("set it to an address that `ip address` shows; one that a router translates belongs in node-external-ip"))
 			}
 		}
@@ -75,12 +84,13 @@ func decideInternal(in Inputs, p *Plan) ([]health.Problem, error) {
 		if network.FlannelIface != "" {
 			where = "flannel-iface " + network.FlannelIface
 		}
-		return keepOrStop(in, p, health.New("no-node-address", "%s has no address that can stand for the node", where).
-			Fix("connect it to a network, or set node-ip; loopback, link-local, temporary, tentative and deprecated addresses are not chosen"))
+		return keepOrStop(in, p, health.New(codeNoAddress, "%s has no address that can stand for the node", where).
+			Fix("connect it to a network, or name one of its addresses in node-ip; "+
+				"loopback, link-local, temporary, tentative and deprecated addresses are not chosen"))
 	}
 	// An uplink that is down for a moment must not move the node onto Docker's bridge.
 	if in.running() && !in.Previous.guessed && chosen[0].standing == lastResort && !slices.Contains(in.Previous.Internal, chosen[0].addr) {
-		return keepOrStop(in, p, health.New("no-node-address", "the node's address %s is gone", in.Previous.Internal[0]).
+		return keepOrStop(in, p, health.New(codeNoAddress, "the node's address %s is gone", in.Previous.Internal[0]).
 			Fix("bring its interface up again, or restart skerry to use %s on %s", chosen[0].addr, chosen[0].device))
 	}
 	var addrs []netip.Addr

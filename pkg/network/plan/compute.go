@@ -18,9 +18,14 @@ type Inputs struct {
 	PodRanges []netip.Prefix // this node's, once assigned
 	Listeners Listeners
 	Overlay   OverlayInputs
+	// HasRun says that this is not the node's first start.
+	HasRun bool
 	// Previous is the plan that the node is running on, and zero at a start. A running node keeps
 	// the addresses that it chose, and gets warnings for some faults that would stop a start.
 	Previous Plan
+
+	// standingIn says that the node runs, but on stand-in addresses.
+	standingIn bool
 }
 
 func (in Inputs) running() bool { return len(in.Previous.Internal) > 0 }
@@ -28,6 +33,15 @@ func (in Inputs) running() bool { return len(in.Previous.Internal) > 0 }
 // Compute decides a node's network. It returns warnings beside the plan. Its error is a
 // health.Problem.
 func Compute(in Inputs) (Plan, []health.Problem, error) {
+	in = in.withoutStandIn()
+	p, warnings, err := compute(in)
+	if problem, _ := health.As(err); awaitsNetwork(in, problem) {
+		return computeOffline(in, problem)
+	}
+	return p, warnings, err
+}
+
+func compute(in Inputs) (Plan, []health.Problem, error) {
 	p := Plan{
 		NodeName:  in.Config.Node.Name,
 		Server:    in.Config.Role == config.RoleServer,
@@ -75,7 +89,8 @@ func decideAdvertise(in Inputs, p *Plan) ([]health.Problem, error) {
 	}
 	addr, ok := primary.Addr(slices.DeleteFunc(choices, func(addr netip.Addr) bool { return !addr.IsGlobalUnicast() }))
 	if !ok {
-		return nil, health.New("no-primary-address", "the first cluster-cidr, %s, is %s, and this server has no %s address", p.Cluster.PodRanges[0], primary, primary).
+		return nil, health.New(codeNoPrimaryAddress, "the first cluster-cidr, %s, is %s, and this server has no %s address",
+			p.Cluster.PodRanges[0], primary, primary).
 			Fix("give the host one, or put %s ranges first in cluster-cidr and service-cidr", primary.other())
 	}
 	port := control.AdvertisePort

@@ -21,6 +21,8 @@ type Plan struct {
 	PodRanges []netip.Prefix
 	// Advertise is where a server tells the cluster to find its API. It is zero on an agent.
 	Advertise netip.AddrPort
+	// StandIn are the addresses that the node must hold itself, because its host has no network yet.
+	StandIn []netip.Addr
 	// ServiceRoutes are the service ranges to which the host has no route of its own.
 	ServiceRoutes []netip.Prefix
 

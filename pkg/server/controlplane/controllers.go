@@ -69,6 +69,9 @@ func (c *controllers) grantAccess(ctx context.Context, _ func()) error {
 	if err := c.insist(ctx, "skerry's roles cannot be applied", c.installer.Access); err != nil {
 		return err
 	}
+	if err := c.insist(ctx, "the server's name cannot be claimed", c.claimName); err != nil {
+		return err
+	}
 	c.joinAPI.Admit(c.passwords())
 	return nil
 }

@@ -50,6 +50,7 @@ type Spec struct {
 	Control           config.Control
 	Cluster           config.Cluster
 	Token, AgentToken pki.Token
+	NodePassword      config.Secret
 	Bind              netip.Addr
 	Datastore         config.DatastoreKind
 	// EtcdStarts restarts the control plane with embedded etcd, whose clients would back off for minutes.

@@ -67,7 +67,7 @@ func (s *Server) check(e joinapi.Enrolment, from caller) (map[joinapi.Credential
 			Fix("choose another with node-name")
 	case from.onlyNode != "" && from.onlyNode != e.Node:
 		return nil, health.New(joinapi.WrongToken, "this machine's certificate is for the node %s, not %s", from.onlyNode, e.Node).
-			Fix("give the token to join under a new name")
+			Fix("give the token to join under a new name, or set node-name: %s", from.onlyNode)
 	case len(e.Password) < minPassword || len(e.Addrs) > maxAddrs:
 		return nil, malformed(fmt.Errorf("it needs a password of %d characters and at most %d addresses", minPassword, maxAddrs))
 	}

@@ -47,6 +47,14 @@ func (p Passwords) Verify(ctx context.Context, node, password string) error {
 	return nil
 }
 
+// Replace gives the name to the machine that has password.
+func (p Passwords) Replace(ctx context.Context, node, password string) error {
+	if err := p.Forget(ctx, node); err != nil {
+		return err
+	}
+	return p.Verify(ctx, node, password)
+}
+
 // Knows reports whether a machine holds the name.
 func (p Passwords) Knows(ctx context.Context, node string) (bool, error) {
 	_, err := p.Secrets.Get(ctx, PasswordSecret(node), metav1.GetOptions{})

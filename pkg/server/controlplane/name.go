@@ -1,0 +1,57 @@
+package controlplane
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"skerry/pkg/agent/lastrun"
+	"skerry/pkg/health"
+	"skerry/pkg/joinapi"
+)
+
+// nodeSilence is how long after its last heartbeat a node counts as gone.
+const nodeSilence = time.Minute
+
+// claimName ties the server's name to this machine's node password. The password is not in the
+// server's data, which may have moved to another machine. A name that is another node's is left to
+// it, and the server's node is then refused like any other.
+func (c *controllers) claimName(ctx context.Context) error {
+	if !c.spec.Control.DisableAgent {
+		passwords, password := c.passwords(), c.spec.NodePassword.Reveal()
+		err := passwords.Verify(ctx, c.spec.Node, password)
+		if problem, _ := health.As(err); problem.Code == joinapi.NameTaken {
+			var own bool
+			if own, err = c.ownsName(ctx); !own {
+				return err
+			}
+			c.log.Info("this machine has another node password than before, and takes over the node " + c.spec.Node)
+			err = passwords.Replace(ctx, c.spec.Node, password)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := lastrun.SetServerName(c.spec.Dir, c.spec.Node); err != nil {
+		c.log.Info("the server's name is not recorded: " + err.Error())
+	}
+	return nil
+}
+
+func (c *controllers) ownsName(ctx context.Context) (bool, error) {
+	if recorded := lastrun.ServerName(c.spec.Dir); recorded != "" {
+		return recorded == c.spec.Node, nil
+	}
+	if c.spec.Datastore.Local() {
+		return true, nil
+	}
+	// On an external datastore, only silence tells a server that was rebuilt from a second of its name.
+	lease, err := c.admin.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, c.spec.Node, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	return err == nil && lease.Spec.RenewTime != nil && time.Since(lease.Spec.RenewTime.Time) > nodeSilence, err
+}
