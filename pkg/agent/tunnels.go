@@ -45,7 +45,9 @@ func (n *Node) holdTunnels(ctx context.Context) error {
 func (n *Node) holdTunnel(ctx context.Context, server string, offer *latest.Value[tunnel.Offer]) {
 	toServer := func(route apiproxy.Route) bool { return route.Server == server }
 	for ; ctx.Err() == nil; lifecycle.Sleep(ctx, tunnelRetry) {
-		_, _ = offer.Await(ctx, func(o tunnel.Offer) bool { return o.Mode != config.EgressDisabled })
+		if _, err := offer.Await(ctx, func(o tunnel.Offer) bool { return o.Mode != config.EgressDisabled }); err != nil {
+			return
+		}
 		routes, err := n.member.Routes.Await(ctx, func(r []apiproxy.Route) bool { return slices.ContainsFunc(r, toServer) })
 		if err == nil {
 			err = n.tunnelOver(ctx, routes[slices.IndexFunc(routes, toServer)], offer)
@@ -65,7 +67,8 @@ func (n *Node) tunnelOver(ctx context.Context, route apiproxy.Route, offer *late
 	mode := n.member.Settings.Get().Cluster.Egress
 	planned, stop := context.WithTimeout(ctx, time.Second)
 	defer stop()
-	if current, _ := offer.Await(planned, func(o tunnel.Offer) bool { return o.Mode == mode }); current.Mode == config.EgressDisabled {
+	current, _ := offer.Await(planned, func(o tunnel.Offer) bool { return o.Mode == mode }) // Else the last one will do.
+	if current.Mode == config.EgressDisabled {
 		return nil
 	}
 	conn, err := n.member.Client().Dial(ctx, route.Address)

@@ -64,7 +64,7 @@ func readLimited(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = file.Close() }()
+	defer func() { _ = file.Close() }() // It was only read.
 	return io.ReadAll(io.LimitReader(file, maxFileSize+1))
 }
 

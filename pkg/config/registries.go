@@ -154,7 +154,7 @@ func parseEndpoint(text string) (Endpoint, error) {
 	if e.Path == "/" {
 		e.Path = "/v2"
 	}
-	addr, _ := netip.ParseAddr(u.Hostname())
+	addr, _ := netip.ParseAddr(u.Hostname()) // A name is no loopback address.
 	switch local := u.Hostname() == "localhost" || addr.IsLoopback(); {
 	case e.Scheme == "" && local && u.Port() != "" && u.Port() != "443":
 		e.Scheme = "http"

@@ -70,7 +70,7 @@ func TestRegistriesMeanWhatWasTypedInAnyEncoding(t *testing.T) {
 		},
 	}
 	var wide bytes.Buffer
-	_ = binary.Write(&wide, binary.LittleEndian, utf16.Encode([]rune("\ufeff"+sampleRegistries)))
+	_ = binary.Write(&wide, binary.LittleEndian, utf16.Encode([]rune("\ufeff"+sampleRegistries))) // A buffer takes all.
 	for name, content := range map[string]string{
 		"plain": sampleRegistries, "BOM": "\ufeff" + sampleRegistries, "UTF-16": wide.String(),
 		"CRLF and spaces": "---\r\n" + strings.ReplaceAll(sampleRegistries, "\n", " \r\n"),

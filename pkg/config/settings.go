@@ -34,7 +34,7 @@ func (l *loader) settings() []Setting {
 		case !l.isSet(k.name):
 			continue
 		case k.value.shape == boolean:
-			s.Value, _ = parseBool(l.items(k.name)[0].text)
+			s.Value, _ = parseBool(l.items(k.name)[0].text) // Load has checked it.
 		default:
 			s.Value = l.items(k.name)[0].text
 		}

@@ -232,9 +232,8 @@ func parseAddrRange(text string) (AddrRange, error) {
 		if !isSpan {
 			to = from
 		}
-		// An end that does not parse stays invalid, and is refused below.
-		span.First, _ = parseAddr(strings.TrimSpace(from))
-		span.Last, _ = parseAddr(strings.TrimSpace(to))
+		span.First, _ = parseAddr(strings.TrimSpace(from)) // An invalid end is refused below.
+		span.Last, _ = parseAddr(strings.TrimSpace(to))    // An invalid end is refused below.
 	}
 	if !span.routable() {
 		return AddrRange{}, errors.New("write unicast addresses as 192.168.1.240/29, or in full from first to last as 192.168.1.240-192.168.1.250")

@@ -45,7 +45,7 @@ func parseFile(path string, content []byte, r *report) []entry {
 	}
 	if err != nil {
 		r.fail(syntaxProblem(path, lines, err))
-		return nil
+		return nil // The report has it.
 	}
 	var entries []entry
 	allowance := budget{nodes: maxNodes, bytes: maxExpanded}

@@ -13,14 +13,21 @@ func TestWhatAWrongClockMadeIsMendedOnceItIsSet(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if cert, _ := ParseCert(authority.Cert); cert.NotBefore.After(now) || cert.NotAfter.Before(now.Add(50*year)) {
+		cert, err := ParseCert(authority.Cert)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if cert.NotBefore.After(now) || cert.NotAfter.Before(now.Add(50*year)) {
 			t.Errorf("made in %d, the authority lasts from %v to %v", wrong.Year(), cert.NotBefore, cert.NotAfter)
 		}
 		pair, err := authority.Issue(Identity{Name: "node"}, wrong)
 		if err != nil {
 			t.Fatal(err)
 		}
-		if cert, _ := ParseCert(pair.Cert); Due(cert, wrong) || !Due(cert, now) || authority.IssuedClient(cert) || !authority.OnceIssuedClient(cert) {
+		if cert, err = ParseCert(pair.Cert); err != nil {
+			t.Fatal(err)
+		}
+		if Due(cert, wrong) || !Due(cert, now) || authority.IssuedClient(cert) || !authority.OnceIssuedClient(cert) {
 			t.Errorf("a certificate made in %d cannot be renewed, or is not", wrong.Year())
 		}
 	}

@@ -19,7 +19,7 @@ var HostCNI = CNIDirs{Config: "/etc/cni/net.d", Plugins: "/opt/cni/bin"}
 
 // Lend links those plugins of the directory own that the host lacks.
 func (d CNIDirs) Lend(own string) error {
-	plugins, err := os.ReadDir(own)
+	plugins, err := os.ReadDir(own) // Most hosts have no such directory.
 	err = errors.Join(err, os.MkdirAll(d.Plugins, 0o755))
 	for _, plugin := range plugins {
 		if linkErr := os.Symlink(filepath.Join(own, plugin.Name()), filepath.Join(d.Plugins, plugin.Name())); !errors.Is(linkErr, fs.ErrExist) {
@@ -35,10 +35,10 @@ func (d CNIDirs) Lend(own string) error {
 // Withdraw removes the links that Lend made, and skerry's network configuration.
 func (d CNIDirs) Withdraw(own string) error {
 	var files []string
-	plugins, _ := os.ReadDir(d.Plugins)
+	plugins, _ := os.ReadDir(d.Plugins) // Most hosts have no such directory.
 	for _, plugin := range plugins {
 		link := filepath.Join(d.Plugins, plugin.Name())
-		if target, _ := os.Readlink(link); target == filepath.Join(own, plugin.Name()) {
+		if target, _ := os.Readlink(link); target == filepath.Join(own, plugin.Name()) { // Only links are ours.
 			files = append(files, link)
 		}
 	}
@@ -56,7 +56,7 @@ func (d CNIDirs) Withdraw(own string) error {
 // Rivals reports the configurations that a runtime would use in place of skerry's.
 func (d CNIDirs) Rivals() []health.Problem {
 	var problems []health.Problem
-	entries, _ := os.ReadDir(d.Config)
+	entries, _ := os.ReadDir(d.Config) // Most hosts have no such directory.
 	for _, entry := range entries {
 		if entry.Name() < cni.FileName && slices.Contains([]string{".conf", ".conflist", ".json"}, filepath.Ext(entry.Name())) {
 			problems = append(problems, health.New("cni-rival", "the container runtime will prefer %s to skerry's pod network", filepath.Join(d.Config, entry.Name())).

@@ -3,6 +3,7 @@ package external
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -29,7 +30,7 @@ func call(ctx context.Context, socket string, limit time.Duration, use func(cont
 	if err != nil {
 		return err
 	}
-	defer func() { _ = conn.Close() }()
+	defer func() { _ = conn.Close() }() // The call has its answer.
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	return use(ctx, conn)
@@ -69,7 +70,7 @@ func Offer(ctx context.Context, socket string, image Image, board *health.Board)
 		return health.New("image-export", "cannot write %s: %v", image.Archive, err).Fix("check that the disk has room")
 	}
 	for ; ctx.Err() == nil; lifecycle.Sleep(ctx, imageInterval) {
-		_ = call(ctx, socket, callTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
+		_ = call(ctx, socket, callTimeout, func(ctx context.Context, conn *grpc.ClientConn) error { // Asked again soon.
 			found, err := cri.NewImageServiceClient(conn).ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: image.Name}})
 			if err == nil && found.GetImage() == nil {
 				board.Set("images", health.New("image-missing", "the container runtime lacks %s, and skerry can load images only into containerd", image.Name).
@@ -92,8 +93,7 @@ func (i Image) save() error {
 		return err
 	}
 	if err := i.Write(file); err != nil {
-		_ = file.Close()
-		return err
+		return errors.Join(err, file.Close())
 	}
 	return file.Close()
 }

@@ -58,17 +58,20 @@ func TestAnotherRuntimeIsAskedToLoadTheImageUntilItHasIt(t *testing.T) {
 	server, runtime, board := grpc.NewServer(), &otherRuntime{}, health.NewBoard(slog.New(slog.DiscardHandler))
 	cri.RegisterRuntimeServiceServer(server, runtime)
 	cri.RegisterImageServiceServer(server, runtime)
-	go func() { _ = server.Serve(listener) }()
+	go func() { _ = server.Serve(listener) }() // It ends with the test.
 	defer server.Stop()
 
 	if name, err := Await(ctx, socket, board); name != "cri-o" || err != nil {
 		t.Fatalf("the runtime is %q, %v", name, err)
 	}
 	go func() {
-		_ = Offer(ctx, socket, Image{"dns:1", "images/dns.tar", func(w io.Writer) error { _, err := io.WriteString(w, "tar"); return err }}, board)
+		write := func(w io.Writer) error { _, err := io.WriteString(w, "tar"); return err }
+		_ = Offer(ctx, socket, Image{"dns:1", "images/dns.tar", write}, board) // The board shows it.
 	}()
 	must(t, lifecycle.Poll(ctx, 10*time.Millisecond, func() bool { return len(board.Standing()) == 1 }))
-	if content, _ := os.ReadFile("images/dns.tar"); string(content) != "tar" || !strings.Contains(board.Standing()[0].Remedy, "load -i images/dns.tar") {
+	content, err := os.ReadFile("images/dns.tar")
+	must(t, err)
+	if string(content) != "tar" || !strings.Contains(board.Standing()[0].Remedy, "load -i images/dns.tar") {
 		t.Errorf("the archive holds %q, and the problem is %v", content, board.Standing())
 	}
 	runtime.loaded.Store(true)
@@ -84,7 +87,7 @@ func TestTheHostsOwnCNIFilesAreLeftAlone(t *testing.T) {
 	dirs := CNIDirs{Config: "net", Plugins: "bin"}
 	must(t, err, dirs.Lend(own), dirs.Lend(own))
 	for file, want := range map[string]string{"bin/bridge": "own/bridge", "bin/loopback": "bin/loopback"} {
-		if got, _ := os.ReadFile(file); string(got) != want {
+		if got, _ := os.ReadFile(file); string(got) != want { // Then it differs.
 			t.Errorf("%s is %q, want %s", file, got, want)
 		}
 	}
@@ -92,7 +95,9 @@ func TestTheHostsOwnCNIFilesAreLeftAlone(t *testing.T) {
 		t.Errorf("the rivals are %v", rivals)
 	}
 	must(t, dirs.Withdraw(own), dirs.Withdraw(own))
-	if left, _ := filepath.Glob("[bn]*/*"); !reflect.DeepEqual(left, []string{"bin/loopback", "net/05-other.conf", "net/99-late.conf"}) {
+	left, err := filepath.Glob("[bn]*/*")
+	must(t, err)
+	if !reflect.DeepEqual(left, []string{"bin/loopback", "net/05-other.conf", "net/99-late.conf"}) {
 		t.Errorf("left are %v", left)
 	}
 }

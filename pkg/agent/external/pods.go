@@ -17,7 +17,7 @@ import (
 // runtime whose socket is gone is taken to have none.
 func EndPods(ctx context.Context, socket string, grace time.Duration) error {
 	if _, err := os.Stat(socket); err != nil {
-		return nil
+		return nil // No runtime, no pods.
 	}
 	err := call(ctx, socket, grace+time.Minute, func(ctx context.Context, conn *grpc.ClientConn) error {
 		runtime := cri.NewRuntimeServiceClient(conn)

@@ -49,7 +49,7 @@ type Parent struct {
 func Serve[S any](name string, run func(spec S, parent *Parent) error) error {
 	syscall.CloseOnExec(reportsFD)
 	// Otherwise ps and ss call the process "exe".
-	_ = os.WriteFile("/proc/self/comm", []byte(name), 0)
+	_ = os.WriteFile("/proc/self/comm", []byte(name), 0) // Only a label.
 	var spec S
 	if err := gob.NewDecoder(os.Stdin).Decode(&spec); err != nil {
 		return fmt.Errorf("only skerry itself starts this command: read its settings: %w", err)

@@ -53,7 +53,7 @@ type Process[S any] struct {
 // to start; a later refusal is retried, because a running node must not stop over it.
 func (p Process[S]) Run(ctx context.Context) error {
 	output := p.Logs.Open(p.Name)
-	defer func() { _ = output.Close() }()
+	defer func() { _ = output.Close() }() // A log is not worth a failure.
 	backoff := firstBackoff
 	for first := true; ctx.Err() == nil; first = false {
 		spec, changed := p.Spec.Watch()
@@ -99,7 +99,7 @@ func (p Process[S]) runOnce(ctx context.Context, spec S, output io.Writer) (*hea
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = reports.Close() }()
+	defer func() { _ = reports.Close() }() // It was only read.
 
 	// /proc/self/exe is this very version, even after the file was swapped for another.
 	cmd := exec.CommandContext(ctx, "/proc/self/exe")
@@ -119,7 +119,7 @@ func (p Process[S]) runOnce(ctx context.Context, spec S, output io.Writer) (*hea
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	err = cmd.Start()
-	_ = reportsEnd.Close()
+	_ = reportsEnd.Close() // Only the child writes to it.
 	if err != nil {
 		return nil, err
 	}

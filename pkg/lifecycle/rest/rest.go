@@ -94,7 +94,7 @@ func slowDown(resting bool) {
 		runtime.SetDefaultGOMAXPROCS()
 	}
 	if gathering.Load() {
-		_, _, _ = syscall.AllThreadsSyscall(syscall.SYS_PRCTL, syscall.PR_SET_TIMERSLACK, uintptr(slack), 0)
+		_, _, _ = syscall.AllThreadsSyscall(syscall.SYS_PRCTL, syscall.PR_SET_TIMERSLACK, uintptr(slack), 0) // A hint.
 	}
 }
 

@@ -55,8 +55,7 @@ func (m *IPTables) countRules(ctx context.Context) {
 		return
 	}
 	for _, ipv6 := range []bool{false, true} {
-		// A family that cannot be listed, as on a kernel without IPv6, has no rules to go by.
-		tables, _ := xtables.Command{Path: m.Command, IPv6: ipv6}.Save(ctx)
+		tables, _ := xtables.Command{Path: m.Command, IPv6: ipv6}.Save(ctx) // A family that the kernel lacks has no rules.
 		for _, table := range tables {
 			hosts, own := table.Count()
 			m.HostRules += hosts

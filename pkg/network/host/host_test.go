@@ -93,7 +93,7 @@ func TestKernelWatchFollowsTheHostButNotItsPods(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 		defer cancel()
 		facts := latest.Of(before)
-		go func() { _ = Watch(ctx, facts, slog.Default()) }()
+		go func() { _ = Watch(ctx, facts, slog.Default()) }() // A failure ends the wait below.
 		for _, text := range []string{"192.0.2.1", "2001:db8::1"} {
 			ns.Run(t, "ip address add dev lo "+text)
 			got, err := facts.Await(ctx, func(f Facts) bool { _, held := f.InterfaceWith(netip.MustParseAddr(text)); return held })

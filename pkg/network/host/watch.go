@@ -26,7 +26,7 @@ func Watch(ctx context.Context, facts *latest.Value[Facts], log *slog.Logger) er
 	if err != nil {
 		return fmt.Errorf("watch the host's network: %w", err)
 	}
-	defer func() { _ = events.Close() }()
+	defer func() { _ = events.Close() }() // It was only read.
 	changed := make(chan struct{}, 1)
 	go relay(events, changed)
 

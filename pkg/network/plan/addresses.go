@@ -213,6 +213,6 @@ func serverAddr(cfg config.Config) netip.Addr {
 	if err != nil {
 		return netip.Addr{}
 	}
-	addr, _ := netip.ParseAddr(server.Hostname())
+	addr, _ := netip.ParseAddr(server.Hostname()) // A name gives the invalid address.
 	return addr
 }

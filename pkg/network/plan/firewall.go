@@ -145,7 +145,7 @@ func older(version, than string) bool {
 	numbers := func(text string) []int {
 		var parts []int
 		for part := range strings.FieldsFuncSeq(text, func(r rune) bool { return r < '0' || r > '9' }) {
-			n, _ := strconv.Atoi(part)
+			n, _ := strconv.Atoi(part) // It has only digits.
 			parts = append(parts, n)
 		}
 		return parts
