@@ -33,9 +33,8 @@ const (
 	peerPort    = plan.EtcdPeerPort
 	metricsPort = 2381
 	// patience is how long a step of the start may take before the user hears of it.
-	patience     = 15 * time.Second
-	retryPause   = 500 * time.Millisecond
-	tidyInterval = time.Minute
+	patience   = 15 * time.Second
+	retryPause = 500 * time.Millisecond
 )
 
 // Spec is all that the member is told.
@@ -98,7 +97,7 @@ func Main(spec Spec, parent *child.Parent) error {
 		{Name: "quorum", Run: func(ctx context.Context, _ func()) error {
 			if p.awaitVote(ctx, member) == nil {
 				parent.Reached(Voting)
-				p.keepTidy(ctx, member)
+				p.keepSpace(ctx, member)
 			}
 			return nil
 		}},
@@ -160,14 +159,7 @@ func draftFromSQLite(ctx context.Context, dir datadir.Dir) (datastore.Draft, err
 		return datastore.Draft{}, err
 	}
 	defer old.Close()
-	revision, err := old.Each(ctx, "/skerry/", func(storage.Entry) error { return nil })
-	if err != nil {
-		return datastore.Draft{}, err
-	}
-	return datastore.NewDraft(ctx, dir, config.EmbeddedEtcd, revision, func(visit func(storage.Entry) error) error {
-		_, err := old.Each(ctx, "/", visit)
-		return err
-	})
+	return draftFrom(ctx, dir, old)
 }
 
 func (p process) awaitVote(ctx context.Context, member *storage.Member) error {
@@ -230,23 +222,4 @@ func (p process) renew(ctx context.Context, cert []byte) error {
 		cert = renewed
 	}
 	return nil
-}
-
-func (p process) keepTidy(ctx context.Context, member *storage.Member) {
-	for lifecycle.Sleep(ctx, tidyInterval) {
-		select {
-		case <-member.Removed():
-			return
-		default:
-		}
-		switch share, err := member.Tidy(ctx); {
-		case err != nil:
-			p.problems.Set("space", health.New("datastore-untidy", "cannot give etcd's free space back: %v", err).Fix("check that the disk has room"))
-		case share > 0.8:
-			p.problems.Set("space", health.New("datastore-full", "embedded etcd has used over 80%% of its quota, and takes no writes at 100%%").
-				Fix("delete objects, or raise it with etcd-arg: quota-backend-bytes=BYTES"))
-		default:
-			p.problems.Set("space")
-		}
-	}
 }

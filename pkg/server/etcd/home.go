@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"skerry/pkg/atomicfile"
+	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
@@ -89,12 +90,38 @@ func Reset(ctx context.Context, dir datadir.Dir) error {
 		return health.New("member-removed", "this server was removed from its cluster, so its data is out of date").
 			Fix("reset another server, or run `skerry snapshot restore`")
 	}
-	if err := os.RemoveAll(h.path(authorityFile)); err != nil {
+	// A copy, because this member may be behind revisions that clients have seen.
+	var draft datastore.Draft
+	err := storage.ReadStoppedEtcd(ctx, h.path(), func(old storage.Store) (err error) {
+		draft, err = draftFrom(ctx, dir, old)
+		return err
+	})
+	if err != nil {
 		return err
 	}
-	if err := storage.ResetEtcd(ctx, h.path(), datastore.RosterKey); err != nil {
+	if _, err := datastore.SetAside(dir, datastore.EtcdName); err != nil {
 		return err
 	}
-	_, err := h.certify(0)
+	if err := draft.Adopt(); err != nil {
+		return err
+	}
+	_, err = h.certify(0)
 	return err
+}
+
+// draftFrom copies a cluster, without its servers, into a new member at later revisions.
+func draftFrom(ctx context.Context, dir datadir.Dir, old storage.Store) (datastore.Draft, error) {
+	revision, err := old.Each(ctx, "/skerry/", func(storage.Entry) error { return nil })
+	if err != nil {
+		return datastore.Draft{}, err
+	}
+	return datastore.NewDraft(ctx, dir, config.EmbeddedEtcd, revision, func(visit func(storage.Entry) error) error {
+		_, err := old.Each(ctx, "/", func(entry storage.Entry) error {
+			if entry.Key == datastore.RosterKey {
+				return nil
+			}
+			return visit(entry)
+		})
+		return err
+	})
 }

@@ -144,7 +144,7 @@ func newPeer(id uint64, name string, urls []string, learner bool) Peer {
 		peer.Name = strconv.FormatUint(id, 16)
 	}
 	for _, url := range urls {
-		peer.Addr, _ = netip.ParseAddrPort(strings.TrimPrefix(url, "https://"))
+		peer.Addr, _ = netip.ParseAddrPort(strings.TrimPrefix(url, "https://")) // Only peerURL writes these.
 	}
 	return peer
 }

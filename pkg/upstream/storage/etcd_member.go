@@ -11,12 +11,15 @@ import (
 	"net/url"
 	"strings"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/client/pkg/v3/logutil"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"google.golang.org/grpc"
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
@@ -27,8 +30,6 @@ const (
 	PeerName = "etcd.skerry.internal"
 	// maxLearners lets several servers join at once.
 	maxLearners = 8
-	// leastWaste is the free space in etcd's file that is worth a pause to give back.
-	leastWaste = 100 << 20
 )
 
 // MemberConfig describes one member of embedded etcd.
@@ -44,6 +45,9 @@ type MemberConfig struct {
 	// Joining lists all members for the first start of one that was added to them.
 	Joining []Peer
 	Args    []config.Arg
+	// Behind is called before raft panics over a log that lacks entries which the member once acknowledged.
+	// Nothing but the end of the process stops such a member.
+	Behind func()
 }
 
 // Member is a running member of embedded etcd.
@@ -51,7 +55,7 @@ type Member struct {
 	etcd   *embed.Etcd
 	client *clientv3.Client
 	addr   netip.AddrPort
-	quota  int64
+	upkeep upkeep
 }
 
 // baseConfig returns the settings of a lone member that listens nowhere.
@@ -90,7 +94,8 @@ func StartMember(c MemberConfig) (*Member, error) {
 		cfg.ListenMetricsUrls = []url.URL{{Scheme: "http", Host: c.Metrics.String()}}
 	}
 	cfg.PeerTLSInfo = transport.TLSInfo{
-		CertFile: c.TLS.Cert, KeyFile: c.TLS.Key, TrustedCAFile: c.TLS.CA, ClientCertAuth: true, ServerName: PeerName, SkipClientSANVerify: true,
+		CertFile: c.TLS.Cert, KeyFile: c.TLS.Key, TrustedCAFile: c.TLS.CA,
+		ClientCertAuth: true, ServerName: PeerName, SkipClientSANVerify: true,
 	}
 	if len(c.Joining) > 0 {
 		members := make([]string, len(c.Joining))
@@ -105,15 +110,35 @@ func StartMember(c MemberConfig) (*Member, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, badEtcdArgument(err)
 	}
+	logger, err := logutil.CreateDefaultZapLogger(logutil.ConvertToZapLevel(cfg.LogLevel))
+	if err != nil {
+		return nil, err
+	}
+	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(logger.WithOptions(zap.WithPanicHook(panicHook(c.Behind))))
 	return start(cfg, c.Addr)
 }
 
+// panicHook is the only way to hear that raft has found the member behind its own past.
+type panicHook func()
+
+// OnWrite takes the place of the logger's panic.
+func (behind panicHook) OnWrite(entry *zapcore.CheckedEntry, _ []zapcore.Field) {
+	if strings.HasPrefix(entry.Message, "tocommit(") {
+		behind()
+	}
+	panic(entry.Message)
+}
+
 func start(cfg *embed.Config, addr netip.AddrPort) (*Member, error) {
+	guard := &reserve{}
+	cfg.GRPCAdditionalServerOptions = []grpc.ServerOption{grpc.ChainUnaryInterceptor(guard.intercept)}
 	etcd, err := embed.StartEtcd(cfg)
 	if err != nil {
 		return nil, err
 	}
-	return &Member{etcd: etcd, client: v3client.New(etcd.Server), addr: addr, quota: cfg.QuotaBackendBytes}, nil
+	member := &Member{etcd: etcd, client: v3client.New(etcd.Server), addr: addr}
+	guard.member.Store(member)
+	return member, nil
 }
 
 // Ready is closed once the member is part of a quorum.
@@ -127,7 +152,7 @@ func (m *Member) Failed() <-chan error { return m.etcd.Err() }
 
 // Close stops the member.
 func (m *Member) Close() {
-	_ = m.client.Close()
+	_ = m.client.Close() // It has no connection, and only reports its own cancellation.
 	m.etcd.Close()
 }
 
@@ -138,6 +163,21 @@ func (m *Member) Peers() []Peer {
 		peers = append(peers, newPeer(uint64(member.ID), member.Name, member.PeerURLs, member.IsLearner))
 	}
 	return peers
+}
+
+// Record is a key's value, and the revision at which that was written.
+type Record struct {
+	Value    []byte
+	Revision int64
+}
+
+// Local returns a key as this member has it, even without a quorum.
+func (m *Member) Local(ctx context.Context, key string) (Record, error) {
+	found, err := m.client.Get(ctx, key, clientv3.WithSerializable())
+	if err != nil || len(found.Kvs) == 0 {
+		return Record{}, err
+	}
+	return Record{Value: found.Kvs[0].Value, Revision: found.Kvs[0].ModRevision}, nil
 }
 
 // Settle tells the cluster the member's present address, and makes a learner that has caught up a
@@ -160,24 +200,4 @@ func (m *Member) Settle(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// Tidy gives back the space that compaction has freed, and lifts this member's alarm once there is
-// room again. It returns the share of the quota that is in use.
-func (m *Member) Tidy(ctx context.Context) (float64, error) {
-	server := m.etcd.Server
-	file := server.Backend()
-	if waste := file.Size() - file.SizeInUse(); waste > max(min(leastWaste, m.quota/4), file.SizeInUse()/2) {
-		if err := server.Defragment(); err != nil {
-			return 0, err
-		}
-	}
-	share := float64(file.Size()) / float64(m.quota)
-	for _, alarm := range server.Alarms() {
-		if alarm.MemberID == uint64(server.MemberID()) && alarm.Alarm == etcdserverpb.AlarmType_NOSPACE && share < 0.9 {
-			_, err := m.client.AlarmDisarm(ctx, &clientv3.AlarmMember{MemberID: alarm.MemberID, Alarm: alarm.Alarm})
-			return share, err
-		}
-	}
-	return share, nil
 }

@@ -10,8 +10,8 @@ import (
 
 const (
 	pageSize = 200
-	// revisionGap is more revisions than a cluster makes between a snapshot and its restore.
-	revisionGap = 1_000_000_000
+	// RevisionGap is more revisions than a cluster makes between a snapshot and its restore.
+	RevisionGap = 1_000_000_000
 )
 
 // ErrConflict means that another writer changed a key first.
@@ -45,8 +45,12 @@ type TLSFiles struct{ CA, Cert, Key string }
 func prefixEnd(prefix string) string { return prefix[:len(prefix)-1] + "0" }
 
 // RevisionAfter returns the revision at which a copy of a cluster starts. Clients that outlive the
-// original must find their revisions compacted, so that they list again. The clock sets apart two
-// restores of one snapshot.
+// original must find their revisions compacted, so that they list again. No cluster writes once a
+// microsecond, so the clock is ahead of every earlier copy, also of those that this machine never saw.
+// The gap is for a clock that is behind.
 func RevisionAfter(original int64, now time.Time) int64 {
-	return max(original+revisionGap, now.UnixMilli())
+	if clock := now.Add(-time.Second).UnixMicro(); clock > original {
+		return now.UnixMicro()
+	}
+	return original + RevisionGap
 }

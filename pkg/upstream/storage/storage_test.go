@@ -12,8 +12,6 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
-
-	"skerry/pkg/config"
 )
 
 // entries are more than two pages, in the order of their keys.
@@ -79,7 +77,9 @@ func TestACopyHoldsEveryEntryAtLaterRevisions(t *testing.T) {
 	})
 	t.Run("etcd", func(t *testing.T) {
 		dir := filepath.Join(t.TempDir(), "etcd")
-		if err := errors.Join(BuildEtcd(t.Context(), dir, first, sourceOf(entries())), offline(t.Context(), dir, true, func(client *clientv3.Client) error {
+		built := BuildEtcd(t.Context(), dir, first, sourceOf(entries()))
+		if err := errors.Join(built, offline(t.Context(), dir, func(member *Member) error {
+			client := member.client
 			checkCopy(t, &Etcd{client: client}, first)
 			if _, err := client.Get(t.Context(), "/", clientv3.WithRev(5000)); err == nil {
 				t.Error("a revision of the original can be read")
@@ -152,39 +152,5 @@ func TestEtcdSaysWhyItIsNotReached(t *testing.T) {
 	defer cancel()
 	if _, _, err := store.Get(ctx, "/key"); err == nil || !strings.Contains(err.Error(), "no such file") {
 		t.Errorf("the error is %v", err)
-	}
-}
-
-func TestAFullMemberTakesWritesAgainOnceThereIsRoom(t *testing.T) {
-	cfg, err := baseConfig("full", t.TempDir(), offlineAddr, []config.Arg{{Name: "quota-backend-bytes", Value: "2000000"}, {Name: "log-level", Value: "panic"}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	member, err := start(cfg, offlineAddr)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer member.Close()
-	<-member.Ready()
-	ctx, client := t.Context(), member.client
-	for err == nil {
-		_, err = client.Put(ctx, "/key", strings.Repeat("x", 100<<10))
-		member.etcd.Server.Backend().ForceCommit()
-	}
-	last, err := client.Delete(ctx, "/key")
-	if err == nil {
-		_, err = client.Compact(ctx, last.Header.Revision, clientv3.WithCompactPhysical())
-	}
-	if _, putErr := client.Put(ctx, "/key", "x"); err != nil || putErr == nil {
-		t.Fatalf("it was not full, or cannot be emptied: %v", err)
-	}
-	// Freed pages count as such only after later commits.
-	for range 3 {
-		_, _ = client.Delete(ctx, "/key")
-		member.etcd.Server.Backend().ForceCommit()
-	}
-	share, err := member.Tidy(ctx)
-	if _, putErr := client.Put(ctx, "/key", "x"); err != nil || putErr != nil || share > 0.5 {
-		t.Errorf("with %.2f of its quota used, it gives %v and %v", share, err, putErr)
 	}
 }
