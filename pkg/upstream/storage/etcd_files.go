@@ -134,9 +134,9 @@ func (l *raftLog) read(dir string) error {
 	if err != nil {
 		return err
 	}
-	_, state, entries, err := files.ReadAll()
+	_, state, entries, err := files.ReadAll() // It closes the files.
 	*l = raftLog{start: start.GetIndex(), committed: state.GetCommit(), entries: entries}
-	return errors.Join(err, files.Close())
+	return err
 }
 
 func (s *StoppedEtcd) read(path string, keys []string) (err error) {

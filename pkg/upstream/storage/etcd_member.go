@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
+	"sync/atomic"
 
 	"go.etcd.io/etcd/client/pkg/v3/logutil"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
@@ -56,6 +57,8 @@ type Member struct {
 	client *clientv3.Client
 	addr   netip.AddrPort
 	upkeep upkeep
+	// uncounted is at least the bytes written since the last commit.
+	uncounted atomic.Int64
 }
 
 // baseConfig returns the settings of a lone member that listens nowhere.

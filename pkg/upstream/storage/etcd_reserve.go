@@ -16,8 +16,8 @@ const (
 	ReservePercent = 90
 	// smallGrowth is room for a deletion's timestamp, a condition, or a field manager's entry.
 	smallGrowth = 2 << 10
-	// largeValue is a size of which a few writes can cross the reserve before etcd has counted them.
-	largeValue = 32 << 10
+	// fileGrowth is how many times its size a value may add to the file: it and the next write copy its neighbours.
+	fileGrowth = 8
 )
 
 // reserve keeps the end of the quota free. At its quota etcd refuses every write but a plain deletion, and the
@@ -40,12 +40,18 @@ func (r *reserve) intercept(
 }
 
 func (m *Member) fits(ctx context.Context, put *etcdserverpb.PutRequest) bool {
-	if len(put.Value) >= largeValue && m.space().exceeds(m.etcd.Server.Backend().SizeInUse(), 50) {
+	space := m.space()
+	// etcd counts its size only at a commit, and a small quota can be filled between two.
+	if space.exceeds(m.uncounted.Add(int64(len(put.Value))), 1) {
+		m.uncounted.Store(0)
 		m.etcd.Server.Backend().ForceCommit()
+		space = m.space()
 	}
+	tight := space.inReserve() || space.exceeds(space.Used, crowdedPercent) &&
+		space.exceeds(space.Used+fileGrowth*int64(len(put.Value)), resumePercent)
 	key := string(put.Key)
 	exempt := !strings.HasPrefix(key, "/registry/") || strings.HasPrefix(key, "/registry/leases/kube-")
-	if exempt || !m.space().inReserve() {
+	if exempt || !tight {
 		return true
 	}
 	old, err := m.etcd.Server.KV().Range(ctx, put.Key, nil, mvcc.RangeOptions{})

@@ -105,7 +105,7 @@ func (m *Member) defragment() error {
 	space := m.space()
 	worthwhile := max(leastWaste, space.Live/2)
 	switch {
-	case space.Alarm && space.exceeds(space.Used, resumePercent):
+	case space.exceeds(space.Used, resumePercent):
 		worthwhile = space.Quota / 100
 	case space.exceeds(space.Used, crowdedPercent):
 		worthwhile = space.Quota / 10
