@@ -151,11 +151,10 @@ func (n *Node) keepCredentials(ctx context.Context, ready func()) error {
 }
 
 func (n *Node) findRoutes(ctx context.Context) error {
-	finder := apiproxy.Finder{Configured: n.member.Server, Settings: &n.member.Settings, Ping: n.member.Client().Ping, Routes: &n.member.Routes}
-	if !n.onServer() { // There the control plane's supervisor says what is wrong.
-		finder.Problems = n.env.Problems
-	}
-	return finder.Run(ctx)
+	return apiproxy.Finder{
+		Configured: n.member.Server, Settings: &n.member.Settings, Ping: n.member.Client().Ping, Routes: &n.member.Routes,
+		Problems: n.env.Problems, OnServer: n.onServer(),
+	}.Run(ctx)
 }
 
 func (n *Node) viewUnits() []lifecycle.Unit {

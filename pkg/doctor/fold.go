@@ -30,27 +30,32 @@ const (
 	codeBlackHole        health.Code = "mtu-black-hole"
 	codeTunnel           health.Code = "tunnel-down"
 	codeServer           health.Code = "server-unreachable"
+	codeForeign          health.Code = "server-foreign"
 )
 
 // causes lists what can lie behind each code, the likeliest first.
 var causes = map[health.Code][]health.Code{
-	snapshot.NotRunning:      {"no-memory-cgroup", codePortTaken, "range-collision", "no-firewall-tool", "no-node-address", "node-ip-missing"},
-	codePortTaken:            {codeK3s},
-	codeBothModes:            {codeK3s, codeCNI},
-	codeMasquerade:           {codeK3s, codeCNI},
-	"range-collision":        {codeCNI},
-	"cni-rival":              {codeCNI},
-	"sysctl":                 {codeForwardingOff, codeKernel},
-	"pod-network":            {codeKernel},
-	"pod-bridge":             {codeKernel},
-	"firewall-rules":         {codeKernel},
-	"servicelb-return-path":  {codeKernel},
-	"servicelb-userspace":    {codeKernel},
-	"no-resolver":            {codeResolverLoop},
-	codeCertificate:          {codeClock},
-	codeServer:               {codeClock, codeReversePath},
-	codePeer:                 {codeTailnet, "tailscale-down", "host-gw-no-link", "pod-network", "no-wireguard", codePortsClosed, codeReversePath, "range-collision"},
-	codeTunnel:               {codeServer, codePeer, codePortsClosed, codeClock},
+	snapshot.NotRunning:     {"no-memory-cgroup", codePortTaken, "range-collision", "no-firewall-tool", "no-node-address", "node-ip-missing"},
+	codePortTaken:           {codeK3s},
+	codeBothModes:           {codeK3s, codeCNI},
+	codeMasquerade:          {codeK3s, codeCNI},
+	"range-collision":       {codeCNI},
+	"cni-rival":             {codeCNI},
+	codeForwardingOff:       {"member-outdated", "no-quorum"},
+	"sysctl":                {codeForwardingOff, codeKernel},
+	"pod-network":           {codeKernel},
+	"pod-bridge":            {codeKernel},
+	"firewall-rules":        {codeKernel},
+	"servicelb-return-path": {codeKernel},
+	"servicelb-userspace":   {codeKernel},
+	"no-resolver":           {codeResolverLoop},
+	codeCertificate:         {codeClock},
+	codeServer:              {codeForeign, codeClock, codeReversePath},
+	codePeer: {
+		codeForeign, codeTailnet, "tailscale-down", "host-gw-no-link", "pod-network", "no-wireguard",
+		codePortsClosed, codeReversePath, "range-collision",
+	},
+	codeTunnel:               {codeForeign, codeServer, codePeer, codePortsClosed, codeClock},
 	"servicelb-masquerading": {codePeer, "servicelb-return-path", codePortsClosed},
 }
 

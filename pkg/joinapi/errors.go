@@ -2,6 +2,7 @@ package joinapi
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,12 +19,18 @@ var ErrStarting = errors.New("the server is still starting, or has no datastore"
 // ErrTooManyFailures is the answer to an address that has given too many wrong tokens.
 var ErrTooManyFailures = errors.New("too many wrong tokens have come from this address")
 
+// ErrNoRoute is the answer of a server whose release lacks a route.
+var ErrNoRoute = errors.New("the server answered 404 Not Found")
+
 func statusError(response *http.Response, body []byte) error {
 	if response.StatusCode == http.StatusServiceUnavailable {
 		return ErrStarting
 	}
 	if response.StatusCode == http.StatusTooManyRequests {
 		return ErrTooManyFailures
+	}
+	if response.StatusCode == http.StatusNotFound {
+		return ErrNoRoute
 	}
 	var refusal health.Problem
 	if response.StatusCode < http.StatusInternalServerError && json.Unmarshal(body, &refusal) == nil && refusal.Code != "" {
@@ -45,6 +52,23 @@ func withoutURL(err error) error {
 
 // UnreachableSource is the name under which Unreachable stands on a board.
 const UnreachableSource = "server"
+
+// ForeignServer is the code of a server that belongs to another cluster.
+const ForeignServer health.Code = "server-foreign"
+
+// IsForeign reports whether a call failed because the server's certificate comes from another CA.
+func IsForeign(err error) bool {
+	_, unknown := errors.AsType[x509.UnknownAuthorityError](err)
+	return unknown
+}
+
+// Foreign explains that the server at address is not used.
+func Foreign(address string) health.Problem {
+	return health.New(ForeignServer,
+		"the server at https://%s has another CA, so it belongs to another cluster and is not used", address).
+		Fix("if it was reinstalled, restore a snapshot there, or join it again by setting its server to another " +
+			"of this cluster's; if the cluster was made anew, give this node its full token")
+}
 
 // Unreachable explains that the server at address is being waited for.
 func Unreachable(address string, err error) health.Problem {

@@ -32,7 +32,8 @@ func etcdUnit(cfg config.Config, token pki.Token, plans *latest.Value[plan.Plan]
 		if err != nil {
 			return err
 		}
-		spec := latest.Map(ctx, plans, func(p plan.Plan) etcd.Spec {
+		restarts := &latest.Value[int]{}
+		spec := latest.Map2(ctx, plans, restarts, func(p plan.Plan, restarts int) etcd.Spec {
 			addr := p.Advertise.Addr()
 			if len(p.Internal) > 0 {
 				addr = p.Internal[0]
@@ -41,12 +42,17 @@ func etcdUnit(cfg config.Config, token pki.Token, plans *latest.Value[plan.Plan]
 				Dir: datadir.Dir(cfg.DataDir), Node: cfg.Node.Name, Debug: cfg.Logging.Debug, Addr: addr,
 				Server: strings.TrimPrefix(cfg.Join.ServerURL, "https://"), Token: token, NodePassword: password,
 				Cluster: cfg.Cluster, Datastore: cfg.Control.Datastore, CertLifetime: cfg.Control.CertLifetime,
+				Snapshots: cfg.Control.Snapshots, APIPort: cfg.Control.Port, Restarts: restarts,
 			}
 		})
 		return child.Process[etcd.Spec]{
 			Name: etcd.Name, Spec: spec, Logs: env.Logs, Log: env.Log, Problems: env.Problems,
 			Env: func(etcd.Spec) []string { return []string{"NO_PROXY=*", "no_proxy=*"} },
-			Reached: func(child.Stage) {
+			Reached: func(stage child.Stage) {
+				if stage == etcd.Outdated {
+					restarts.Set(restarts.Get() + 1)
+					return
+				}
 				starts.Set(starts.Get() + 1)
 				ready()
 			},
@@ -109,7 +115,8 @@ func reset(ctx context.Context, cfg config.Config) ([]string, error) {
 		return nil, err
 	}
 	defer claim.Release()
-	return []string{"This server is now the only member of embedded etcd.", nextSteps(cfg, config.EmbeddedEtcd)}, etcd.Reset(ctx, datadir.Dir(cfg.DataDir))
+	lines, err := etcd.Reset(ctx, datadir.Dir(cfg.DataDir))
+	return append(lines, nextSteps(cfg, config.EmbeddedEtcd)), err
 }
 
 func nextSteps(cfg config.Config, kind config.DatastoreKind) string {
@@ -118,7 +125,7 @@ func nextSteps(cfg config.Config, kind config.DatastoreKind) string {
 		steps = "Start the server, without cluster-reset."
 	}
 	if kind == config.EmbeddedEtcd {
-		steps += " Once it is up, start the other servers with its URL as their server."
+		steps += " Then start the other servers; if this one has a new address, give them its URL as their server."
 	}
 	return steps
 }

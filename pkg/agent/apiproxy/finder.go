@@ -39,8 +39,10 @@ type Finder struct {
 	Ping       func(ctx context.Context, address string) (joinapi.Pong, netip.AddrPort, error)
 	// Routes is the result. The first is the one in use, and stays first while it answers.
 	Routes *latest.Value[[]Route]
-	// Problems, if not nil, is told when no server answers.
+	// Problems is told of servers with another CA and, unless OnServer, when no server answers. On a server the
+	// control plane's supervisor says what is wrong.
 	Problems *health.Board
+	OnServer bool
 }
 
 // Run keeps Routes current until ctx ends.
@@ -132,14 +134,31 @@ func (f Finder) survey(ctx context.Context, servers []joinapi.Server) []Route {
 	}
 	if ctx.Err() == nil {
 		f.Routes.Set(routes)
+		f.Problems.Set("foreign servers", f.foreign(servers, routes, candidates, failures)...)
 		f.report(routes, failures[0])
 	}
 	return routes
 }
 
+// foreign leaves out a server that answers elsewhere: its private address may be another machine's at this site.
+func (f Finder) foreign(
+	servers []joinapi.Server, routes []Route, candidates []string, failures []error,
+) (problems []health.Problem) {
+	for i, address := range candidates {
+		missed := slices.ContainsFunc(servers, func(server joinapi.Server) bool {
+			return misses(routes, []joinapi.Server{server}) &&
+				slices.ContainsFunc(server.Addrs, func(addr netip.AddrPort) bool { return addr.String() == address })
+		})
+		if joinapi.IsForeign(failures[i]) && (missed || address == f.Configured) {
+			problems = append(problems, joinapi.Foreign(address))
+		}
+	}
+	return problems
+}
+
 func (f Finder) report(routes []Route, configuredFailure error) {
 	switch {
-	case f.Problems == nil:
+	case f.OnServer:
 	case len(routes) == 0:
 		f.Problems.Set(joinapi.UnreachableSource, joinapi.Unreachable(f.Configured, configuredFailure))
 	default:

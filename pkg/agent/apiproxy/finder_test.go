@@ -2,12 +2,16 @@ package apiproxy
 
 import (
 	"context"
+	"crypto/x509"
+	"log/slog"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
 )
@@ -17,7 +21,7 @@ func TestTheFinderPrefersWhicheverServerAnswers(t *testing.T) {
 		const configured, a, b = "192.0.2.1:6443", "192.0.2.2:6443", "192.0.2.3:6443"
 		up := latest.Of([]string{b})
 		finder := Finder{
-			Configured: configured, Routes: &latest.Value[[]Route]{},
+			Configured: configured, Routes: &latest.Value[[]Route]{}, Problems: health.NewBoard(slog.New(slog.DiscardHandler)),
 			Settings: latest.Of(joinapi.Settings{Servers: []joinapi.Server{
 				{Name: "a", Addrs: []netip.AddrPort{netip.MustParseAddrPort(a)}}, {Name: "b", Addrs: []netip.AddrPort{netip.MustParseAddrPort(b)}},
 			}}),
@@ -28,7 +32,7 @@ func TestTheFinderPrefersWhicheverServerAnswers(t *testing.T) {
 				return joinapi.Pong{Server: map[string]string{configured: "a", a: "a", b: "b"}[address]}, netip.MustParseAddrPort(address), ctx.Err()
 			},
 		}
-		go func() { _ = finder.Run(t.Context()) }()
+		go func() { _ = finder.Run(t.Context()) }() // It ends with the test.
 		expect := func(after time.Duration, want ...string) {
 			t.Helper()
 			time.Sleep(after)
@@ -51,4 +55,25 @@ func TestTheFinderPrefersWhicheverServerAnswers(t *testing.T) {
 		up.Set([]string{a})
 		expect(5*time.Second, a)
 	})
+}
+
+func TestAServerWithAnotherCAIsNamedAndNotUsed(t *testing.T) {
+	const reinstalled, private, public = "192.0.2.1:6443", "192.168.1.10:6443", "192.0.2.2:6443"
+	finder := Finder{
+		Configured: public, Routes: &latest.Value[[]Route]{}, Problems: health.NewBoard(slog.New(slog.DiscardHandler)),
+		Ping: func(_ context.Context, address string) (joinapi.Pong, netip.AddrPort, error) {
+			if address != public {
+				return joinapi.Pong{}, netip.AddrPort{}, x509.UnknownAuthorityError{}
+			}
+			return joinapi.Pong{Server: "b"}, netip.MustParseAddrPort(address), nil
+		},
+	}
+	routes := finder.survey(t.Context(), []joinapi.Server{
+		{Name: "a", Addrs: []netip.AddrPort{netip.MustParseAddrPort(reinstalled)}},
+		{Name: "b", Addrs: []netip.AddrPort{netip.MustParseAddrPort(private), netip.MustParseAddrPort(public)}},
+	})
+	problems := finder.Problems.Standing()
+	if len(routes) != 1 || len(problems) != 1 || !strings.Contains(problems[0].Cause, reinstalled+" has another CA") {
+		t.Errorf("the routes are %v, and the problems %v", routes, problems)
+	}
 }

@@ -97,8 +97,8 @@ func Main(spec Spec, parent *child.Parent) error {
 	}
 	joinAPI := &join.Server{Self: spec.self(), Cluster: spec.Cluster, Bundle: cluster.Bundle, CertLifetime: spec.Control.CertLifetime, Log: log}
 	joinAPI.Unfit.Store(spec.Datastore.Shared())
-	if store.members != nil {
-		joinAPI.Members = admission{Members: store.members, records: store.records}
+	if err := store.admitServers(joinAPI); err != nil {
+		return err
 	}
 	own, err := newControllers(spec, ids, store, joinAPI, log, problems)
 	if err != nil {

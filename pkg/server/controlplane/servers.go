@@ -20,6 +20,7 @@ import (
 	"skerry/pkg/pki"
 	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/etcd"
+	"skerry/pkg/server/join"
 	"skerry/pkg/server/nodes"
 )
 
@@ -157,6 +158,16 @@ func (c *controllers) removeServer(ctx context.Context, name string) (err error)
 		return nil // Its datastore is gone, and the next leader finishes.
 	}
 	return c.store.records.ChangeRoster(ctx, func(roster datastore.Roster) datastore.Roster { return roster.Without(name) })
+}
+
+// admitServers lets the join API tell other servers what this one serves, and add them to embedded etcd.
+func (s *store) admitServers(joinAPI *join.Server) (err error) {
+	joinAPI.Generation.Revision = s.records.BundleRevision()
+	if s.members != nil {
+		joinAPI.Members = admission{Members: s.members, records: s.records}
+		joinAPI.Generation, err = etcd.Generation(s.members.Dir, joinAPI.Generation.Revision)
+	}
+	return err
 }
 
 // admission lets servers into embedded etcd.

@@ -10,9 +10,9 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
-	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
@@ -20,7 +20,6 @@ import (
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/pki"
-	"skerry/pkg/server/datastore"
 	"skerry/pkg/upstream/storage"
 )
 
@@ -29,6 +28,8 @@ const (
 	Name = "etcd"
 	// Voting is the stage at which the member is a voter in a quorum.
 	Voting child.Stage = "voting"
+	// Outdated is the stage at which the member must be restarted, to join anew.
+	Outdated child.Stage = "outdated"
 
 	peerPort    = plan.EtcdPeerPort
 	metricsPort = 2381
@@ -43,13 +44,18 @@ type Spec struct {
 	Node  string
 	Debug bool
 	Addr  netip.Addr
+	// APIPort is this server's, and so most likely the others'.
+	APIPort uint16
 	// Server is the host and port to join through. Without one, a server that has no member starts a cluster.
 	Server       string
 	Token        pki.Token
 	NodePassword config.Secret
 	Cluster      config.Cluster
 	Datastore    config.Datastore
+	Snapshots    config.Snapshots
 	CertLifetime time.Duration
+	// Restarts counts the times that the member was Outdated.
+	Restarts int
 }
 
 type process struct {
@@ -57,12 +63,19 @@ type process struct {
 	home
 	log      *slog.Logger
 	problems *health.Board
+	// clients holds a *joinapi.Client for each address at which a server of this cluster answers.
+	clients *sync.Map
+	// restart has the parent end this process, and start another.
+	restart func()
 }
 
 // Main runs the member until the process is ended.
 func Main(spec Spec, parent *child.Parent) error {
 	ctx, log := context.Background(), parent.Logger(spec.Debug)
-	p := process{Spec: spec, home: homeOf(spec.Dir), log: log, problems: parent.Board()}
+	p := process{
+		Spec: spec, home: homeOf(spec.Dir), log: log, problems: parent.Board(), clients: &sync.Map{},
+		restart: func() { parent.Reached(Outdated) },
+	}
 	if err := p.checkPort(); err != nil {
 		return err
 	}
@@ -80,6 +93,12 @@ func Main(spec Spec, parent *child.Parent) error {
 	cfg := storage.MemberConfig{
 		Name: spec.Node, Dir: p.path(), Addr: p.peerAddr(), Socket: datadir.DatastoreSocket,
 		TLS: p.tlsFiles(), Joining: joining, Args: spec.Datastore.EtcdArgs,
+		Behind: func() {
+			if p.mark(behindFile) == nil {
+				p.restart()
+				lifecycle.Sleep(ctx, patience) // The parent ends the process before the panic can.
+			}
+		},
 	}
 	if spec.Datastore.ExposeMetrics {
 		cfg.Metrics = netip.AddrPortFrom(spec.Addr, metricsPort)
@@ -94,6 +113,13 @@ func Main(spec Spec, parent *child.Parent) error {
 	return lifecycle.Run(ctx, log, time.Now(), []lifecycle.Unit{
 		{Name: "member", Run: func(ctx context.Context, _ func()) error { return p.watch(ctx, member) }},
 		{Name: "certificate", Run: func(ctx context.Context, _ func()) error { return p.renew(ctx, cert) }},
+		{Name: "others", Run: func(ctx context.Context, _ func()) error {
+			if err := p.followOthers(ctx, member); err != nil {
+				return err
+			}
+			p.restart()
+			return nil
+		}},
 		{Name: "quorum", Run: func(ctx context.Context, _ func()) error {
 			if p.awaitVote(ctx, member) == nil {
 				parent.Reached(Voting)
@@ -105,62 +131,6 @@ func Main(spec Spec, parent *child.Parent) error {
 }
 
 func (p process) peerAddr() netip.AddrPort { return netip.AddrPortFrom(p.Addr, peerPort) }
-
-// prepare readies the member's directory, and returns the members if it has just been added to them.
-func (p process) prepare(ctx context.Context) ([]storage.Peer, error) {
-	if datastore.HasEtcd(p.Dir) {
-		why := p.whyObsolete(ctx)
-		if why == "" {
-			return nil, nil
-		}
-		if p.Server == "" {
-			return nil, health.New("member-removed", "%s", why).Fix("set server to the URL of one of the others, to join again")
-		}
-		kept, err := datastore.SetAside(p.Dir, datastore.EtcdName)
-		if err != nil {
-			return nil, err
-		}
-		p.log.Info(why + ", so it joins anew; its old data is in " + kept)
-	}
-	// What a start that never got as far as a log has left.
-	if err := os.RemoveAll(p.path()); err != nil {
-		return nil, err
-	}
-	switch hasSQLite := datastore.HasSQLite(p.Dir); {
-	case hasSQLite && p.Server != "":
-		return nil, health.New("datastore-in-the-way", "this server holds a cluster of its own, so it cannot join the one at %s", p.Server).
-			Fix("remove the key server, or move %s away to give that cluster up", p.Dir.Server())
-	case hasSQLite:
-		return nil, p.takeOver(ctx)
-	case p.Server != "":
-		return p.join(ctx)
-	}
-	return nil, nil
-}
-
-// takeOver moves a SQLite cluster into a new member.
-func (p process) takeOver(ctx context.Context) error {
-	draft, err := draftFromSQLite(ctx, p.Dir)
-	if err == nil {
-		err = draft.Adopt()
-	}
-	if err != nil {
-		return health.New("migration-failed", "cannot move the cluster from SQLite to etcd: %v", err).
-			Fix("make room in %s, or remove cluster-init; the SQLite database is as it was", p.Dir.Server("db"))
-	}
-	kept, err := datastore.SetAside(p.Dir, datastore.SQLiteName)
-	p.log.Info("embedded etcd has taken over the cluster; the SQLite database is kept in " + kept)
-	return err
-}
-
-func draftFromSQLite(ctx context.Context, dir datadir.Dir) (datastore.Draft, error) {
-	old, err := storage.OpenSQLite(ctx, dir.Server("db", datastore.SQLiteName))
-	if err != nil {
-		return datastore.Draft{}, err
-	}
-	defer old.Close()
-	return draftFrom(ctx, dir, old)
-}
 
 func (p process) awaitVote(ctx context.Context, member *storage.Member) error {
 	defer p.problems.Set("quorum")
@@ -205,9 +175,13 @@ func (p process) watch(ctx context.Context, member *storage.Member) error {
 	case <-ctx.Done():
 		return nil
 	}
+	if p.wasReplaced(ctx) {
+		defer p.restart()
+		return p.mark(behindFile)
+	}
 	p.problems.Set("member", health.New("member-removed", "this server was removed from the cluster, and serves no API").
 		Fix("uninstall skerry here, or restart it with the key server set, to join again"))
-	return atomicfile.Write(p.path(removedFile), nil, 0o600)
+	return p.mark(removedFile)
 }
 
 func (p process) renew(ctx context.Context, cert []byte) error {

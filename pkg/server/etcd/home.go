@@ -1,18 +1,15 @@
 package etcd
 
 import (
-	"context"
+	"crypto/tls"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
 	"skerry/pkg/atomicfile"
-	"skerry/pkg/config"
 	"skerry/pkg/datadir"
-	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/pki"
 	"skerry/pkg/server/datastore"
@@ -22,7 +19,9 @@ import (
 // Skerry's own files in the member's directory.
 const (
 	authorityFile = "authority.json"
-	removedFile   = "removed"
+	// These two are empty, and say why the member must join anew.
+	removedFile = "removed"
+	behindFile  = "behind"
 )
 
 // home is a member's directory. The members' authority is kept here and not in the datastore, which
@@ -42,7 +41,34 @@ func (h home) tlsFiles() storage.TLSFiles {
 }
 
 func (h home) authority() (joinapi.PeerAuthority, error) {
-	return atomicfile.ReadJSON[joinapi.PeerAuthority](h.path(authorityFile))
+	authority, err := atomicfile.ReadJSON[joinapi.PeerAuthority](h.path(authorityFile))
+	if err == nil {
+		_, err = tls.X509KeyPair(authority.Cert, authority.Key)
+	}
+	return authority, err
+}
+
+func (h home) generation(revision int64) (joinapi.Generation, error) {
+	authority, err := h.authority()
+	return authority.Generation(revision), err
+}
+
+// Generation returns that of a server's member, whose CA bundle has this revision.
+func Generation(dir datadir.Dir, revision int64) (joinapi.Generation, error) {
+	return homeOf(dir).generation(revision)
+}
+
+// found begins a generation, with a new CA for its members.
+func found(dir datadir.Dir) error {
+	now := time.Now().UTC()
+	authority, err := pki.NewAuthority("skerry-etcd-ca", now)
+	if err != nil {
+		return err
+	}
+	if last := datastore.ReadPeers(dir).Generation.Founded; !now.After(last) {
+		now = last.Add(time.Second)
+	}
+	return homeOf(dir).keepAuthority(joinapi.PeerAuthority{Authority: authority, Founded: now})
 }
 
 func (h home) keepAuthority(authority joinapi.PeerAuthority) error {
@@ -52,15 +78,9 @@ func (h home) keepAuthority(authority joinapi.PeerAuthority) error {
 	return atomicfile.WriteJSON(h.path(authorityFile), authority)
 }
 
-// certify gives the member a new key and certificate, and the cluster an authority if it has none.
+// certify gives the member a new key and certificate.
 func (h home) certify(lifetime time.Duration) ([]byte, error) {
 	authority, err := h.authority()
-	if errors.Is(err, fs.ErrNotExist) {
-		authority.Founded = time.Now().UTC()
-		if authority.Authority, err = pki.NewAuthority("skerry-etcd-ca", authority.Founded); err == nil {
-			err = h.keepAuthority(authority)
-		}
-	}
 	if err != nil {
 		return nil, err
 	}
@@ -75,53 +95,9 @@ func (h home) certify(lifetime time.Duration) ([]byte, error) {
 	return pair.Cert, pki.Folder(h).Rotated()
 }
 
-func (h home) removed() bool {
-	_, err := os.Stat(h.path(removedFile))
+func (h home) mark(name string) error { return atomicfile.Write(h.path(name), nil, 0o600) }
+
+func (h home) marked(name string) bool {
+	_, err := os.Stat(h.path(name))
 	return err == nil
-}
-
-// Reset makes a stopped server's member the only one.
-func Reset(ctx context.Context, dir datadir.Dir) error {
-	h := homeOf(dir)
-	switch {
-	case !datastore.HasEtcd(dir):
-		return health.New("nothing-to-reset", "this server has no member of embedded etcd").Fix("to go back to a snapshot, run `skerry snapshot restore`")
-	case h.removed():
-		return health.New("member-removed", "this server was removed from its cluster, so its data is out of date").
-			Fix("reset another server, or run `skerry snapshot restore`")
-	}
-	// A copy, because this member may be behind revisions that clients have seen.
-	var draft datastore.Draft
-	err := storage.ReadStoppedEtcd(ctx, h.path(), func(old storage.Store) (err error) {
-		draft, err = draftFrom(ctx, dir, old)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	if _, err := datastore.SetAside(dir, datastore.EtcdName); err != nil {
-		return err
-	}
-	if err := draft.Adopt(); err != nil {
-		return err
-	}
-	_, err = h.certify(0)
-	return err
-}
-
-// draftFrom copies a cluster, without its servers, into a new member at later revisions.
-func draftFrom(ctx context.Context, dir datadir.Dir, old storage.Store) (datastore.Draft, error) {
-	revision, err := old.Each(ctx, "/skerry/", func(storage.Entry) error { return nil })
-	if err != nil {
-		return datastore.Draft{}, err
-	}
-	return datastore.NewDraft(ctx, dir, config.EmbeddedEtcd, revision, func(visit func(storage.Entry) error) error {
-		_, err := old.Each(ctx, "/", func(entry storage.Entry) error {
-			if entry.Key == datastore.RosterKey {
-				return nil
-			}
-			return visit(entry)
-		})
-		return err
-	})
 }

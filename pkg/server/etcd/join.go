@@ -1,13 +1,14 @@
 package etcd
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -17,11 +18,18 @@ import (
 	"skerry/pkg/joinapi"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/pki"
+	"skerry/pkg/server/datastore"
 	"skerry/pkg/upstream/storage"
 )
 
 // reachLimit is how long a member has to accept a connection.
 const reachLimit = 3 * time.Second
+
+var (
+	errNoToken = health.New("token-missing", "this server has no token to join with").
+			Fix("give --token the line from server/token in another server's data directory")
+	errOutdated = errors.New("it has the cluster from before a reset or a restore")
+)
 
 // checkPort outwaits the member of a skerry that was just killed.
 func (p process) checkPort() error {
@@ -37,76 +45,112 @@ func (p process) checkPort() error {
 	return listener.Close()
 }
 
-func (p process) dial(ctx context.Context, token pki.Token) (*joinapi.Client, error) {
-	ca, err := joinapi.FetchCA(ctx, p.Server, token)
+func dial(ctx context.Context, address string, token pki.Token) (*joinapi.Client, error) {
+	ca, err := joinapi.FetchCA(ctx, address, token)
 	if err != nil {
 		return nil, err
 	}
-	return joinapi.NewClient(ca, token, func() (tls.Certificate, error) { return tls.Certificate{}, errors.ErrUnsupported }), nil
+	noCert := func() (tls.Certificate, error) { return tls.Certificate{}, errors.ErrUnsupported }
+	return joinapi.NewClient(ca, token, noCert), nil
 }
 
-// whyObsolete says why the member's data is no longer the cluster's, or "" if it is, or may be.
-func (p process) whyObsolete(ctx context.Context) string {
-	if p.removed() {
-		return "this server was removed from the cluster"
+// tokens returns those to try: the configured one, which may have been rotated, the server's own, and the
+// retired ones, which a restore may have brought back. They go only to the server's own cluster, unless it may
+// leave that and the configured one names another.
+func (p process) tokens(stay bool) (tokens []pki.Token) {
+	id := datastore.ClusterID(p.Dir)
+	if !stay || id == "" {
+		id = cmp.Or(p.Token.CAHash, id)
 	}
-	own, ownErr := p.authority()
-	// The saved token names the cluster by its hash, so a new cluster at the same URL does not count.
-	token, tokenErr := pki.LoadToken("", p.Dir.Server("token"))
-	if p.Server == "" || ownErr != nil || tokenErr != nil || token.CAHash == "" {
-		return ""
-	}
-	ctx, cancel := context.WithTimeout(ctx, reachLimit)
-	defer cancel()
-	client, err := p.dial(ctx, token)
-	if err != nil {
-		return ""
-	}
-	defer client.Close()
-	theirs, err := client.Peers(ctx, p.Server)
-	if err != nil || bytes.Equal(theirs.Authority.Cert, own.Cert) || !theirs.Authority.Founded.After(own.Founded) {
-		return ""
-	}
-	return "the cluster was reset or restored without this server"
-}
-
-// join has this server added as a learner. It waits for a server that is down, and gives up on a refusal.
-func (p process) join(ctx context.Context) ([]storage.Peer, error) {
-	saved, _ := pki.LoadToken("", p.Dir.Server("token"))
-	token := p.Token
-	if token.Password == "" {
-		token = saved
-	}
-	if token.Password == "" {
-		return nil, health.New("token-missing", "this server has not joined a cluster yet, and has no token").
-			Fix("give --token the line from server/token in another server's data directory")
-	}
-	for started := time.Now(); ; lifecycle.Sleep(ctx, retryPause) {
-		peers, err := p.tryJoin(ctx, token)
-		refusal, refused := health.As(err)
-		switch {
-		case refusal.Code == joinapi.WrongToken && saved.Password != "" && token != saved:
-			token = saved // The configuration may still name a token that was rotated.
-		case err == nil || refused:
-			p.problems.Set(joinapi.UnreachableSource)
-			return peers, err
-		case !errors.Is(err, joinapi.ErrStarting) || time.Since(started) > patience:
-			p.problems.Set(joinapi.UnreachableSource, joinapi.Unreachable(p.Server, err))
+	for _, token := range append([]pki.Token{p.Token}, datastore.KnownTokens(p.Dir)...) {
+		pinned := pki.Token{CAHash: id, User: pki.ServerUser, Password: token.Password}
+		if token.Password != "" && cmp.Or(token.CAHash, id) == id && !slices.Contains(tokens, pinned) {
+			tokens = append(tokens, pinned)
 		}
 	}
+	return tokens
 }
 
-func (p process) tryJoin(ctx context.Context, token pki.Token) ([]storage.Peer, error) {
-	client, err := p.dial(ctx, token)
+// join has this server added as a learner, through the first address whose server is not older than newest. It
+// waits for servers that are down, and gives up on a refusal. why is set for a server that has been a member.
+func (p process) join(
+	ctx context.Context, addresses []string, newest joinapi.Generation, why string,
+) ([]storage.Peer, error) {
+	tokens := p.tokens(why != "" && datastore.HasEtcd(p.Dir))
+	if len(tokens) == 0 {
+		return nil, errNoToken
+	}
+	if why != "" {
+		p.log.Info(why + ", so it joins anew")
+	}
+	defer p.problems.Set(joinapi.UnreachableSource)
+	for started := time.Now(); ctx.Err() == nil; lifecycle.Sleep(ctx, retryPause) {
+		var failure error
+		for _, address := range addresses {
+			members, err := p.tryJoin(ctx, address, tokens[0], newest)
+			refusal, refused := health.As(err)
+			switch {
+			case err == nil:
+				return members, nil
+			case refusal.Code == joinapi.WrongToken && len(tokens) > 1:
+				tokens, err = tokens[1:], joinapi.ErrStarting
+			case refusal.Code == joinapi.WrongCA && address != p.Server:
+			case refused:
+				return nil, explain(refusal, address, why)
+			}
+			failure = cmp.Or(failure, err)
+		}
+		switch overdue := time.Since(started) > patience; {
+		case why == "" && (overdue || !errors.Is(failure, joinapi.ErrStarting)):
+			p.problems.Set(joinapi.UnreachableSource, joinapi.Unreachable(p.Server, failure))
+		case overdue:
+			p.problems.Set(joinapi.UnreachableSource, health.New("member-outdated",
+				"%s, and no server has let it join anew yet (%s: %v)", why, addresses[0], failure).
+				Fix("start the other servers; if they have no quorum without this one, run `skerry server --cluster-reset` "+
+					"on the one with the best data, or `skerry snapshot restore`"))
+		}
+	}
+	return nil, ctx.Err()
+}
+
+func explain(refusal health.Problem, address, why string) health.Problem {
+	if why == "" {
+		return refusal
+	}
+	refusal.Cause = fmt.Sprintf("%s, and it cannot join anew through https://%s: %s", why, address, refusal.Cause)
+	if refusal.Code == joinapi.WrongToken {
+		return refusal.Fix("set token to the line in server/token in that server's data directory")
+	}
+	return refusal
+}
+
+func (p process) tryJoin(
+	ctx context.Context, address string, token pki.Token, newest joinapi.Generation,
+) ([]storage.Peer, error) {
+	client, err := dial(ctx, address, token)
 	if err != nil {
 		return nil, err
 	}
 	defer client.Close()
-	cluster, err := client.Peers(ctx, p.Server)
+	theirs, err := client.Generation(ctx, address)
+	if err != nil && !errors.Is(err, joinapi.ErrNoRoute) {
+		return nil, err
+	}
+	if token.CAHash != datastore.ClusterID(p.Dir) {
+		newest = joinapi.Generation{}
+	}
+	// Before the token is tried, since an outdated server's refusal does not count.
+	if newest.Replaces(theirs) {
+		return nil, errOutdated
+	}
+	cluster, err := client.Peers(ctx, address)
 	if err != nil {
 		return nil, err
 	}
-	settings, err := client.Settings(ctx, p.Server)
+	if theirs = cluster.Authority.Generation(theirs.Revision); newest.Replaces(theirs) {
+		return nil, errOutdated
+	}
+	settings, err := client.Settings(ctx, address)
 	if err != nil {
 		return nil, err
 	}
@@ -121,9 +165,9 @@ func (p process) tryJoin(ctx context.Context, token pki.Token) ([]storage.Peer, 
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = listener.Close() }()
-	cluster, err = client.AddPeer(ctx, p.Server, joinapi.Candidate{Node: p.Node, Password: p.NodePassword.Reveal(), Addr: p.peerAddr()})
-	if err != nil {
+	self := joinapi.Candidate{Node: p.Node, Password: p.NodePassword.Reveal(), Addr: p.peerAddr()}
+	cluster, err = client.AddPeer(ctx, address, self)
+	if err := errors.Join(err, listener.Close()); err != nil {
 		return nil, err
 	}
 	p.log.Info("joining embedded etcd as a learner")
@@ -131,7 +175,24 @@ func (p process) tryJoin(ctx context.Context, token pki.Token) ([]storage.Peer, 
 	for i, member := range cluster.Members {
 		peers[i] = storage.Peer{Name: member.Name, Addr: member.Addr}
 	}
-	return peers, p.keepAuthority(cluster.Authority)
+	others := slices.DeleteFunc(settings.Servers, func(server joinapi.Server) bool { return server.Name == p.Node })
+	return peers, p.moveIn(cluster.Authority, token, remember(datastore.ReadPeers(p.Dir), theirs, others, time.Now()))
+}
+
+// moveIn readies the directory of a member that has been added.
+func (p process) moveIn(authority joinapi.PeerAuthority, token pki.Token, peers datastore.Peers) error {
+	err := p.discard()
+	if err == nil && datastore.HadCluster(p.Dir) && token.CAHash != "" {
+		err = datastore.SaveToken(p.Dir, token) // It may be a retired one.
+	}
+	if err == nil {
+		err = errors.Join(p.keepAuthority(authority), peers.Save(p.Dir))
+	}
+	if err != nil {
+		return health.New("data-dir-unusable", "cannot make room for the new member: %v", err).
+			Fix("check that the disk has room and can be written")
+	}
+	return nil
 }
 
 func (p process) reachAll(ctx context.Context, members []joinapi.Peer) error {

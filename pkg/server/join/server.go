@@ -46,6 +46,7 @@ type Server struct {
 	Unfit atomic.Bool
 	// Members is nil without embedded etcd.
 	Members      Members
+	Generation   joinapi.Generation
 	CertLifetime time.Duration
 	// Tunnel takes over a request from the named node, whose certificate was verified.
 	Tunnel func(w http.ResponseWriter, r *http.Request, node string)
@@ -78,6 +79,9 @@ func (s *Server) Serve(listener net.Listener) error {
 			return
 		}
 		answer(w, http.StatusOK, joinapi.Pong{Server: s.Self.Name})
+	})
+	routes.HandleFunc("GET "+joinapi.GenerationPath, func(w http.ResponseWriter, _ *http.Request) {
+		answer(w, http.StatusOK, s.Generation)
 	})
 	routes.HandleFunc("GET "+joinapi.SettingsPath, s.guarded(s.settings))
 	routes.HandleFunc("POST "+joinapi.EnrolPath, s.guarded(s.enrol))

@@ -1,0 +1,54 @@
+package etcd
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/netip"
+	"time"
+
+	"skerry/pkg/health"
+	"skerry/pkg/upstream/storage"
+)
+
+// listenTime is ten times the pause after which a member dials an absent one again.
+const listenTime = time.Second
+
+// checkUnclaimed refuses to begin a cluster at an address that running members take for one of theirs, as they do
+// after a reinstall. Nothing is left on such a machine that could tell.
+func (p process) checkUnclaimed(ctx context.Context) error {
+	listener, err := net.Listen("tcp", p.peerAddr().String())
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, listenTime)
+	defer cancel()
+	callers := make(chan netip.Addr, 1)
+	greeting := &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		if from, ok := hello.Conn.RemoteAddr().(*net.TCPAddr); ok && hello.ServerName == storage.PeerName {
+			select {
+			case callers <- from.AddrPort().Addr().Unmap():
+			default:
+			}
+		}
+		return nil, errors.ErrUnsupported
+	}}
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			go func() {
+				_ = errors.Join(tls.Server(conn, greeting).HandshakeContext(ctx), conn.Close()) // It always fails.
+			}()
+		}
+	}()
+	select {
+	case <-ctx.Done():
+		return listener.Close()
+	case caller := <-callers:
+		return errors.Join(listener.Close(), health.New("member-expected",
+			"the server at %s counts this machine as a member of its cluster, so this one starts no second cluster", caller).
+			Fix("to join it again, set server to its URL (https://%s) and give its token; for a new cluster, "+
+				"stop skerry there or remove this member with its `skerry member remove %s`",
+				netip.AddrPortFrom(caller, p.APIPort), p.Node))
+	}
+}
