@@ -42,7 +42,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [persistentvolumes]
-    verbs: [list, watch, create, delete]
+    verbs: [list, watch, create, patch, delete]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [get]

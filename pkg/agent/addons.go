@@ -14,8 +14,12 @@ import (
 	"skerry/pkg/network/policy/gate"
 )
 
-// policyUnit is ready when a pod that starts would find its NetworkPolicy in place.
-const policyUnit = "network policy"
+const (
+	// policyUnit is ready when a pod that starts would find its NetworkPolicy in place.
+	policyUnit = "network policy"
+	// volumesUnit is ready when the kubelet can ask for volumes' directories.
+	volumesUnit = "volumes"
+)
 
 func (n *Node) addonUnits() []lifecycle.Unit {
 	asReader := func(name string, run func(context.Context, kubernetes.Interface, func()) error) lifecycle.Unit {
@@ -27,7 +31,7 @@ func (n *Node) addonUnits() []lifecycle.Unit {
 			return run(ctx, client, ready)
 		}}
 	}
-	return []lifecycle.Unit{asReader(policyUnit, n.runPolicy), asReader("volumes", n.runVolumes)}
+	return []lifecycle.Unit{asReader(policyUnit, n.runPolicy), asReader(volumesUnit, n.runVolumes)}
 }
 
 func (n *Node) runPolicy(ctx context.Context, client kubernetes.Interface, ready func()) error {
@@ -42,9 +46,9 @@ func (n *Node) runPolicy(ctx context.Context, client kubernetes.Interface, ready
 	}, ready)
 }
 
-func (n *Node) runVolumes(ctx context.Context, client kubernetes.Interface, _ func()) error {
+func (n *Node) runVolumes(ctx context.Context, client kubernetes.Interface, ready func()) error {
 	return localpath.Node{
-		Plan: n.Plan(), API: client, DefaultRoot: n.dir.Storage(), RecordFile: n.dir.Agent("volumes.json"),
-		Annotate: n.writer.Annotator("volumes"), Board: n.env.Problems,
-	}.Run(ctx)
+		Plan: n.Plan(), API: client, Dir: n.dir,
+		Annotate: n.writer.Annotator("volumes"), Board: n.env.Problems, Log: n.env.Log,
+	}.Run(ctx, ready)
 }

@@ -38,7 +38,7 @@ func (n *Node) workloadUnits() []lifecycle.Unit {
 		{Name: "resolver", Needs: []string{settingsUnit}, Run: func(ctx context.Context, ready func()) error {
 			return resolver.Run(ctx, n.cfg.Node.ResolvConf, n.Plan(), n.env.Problems, ready)
 		}},
-		{Name: kubeletUnit, Needs: []string{connectedUnit, policyUnit, "images", "resolver"}, Run: lifecycle.Background(func(ctx context.Context) error {
+		{Name: kubeletUnit, Needs: []string{connectedUnit, policyUnit, volumesUnit, "images", "resolver"}, Run: lifecycle.Background(func(ctx context.Context) error {
 			return child.Process[kubelet.Spec]{
 				Name: kubelet.Name, Spec: latest.Map2(ctx, n.Plan(), &n.proxyRestarts, n.kubeletSpec), Env: kubelet.Spec.Env,
 				Logs: n.env.Logs, Log: n.env.Log, Problems: n.env.Problems,

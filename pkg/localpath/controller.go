@@ -2,6 +2,7 @@ package localpath
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -9,36 +10,47 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/record"
 	volumehelpers "k8s.io/component-helpers/storage/volume"
 
+	"skerry/pkg/health"
 	"skerry/pkg/mirror"
 )
 
 const (
 	firstRetry = 250 * time.Millisecond
 	lastRetry  = 15 * time.Second
+
+	controllerSource = "volumes' nodes"
 )
 
 // Controller writes and deletes the PersistentVolumes. One server runs it.
 type Controller struct {
 	API    kubernetes.Interface
 	Events record.EventRecorder
+	Board  *health.Board
 }
 
 // Run works until ctx ends.
 func (c Controller) Run(ctx context.Context) error {
 	changed := mirror.NewSignal()
+	api := c.API.CoreV1().RESTClient()
 	ours := volumes(c.API, nodeLabel).Follow(ctx, changed)
-	all := mirror.Source[*corev1.PersistentVolumeClaim]{
-		Client: c.API.CoreV1().RESTClient(), Resource: "persistentvolumeclaims", Kind: &corev1.PersistentVolumeClaim{},
+	allClaims := mirror.Source[*corev1.PersistentVolumeClaim]{
+		Client: api, Resource: "persistentvolumeclaims", Kind: &corev1.PersistentVolumeClaim{},
 	}.Follow(ctx, changed)
+	allNodes := mirror.Source[*corev1.Node]{
+		Client: api, Resource: "nodes", Kind: &corev1.Node{},
+		Trim: func(node *corev1.Node) { node.Status = corev1.NodeStatus{Conditions: node.Status.Conditions} },
+	}.Follow(ctx, changed)
+	defer c.Board.Set(controllerSource)
 	for wait := firstRetry; ; {
 		var retry <-chan time.Time
-		claims, _ := all.List()
+		claims, _ := allClaims.List()
 		volumes, _ := ours.List()
-		if !c.reconcile(ctx, claims, volumes) {
+		if nodes, whole := allNodes.List(); whole && !c.reconcile(ctx, claims, volumes, nodes) {
 			retry = time.After(wait)
 		}
 		select {
@@ -52,11 +64,13 @@ func (c Controller) Run(ctx context.Context) error {
 	}
 }
 
-// reconcile reports whether nothing is left to wait for.
-func (c Controller) reconcile(ctx context.Context, claims []*corev1.PersistentVolumeClaim, volumes []*corev1.PersistentVolume) bool {
+// reconcile reports whether nothing is left to try again.
+func (c Controller) reconcile(
+	ctx context.Context, claims []*corev1.PersistentVolumeClaim, volumes []*corev1.PersistentVolume, nodes []*corev1.Node,
+) bool {
 	done := true
 	for _, claim := range claims {
-		if claim.Annotations[volumehelpers.AnnStorageProvisioner] != Provisioner || claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil {
+		if !awaitsVolume(claim) {
 			continue
 		}
 		if err := c.provision(ctx, claim); err != nil && !apierrors.IsAlreadyExists(err) {
@@ -64,11 +78,27 @@ func (c Controller) reconcile(ctx context.Context, claims []*corev1.PersistentVo
 			done = false
 		}
 	}
+	byName := map[string]*corev1.Node{}
+	for _, node := range nodes {
+		byName[node.Name] = node
+	}
+	var problems []health.Problem
 	for _, volume := range volumes {
-		if discarded(volume) && !c.deleteOnceRemoved(ctx, volume) {
+		node := byName[volume.Labels[nodeLabel]]
+		if isOurs(volume) && volume.Status.Phase == corev1.VolumeBound && isAway(node) {
+			problems = append(problems, strandedProblem(volume))
+		}
+		if node == nil {
+			continue
+		}
+		if err := c.followNode(ctx, volume, node); err != nil && !apierrors.IsNotFound(err) {
+			if !apierrors.IsConflict(err) {
+				c.Events.Event(volume, corev1.EventTypeWarning, "VolumeUpdateFailed", err.Error())
+			}
 			done = false
 		}
 	}
+	c.Board.Set(controllerSource, problems...)
 	return done
 }
 
@@ -91,12 +121,34 @@ func (c Controller) provision(ctx context.Context, claim *corev1.PersistentVolum
 	return err
 }
 
-// deleteOnceRemoved keeps the volume of a node that is away, which still has its data.
-func (c Controller) deleteOnceRemoved(ctx context.Context, volume *corev1.PersistentVolume) bool {
-	node, err := c.API.CoreV1().Nodes().Get(ctx, volume.Labels[nodeLabel], metav1.GetOptions{})
-	if err != nil || !slices.Contains(strings.Split(node.Annotations[removedAnnotation], ","), volume.Name) {
-		return false
+// followNode records what a node has done with a volume's directory. The volume of a node that is away, which
+// still has its data, stays. A write from a stale cache fails.
+func (c Controller) followNode(ctx context.Context, volume *corev1.PersistentVolume, node *corev1.Node) (err error) {
+	listedIn := func(key string) bool { return slices.Contains(strings.Split(node.Annotations[key], ","), volume.Name) }
+	api := c.API.CoreV1().PersistentVolumes()
+	switch {
+	case discarded(volume) && listedIn(removedAnnotation):
+		unchanged := &metav1.Preconditions{UID: &volume.UID, ResourceVersion: &volume.ResourceVersion}
+		err = api.Delete(ctx, volume.Name, metav1.DeleteOptions{Preconditions: unchanged})
+	case !knownAsMade(volume) && listedIn(madeAnnotation):
+		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}}}`, volume.UID, stateAnnotation, made)
+		// Under a manager of its own, so that the time of the reclaim policy stays.
+		_, err = api.Patch(ctx, volume.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: "skerry-volumes"})
 	}
-	err = c.API.CoreV1().PersistentVolumes().Delete(ctx, volume.Name, *metav1.NewPreconditionDeleteOptions(string(volume.UID)))
-	return err == nil || apierrors.IsNotFound(err)
+	return err
+}
+
+// isAway takes nil for a node that the cluster does not have.
+func isAway(node *corev1.Node) bool {
+	return node == nil || slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
+	})
+}
+
+func strandedProblem(volume *corev1.PersistentVolume) health.Problem {
+	node := volume.Labels[nodeLabel]
+	return health.New(stranded, "%s is the directory %s on the node %s, which is away, so its pods wait",
+		describe(volume), volume.Spec.Local.Path, node).
+		Fix("start that node, or give another machine its name with node-name and bring the directory back there; " +
+			"only if its data is lost for good, delete the claim and make it again")
 }

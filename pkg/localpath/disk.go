@@ -2,11 +2,13 @@ package localpath
 
 import (
 	"errors"
-	"fmt"
-	"maps"
+	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
-	"strings"
+	"slices"
+	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -14,59 +16,182 @@ import (
 	"skerry/pkg/health"
 )
 
-// disk is a node's volumes. Its record maps each volume that it has made to the directory, so that
-// one is made only once, and is still the node's after the root has moved.
+const (
+	// copyPause is how long a directory that has come back must lie still, so that no pod starts on half a copy.
+	copyPause = 10 * time.Second
+	// justWritten is how long a PersistentVolume without a ticket counts as new.
+	justWritten = time.Minute
+)
+
+// disk is a node's volumes.
 type disk struct {
-	root, recordFile string
+	log     *slog.Logger
+	started time.Time
+	pause   time.Duration
+
+	mu      sync.Mutex
+	storage storage
+	ledger  ledger
+	// waiting holds the volumes that were last found lost.
+	waiting map[string]bool
 }
 
-// sync returns the discarded volumes whose data is gone.
-func (d disk) sync(volumes []*corev1.PersistentVolume) (removed []string, problems []health.Problem) {
-	// Without the record, the volumes under the root are still known by their names.
-	before, _ := atomicfile.ReadJSON[map[string]string](d.recordFile)
-	made := map[string]string{}
-	for _, volume := range volumes {
-		path, err := d.pathOf(volume, before)
-		wasMade := err == nil && before[volume.Name] == path
-		switch {
-		case err != nil:
-		case discarded(volume):
-			if err = removeDir(path); err == nil {
-				removed = append(removed, volume.Name)
-			}
-		case wasMade:
-			// A new, empty one would hide a disk that is not mounted.
-			_, err = os.Stat(path)
-		default:
-			err = makeDir(path)
-		}
-		if err == nil || wasMade {
-			made[volume.Name] = path
-		}
-		if err != nil {
-			problems = append(problems, health.New("local-volume", "volume %s: %v", volume.Name, err).
-				Fix("check that its disk is mounted and can be written; to start it empty, make the directory yourself"))
-		}
+func openDisk(s storage, log *slog.Logger) *disk {
+	remembered, err := loadLedger(s.dataDir)
+	if err != nil {
+		log.Warn("the record of this node's volumes is written anew; their files are not touched", "error", err)
 	}
-	if !maps.Equal(made, before) {
-		if err := atomicfile.WriteJSON(d.recordFile, made); err != nil {
-			problems = append(problems, health.New("local-volume", "recording this node's volumes: %v", err).Fix("check that the data directory can be written"))
-		}
+	return &disk{
+		log: log, started: time.Now(), pause: copyPause, storage: s, ledger: remembered, waiting: map[string]bool{},
 	}
-	return removed, problems
 }
 
-// pathOf trusts no object: whoever may write PersistentVolumes could name any directory in one.
-func (d disk) pathOf(volume *corev1.PersistentVolume, made map[string]string) (string, error) {
-	if volume.Spec.Local == nil {
-		return "", errors.New("it is not a local volume")
+func (d *disk) setStorage(s storage) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.storage = s
+}
+
+// use returns the directory that a volume's pods may be given, or says why they must wait.
+func (d *disk) use(volume *corev1.PersistentVolume) (location, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	last := d.ledger.Volumes[volume.Name]
+	found, err := d.storage.locate(volume, last)
+	_, lost := errors.AsType[noData](err)
+	request := d.storage.emptyRequest(volume.Name)
+	switch {
+	case lost && exists(request):
+		d.log.Warn("starting " + describe(volume) + " empty, as " + request + " asks")
+		found, err = d.make(volume)
+		last.Used = false
+	case lost && d.isNew(volume):
+		if err = d.diskIsThere(volume); err == nil {
+			found, err = d.make(volume)
+		}
+	case err == nil:
+		err = d.awaitCopy(volume, last, found)
 	}
-	path := volume.Spec.Local.Path
-	dir, name := filepath.Split(path)
-	underRoot := path == filepath.Clean(path) && filepath.Clean(dir) == filepath.Clean(d.root) &&
-		strings.HasPrefix(volume.Name, "pvc-") && strings.HasPrefix(name, volume.Name+"_")
-	if recorded, known := made[volume.Name]; underRoot || known && recorded == path {
-		return path, nil
+	if err != nil {
+		d.waiting[volume.Name] = true
+		return location{}, err
 	}
-	return "", fmt.Errorf("%q is not its directory under %s, so skerry leaves it alone", path, d.root)
+	delete(d.waiting, volume.Name)
+	// A request that stayed would empty the volume at its next loss.
+	if exists(request) {
+		if err := errors.Join(os.Remove(request), atomicfile.SyncDir(filepath.Dir(request))); err != nil {
+			return location{}, health.New(unusable, "%s waits: %v", describe(volume), err).Fix("remove %s", request)
+		}
+	}
+	d.ledger.Volumes[volume.Name] = d.updated(last, volume, found)
+	return found, nil
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// isNew reports whether no pod can ever have written to a volume. That its directory is missing proves nothing.
+func (d *disk) isNew(volume *corev1.PersistentVolume) bool {
+	if volume.Status.Phase == corev1.VolumeReleased {
+		return false
+	}
+	if _, known := d.ledger.Volumes[volume.Name]; known || volume.Annotations[stateAnnotation] != "" {
+		return d.ledger.isToMake(volume)
+	}
+	// The server had not seen a ticket, or knows of none. Then this process must have witnessed the birth.
+	return time.Since(volume.CreationTimestamp.Time).Abs() < min(time.Since(d.started), justWritten)
+}
+
+// diskIsThere keeps a new volume from being made under a mount point, where the disk would hide it.
+func (d *disk) diskIsThere(volume *corev1.PersistentVolume) error {
+	for _, other := range d.ledger.Volumes {
+		if other.Gone.IsZero() && filepath.Dir(other.Path) == d.storage.root && other.unmounted() {
+			return health.New(unusable, "%s is not made while the disk for %s is not mounted", describe(volume), d.storage.root).
+				Fix("mount the disk at %s; %s", other.Mount, d.storage.howToStartEmpty(volume))
+		}
+	}
+	return nil
+}
+
+func (d *disk) make(volume *corev1.PersistentVolume) (found location, err error) {
+	path := d.storage.home(volume)
+	if !d.storage.holds(volume.Name, path) {
+		return found, health.New(unusable, "%q is not the directory of %s under %s, so skerry leaves it alone",
+			path, describe(volume), d.storage.root).Fix("remove the label %s from it", nodeLabel)
+	}
+	if err = makeDir(path); err == nil {
+		found.directory, err = inspect(path)
+	}
+	if err != nil {
+		return found, health.New(unusable, "%s cannot be made: %v", describe(volume), err).
+			Fix("check that the disk for %s is mounted, can be written and has room", d.storage.root)
+	}
+	return found, nil
+}
+
+// awaitCopy holds back a directory that has taken a volume's place, while it is still being written.
+func (d *disk) awaitCopy(volume *corev1.PersistentVolume, last volumeRecord, found location) error {
+	replaced := d.waiting[volume.Name] || last.Path != "" && !last.pathOnly()
+	now := time.Now()
+	if !replaced || found.id == last.ID || !changedBetween(found.path, now.Add(-d.pause), now.Add(d.pause)) {
+		return nil
+	}
+	return health.New(unusable, "%s is being copied to %s, so its pods wait", describe(volume), found.path).
+		Fix("they start when nothing in it has changed for %v", d.pause)
+}
+
+// updated returns the record of a volume that has been found.
+func (d *disk) updated(r volumeRecord, volume *corev1.PersistentVolume, found location) volumeRecord {
+	if found.path != r.Path && found.path != volume.Spec.Local.Path {
+		d.log.Info(describe(volume) + " has moved to " + found.path)
+	}
+	mount, _ := mountOf(found.path) // without it, an absent disk is reported as a missing directory
+	if found.path != r.Path || found.id != r.ID || found.copy != r.Copy || mount != r.Mount {
+		r.Since = time.Now()
+	}
+	r.InStorage = r.InStorage && found.path == r.Path || d.storage.holds(volume.Name, found.path)
+	r.Path, r.ID, r.Copy, r.Mount = found.path, found.id, found.copy, mount
+	r.Deleted, r.Gone = false, time.Time{}
+	if !r.Used {
+		files, err := holdsFiles(found.path)
+		r.Used = files || err != nil
+	}
+	retaining := volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete
+	if retaining && !r.Retaining {
+		r.Retained = time.Now()
+	}
+	if r.Retaining = retaining; retaining || volume.Status.Phase == corev1.VolumeBound {
+		r.Live = volume.UID
+	}
+	return r
+}
+
+// noteGone takes all of the node's PersistentVolumes. A directory that has none any more stays.
+func (d *disk) noteGone(volumes []*corev1.PersistentVolume) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for name, r := range d.ledger.Volumes {
+		listed := slices.ContainsFunc(volumes, func(volume *corev1.PersistentVolume) bool { return volume.Name == name })
+		if listed || !r.Gone.IsZero() {
+			continue
+		}
+		r.Gone = time.Now()
+		d.ledger.Volumes[name] = r
+		if _, err := os.Stat(r.Path); !errors.Is(err, fs.ErrNotExist) {
+			d.log.Info("the cluster has no volume " + name + " any more; its files stay in " + r.Path)
+		}
+	}
+	d.ledger.forgetOldest()
+}
+
+func (d *disk) save() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err := atomicfile.WriteJSON(ledgerFile(d.storage.dataDir), d.ledger); err != nil {
+		return health.New(unusable, "recording this node's volumes: %v", err).
+			Fix("check that the data directory can be written and has room")
+	}
+	return nil
 }

@@ -1,8 +1,8 @@
 package localpath
 
 import (
-	"cmp"
 	"context"
+	"log/slog"
 	"strings"
 	"time"
 
@@ -10,56 +10,105 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"skerry/pkg/config"
+	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/mirror"
 	"skerry/pkg/network/plan"
 )
 
-// Node makes and removes the directories of one node's volumes.
+// recheck is how often a node that has volumes looks at their directories.
+const recheck = 5 * time.Second
+
+// Node makes, finds and removes the directories of one node's volumes.
 type Node struct {
-	Plan *latest.Value[plan.Plan]
-	API  kubernetes.Interface
-	// DefaultRoot holds the volumes unless default-local-storage-path is set.
-	DefaultRoot string
-	RecordFile  string
-	Annotate    func(map[string]string)
-	Board       *health.Board
+	Plan     *latest.Value[plan.Plan]
+	API      kubernetes.Interface
+	Dir      datadir.Dir
+	Annotate func(map[string]string)
+	Board    *health.Board
+	Log      *slog.Logger
 }
 
-// Run works until ctx ends.
-func (n Node) Run(ctx context.Context) error {
+// Run works until ctx ends. It is ready when the kubelet can ask for directories.
+func (n Node) Run(ctx context.Context, ready func()) error {
 	changed := mirror.NewSignal()
+	d := openDisk(newStorage(n.Plan.Get().Cluster.LocalStoragePath, n.Dir), n.Log)
+	failed, err := d.serveGate(ctx, gateSocket)
+	if err != nil {
+		return err
+	}
+	ready()
 	own := volumes(n.API, nodeLabel+"="+n.Plan.Get().NodeName).Follow(ctx, changed)
 	for {
 		p, planChanged := n.Plan.Watch()
+		d.setStorage(newStorage(p.Cluster.LocalStoragePath, n.Dir))
 		var problems []health.Problem
+		var again <-chan time.Time
 		if list, whole := own.List(); !p.Cluster.Enabled(config.LocalStorage) {
 			n.Annotate(nil)
 		} else if whole {
-			problems = n.reconcile(cmp.Or(p.Cluster.LocalStoragePath, n.DefaultRoot), list)
+			var annotations map[string]string
+			annotations, problems = d.sync(ctx, list, n.API.CoreV1().PersistentVolumes().Get)
+			n.Annotate(annotations)
+			if len(list)+len(problems) > 0 {
+				again = time.After(recheck)
+			}
 		}
 		n.Board.Set("volumes", problems...)
-		var retry <-chan time.Time
-		if len(problems) > 0 {
-			retry = time.After(lastRetry)
-		}
 		select {
 		case <-ctx.Done():
 			return nil
+		case err := <-failed:
+			return err
 		case <-changed:
 		case <-planChanged:
-		case <-retry:
+		case <-again:
 		}
 	}
 }
 
-func (n Node) reconcile(root string, volumes []*corev1.PersistentVolume) []health.Problem {
-	removed, problems := disk{root: root, recordFile: n.RecordFile}.sync(volumes)
-	annotations := map[string]string{rootAnnotation: root}
-	if len(removed) > 0 {
-		annotations[removedAnnotation] = strings.Join(removed, ",")
+// sync takes all of the node's volumes, and returns what its Node is to tell the servers.
+func (d *disk) sync(ctx context.Context, volumes []*corev1.PersistentVolume, get getter) (
+	annotations map[string]string, problems []health.Problem,
+) {
+	report := func(err error) {
+		if problem, ok := health.As(err); ok {
+			problems = append(problems, problem)
+		}
 	}
-	n.Annotate(annotations)
-	return problems
+	var found, removed []string
+	for _, volume := range volumes {
+		switch {
+		case !isOurs(volume):
+			report(health.New(unusable, "%s is not a local volume", describe(volume)).
+				Fix("remove the label %s from it", nodeLabel))
+		case discarded(volume):
+			gone, err := d.reclaim(ctx, volume, get)
+			if report(err); gone {
+				removed = append(removed, volume.Name)
+			}
+		default:
+			at, err := d.use(volume)
+			if volume.Status.Phase != corev1.VolumeReleased { // its user may remove a retained directory
+				report(err)
+			}
+			if at.copy != "" {
+				report(health.New(copied, "the pods of %s use %s, and not its copy in %s", describe(volume), at.path, at.copy).
+					Fix("remove the copy; to move the volume there, stop its pods and move the directory in use"))
+			}
+			if err == nil && !knownAsMade(volume) {
+				found = append(found, volume.Name)
+			}
+		}
+	}
+	d.noteGone(volumes)
+	report(d.save())
+	annotations = map[string]string{rootAnnotation: d.storage.root, ticketAnnotation: d.ledger.Ticket}
+	for key, names := range map[string][]string{madeAnnotation: found, removedAnnotation: removed} {
+		if len(names) > 0 {
+			annotations[key] = strings.Join(names, ",")
+		}
+	}
+	return annotations, problems
 }

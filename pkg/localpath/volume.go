@@ -1,7 +1,8 @@
 // Package localpath provisions volumes as directories on the node that a pod is scheduled to.
 //
-// A server writes the PersistentVolume, and the node makes its directory. When a released volume
-// is to be deleted, the node removes the directory and says so on its Node; the server then deletes
+// A server writes the PersistentVolume with the ticket of the node's machine. Only that machine makes
+// the directory, once, and says so on its Node; the server then takes the ticket off. When a released
+// volume is to be deleted, the node removes the directory and says so too; the server then deletes
 // the object. So a node writes nothing that is shared, and no helper pod runs.
 package localpath
 
@@ -10,6 +11,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -30,13 +32,16 @@ const (
 	rootAnnotation = "skerry.io/local-path"
 	// removedAnnotation lists, with commas, the released volumes whose data a Node has removed.
 	removedAnnotation = "skerry.io/local-path-removed"
+	// madeAnnotation lists, with commas, the volumes that a Node has, and that are not yet known as made.
+	madeAnnotation = "skerry.io/local-path-made"
 	// ticketAnnotation is a random name that a Node's machine keeps for as long as it remembers its volumes.
 	ticketAnnotation = "skerry.io/local-path-ticket"
 	// stateAnnotation, on a volume, is the ticket of the one machine that may make its directory, and then made.
 	stateAnnotation = "skerry.io/local-path-state"
 	made            = "made"
 
-	maxFileName = 255
+	maxFileName    = 255
+	requestTimeout = 10 * time.Second
 )
 
 func volumes(api kubernetes.Interface, labels string) mirror.Source[*corev1.PersistentVolume] {
@@ -72,6 +77,10 @@ func isOurs(volume *corev1.PersistentVolume) bool {
 	return volume.Labels[nodeLabel] != "" && volume.Spec.Local != nil && filepath.IsAbs(volume.Spec.Local.Path)
 }
 
+func knownAsMade(volume *corev1.PersistentVolume) bool {
+	return volume.Annotations[stateAnnotation] == made
+}
+
 func discarded(volume *corev1.PersistentVolume) bool {
 	return volume.Status.Phase == corev1.VolumeReleased && volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 }
@@ -99,11 +108,13 @@ func volumeFor(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClas
 	if !filepath.IsAbs(root) {
 		return nil, fmt.Errorf("the node %s has not said where it keeps volumes; check that it runs this release of skerry", node.Name)
 	}
-	name := volumeName(claim)
+	annotations := map[string]string{volumehelpers.AnnDynamicallyProvisioned: Provisioner}
+	if ticket := node.Annotations[ticketAnnotation]; ticket != "" {
+		annotations[stateAnnotation] = ticket
+	}
 	return &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{
-			Name: name, Labels: map[string]string{nodeLabel: node.Name},
-			Annotations: map[string]string{volumehelpers.AnnDynamicallyProvisioned: Provisioner},
+			Name: volumeName(claim), Labels: map[string]string{nodeLabel: node.Name}, Annotations: annotations,
 		},
 		Spec: corev1.PersistentVolumeSpec{
 			StorageClassName: class.Name, PersistentVolumeReclaimPolicy: *class.ReclaimPolicy, MountOptions: class.MountOptions,

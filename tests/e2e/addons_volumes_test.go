@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"regexp"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,6 +31,23 @@ func writingTo(claims ...string) func(*corev1.Pod) {
 	}
 }
 
+// awaitHeldPod waits until the kubelet says why it does not give a pod its volume.
+func awaitHeldPod(t *testing.T, ns *lab.Namespace, cluster *lab.Cluster, pod, pattern string) {
+	t.Helper()
+	lab.Eventually(t, pod+" to wait for its volume", func() error {
+		events, err := cluster.CoreV1().Events(ns.Name).List(t.Context(),
+			metav1.ListOptions{FieldSelector: "reason=FailedMount,involvedObject.name=" + pod})
+		if err != nil {
+			return err
+		}
+		var said string
+		for _, event := range events.Items {
+			said += event.Message + "\n"
+		}
+		return lab.Expect(regexp.MustCompile(pattern).MatchString(said), "its events say %q", said)
+	})
+}
+
 func (a *addonSite) testVolumes(t *testing.T) {
 	ns := a.guarded.other
 	a.Agent.WriteFile(t, "/var/lib/precious/file", "mine")
@@ -52,7 +70,10 @@ func (a *addonSite) testVolumes(t *testing.T) {
 		mustShow(t, a.Agent.Host, "cat "+dirs[name]+"/starts", "^started\n$", true)
 	}
 	a.Kubectl(t, "delete", "--namespace", ns.Name, "--timeout=1m", "pod/writer", "pvc/deleted", "pvc/retained")
+	a.Agent.Run(t, fmt.Sprintf("mv %s /var/lib/aside; mkdir -m 777 %[1]s", dirs["lasting"]))
 	ns.StartPod(t, "successor", nil, writingTo("lasting"))
+	awaitHeldPod(t, ns, a.Cluster, "successor", dirs["lasting"]+" .* is empty")
+	a.Agent.Run(t, fmt.Sprintf("rmdir %s; mv /var/lib/aside %[1]s", dirs["lasting"]))
 	a.await(t, volumes["deleted"], gone)
 	a.await(t, volumes["retained"], `"phase":"Released"`)
 	a.Agent.Run(t, fmt.Sprintf("test ! -e %s; test -s %s/starts; test -s /var/lib/precious/file", dirs["deleted"], dirs["retained"]))

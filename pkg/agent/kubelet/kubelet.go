@@ -20,6 +20,7 @@ import (
 	"skerry/pkg/datadir"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/localpath"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/pki"
 	"skerry/pkg/upstream"
@@ -82,6 +83,7 @@ func Main(spec Spec, _ *child.Parent) error {
 	if err := errors.Join(
 		spec.writeConfig(),
 		writeKubeconfig(spec.kubeconfig("kubelet"), spec.Kubelet),
+		localpath.InstallGate(spec.kubeconfig("kubelet")),
 		writeKubeconfig(spec.kubeconfig("kube-proxy"), spec.Proxy),
 	); err != nil {
 		return err
@@ -114,7 +116,7 @@ func (s Spec) kubeletArgs() []string {
 		// Without a base file the kubelet keeps its old defaults, an open read-only port among them.
 		"config":            s.defaultsFile(),
 		"config-dir":        s.configDir(),
-		"kubeconfig":        s.kubeconfig("kubelet"),
+		"kubeconfig":        localpath.GatedKubeconfig,
 		"hostname-override": s.Node.Name,
 		"node-ip":           cmdline.List(s.Internal),
 		// A server writes the Node's addresses; otherwise the kubelet would drop the external ones.

@@ -47,7 +47,8 @@ func (c *controllers) runVolumes(ctx context.Context) error {
 	go func() { _ = c.insist(ctx, "the local-path class cannot be applied", c.installer.LocalStorage) }()
 	events := record.NewBroadcaster(record.WithContext(ctx))
 	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: c.client.CoreV1().Events("")})
-	return localpath.Controller{API: c.client, Events: events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "local-path"})}.Run(ctx)
+	recorder := events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "local-path"})
+	return localpath.Controller{API: c.client, Events: recorder, Board: c.problems}.Run(ctx)
 }
 
 func (c *controllers) runHelm(ctx context.Context) error {
