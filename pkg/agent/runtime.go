@@ -9,6 +9,7 @@ import (
 	"skerry/pkg/agent/external"
 	"skerry/pkg/agent/payload"
 	"skerry/pkg/agent/runtime"
+	"skerry/pkg/agent/teardown"
 	"skerry/pkg/config"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle/child"
@@ -48,6 +49,11 @@ func (n *Node) runRuntime(ctx context.Context, ready func()) error {
 		Name: runtime.Name, Spec: latest.Map(ctx, n.Plan(), n.runtimeSpec), Env: runtime.Spec.Env,
 		Logs: n.env.Logs, Log: n.env.Log, Problems: n.env.Problems,
 	}.Run(ctx)
+}
+
+// ContainerdMain is the main function of the child process that holds containerd.
+func ContainerdMain(spec runtime.Spec, parent *child.Parent) error {
+	return runtime.Main(spec, parent, teardown.EndContainers)
 }
 
 // keepImages fills any containerd with the built-in images. Another runtime brings its own pause

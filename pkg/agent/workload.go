@@ -29,10 +29,7 @@ func (n *Node) workloadUnits() []lifecycle.Unit {
 		beforePrograms = append(beforePrograms, ListeningUnit)
 	}
 	return []lifecycle.Unit{
-		{Name: "programs", Needs: beforePrograms, Run: func(context.Context, func()) error {
-			return errors.Join(payload.Unpack(n.dir), atomicfile.Symlink(string(n.dir), datadir.RunningLink),
-				firewall.LinkTools(toolsDir, n.Plan().Get().Firewall))
-		}},
+		{Name: "programs", Needs: beforePrograms, Run: n.keepPrograms},
 		{Name: runtime.Name, Needs: []string{"programs"}, Run: n.runRuntime},
 		{Name: "images", Needs: []string{runtime.Name}, Phase: "container runtime and images", Run: n.keepImages},
 		{Name: "resolver", Needs: []string{settingsUnit}, Run: func(ctx context.Context, ready func()) error {
@@ -45,6 +42,14 @@ func (n *Node) workloadUnits() []lifecycle.Unit {
 			}.Run(ctx)
 		})},
 	}
+}
+
+func (n *Node) keepPrograms(ctx context.Context, ready func()) error {
+	if err := errors.Join(atomicfile.Symlink(string(n.dir), datadir.RunningLink),
+		firewall.LinkTools(toolsDir, n.Plan().Get().Firewall)); err != nil {
+		return err
+	}
+	return payload.Keep(ctx, n.dir, n.env.Log, n.env.Problems, ready)
 }
 
 func ownsCNI(p plan.Plan) bool { return p.Cluster.Backend != config.BackendNone }

@@ -132,7 +132,7 @@ func runChild(name string, args []string) error {
 	case kubelet.Name:
 		return child.Serve(name, kubelet.Main)
 	case runtime.Name:
-		return child.Serve(name, runtime.Main)
+		return child.Serve(name, agent.ContainerdMain)
 	case "plain-containerd": // stands in for a host's own in the lab
 		return upstream.RunContainerd(context.Background(), "/etc/containerd/config.toml")
 	case helm.CommandName:

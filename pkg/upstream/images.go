@@ -14,6 +14,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
+
+	"skerry/pkg/upstream/containerdstore"
 )
 
 // CRINamespace is the containerd namespace that holds Kubernetes's images and containers.
@@ -22,8 +24,8 @@ const CRINamespace = "k8s.io"
 const (
 	// The kubelet's garbage collection passes over pinned images.
 	pinnedLabel  = "io.cri-containerd.pinned"
-	sourceLabel  = "skerry.io/source"
-	versionLabel = "skerry.io/source-version"
+	sourceLabel  = containerdstore.SourceLabel
+	versionLabel = containerdstore.VersionLabel
 )
 
 // ImageStore is containerd's store of images.

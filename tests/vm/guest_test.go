@@ -27,9 +27,11 @@ type guest struct {
 	// terminal is a host from which its shell is reached.
 	terminal   *lab.Host
 	hypervisor *lab.Host
+	emulator   *lab.Process
+	image      string
 }
 
-func boot(t *testing.T, l *lab.Lab, lan *lab.LAN, terminal *lab.Host) guest {
+func boot(t *testing.T, l *lab.Lab, lan *lab.LAN, terminal *lab.Host) *guest {
 	image := os.Getenv("SKERRY_VM_IMAGE")
 	if image == "" {
 		t.Fatal("SKERRY_VM_IMAGE is not set: run this through `make test-vm`")
@@ -37,23 +39,31 @@ func boot(t *testing.T, l *lab.Lab, lan *lab.LAN, terminal *lab.Host) guest {
 	hypervisor := l.Host(t, "hypervisor", lan)
 	hypervisor.Run(t, `ip tuntap add tap0 mode tap; ip link add br0 up type bridge; ip link set tap0 up master br0; ip link set eth0 master br0
 		qemu-img create -q -f qcow2 -F raw -b '`+image+`/root.img' /var/lib/disk.qcow2`)
+	g := &guest{terminal: terminal, hypervisor: hypervisor, image: image}
+	g.powerOn(t)
+	return g
+}
+
+// cutPower loses all that the machine has not yet sent to its disk.
+func (g *guest) cutPower(t *testing.T) { g.emulator.Kill(t) }
+
+func (g *guest) powerOn(t *testing.T) {
 	// An older CPU and a trusted TSC are much faster to emulate.
-	hypervisor.Start(t, "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-smp", "2", "-m", "3072", "-display", "none",
-		"-kernel", image+"/vmlinuz", "-initrd", image+"/initrd",
+	g.emulator = g.hypervisor.Start(t, "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", "Nehalem",
+		"-smp", "2", "-m", "3072", "-display", "none",
+		"-kernel", g.image+"/vmlinuz", "-initrd", g.image+"/initrd",
 		"-append", "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off tsc=reliable clocksource=tsc systemd.journald.forward_to_console=1",
 		"-drive", "file=/var/lib/disk.qcow2,if=virtio,cache=unsafe", "-serial", "file:/var/log/console.log",
 		"-nic", "tap,ifname=tap0,script=no,downscript=no,model=virtio-net-pci")
-	g := guest{terminal: terminal, hypervisor: hypervisor}
 	lab.Eventually(t, "the machine to boot", func() error {
 		_, err := g.exec(t, "true")
 		return err
 	})
-	return g
 }
 
-func (g guest) console(t *testing.T) string { return g.hypervisor.ReadFile(t, "/var/log/console.log") }
+func (g *guest) console(t *testing.T) string { return g.hypervisor.ReadFile(t, "/var/log/console.log") }
 
-func (g guest) exec(t *testing.T, script string) (string, error) {
+func (g *guest) exec(t *testing.T, script string) (string, error) {
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 	defer cancel()
 	conn, err := g.terminal.DialContext(ctx, "tcp", guestAddr+":23")
@@ -73,7 +83,7 @@ func (g guest) exec(t *testing.T, script string) (string, error) {
 }
 
 // run runs a script that must succeed, and whose output must match every pattern.
-func (g guest) run(t *testing.T, script string, patterns ...string) string {
+func (g *guest) run(t *testing.T, script string, patterns ...string) string {
 	t.Helper()
 	out, err := g.exec(t, script)
 	if err != nil {

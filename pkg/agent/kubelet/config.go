@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
@@ -83,7 +84,7 @@ func (s Spec) defaults() kubeletconfig.KubeletConfiguration {
 func (s Spec) linkUserConfig() error {
 	entries, err := os.ReadDir(s.configDir())
 	for _, entry := range entries {
-		if ours, _ := filepath.Match(userPrefix+"*", entry.Name()); ours {
+		if strings.HasPrefix(entry.Name(), userPrefix) {
 			err = errors.Join(err, os.Remove(filepath.Join(s.configDir(), entry.Name())))
 		}
 	}

@@ -78,9 +78,10 @@ func (s Spec) Env() []string {
 }
 
 // Main runs the kubelet and kube-proxy until one of them stops.
-func Main(spec Spec, _ *child.Parent) error {
+func Main(spec Spec, parent *child.Parent) error {
 	ctx := context.Background()
 	if err := errors.Join(
+		spec.setAsideDamagedCheckpoints(parent.Logger(false)),
 		spec.writeConfig(),
 		writeKubeconfig(spec.kubeconfig("kubelet"), spec.Kubelet),
 		localpath.InstallGate(spec.kubeconfig("kubelet")),
@@ -94,7 +95,7 @@ func Main(spec Spec, _ *child.Parent) error {
 	}
 	return upstream.RunKubelet(ctx, spec.kubeletArgs(), spec.proxyArgs(), func() {
 		// kube-proxy exits if the Node is missing or its addresses change, so it waits for both.
-		_ = lifecycle.Poll(ctx, 200*time.Millisecond, func() bool {
+		_ = lifecycle.Poll(ctx, 200*time.Millisecond, func() bool { // It fails only when ctx ends.
 			node, err := client.CoreV1().Nodes().Get(ctx, spec.Node.Name, metav1.GetOptions{})
 			return err == nil && slices.Equal(plan.NodeOf(node).Internal, spec.Internal)
 		})

@@ -6,9 +6,11 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
-	"io/fs"
+	"log/slog"
 	"os"
+	"path"
 	"path/filepath"
 	"runtime"
 
@@ -33,11 +35,29 @@ func (i Image) Name() string { return "skerry.local/" + string(i) + ":builtin" }
 
 // Version changes when the program does.
 func (i Image) Version() string {
-	files, _ := fs.Glob(embedded, "embedded/"+string(i)+".*.zst")
-	if len(files) == 0 {
-		return ""
+	if p, ok := i.program(); ok {
+		return path.Base(p.file)
 	}
-	return filepath.Base(files[0])
+	return ""
+}
+
+// RepairLayer verifies the program in dir, where a runtime has unpacked the image's only layer, and
+// writes it again if it is damaged.
+func (i Image) RepairLayer(dir string, log *slog.Logger) error {
+	p, ok := i.program()
+	if !ok {
+		return fmt.Errorf("this binary was built without %s", i)
+	}
+	return p.repair(filepath.Join(dir, p.name()), log)
+}
+
+func (i Image) program() (program, bool) {
+	for _, p := range programsIn(embedded) {
+		if p.name() == string(i) {
+			return p, true
+		}
+	}
+	return program{}, false
 }
 
 // dockerManifest is an entry of manifest.json in the format of `docker save`.
@@ -50,24 +70,31 @@ type dockerManifest struct {
 // WriteArchive writes the image as an archive, from the programs unpacked in dir.
 func (i Image) WriteArchive(w io.Writer, dir datadir.Dir) error {
 	// The layer is written twice, first to measure it, so that it is never held in memory.
-	sum, size := sha256.New(), new(counter)
-	if err := i.writeLayer(io.MultiWriter(sum, size), dir); err != nil {
+	layer, err := i.Layer(dir)
+	if err != nil {
 		return err
 	}
 	config, configErr := json.Marshal(ocispec.Image{
 		Platform: ocispec.Platform{OS: "linux", Architecture: runtime.GOARCH},
 		Config:   ocispec.ImageConfig{User: "65535:65535", Entrypoint: []string{"/" + string(i)}},
-		RootFS:   ocispec.RootFS{Type: "layers", DiffIDs: []digest.Digest{digest.NewDigest(digest.SHA256, sum)}},
+		RootFS:   ocispec.RootFS{Type: "layers", DiffIDs: []digest.Digest{layer.Digest}},
 	})
 	manifest, manifestErr := json.Marshal([]dockerManifest{{Config: "config.json", RepoTags: []string{i.Name()}, Layers: []string{"layer.tar"}}})
 	archive := tar.NewWriter(w)
 	return errors.Join(configErr, manifestErr,
 		addFile(archive, "manifest.json", int64(len(manifest)), bytes.NewReader(manifest)),
 		addFile(archive, "config.json", int64(len(config)), bytes.NewReader(config)),
-		archive.WriteHeader(&tar.Header{Name: "layer.tar", Mode: 0o644, Size: int64(*size)}),
+		archive.WriteHeader(&tar.Header{Name: "layer.tar", Mode: 0o644, Size: layer.Size}),
 		i.writeLayer(archive, dir),
 		archive.Close(),
 	)
+}
+
+// Layer returns the digest and size of the image's only layer, from the programs unpacked in dir.
+func (i Image) Layer(dir datadir.Dir) (ocispec.Descriptor, error) {
+	sum, size := sha256.New(), new(counter)
+	err := i.writeLayer(io.MultiWriter(sum, size), dir)
+	return ocispec.Descriptor{Digest: digest.NewDigest(digest.SHA256, sum), Size: int64(*size)}, err
 }
 
 func (i Image) writeLayer(w io.Writer, dir datadir.Dir) error {
@@ -75,7 +102,7 @@ func (i Image) writeLayer(w io.Writer, dir datadir.Dir) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = program.Close() }()
+	defer func() { _ = program.Close() }() // It was only read.
 	info, err := program.Stat()
 	if err != nil {
 		return err

@@ -4,25 +4,30 @@
 package payload
 
 import (
+	"context"
 	"crypto/sha256"
 	"embed"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
+	"log/slog"
 	"os"
-	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
+	"time"
 
-	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
+	"skerry/pkg/lifecycle"
 )
+
+const checkInterval = 5 * time.Second
 
 //go:embed embedded
 var embedded embed.FS
@@ -40,67 +45,133 @@ func BinDir(dir datadir.Dir) string { return dir.Payload("current") }
 // CNIDir holds links to the CNI plugins, and keeps those that a user adds.
 func CNIDir(dir datadir.Dir) string { return dir.Payload("cni") }
 
-// Unpack makes this binary's programs the current ones in dir, and removes older ones.
-func Unpack(dir datadir.Dir) error {
-	files, _ := fs.Glob(embedded, "embedded/*.zst")
-	if len(files) == 0 {
-		return health.New("no-payload", "this binary was built without its programs").Fix("build it with `make build`")
+// Keep unpacks this binary's programs in dir, calls ready, and repairs any that changes until ctx ends.
+func Keep(ctx context.Context, dir datadir.Dir, log *slog.Logger, problems *health.Board, ready func()) error {
+	programs := programsIn(embedded)
+	if err := unpack(programs, dir, log); err != nil {
+		return err
 	}
-	version := fmt.Sprintf("%.8x", sha256.Sum256([]byte(strings.Join(files, "\n"))))
-	if _, err := os.Stat(dir.Payload(version)); err != nil {
-		if err := unpackAll(files, dir.Payload(version)); err != nil {
-			return health.New("payload-unwritable", "cannot unpack skerry's programs: %v", err).
-				Fix("check that %s has 200 MB free", dir)
+	verified := stampsOf(programs, dir)
+	ready()
+	for lifecycle.Sleep(ctx, checkInterval) {
+		// Taken first, so that a change during the repair is not mistaken for part of it.
+		stamps := stampsOf(programs, dir)
+		if slices.Equal(stamps, verified) {
+			continue
+		}
+		if problem, failed := health.As(unpack(programs, dir, log)); failed {
+			problems.Set("programs", problem)
+		} else {
+			problems.Set("programs")
+			verified = stamps
 		}
 	}
-	err := atomicfile.Symlink(version, BinDir(dir))
-	for _, plugin := range cniPlugins {
-		err = errors.Join(err, atomicfile.Symlink(filepath.Join(BinDir(dir), plugin), filepath.Join(CNIDir(dir), plugin)))
+	return nil
+}
+
+// stamp changes when a file does. That of a missing file is zero.
+type stamp struct {
+	size, modified int64
+	mode           fs.FileMode
+}
+
+func stampsOf(programs []program, dir datadir.Dir) []stamp {
+	stamps := make([]stamp, len(programs))
+	for i, p := range programs {
+		path := filepath.Join(BinDir(dir), p.name())
+		if slices.Contains(cniPlugins, p.name()) {
+			path = filepath.Join(CNIDir(dir), p.name())
+		}
+		if info, err := os.Stat(path); err == nil {
+			stamps[i] = stamp{info.Size(), info.ModTime().UnixNano(), info.Mode()}
+		}
+	}
+	return stamps
+}
+
+// unpack makes the programs the current ones in dir, and removes older ones. It verifies those that
+// are there already, and logs each that it has to write again.
+func unpack(programs []program, dir datadir.Dir, log *slog.Logger) error {
+	if len(programs) == 0 {
+		return health.New("no-payload", "this binary was built without its programs").Fix("build it with `make build`")
+	}
+	version := versionOf(programs)
+	var err error
+	if info, statErr := os.Stat(dir.Payload(version)); statErr == nil && info.IsDir() {
+		err = repairAll(programs, dir.Payload(version), log)
+	} else {
+		err = unpackAll(programs, dir.Payload(version))
+	}
+	if err == nil {
+		err = linkAll(version, dir)
 	}
 	if err != nil {
-		return err
+		return health.New("payload-unwritable", "cannot unpack skerry's programs: %v", err).
+			Fix("check that %s has 200 MB free", dir)
+	}
+	if err := unix.Access(filepath.Join(BinDir(dir), programs[0].name()), unix.X_OK); err != nil {
+		return health.New("payload-noexec", "cannot run the programs in %s: %v", dir.Payload(), err).
+			Fix("mount its file system without noexec, or choose another --data-dir")
 	}
 	entries, err := os.ReadDir(dir.Payload())
 	for _, entry := range entries {
-		if entry.Name() != version && versionDir.MatchString(entry.Name()) {
+		if entry.Name() != version && isVersion(dir.Payload(entry.Name())) {
 			err = errors.Join(err, os.RemoveAll(dir.Payload(entry.Name())))
 		}
 	}
 	return err
 }
 
-func unpackAll(files []string, target string) error {
+// isVersion goes by more than the name: the data directory may be a disk with a data/ of the user's.
+func isVersion(path string) bool {
+	_, err := os.Lstat(filepath.Join(path, "skerry-gate"))
+	return versionDir.MatchString(filepath.Base(path)) && (err == nil || strings.HasSuffix(path, ".partial"))
+}
+
+func versionOf(programs []program) string {
+	var files []string
+	for _, p := range programs {
+		files = append(files, p.file)
+	}
+	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(strings.Join(files, "\n"))))
+}
+
+// unpackAll gives the directory its name last, so that a power cut leaves all of it or none.
+func unpackAll(programs []program, target string) error {
 	partial := target + ".partial"
-	if err := os.MkdirAll(partial, 0o755); err != nil {
+	if err := errors.Join(os.RemoveAll(target), os.RemoveAll(partial), os.MkdirAll(partial, 0o755)); err != nil {
 		return err
 	}
-	var group errgroup.Group
-	group.SetLimit(2)
-	for _, file := range files {
-		program, _, _ := strings.Cut(path.Base(file), ".")
-		group.Go(func() error { return unpackOne(file, filepath.Join(partial, program)) })
-	}
-	if err := errors.Join(group.Wait(), atomicfile.SyncDir(partial)); err != nil {
+	err := forEach(programs, func(p program) error { return p.write(filepath.Join(partial, p.name())) })
+	if err := errors.Join(err, atomicfile.SyncDir(partial)); err != nil {
 		return err
 	}
 	return os.Rename(partial, target)
 }
 
-func unpackOne(file, target string) error {
-	compressed, err := embedded.Open(file)
-	if err != nil {
-		return err
+func repairAll(programs []program, target string, log *slog.Logger) error {
+	return forEach(programs, func(p program) error { return p.repair(filepath.Join(target, p.name()), log) })
+}
+
+func forEach(programs []program, do func(program) error) error {
+	var group errgroup.Group
+	group.SetLimit(2)
+	for _, p := range programs {
+		group.Go(func() error { return do(p) })
 	}
-	defer func() { _ = compressed.Close() }()
-	program, err := zstd.NewReader(compressed, zstd.WithDecoderConcurrency(1))
-	if err != nil {
-		return err
+	return group.Wait()
+}
+
+func linkAll(version string, dir datadir.Dir) error {
+	// A copy of the data directory that followed links has a directory here.
+	if info, err := os.Lstat(BinDir(dir)); err == nil && info.IsDir() {
+		if err := os.RemoveAll(BinDir(dir)); err != nil {
+			return err
+		}
 	}
-	defer program.Close()
-	out, err := os.OpenFile(target, os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o755)
-	if err != nil {
-		return err
+	err := atomicfile.Symlink(version, BinDir(dir))
+	for _, plugin := range cniPlugins {
+		err = errors.Join(err, atomicfile.Symlink(filepath.Join(BinDir(dir), plugin), filepath.Join(CNIDir(dir), plugin)))
 	}
-	_, err = io.Copy(out, program)
-	return errors.Join(err, out.Sync(), out.Close())
+	return errors.Join(err, atomicfile.SyncDir(dir.Payload()))
 }

@@ -49,7 +49,7 @@ func (s Spec) Env() []string {
 
 // Main runs containerd until it is signalled. The relays for rewrites run beside it, so that they
 // share its life and its proxy variables.
-func Main(spec Spec, parent *child.Parent) error {
+func Main(spec Spec, parent *child.Parent, end EndContainers) error {
 	dropIns, err := DropIns(spec.Dir)
 	if err != nil {
 		return err
@@ -71,6 +71,9 @@ func Main(spec Spec, parent *child.Parent) error {
 	file := etc(spec.Dir, "config.toml")
 	if err := atomicfile.Write(file, content, 0o600); err != nil {
 		return err
+	}
+	if err := spec.repairStore(context.Background(), file, end, parent.Logger(false)); err != nil {
+		return fmt.Errorf("prepare containerd's files: %w", err)
 	}
 	return upstream.RunContainerd(context.Background(), file)
 }
@@ -109,6 +112,10 @@ address = {{ text .Socket }}
 
 [plugins."io.containerd.server.v1.ttrpc"]
 address = {{ text (print .Socket ".ttrpc") }}
+
+# Otherwise a power cut can leave empty files in a layer that counts as unpacked.
+[plugins."io.containerd.service.v1.diff-service"]
+sync_fs = true
 
 [plugins."io.containerd.grpc.v1.cri"]
 stream_server_address = "127.0.0.1"
@@ -150,6 +157,13 @@ func toJSON[T string | []string](value T) (string, error) {
 	return strings.ReplaceAll(string(text), "\x7f", `\u007f`), err
 }
 
+func (s Spec) cniBins() []string {
+	if s.OwnCNI {
+		return []string{payload.CNIDir(s.Dir)}
+	}
+	return []string{external.HostCNI.Plugins, payload.CNIDir(s.Dir)}
+}
+
 func (s Spec) render(dropIns []string, logins map[string]config.RegistryAuth) ([]byte, error) {
 	values := struct {
 		Root, State, Socket, Snapshotter, Pause, Registries, CNIConfig string
@@ -160,11 +174,11 @@ func (s Spec) render(dropIns []string, logins map[string]config.RegistryAuth) ([
 		Root: s.Dir.Agent("containerd"), State: datadir.ContainerdState, Socket: datadir.ContainerdSocket,
 		Imports: dropIns, Registries: etc(s.Dir, "certs.d"), Logins: logins,
 		Snapshotter: s.Runtime.Snapshotter, Pause: cmp.Or(s.Runtime.PauseImage, payload.Pause.Name()),
-		CNIConfig: CNIConfigDir(s.Dir), CNIBins: []string{payload.CNIDir(s.Dir)},
+		CNIConfig: CNIConfigDir(s.Dir), CNIBins: s.cniBins(),
 		Systemd: SystemdCgroups(), RestrictOOM: !mayLowerOOMScore(),
 	}
 	if !s.OwnCNI {
-		values.CNIConfig, values.CNIBins = external.HostCNI.Config, []string{external.HostCNI.Plugins, payload.CNIDir(s.Dir)}
+		values.CNIConfig = external.HostCNI.Config
 	}
 	var content bytes.Buffer
 	if err := configTemplate.Execute(&content, values); err != nil {

@@ -4,6 +4,7 @@ import (
 	"compress/bzip2"
 	"compress/gzip"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -30,6 +31,8 @@ const (
 	recheckInterval = time.Minute
 )
 
+var builtinImages = []payload.Image{payload.Pause, payload.CoreDNS}
+
 // source is where some images come from.
 type source struct {
 	version string
@@ -43,15 +46,19 @@ func KeepImages(ctx context.Context, spec Spec, problems *health.Board, ready fu
 	if err != nil {
 		return err
 	}
-	defer func() { _ = store.Close() }()
-	if err := os.MkdirAll(spec.Dir.Agent("images"), 0o755); err != nil {
+	defer func() { _ = store.Close() }() // No call is in flight.
+	if err := os.MkdirAll(spec.Dir.Agent(), 0o755); err != nil {
+		return err
+	}
+	// What is there but is no directory, such as a link to an unmounted disk, is reported below.
+	if err := os.Mkdir(spec.Dir.Agent("images"), 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	var done map[string]source
 	var doneAt time.Time
 	sameVersion := func(a, b source) bool { return a.version == b.version }
 	for ; ctx.Err() == nil; lifecycle.Sleep(ctx, scanInterval) {
-		wanted := findSources(spec.Dir)
+		wanted, unlisted := findSources(spec.Dir)
 		if maps.EqualFunc(wanted, done, sameVersion) && time.Since(doneAt) < recheckInterval {
 			continue
 		}
@@ -59,7 +66,14 @@ func KeepImages(ctx context.Context, spec Spec, problems *health.Board, ready fu
 		if err != nil {
 			continue
 		}
-		if failures := syncImages(ctx, store, wanted, present); ctx.Err() == nil {
+		failures := importImages(ctx, store, wanted, present)
+		if unlisted == nil {
+			failures = append(failures, unpinImages(ctx, store, wanted, present)...)
+		} else {
+			failures = append(failures, health.New("image-import", "cannot list the image archives: %v", unlisted).
+				Fix("mount its disk, or correct or remove the path; until then every imported image stays"))
+		}
+		if ctx.Err() == nil {
 			problems.Set("images", failures...)
 			done, doneAt = wanted, time.Now()
 			ready()
@@ -68,45 +82,64 @@ func KeepImages(ctx context.Context, spec Spec, problems *health.Board, ready fu
 	return nil
 }
 
-func syncImages(ctx context.Context, store *upstream.ImageStore, wanted map[string]source, present map[string]string) []health.Problem {
-	var failures []health.Problem
+func importImages(
+	ctx context.Context, store *upstream.ImageStore, wanted map[string]source, present map[string]string,
+) (failures []health.Problem) {
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		if present[name] == wanted[name].version {
 			continue
 		}
 		archive, producer := io.Pipe()
-		go func() { _ = producer.CloseWithError(wanted[name].write(producer)) }()
+		go func() { _ = producer.CloseWithError(wanted[name].write(producer)) }() // It always returns nil.
 		if err := store.Import(ctx, name, wanted[name].version, archive); err != nil {
 			failures = append(failures, health.New("image-import", "cannot import %s: %v", name, err).
 				Fix("check that it is a whole archive from `docker save` or `ctr image export`, and that the disk has room"))
 		}
-		_ = archive.Close()
+		_ = archive.Close() // It always returns nil.
 	}
-	for name := range present {
-		if _, still := wanted[name]; !still {
-			_ = store.Unpin(ctx, name, "") // The next pass tries again.
+	return failures
+}
+
+func unpinImages(
+	ctx context.Context, store *upstream.ImageStore, wanted map[string]source, present map[string]string,
+) (failures []health.Problem) {
+	for _, name := range slices.Sorted(maps.Keys(present)) {
+		if _, still := wanted[name]; still {
+			continue
+		}
+		if err := store.Unpin(ctx, name, ""); err != nil {
+			failures = append(failures, health.New("image-import", "cannot unpin the images of %s: %v", name, err).
+				Fix("check that the disk has room; skerry goes on trying"))
 		}
 	}
 	return failures
 }
 
-func findSources(dir datadir.Dir) map[string]source {
+// findSources returns those that it could find, and an error if there may be more.
+func findSources(dir datadir.Dir) (map[string]source, error) {
 	sources := map[string]source{}
-	for _, image := range []payload.Image{payload.Pause, payload.CoreDNS} {
+	for _, image := range builtinImages {
 		sources[image.Name()] = source{version: image.Version(), write: func(w io.Writer) error { return image.WriteArchive(w, dir) }}
 	}
+	if _, err := os.Lstat(dir.Agent("images")); errors.Is(err, fs.ErrNotExist) {
+		return sources, nil
+	}
+	var errs []error
 	// The final slash follows a link to a directory elsewhere.
-	_ = filepath.WalkDir(dir.Agent("images")+"/", func(path string, _ fs.DirEntry, _ error) error {
-		decompress := decompressorFor(path)
-		if info, err := os.Stat(path); decompress != nil && err == nil && info.Mode().IsRegular() {
-			sources[path] = source{
-				version: fmt.Sprintf("%d-%d", info.Size(), info.ModTime().UnixNano()),
-				write:   func(w io.Writer) error { return copyArchive(w, path, decompress) },
+	err := filepath.WalkDir(dir.Agent("images")+"/", func(path string, _ fs.DirEntry, err error) error {
+		if decompress := decompressorFor(path); err == nil && decompress != nil {
+			var info fs.FileInfo
+			if info, err = os.Stat(path); err == nil && info.Mode().IsRegular() {
+				sources[path] = source{
+					version: fmt.Sprintf("%d-%d", info.Size(), info.ModTime().UnixNano()),
+					write:   func(w io.Writer) error { return copyArchive(w, path, decompress) },
+				}
 			}
 		}
+		errs = append(errs, err)
 		return nil
 	})
-	return sources
+	return sources, errors.Join(append(errs, err)...)
 }
 
 type decompressor func(io.Reader) (io.ReadCloser, error)
@@ -143,12 +176,12 @@ func copyArchive(w io.Writer, path string, decompress decompressor) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = file.Close() }()
+	defer func() { _ = file.Close() }() // It was only read.
 	archive, err := decompress(file)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = archive.Close() }()
+	defer func() { _ = archive.Close() }() // It was only read.
 	_, err = io.Copy(w, archive)
 	return err
 }

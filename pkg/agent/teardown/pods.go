@@ -44,6 +44,12 @@ func EndPods(ctx context.Context, dir datadir.Dir) error {
 	if _, err := os.Stat(datadir.ContainerdState); err != nil {
 		return nil
 	}
+	return errors.Join(EndContainers(ctx, dir), unmountAll())
+}
+
+// EndContainers ends the containers of skerry's own containerd without its help. Their volumes stay
+// mounted, for a kubelet that still runs.
+func EndContainers(ctx context.Context, dir datadir.Dir) error {
 	runc := func(args ...string) error {
 		cmd := exec.CommandContext(ctx, filepath.Join(payload.BinDir(dir), "runc"), append([]string{"--root", runcState}, args...)...)
 		if output, err := cmd.CombinedOutput(); err != nil {
@@ -71,7 +77,7 @@ func EndPods(ctx context.Context, dir datadir.Dir) error {
 		_ = os.Remove(shimSocket(container.Name()))
 	}
 	killShims()
-	return errors.Join(append(errs, unmountAll())...)
+	return errors.Join(append(errs, unmount(datadir.RunDir))...)
 }
 
 // shimSocket is in a directory that every containerd on the host shares.
@@ -107,14 +113,17 @@ func killShims() {
 	}
 }
 
-func unmountAll() error {
+func unmountAll() error { return unmount(datadir.RunDir, kubeletDir+"/pods", kubeletDir+"/plugins") }
+
+// unmount takes away the pods' network namespaces, and what is mounted below dirs.
+func unmount(dirs ...string) error {
 	mounts, err := mountinfo.GetMounts(nil)
 	errs := []error{err}
 	for _, mount := range slices.Backward(mounts) {
 		point := mount.Mountpoint
 		namespace := strings.HasPrefix(point, "/run/netns/cni-")
 		under := func(dir string) bool { return point != dir && datadir.Within(dir, point) }
-		if !namespace && !slices.ContainsFunc([]string{datadir.RunDir, kubeletDir + "/pods", kubeletDir + "/plugins"}, under) {
+		if !namespace && !slices.ContainsFunc(dirs, under) {
 			continue
 		}
 		// EINVAL: it went with its peer, as a shared mount does.
