@@ -15,7 +15,25 @@ say() { printf '%s\n' "$*" >&2; }
 fail() { say "error: $*" && exit 1; }
 have() { command -v "$1" >/dev/null 2>&1 || [ -x "/usr/sbin/$1" ] || [ -x "/sbin/$1" ]; }
 option() { eval "printf %s \"\${INSTALL_SKERRY_$1:-\${INSTALL_K3S_$1:-}}\""; }
-as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo -E "$@"; fi; }
+
+# The variables are named, because not every sudo knows -E.
+as_root() {
+  if [ "$(id -u)" = 0 ]; then
+    "$@"
+    return
+  fi
+  names=$(awk 'BEGIN { for (name in ENVIRON) print name }' |
+    grep -iE '^((INSTALL_)?(SKERRY|K3S)_|CONTAINERD_|AWS_)[A-Z0-9_]+$|^(https?|no)_proxy$' | paste -sd, -)
+  sudo ${names:+"--preserve-env=$names"} "$@"
+}
+
+is_on() { # NAME
+  case $(option "$1" | tr '[:upper:]' '[:lower:]') in
+  true | t | yes | on | 1 | binary) return 0 ;;
+  '' | false | f | no | off | 0 | selinux) return 1 ;;
+  *) fail "INSTALL_SKERRY_$1 is neither true nor false; write one of them" ;;
+  esac
+}
 
 download() { # URL FILE
   if have curl; then
@@ -98,17 +116,34 @@ main() {
   trap 'exit 1' INT TERM
   binary=$work/skerry
 
-  case $(option SKIP_DOWNLOAD)$(option BIN_DIR_READ_ONLY):$source in
-  true* | binary*) binary=$installed ;;
-  *:) fetch_release ;;
-  *://* | *@*:*) build "$source" ;;
-  *) cp -- "$source" "$binary" && chmod +x "$binary" ;;
-  esac
+  # xargs takes quotes as a shell does, and expands nothing.
+  : >"$work/words"
+  if [ -n "$(option EXEC)" ]; then
+    [ "$(option EXEC)" = "${INSTALL_K3S_EXEC:-$(option EXEC)}" ] || fail "INSTALL_SKERRY_EXEC and INSTALL_K3S_EXEC differ; set one"
+    option EXEC | sed 's/\\$//' | xargs -r printf '%s\n' >"$work/words" || fail "cannot split INSTALL_SKERRY_EXEC into words; check its quotes"
+  fi
+  unset INSTALL_SKERRY_EXEC INSTALL_K3S_EXEC
+  own=$#
+  while IFS= read -r word; do set -- "$@" "$word"; done <"$work/words"
+  while [ "$own" -gt 0 ]; do
+    set -- "$@" "$1"
+    shift
+    own=$((own - 1))
+  done
+
+  if is_on SKIP_DOWNLOAD || is_on BIN_DIR_READ_ONLY; then
+    binary=$installed
+    [ -z "$source$(option VERSION)" ] || say "warning: the binary that is in place is used, whatever the version or source says."
+  else
+    case $source in
+    '') fetch_release ;;
+    *://* | *@*:*) build "$source" ;;
+    *) cp -- "$source" "$binary" && chmod +x "$binary" ;;
+    esac
+  fi
   [ -x "$binary" ] || fail "there is no skerry at ${source:-$binary}; check the path"
   ensure_firewall_tool
-  set -f
-  # shellcheck disable=SC2046 # it holds a command and flags
-  as_root "$binary" install $(option EXEC) "$@" </dev/null
+  as_root "$binary" install "$@" </dev/null
 }
 
 { main "$@"; }

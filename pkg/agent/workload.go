@@ -17,6 +17,7 @@ import (
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/network/firewall"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/podstop"
 )
 
 // toolsDir holds links to the iptables commands of the plan's mode.
@@ -35,6 +36,11 @@ func (n *Node) workloadUnits() []lifecycle.Unit {
 		{Name: "resolver", Needs: []string{settingsUnit}, Run: func(ctx context.Context, ready func()) error {
 			return resolver.Run(ctx, n.cfg.Node.ResolvConf, n.Plan(), n.env.Problems, ready)
 		}},
+		{Name: "stop order", Needs: []string{settingsUnit}, Run: lifecycle.Background(func(ctx context.Context) error {
+			podstop.KeepOrder(ctx, &n.view.Pods, n.env.Log)
+			<-ctx.Done()
+			return nil
+		})},
 		{Name: kubeletUnit, Needs: []string{connectedUnit, policyUnit, volumesUnit, "images", "resolver"}, Run: lifecycle.Background(func(ctx context.Context) error {
 			return child.Process[kubelet.Spec]{
 				Name: kubelet.Name, Spec: latest.Map2(ctx, n.Plan(), &n.proxyRestarts, n.kubeletSpec), Env: kubelet.Spec.Env,

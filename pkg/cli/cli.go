@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"skerry/pkg/config"
+	"skerry/pkg/config/command"
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/network/host"
 	"skerry/pkg/version"
@@ -46,7 +47,7 @@ func dispatch(ctx context.Context, args []string) error {
 		return runChild(args[2], args[3:])
 	}
 	// The copy is needed: the originals are the memory that ps shows, and secrets are blanked there.
-	return rootCommand().Run(ctx, hideSecrets(args))
+	return rootCommand().Run(ctx, command.CommandFirst(hideSecrets(args), "server", "agent", "install"))
 }
 
 func rootCommand() *cli.Command {
@@ -75,6 +76,12 @@ func rootCommand() *cli.Command {
 				return fmt.Errorf("there is no command %.40q; `skerry help` lists them", cmd.Args().First())
 			}
 			return cli.ShowRootCommandHelp(cmd)
+		},
+		Before: func(ctx context.Context, cmd *cli.Command) (context.Context, error) {
+			if cmd.Bool("version") && cmd.Args().Present() {
+				return ctx, errors.New("--version takes no command; a command's own -v goes after its name")
+			}
+			return ctx, nil
 		},
 		EnableShellCompletion:           true,
 		ConfigureShellCompletionCommand: func(cmd *cli.Command) { cmd.Hidden = false },

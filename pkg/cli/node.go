@@ -16,6 +16,7 @@ import (
 	"skerry/pkg/agent"
 	"skerry/pkg/agent/kubelet"
 	"skerry/pkg/agent/runtime"
+	"skerry/pkg/agent/teardown"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
@@ -76,6 +77,9 @@ func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer 
 		env.Log.Warn(keptName(cfg))
 	}
 	env.Problems.Set("config", warnings...)
+	if err := install.ExtendEarlierUnit(ctx); err != nil {
+		env.Log.Warn(fmt.Sprintf("pods may be cut short at a shutdown: %v; `skerry install` renews the service", err))
+	}
 	run := agent.Run
 	if role == config.RoleServer {
 		run = server.Run
@@ -133,6 +137,8 @@ func runChild(name string, args []string) error {
 		return child.Serve(name, kubelet.Main)
 	case runtime.Name:
 		return child.Serve(name, agent.ContainerdMain)
+	case teardown.ContainerdName:
+		return child.Serve(name, teardown.ContainerdMain)
 	case "plain-containerd": // stands in for a host's own in the lab
 		return upstream.RunContainerd(context.Background(), "/etc/containerd/config.toml")
 	case helm.CommandName:

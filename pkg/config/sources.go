@@ -52,10 +52,13 @@ func (in Input) file() (path string, named bool) {
 // gather applies the precedence: flags, then files, then the environment. A list's flags add to
 // the files' items.
 func gather(in Input, r *report) sources {
-	s := sources{byKey: map[*key]given{}}
 	path, named := in.file()
 	entries, files := readFiles(path, named, r)
-	s.files = files
+	return gatherEntries(in, entries, files, r)
+}
+
+func gatherEntries(in Input, entries []entry, files []string, r *report) sources {
+	s := sources{byKey: map[*key]given{}, files: files}
 	s.addEntries(entries, r)
 	for _, name := range slices.Sorted(maps.Keys(in.Flags)) {
 		at := origin{source: "--" + name}

@@ -1,7 +1,6 @@
 package install
 
 import (
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -11,33 +10,60 @@ import (
 	"skerry/pkg/health"
 )
 
-// passedOn matches the variables that the service gets from the installer's environment.
-var passedOn = regexp.MustCompile(`^((?i)(http|https|no)_proxy|CONTAINERD_\w+|SKERRY_CONFIG_FILE)$`)
+const configFileVariable = "SKERRY_CONFIG_FILE"
 
-// mergeEnv returns the service's variables: the earlier file's lines, with those of environ in place
-// of their namesakes. Single quotes make a value plain text to both systemd and sh.
-func mergeEnv(earlier []byte, environ []string) ([]byte, error) {
-	given := map[string]string{}
+var (
+	// passedOn matches the variables that the service gets from the installer's environment.
+	passedOn = regexp.MustCompile(`^((?i:(http|https|no)_proxy)|CONTAINERD_\w+)$`)
+	// s3Variables are passed on only to a server that uses S3, since many shells have them for other ends.
+	s3Variables = []string{"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"}
+	assignment  = regexp.MustCompile(`^\s*(?:export\s+)?(\w+)=(?:'(.*)'|"(.*)"|(.*?))\s*$`)
+)
+
+func variables(environ []string) map[string]string {
+	env := map[string]string{}
 	for _, variable := range environ {
 		name, value, _ := strings.Cut(variable, "=")
-		if !passedOn.MatchString(name) {
-			continue
-		}
-		if strings.ContainsFunc(value, func(r rune) bool { return r == '\'' || unicode.IsControl(r) }) {
-			return nil, health.New("install-option", "%s holds a single quote or a control character, which the service's variables cannot", name).
-				Fix("in a URL, write the quote as %%27")
-		}
-		given[name] = value
+		env[name] = value
 	}
-	var content []byte
-	for line := range strings.Lines(string(earlier)) {
-		name, _, _ := strings.Cut(line, "=")
-		if _, replaced := given[name]; !replaced {
-			content = fmt.Appendln(content, strings.TrimSuffix(line, "\n"))
+	return env
+}
+
+// parseEnv returns the variables of the service's file.
+func parseEnv(text string) map[string]string {
+	env := map[string]string{}
+	for line := range strings.Lines(text) {
+		if match := assignment.FindStringSubmatch(line); match != nil {
+			env[match[1]] = match[2] + match[3] + match[4]
 		}
 	}
+	return env
+}
+
+// mergeEnv returns the earlier file's lines, with the given variables in place of their namesakes,
+// and says which those were. Single quotes make a value plain text to both systemd and sh.
+func mergeEnv(earlier string, given map[string]string) (content string, replaced []string, err error) {
+	before, changed, added := parseEnv(earlier), map[string]bool{}, ""
 	for _, name := range slices.Sorted(maps.Keys(given)) {
-		content = fmt.Appendf(content, "%s='%s'\n", name, given[name])
+		value := given[name]
+		switch {
+		case value == before[name]:
+			continue
+		case value == "":
+			return "", nil, health.New(codeOption, "%s is empty, and would drop the one in %s", name, envFile).
+				Fix("unset it to keep that, or delete the line to drop it")
+		case strings.ContainsFunc(value, func(r rune) bool { return r == '\'' || unicode.IsControl(r) }):
+			return "", nil, health.New(codeOption, "%s holds a single quote or a control character, which the service's variables cannot", name).
+				Fix("in a URL, write the quote as %%27")
+		case before[name] != "":
+			replaced = append(replaced, name+" is replaced")
+		}
+		changed[name], added = true, added+name+"='"+value+"'\n"
 	}
-	return content, nil
+	for line := range strings.Lines(earlier) {
+		if match := assignment.FindStringSubmatch(line); match == nil || !changed[match[1]] {
+			content += strings.TrimSuffix(line, "\n") + "\n"
+		}
+	}
+	return content + added, replaced, nil
 }

@@ -1,13 +1,11 @@
 package install
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -28,25 +26,28 @@ const self = "/proc/self/exe"
 type Installer struct {
 	Options
 	Input config.Input
+	// Environ is the installer's own environment.
+	Environ []string
+	// Warnings name what was given and has no effect.
+	Warnings []health.Problem
 	// Tools are the names under which the binary acts as another program.
 	Tools []string
 	Out   io.Writer
 
 	record, earlier Record
 	cfg             config.Config
+	// notes are said once the files are written, and configWarnings if no start says them.
+	notes          []string
+	configWarnings []health.Problem
 	// replaced holds what each file was before; nil stands for no file.
 	replaced map[string]*file
-}
-
-type file struct {
-	content []byte
-	mode    fs.FileMode
 }
 
 // Run installs or upgrades, and waits until the node is ready. If a node that was ready before does
 // not become so again, it puts back what it replaced.
 func (i *Installer) Run(ctx context.Context) error {
 	files, err := i.prepare()
+	i.warn(i.Warnings)
 	if err != nil {
 		return err
 	}
@@ -58,6 +59,9 @@ func (i *Installer) Run(ctx context.Context) error {
 	if err != nil {
 		return errors.Join(err, i.putBack(swapped))
 	}
+	for _, note := range i.notes {
+		i.say("%s", note)
+	}
 	i.link()
 	if err := errors.Join(atomicfile.WriteJSON(recordFile, i.record), i.record.Init.do(ctx, reload)); err != nil {
 		return err
@@ -67,11 +71,19 @@ func (i *Installer) Run(ctx context.Context) error {
 			return err
 		}
 	}
+	// A service from before this one has run without it, and may not be restarted now.
+	if i.earlier.Running != "" && i.replaced[i.record.podsServiceFile()] == nil {
+		if err := i.record.Init.do(ctx, startPodsService); err != nil {
+			return err
+		}
+	}
 	switch {
 	case i.SkipStart:
+		i.warn(i.configWarnings)
 		i.say("Installed the %s, and did not start it.", i.record.Role)
 		return nil
 	case fingerprint == i.record.Running && !i.ForceRestart && i.record.Init.do(ctx, isActive) == nil && nodeAnswers(ctx):
+		i.warn(i.configWarnings)
 		i.say("The binary and the configuration are as they were, so the %s was not restarted.", i.record.Role)
 		return nil
 	}
@@ -80,53 +92,13 @@ func (i *Installer) Run(ctx context.Context) error {
 		return i.recover(ctx, err, swapped)
 	}
 	i.record.Running = fingerprint
-	_ = os.Remove(i.record.previousBinary())
-	return atomicfile.WriteJSON(recordFile, i.record)
+	return errors.Join(atomicfile.WriteJSON(recordFile, i.record), removeFile(i.record.previousBinary()))
 }
 
 // nodeAnswers tells a running skerry from one that its init system calls active while it restarts it without end.
 func nodeAnswers(ctx context.Context) bool {
 	_, err := snapshot.Fetch(ctx, snapshot.Socket, 0)
 	return !errors.Is(err, snapshot.ErrDown)
-}
-
-// prepare checks everything and returns the files to write. It changes nothing.
-func (i *Installer) prepare() (files map[string]file, err error) {
-	if i.earlier, err = Installed(); err != nil {
-		return nil, err
-	}
-	if i.Input = i.Input.WithEnvAsFlags(); i.Input.File == "" && i.earlier.ConfigFile != config.DefaultFile {
-		i.Input.File = i.earlier.ConfigFile
-	}
-	result, err := config.Load(i.Input)
-	if err != nil {
-		return nil, err
-	}
-	i.cfg, i.record = result.Config, i.earlier
-	i.record.Role = i.cfg.Role
-	if i.record.Init, err = detectInit(); err != nil {
-		return nil, err
-	}
-	if i.record.ConfigFile, err = filepath.Abs(cmp.Or(i.Input.File, config.DefaultFile)); err != nil {
-		return nil, err
-	}
-	if i.BinDir != "" || i.record.Binary == "" {
-		i.record.Binary = filepath.Join(cmp.Or(i.BinDir, "/usr/local/bin"), "skerry")
-	}
-	if i.SystemdDir != "" || i.record.Init != i.earlier.Init {
-		i.record.ServiceFile = i.record.Init.serviceFile(i.SystemdDir)
-	}
-	environ := os.Environ()
-	if i.record.ConfigFile != config.DefaultFile || i.earlier.ConfigFile != "" && i.earlier.ConfigFile != config.DefaultFile {
-		environ = append(environ, "SKERRY_CONFIG_FILE="+i.record.ConfigFile)
-	}
-	earlierEnv, _ := os.ReadFile(envFile)
-	earlierDropIn, _ := os.ReadFile(i.record.dropIn())
-	env, envErr := mergeEnv(earlierEnv, environ)
-	dropIn, dropInErr := config.SaveFlags(earlierDropIn, i.Input.Flags, result)
-	service, mode := i.record.service()
-	return map[string]file{envFile: {env, 0o600}, i.record.dropIn(): {dropIn, 0o600}, i.record.ServiceFile: {service, mode}},
-		errors.Join(envErr, dropInErr)
 }
 
 // placeBinary reports whether it replaced another binary, which it keeps until the new one is ready.
@@ -136,28 +108,29 @@ func (i *Installer) placeBinary() (swapped bool, err error) {
 		return false, err
 	}
 	if swapped = readErr == nil; swapped {
-		_ = os.Remove(i.record.previousBinary())
-		err = os.Link(i.record.Binary, i.record.previousBinary())
+		err = errors.Join(removeFile(i.record.previousBinary()), os.Link(i.record.Binary, i.record.previousBinary()))
 	}
 	if err == nil {
 		err = atomicfile.Copy(self, i.record.Binary, 0o755)
 	}
 	if err != nil {
-		return false, health.New("install-failed", "cannot install the binary: %v", err).Fix("choose another directory with INSTALL_SKERRY_BIN_DIR")
+		return false, health.New("install-failed", "cannot install the binary: %v", err).
+			Fix("choose another directory with INSTALL_SKERRY_BIN_DIR")
 	}
 	i.say("Installed skerry %s as %s.", version.String(), i.record.Binary)
 	return swapped, nil
 }
 
 // writeFiles returns the fingerprint of all that the service will start from.
-func (i *Installer) writeFiles(files map[string]file) (string, error) {
+func (i *Installer) writeFiles(files map[string]*file) (string, error) {
 	i.replaced = map[string]*file{}
 	for path, f := range files {
-		i.replaced[path] = nil
-		if content, err := os.ReadFile(path); err == nil {
-			i.replaced[path] = &file{content, f.mode}
+		before, err := readFile(path)
+		if err != nil {
+			return "", err
 		}
-		if err := atomicfile.Write(path, f.content, f.mode); err != nil {
+		i.replaced[path] = before
+		if err := f.putAt(path); err != nil {
 			return "", err
 		}
 	}
@@ -176,7 +149,8 @@ func (i *Installer) link() {
 		path := filepath.Join(filepath.Dir(i.record.Binary), tool)
 		_, notOnPath := exec.LookPath(tool)
 		_, notThere := os.Lstat(path)
-		if i.Symlinks == "skip" || i.Symlinks != "force" && (notOnPath == nil || notThere == nil) {
+		taken := notOnPath == nil || notThere == nil
+		if i.Symlinks == "skip" || i.Symlinks != "force" && taken {
 			continue
 		}
 		if err := atomicfile.Symlink("skerry", path); err != nil {
@@ -197,6 +171,9 @@ func (i *Installer) recover(ctx context.Context, cause error, swapped bool) erro
 	i.say("The node did not become ready: %v", cause)
 	if err := i.record.Stop(ctx); err != nil {
 		return errors.Join(cause, err)
+	}
+	if i.replaced[i.record.podsServiceFile()] == nil { // its file is about to go
+		cause = errors.Join(cause, i.record.Init.do(ctx, stopPodsService))
 	}
 	restored := "the earlier settings"
 	if swapped {
@@ -224,11 +201,7 @@ func (i *Installer) putBack(swapped bool) error {
 		errs = append(errs, os.Rename(i.record.previousBinary(), i.record.Binary))
 	}
 	for path, f := range i.replaced {
-		if f != nil {
-			errs = append(errs, atomicfile.Write(path, f.content, f.mode))
-		} else {
-			_ = os.Remove(path)
-		}
+		errs = append(errs, f.putAt(path))
 	}
 	if i.earlier.Binary != "" {
 		i.earlier.Links = i.record.Links
@@ -237,7 +210,15 @@ func (i *Installer) putBack(swapped bool) error {
 	return errors.Join(errs...)
 }
 
-func (i *Installer) say(format string, args ...any) { _, _ = fmt.Fprintf(i.Out, format+"\n", args...) }
+func (i *Installer) say(format string, args ...any) {
+	_, _ = fmt.Fprintf(i.Out, format+"\n", args...) // a closed terminal must not stop it halfway
+}
+
+func (i *Installer) warn(warnings []health.Problem) {
+	for _, warning := range warnings {
+		i.say("warning: %v", warning)
+	}
+}
 
 func digest(paths ...string) (string, error) {
 	sum := sha256.New()

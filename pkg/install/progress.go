@@ -37,7 +37,7 @@ type Audience struct {
 
 // FindAudience connects to a waiting installer.
 func FindAudience() *Audience {
-	conn, _ := net.Dial("unix", progressSocket)
+	conn, _ := net.Dial("unix", progressSocket) // most starts have no installer
 	return &Audience{conn: conn}
 }
 
@@ -62,31 +62,37 @@ func (a *Audience) send(p progress) {
 	if a.conn == nil {
 		return
 	}
-	_ = a.conn.SetWriteDeadline(time.Now().Add(time.Second))
+	_ = a.conn.SetWriteDeadline(time.Now().Add(time.Second)) // the write reports a closed connection
 	if err := json.NewEncoder(a.conn).Encode(p); err != nil || p.Line == "" {
-		_ = a.conn.Close()
+		_ = a.conn.Close() // the installer has gone, or has heard all
 		a.conn = nil
 	}
 }
 
 // restartAndWatch restarts the service and shows its start, until it is ready or has failed.
 func (i Init) restartAndWatch(ctx context.Context, out io.Writer, limit time.Duration) error {
-	_ = os.Remove(progressSocket)
+	if err := removeFile(progressSocket); err != nil {
+		return err
+	}
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: progressSocket, Net: "unix"})
 	if err != nil {
 		return err
 	}
-	defer func() { _ = listener.Close() }()
+	defer func() { _ = listener.Close() }() // nothing was written through it
 	if err := errors.Join(os.Chmod(progressSocket, 0o600), i.do(ctx, restart)); err != nil {
 		return err
 	}
-	_ = listener.SetDeadline(time.Now().Add(launchLimit))
+	if err := listener.SetDeadline(time.Now().Add(launchLimit)); err != nil {
+		return err
+	}
 	conn, err := listener.Accept()
 	if err != nil {
 		return health.New("service-failed", "the service did not start").Fix("%s", i.logHint())
 	}
-	defer func() { _ = conn.Close() }()
-	_ = conn.SetReadDeadline(time.Now().Add(limit))
+	defer func() { _ = conn.Close() }() // it was only read
+	if err := conn.SetReadDeadline(time.Now().Add(limit)); err != nil {
+		return err
+	}
 	for decoder := json.NewDecoder(conn); ; {
 		var p progress
 		switch err := decoder.Decode(&p); {
@@ -99,6 +105,6 @@ func (i Init) restartAndWatch(ctx context.Context, out io.Writer, limit time.Dur
 		case p.Ready:
 			return nil
 		}
-		_, _ = io.WriteString(out, p.Line)
+		_, _ = fmt.Fprint(out, p.Line) // a closed terminal must not fail the install
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -23,7 +23,12 @@ const (
 	OpenRC  Init = "openrc"
 )
 
-const openRCLog = "/var/log/skerry.log"
+const (
+	openRCLog   = "/var/log/skerry.log"
+	enabledUnit = "/etc/systemd/system/multi-user.target.wants/skerry.service"
+	// systemdRunning exists on a host that systemd has booted.
+	systemdRunning = "/run/systemd/system"
+)
 
 type action int
 
@@ -33,6 +38,8 @@ const (
 	disable
 	restart
 	stop
+	startPodsService
+	stopPodsService
 	isActive
 )
 
@@ -40,70 +47,20 @@ var commands = map[Init]map[action]string{
 	Systemd: {
 		reload: "systemctl daemon-reload", enable: "systemctl enable skerry", disable: "systemctl disable skerry",
 		restart: "systemctl restart skerry", stop: "systemctl stop skerry", isActive: "systemctl is-active skerry",
+		startPodsService: "systemctl start skerry-pods", stopPodsService: "systemctl stop skerry-pods",
 	},
 	OpenRC: {
 		reload: "rc-update -u", enable: "rc-update add skerry default", disable: "rc-update delete skerry default",
 		restart: "rc-service skerry restart", stop: "rc-service skerry stop", isActive: "rc-service skerry status",
+		startPodsService: "rc-service skerry-pods start", stopPodsService: "rc-service skerry-pods stop",
 	},
 }
 
-const systemdUnit = `# Written by skerry install. Change it with systemctl edit skerry.
-[Unit]
-Description=Skerry Kubernetes %[2]s
-Wants=network-online.target
-After=network-online.target
-StartLimitIntervalSec=0
-
-[Service]
-Type=exec
-EnvironmentFile=-%[3]s
-ExecStartPre=-modprobe -a overlay br_netfilter
-ExecStart=%[1]s %[2]s
-# Pods outlive a stop or a restart. At a shutdown they are ended, or the host would wait for them.
-KillMode=process
-ExecStopPost=-%[1]s killall --at-shutdown
-Delegate=yes
-Restart=always
-RestartSec=2
-LimitNOFILE=1048576
-TasksMax=infinity
-
-[Install]
-WantedBy=multi-user.target
-`
-
-const openRCScript = `#!/sbin/openrc-run
-# Written by skerry install.
-description="Skerry Kubernetes %[2]s"
-supervisor=supervise-daemon
-command=%[1]s
-command_args=%[2]s
-output_log=` + openRCLog + `
-error_log=` + openRCLog + `
-respawn_delay=2
-respawn_max=0
-
-set -a
-[ ! -f %[3]s ] || . %[3]s
-set +a
-
-depend() {
-	use net
-	want cgroups
-}
-
-# Pods outlive a stop or a restart. At a shutdown they are ended, or their mounts would stay busy.
-stop_post() {
-	[ "$RC_GOINGDOWN" != YES ] || %[1]s killall --at-shutdown
-	return 0
-}
-`
-
 func detectInit() (Init, error) {
-	if _, err := os.Stat("/run/systemd/system"); err == nil {
+	if exists(systemdRunning) {
 		return Systemd, nil
 	}
-	if _, err := os.Stat("/sbin/openrc-run"); err == nil {
+	if exists("/sbin/openrc-run") {
 		return OpenRC, nil
 	}
 	return "", health.New("no-init-system", "neither systemd nor OpenRC runs this host").
@@ -124,13 +81,6 @@ func (i Init) logHint() string {
 	return "read `journalctl -u skerry`"
 }
 
-func (r Record) service() ([]byte, fs.FileMode) {
-	if r.Init == OpenRC {
-		return fmt.Appendf(nil, openRCScript, r.Binary, r.Role, envFile), 0o755
-	}
-	return fmt.Appendf(nil, systemdUnit, r.Binary, r.Role, envFile), 0o644
-}
-
 func (i Init) do(ctx context.Context, actions ...action) error {
 	for _, a := range actions {
 		words := strings.Fields(commands[i][a])
@@ -138,7 +88,8 @@ func (i Init) do(ctx context.Context, actions ...action) error {
 		// OpenRC would hand the installer's variables, a token among them, on to the service.
 		cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
 		if output, err := cmd.CombinedOutput(); err != nil {
-			return health.New("init-system", "`%s` failed (%v): %s", commands[i][a], err, bytes.TrimSpace(output)).Fix("%s", i.logHint())
+			return health.New("init-system", "`%s` failed (%v): %s", commands[i][a], err, bytes.TrimSpace(output)).
+				Fix("%s", i.logHint())
 		}
 	}
 	return nil
@@ -146,17 +97,18 @@ func (i Init) do(ctx context.Context, actions ...action) error {
 
 // Stop stops the service, if there is one.
 func (r Record) Stop(ctx context.Context) error {
-	if _, err := os.Stat(r.ServiceFile); err != nil {
+	if _, err := os.Stat(r.ServiceFile); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	return r.Init.do(ctx, stop)
 }
 
 // ShuttingDown reports whether the host is on its way down. OpenRC's script asks that itself.
-func (r Record) ShuttingDown(ctx context.Context) bool {
-	if r.Init != Systemd {
+func ShuttingDown(ctx context.Context) bool {
+	if !exists(systemdRunning) {
 		return true
 	}
-	state, _ := exec.CommandContext(ctx, "systemctl", "is-system-running").Output()
+	query := exec.CommandContext(ctx, "systemctl", "is-system-running")
+	state, _ := query.Output() // it fails in every state but "running"
 	return string(bytes.TrimSpace(state)) == "stopping"
 }

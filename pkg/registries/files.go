@@ -46,6 +46,17 @@ func writeFiles(root string, files map[string][]byte) (warnings []health.Problem
 	return warnings, nil
 }
 
+// Written returns the files under root that skerry wrote, and the user has not taken over.
+func Written(root string) (paths []string) {
+	present, _ := os.ReadDir(root) // it is missing unless there are mirrors
+	for _, entry := range present {
+		if dir := filepath.Join(root, entry.Name()); entry.IsDir() && isOurs(dir) {
+			paths = append(paths, filepath.Join(dir, hostsFile))
+		}
+	}
+	return paths
+}
+
 func isOurs(dir string) bool {
 	content, _ := os.ReadFile(filepath.Join(dir, hostsFile)) // What cannot be read is not ours to remove.
 	return bytes.HasPrefix(content, []byte(marker))

@@ -72,7 +72,8 @@ func TestAnInstallsLife(t *testing.T) {
 		{"a rerun restarts only after a change", i.reruns},
 		{"an upgrade that fails is undone", i.failedUpgrade},
 		{"an upgrade under load fails no request", i.upgrade},
-		{"killall and uninstall", i.removal},
+		{"killall stops pods on their own terms", i.killall},
+		{"uninstall removes only what skerry wrote", i.uninstall},
 		{"leave the host as it was", unchanged},
 	} {
 		if !t.Run(step.name, step.run) && i.api == nil {
@@ -103,8 +104,9 @@ func (i *installation) refusals(t *testing.T) {
 
 func (i *installation) firstInstall(t *testing.T) {
 	i.host.WriteFile(t, "/var/lib/elsewhere/agent/images/probe.tar", lab.ImageArchive(t, lab.Image))
-	i.mustInstall(t, "K3S_TOKEN=0123456789 CONTAINERD_NOTE='a $b `c`' INSTALL_K3S_EXEC='server --data-dir /var/lib/elsewhere'", "--node-label a=b",
-		"Kubernetes API", "server server is ready")
+	i.host.WriteFile(t, "/var/lib/elsewhere/agent/images/careful.tar", lab.StopSignalImage(t, carefulImage, "SIGUSR1"))
+	i.mustInstall(t, "K3S_TOKEN=0123456789 CONTAINERD_NOTE='a $b `c`' INSTALL_K3S_EXEC='--data-dir /var/lib/elsewhere'",
+		"server --node-label a=b", "Kubernetes API", "server server is ready")
 	mustMention(t, i.host.Run(t, "kubectl get nodes --show-labels; stat -c %a /etc/skerry/config.yaml.d/*; rc-update show"), " Ready .*a=b", "(?m)^600$", `skerry \|\s+default`)
 	mustMention(t, i.host.Run(t, `tr '\0' '\n' </proc/$(pgrep -x containerd)/environ`), "(?m)^NOTE=a \\$b `c`$")
 	if leaks := i.host.Run(t, "ps -eww e | grep '[0]123456789' || true; grep '[0]123456789' /etc/init.d/skerry /var/log/skerry.log || true"); leaks != "" {
@@ -183,23 +185,54 @@ func (i *installation) upgrade(t *testing.T) {
 		kubectl exec on-old -- probe ask tcp web:80`), `neighbour .*skerry\.1`, `server .*skerry\.2`, `"web"`)
 }
 
-func (i *installation) removal(t *testing.T) {
-	slow := lab.ProbePod("slow", nil)
-	slow.Spec.Containers[0].Command = []string{"sh", "-c", `trap 'sleep 1; touch /host/ended-in-peace; exit' TERM; sleep 601 & wait`}
-	slow.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "host", MountPath: "/host"}}
-	slow.Spec.Volumes = []corev1.Volume{{Name: "host", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/var/lib"}}}}
-	if _, err := i.api.CoreV1().Pods("default").Create(t.Context(), slow, metav1.CreateOptions{}); err != nil {
-		t.Fatal(err)
-	}
-	i.host.Run(t, "kubectl wait --for condition=Ready --timeout 2m pod/slow")
-	i.host.Run(t, `cd /var/lib/elsewhere; mkdir -p storage agent/disk; echo mine >storage/volume; echo mine >neighbour
-		mount -t tmpfs disk agent/disk; echo mine >agent/disk/file`)
-	mustMention(t, i.host.Run(t, "skerry uninstall --dry-run; kubectl get pod web"), "would remove /var/lib/elsewhere/server", "Running")
-	i.host.Run(t, "skerry killall; test -s /var/lib/elsewhere/server/db/state.db")
+func (i *installation) killall(t *testing.T) {
+	startCarefulPods(t, i.host)
+	mustMention(t, i.host.Run(t, "skerry killall; test -s /var/lib/elsewhere/server/db/state.db"),
+		"(?s)stopping pod default/careful, which has up to 1m0s.*stopping pod kube-system/coredns")
 	if _, err := i.client.Ask("tcp", i.host.Addrs().At(80)); err == nil {
 		t.Error("after killall the Service still answers")
 	}
-	i.host.Run(t, "test -e /var/lib/ended-in-peace")
-	mustMention(t, i.host.Run(t, "skerry uninstall"), "keeping the volumes", "keeping .*agent/disk, which is a mount")
-	mustMention(t, i.host.Run(t, "cd /var/lib/elsewhere; find . -type f | sort | xargs; umount agent/disk"), `^\./agent/disk/file \./neighbour \./storage/volume\n$`)
+	checkCarefulPods(t, i.host)
+}
+
+// usersFiles lie among skerry's own, on a disk that it shares.
+var usersFiles = strings.Fields(`agent/disk/file agent/notes data/0123456789abcdef/blob data/cni/plugin data/photo
+	logs/app.log neighbour server/db/dump.sql server/tls/site.key storage/video`)
+
+func (i *installation) uninstall(t *testing.T) {
+	const dir = "/var/lib/elsewhere/"
+	own := slices.Concat(usersFiles, []string{"server/manifests/shop.yaml", "storage/pvc-1_default_db/rows"})
+	i.host.Run(t, "cd "+dir+"; mkdir agent/disk; mount -t tmpfs disk agent/disk; echo {} >/var/lib/kubelet/config.json")
+	for _, file := range own {
+		i.host.WriteFile(t, dir+file, "mine")
+	}
+	i.host.Run(t, "cd "+dir+"; mv logs ../logs-elsewhere; ln -s ../logs-elsewhere logs")
+	files := func() []string {
+		return strings.Fields(i.host.Run(t, "cd "+dir+"; find -L . ! -type d | cut -c3- | LC_ALL=C sort"))
+	}
+	before := files()
+	mustMention(t, i.host.Run(t, "skerry uninstall --dry-run"), "would remove "+dir+"server/db/state.db", "keeping "+dir+"neighbour")
+	if after := files(); !slices.Equal(before, after) {
+		t.Errorf("a dry run made %q of %q", after, before)
+	}
+
+	mustMention(t, i.host.Run(t, "cp /usr/local/bin/skerry /opt/copy; skerry uninstall; cat /var/lib/kubelet/config.json "+lab.ConfigFile),
+		"keeping the volumes", "keeping the last snapshot", "skerry snapshot restore", "node-label: c=d")
+	snapshots := 0
+	left := slices.DeleteFunc(files(), func(file string) bool {
+		if strings.HasPrefix(file, "server/db/snapshots/last-") {
+			snapshots++
+		}
+		return strings.HasPrefix(file, "server/db/snapshots/")
+	})
+	want := slices.Sorted(slices.Values(append(own, "agent/images/careful.tar", "agent/images/probe.tar", "format")))
+	if !slices.Equal(left, want) || snapshots != 2 {
+		t.Errorf("beside %d files of a last snapshot, left are\n%q, want\n%q", snapshots, left, want)
+	}
+
+	i.host.Run(t, "/opt/copy uninstall --purge --data-dir "+dir+"; rm -r /opt/copy /var/lib/kubelet/config.json; rmdir /var/lib/kubelet")
+	if left, want := files(), slices.Sorted(slices.Values(append(usersFiles, "format"))); !slices.Equal(left, want) {
+		t.Errorf("after a purge, left are\n%q, want\n%q", left, want)
+	}
+	i.host.Run(t, "umount "+dir+"agent/disk")
 }

@@ -23,7 +23,15 @@ func ImageArchive(t T, name string) string {
 	t.Helper()
 	layer, err := imageLayer()
 	must(t, err)
-	return archiveOf(t, name, layer, "Cmd", "probe", "serve")
+	return archiveOf(t, name, layer, map[string]any{"Cmd": []string{"probe", "serve"}})
+}
+
+// StopSignalImage is the archive of the lab's image with a STOPSIGNAL, and no command.
+func StopSignalImage(t T, name, signal string) string {
+	t.Helper()
+	layer, err := imageLayer()
+	must(t, err)
+	return archiveOf(t, name, layer, map[string]any{"StopSignal": signal})
 }
 
 // ProgramImage is the archive of an image that holds one static program of the real machine's, in /bin.
@@ -45,16 +53,17 @@ func ProgramImage(t T, name, program string) string {
 	}
 	layer, err := pack(entries)
 	must(t, err)
-	return archiveOf(t, name, layer, "Entrypoint", filepath.Base(program))
+	return archiveOf(t, name, layer, map[string]any{"Entrypoint": []string{filepath.Base(program)}})
 }
 
-// archiveOf puts command in the field of the image's configuration that role names.
-func archiveOf(t T, name string, layer []byte, role string, command ...string) string {
+// archiveOf adds a PATH to the fields of the image's configuration.
+func archiveOf(t T, name string, layer []byte, fields map[string]any) string {
 	t.Helper()
+	fields["Env"] = []string{"PATH=/bin"}
 	config, err := json.Marshal(map[string]any{
 		"architecture": runtime.GOARCH,
 		"os":           "linux",
-		"config":       map[string]any{"Env": []string{"PATH=/bin"}, role: command},
+		"config":       fields,
 		"rootfs":       map[string]any{"type": "layers", "diff_ids": []string{fmt.Sprintf("sha256:%x", sha256.Sum256(layer))}},
 	})
 	must(t, err)

@@ -71,7 +71,25 @@ func TestAnAgentsLifeUnderSystemd(t *testing.T) {
 	load.Stop(t)
 
 	t.Log("reboot")
+	// It needs longer than the 90 s that systemd gives by default.
+	ns.Pod(t, "slow", nil, func(pod *corev1.Pod) {
+		c := &pod.Spec.Containers[0]
+		pod.Spec.NodeName, pod.Spec.TerminationGracePeriodSeconds = "vm", new(int64(200))
+		c.Command = []string{"sh", "-c", "trap 'sleep 95; echo ended >>/host/stop; exit' TERM; sleep 9999 & wait"}
+		c.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{
+			Exec: &corev1.ExecAction{Command: []string{"sh", "-c", "echo hook >>/host/stop"}},
+		}}
+		c.VolumeMounts = []corev1.VolumeMount{{Name: "host", MountPath: "/host"}}
+		host := &corev1.HostPathVolumeSource{Path: "/var/tmp"}
+		pod.Spec.Volumes = []corev1.Volume{{Name: "host", VolumeSource: corev1.VolumeSource{HostPath: host}}}
+	})
 	bootID := g.run(t, "cat /proc/sys/kernel/random/boot_id; systemd-run --quiet --on-active=1 systemctl reboot")
+	lab.Eventually(t, "the pods to stop", func() error {
+		return lab.Expect(strings.Contains(g.console(t), "stopping pod "+ns.Name+"/slow"), "the console does not say so")
+	})
+	lab.Eventually(t, "the shutdown to end", func() error {
+		return lab.Expect(strings.Contains(g.console(t), "Rebooting"), "the console does not say so")
+	})
 	lab.Eventually(t, "another boot", func() error {
 		now, err := g.exec(t, "cat /proc/sys/kernel/random/boot_id")
 		return lab.Expect(err == nil && now != bootID, "%s %v", now, err)
@@ -79,10 +97,11 @@ func TestAnAgentsLifeUnderSystemd(t *testing.T) {
 	if console := g.console(t); !strings.Contains(console, "Rebooting") || strings.Contains(console, "Waiting for process") || strings.Contains(console, "timed out. Killing") {
 		t.Error("the shutdown stalled: see console.log")
 	}
+	g.run(t, "cat /var/tmp/stop", "^hook\nended\n$")
 	serves()
 
 	t.Log("uninstall")
-	g.run(t, "skerry uninstall")
+	g.run(t, "skerry uninstall --purge")
 	if after := g.run(t, hostState); after != before {
 		t.Errorf("the host was:\n%s\nand is:\n%s", before, after)
 	}

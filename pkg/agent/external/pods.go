@@ -3,43 +3,47 @@ package external
 import (
 	"context"
 	"errors"
+	"io/fs"
+	"log/slog"
 	"os"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"skerry/pkg/health"
+	"skerry/pkg/podstop"
 )
+
+// StopContainers stops the containers of the pods of the runtime at socket, each on its pod's terms.
+func StopContainers(ctx context.Context, socket string, log *slog.Logger) error {
+	return call(ctx, socket, podstop.TotalLimit+time.Minute, func(ctx context.Context, conn *grpc.ClientConn) error {
+		return podstop.Stopper{Runtime: cri.NewRuntimeServiceClient(conn), Order: podstop.KeptOrder(), Log: log}.Stop(ctx)
+	})
+}
 
 // EndPods stops and removes the pods of the runtime at socket, and leaves its other containers. A
 // runtime whose socket is gone is taken to have none.
-func EndPods(ctx context.Context, socket string, grace time.Duration) error {
-	if _, err := os.Stat(socket); err != nil {
-		return nil // No runtime, no pods.
+func EndPods(ctx context.Context, socket string, log *slog.Logger) error {
+	if _, err := os.Stat(socket); errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
-	err := call(ctx, socket, grace+time.Minute, func(ctx context.Context, conn *grpc.ClientConn) error {
+	if err := StopContainers(ctx, socket, log); err != nil {
+		log.Warn(err.Error()) // Stopping its pod kills a container that is left.
+	}
+	err := call(ctx, socket, time.Minute, func(ctx context.Context, conn *grpc.ClientConn) error {
 		runtime := cri.NewRuntimeServiceClient(conn)
-		containers, listErr := runtime.ListContainers(ctx, &cri.ListContainersRequest{})
-		var stops errgroup.Group
-		for _, container := range containers.GetContainers() {
-			stops.Go(func() error {
-				_, err := runtime.StopContainer(ctx, &cri.StopContainerRequest{ContainerId: container.GetId(), Timeout: int64(grace.Seconds())})
-				return err
-			})
-		}
-		_ = stops.Wait() // Stopping its pod kills a container that is left.
 		pods, err := runtime.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{})
 		for _, pod := range pods.GetItems() {
 			_, stopErr := runtime.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: pod.GetId()})
 			_, removeErr := runtime.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: pod.GetId()})
 			err = errors.Join(err, stopErr, removeErr)
 		}
-		return errors.Join(listErr, err)
+		return err
 	})
 	if err != nil {
-		return health.New("runtime-unreachable", "cannot end the pods of the runtime at %s: %v", socket, err).Fix("start or repair it, and try again")
+		return health.New("runtime-unreachable", "cannot end the pods of the runtime at %s: %v", socket, err).
+			Fix("start or repair it, and try again")
 	}
 	return nil
 }

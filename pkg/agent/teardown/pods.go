@@ -2,10 +2,12 @@ package teardown
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -23,61 +25,68 @@ import (
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/datadir"
 	"skerry/pkg/lifecycle"
+	"skerry/pkg/podstop"
 )
 
 const (
-	// grace is how long containers have between SIGTERM and SIGKILL.
-	grace      = 15 * time.Second
-	bundles    = datadir.ContainerdState + "/io.containerd.runtime.v2.task/k8s.io"
-	runcState  = "/run/containerd/runc/k8s.io"
-	kubeletDir = "/var/lib/kubelet"
+	bundles       = datadir.ContainerdState + "/io.containerd.runtime.v2.task/k8s.io"
+	runcState     = "/run/containerd/runc/k8s.io"
+	kubeletDir    = "/var/lib/kubelet"
+	podNamespaces = "/run/netns/cni-"
 )
 
-// EndPods ends every container, gracefully if it will, and unmounts what pods had mounted.
-func EndPods(ctx context.Context, dir datadir.Dir) error {
+// EndPods stops every pod on its own terms, and unmounts what pods had mounted.
+func EndPods(ctx context.Context, dir datadir.Dir, log *slog.Logger) error {
 	if socket := runtime.PublishedSockets().Runtime; socket != datadir.ContainerdSocket {
-		if err := external.EndPods(ctx, socket, grace); err != nil {
+		if err := external.EndPods(ctx, socket, log); err != nil {
 			return err
 		}
-		return unmountAll()
+		return errors.Join(unmountSandboxes(), unmountVolumes())
 	}
-	if _, err := os.Stat(datadir.ContainerdState); err != nil {
+	if !exists(datadir.ContainerdState) {
 		return nil
 	}
-	return errors.Join(EndContainers(ctx, dir), unmountAll())
+	if len(entries(bundles)) > 0 {
+		if err := stopContainers(ctx, dir, log); err != nil {
+			log.Warn(fmt.Sprintf("%v; containers that still run get SIGTERM and %s", err, podstop.DefaultGrace))
+		}
+	}
+	return errors.Join(EndContainers(ctx, dir), unmountVolumes())
 }
 
-// EndContainers ends the containers of skerry's own containerd without its help. Their volumes stay
-// mounted, for a kubelet that still runs.
+// EndContainers ends the containers of skerry's own containerd without its help, so all get SIGTERM
+// and the default grace period. Their volumes stay mounted, for a kubelet that still runs.
 func EndContainers(ctx context.Context, dir datadir.Dir) error {
 	runc := func(args ...string) error {
-		cmd := exec.CommandContext(ctx, filepath.Join(payload.BinDir(dir), "runc"), append([]string{"--root", runcState}, args...)...)
+		program := filepath.Join(payload.BinDir(dir), "runc")
+		cmd := exec.CommandContext(ctx, program, append([]string{"--root", runcState}, args...)...)
 		if output, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("runc %s: %w: %s", args[0], err, bytes.TrimSpace(output))
 		}
 		return nil
 	}
-	containers, _ := os.ReadDir(bundles)
+	containers := entries(bundles)
 	var signalled []string
 	for _, container := range containers {
 		// A sandbox goes last: it may hold the process namespace of the others.
 		if id := container.Name(); !isSandbox(id) && runc("kill", id, "TERM") == nil {
-			pid, _ := os.ReadFile(filepath.Join(bundles, id, "init.pid"))
+			pid, _ := os.ReadFile(filepath.Join(bundles, id, "init.pid")) // it may have ended already
 			signalled = append(signalled, string(pid))
 		}
 	}
-	patience, cancel := context.WithTimeout(ctx, grace)
+	grace, cancel := context.WithTimeout(ctx, podstop.DefaultGrace)
 	defer cancel()
-	_ = lifecycle.Poll(patience, 50*time.Millisecond, func() bool {
+	ended := func() bool {
 		return !slices.ContainsFunc(signalled, func(pid string) bool { return commandLine(pid) != nil })
-	})
+	}
+	_ = lifecycle.Poll(grace, 50*time.Millisecond, ended) // those that are left are killed next
 	var errs []error
 	for _, container := range containers {
 		errs = append(errs, runc("delete", "--force", container.Name()))
-		_ = os.Remove(shimSocket(container.Name()))
+		_ = os.Remove(shimSocket(container.Name())) // only a sandbox has one
 	}
 	killShims()
-	return errors.Join(append(errs, unmount(datadir.RunDir))...)
+	return errors.Join(append(errs, unmountSandboxes())...)
 }
 
 // shimSocket is in a directory that every containerd on the host shares.
@@ -86,13 +95,13 @@ func shimSocket(id string) string {
 }
 
 func isSandbox(id string) bool {
-	spec, _ := atomicfile.ReadJSON[struct{ Annotations map[string]string }](filepath.Join(bundles, id, "config.json"))
-	return spec.Annotations["io.kubernetes.cri.container-type"] == "sandbox"
+	spec, err := atomicfile.ReadJSON[struct{ Annotations map[string]string }](filepath.Join(bundles, id, "config.json"))
+	return err == nil && spec.Annotations["io.kubernetes.cri.container-type"] == "sandbox"
 }
 
 // commandLine returns nil for a process that has ended.
 func commandLine(pid string) []string {
-	content, _ := os.ReadFile(filepath.Join("/proc", pid, "cmdline"))
+	content, _ := os.ReadFile(filepath.Join("/proc", pid, "cmdline")) // it goes with the process
 	if pid == "" || len(content) == 0 {
 		return nil
 	}
@@ -101,36 +110,41 @@ func commandLine(pid string) []string {
 
 // killShims knows ours from Docker's by the containerd that they answer to.
 func killShims() {
-	processes, _ := os.ReadDir("/proc")
-	for _, process := range processes {
+	for _, process := range entries("/proc") {
 		pid, err := strconv.Atoi(process.Name())
 		if err != nil {
 			continue
 		}
-		if args := commandLine(process.Name()); slices.Contains(args, datadir.ContainerdSocket) && strings.HasPrefix(filepath.Base(args[0]), "containerd-shim") {
-			_ = syscall.Kill(pid, syscall.SIGKILL)
+		args := commandLine(process.Name())
+		if slices.Contains(args, datadir.ContainerdSocket) && strings.HasPrefix(filepath.Base(args[0]), "containerd-shim") {
+			_ = syscall.Kill(pid, syscall.SIGKILL) // it may have ended since
 		}
 	}
 }
 
-func unmountAll() error { return unmount(datadir.RunDir, kubeletDir+"/pods", kubeletDir+"/plugins") }
+func unmountSandboxes() error { return unmountAll(datadir.RunDir+"/", podNamespaces) }
 
-// unmount takes away the pods' network namespaces, and what is mounted below dirs.
-func unmount(dirs ...string) error {
+func unmountVolumes() error {
+	// The mount table has no links in its paths.
+	dir, _ := filepath.EvalSymlinks(kubeletDir) // it is missing if no kubelet has run
+	dir = cmp.Or(dir, kubeletDir)
+	return unmountAll(dir+"/pods/", dir+"/plugins/")
+}
+
+func unmountAll(prefixes ...string) error {
 	mounts, err := mountinfo.GetMounts(nil)
 	errs := []error{err}
 	for _, mount := range slices.Backward(mounts) {
 		point := mount.Mountpoint
-		namespace := strings.HasPrefix(point, "/run/netns/cni-")
-		under := func(dir string) bool { return point != dir && datadir.Within(dir, point) }
-		if !namespace && !slices.ContainsFunc(dirs, under) {
+		if !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(point, prefix) }) {
 			continue
 		}
 		// EINVAL: it went with its peer, as a shared mount does.
-		if err := syscall.Unmount(point, syscall.MNT_DETACH); err != nil && !errors.Is(err, syscall.EINVAL) && !errors.Is(err, syscall.ENOENT) {
+		err := syscall.Unmount(point, syscall.MNT_DETACH)
+		if err != nil && !errors.Is(err, syscall.EINVAL) && !errors.Is(err, syscall.ENOENT) {
 			errs = append(errs, fmt.Errorf("unmount %s: %w", point, err))
-		} else if namespace {
-			_ = os.Remove(point)
+		} else if strings.HasPrefix(point, podNamespaces) {
+			_ = os.Remove(point) // an empty file under /run does no harm
 		}
 	}
 	return errors.Join(errs...)
@@ -139,20 +153,29 @@ func unmount(dirs ...string) error {
 // removeCgroups leaves one that still holds a process.
 func removeCgroups(ctx context.Context) {
 	if _, err := os.Stat("/run/systemd/system"); err == nil {
-		_ = exec.CommandContext(ctx, "systemctl", "stop", "kubepods.slice").Run()
+		_ = exec.CommandContext(ctx, "systemctl", "stop", "kubepods.slice").Run() // there is none if no pod has run
 	}
 	var remove func(dir string)
 	remove = func(dir string) {
-		entries, _ := os.ReadDir(dir)
-		for _, entry := range entries {
+		for _, entry := range entries(dir) {
 			if entry.IsDir() {
 				remove(filepath.Join(dir, entry.Name()))
 			}
 		}
-		_ = syscall.Rmdir(dir)
+		_ = syscall.Rmdir(dir) // it is missing, or in use
 	}
-	v1, _ := filepath.Glob("/sys/fs/cgroup/*/kubepods")
+	v1, _ := filepath.Glob("/sys/fs/cgroup/*/kubepods") // the pattern is valid
 	for _, dir := range append(v1, "/sys/fs/cgroup/kubepods") {
 		remove(dir)
 	}
+}
+
+func entries(dir string) []os.DirEntry {
+	found, _ := os.ReadDir(dir) // what is missing needs no undoing
+	return found
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }

@@ -49,7 +49,7 @@ func NoteSysctls() error {
 }
 
 func restoreSysctls() error {
-	settings, _ := atomicfile.ReadJSON[[]setting](sysctlFile)
+	settings, _ := atomicfile.ReadJSON[[]setting](sysctlFile) // if they are lost, a reboot resets the sysctls
 	var errs []error
 	for _, s := range settings {
 		if sysctl.Get(s.Key) != "" {

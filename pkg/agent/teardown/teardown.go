@@ -5,6 +5,7 @@ package teardown
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"os"
 	"syscall"
 
@@ -23,9 +24,9 @@ import (
 
 // Run tears down the node of dir, which must not be running. It goes on past errors, and can be
 // run again.
-func Run(ctx context.Context, dir datadir.Dir) error {
+func Run(ctx context.Context, dir datadir.Dir, log *slog.Logger) error {
 	// Devices such as cni0 are another Kubernetes's if no skerry has run since the host booted.
-	if _, err := os.Stat(sysctlFile); err != nil {
+	if !exists(sysctlFile) {
 		return nil
 	}
 	facts, err := host.Read()
@@ -33,7 +34,7 @@ func Run(ctx context.Context, dir datadir.Dir) error {
 		return err
 	}
 	err = errors.Join(
-		EndPods(ctx, dir),
+		EndPods(ctx, dir, log),
 		servicelb.Remove(datadir.Run("servicelb")),
 		fastpath.Remove(),
 		overlay.Remove(ctx, dir.Agent("overlay"), datadir.Run("overlay")),
@@ -52,7 +53,7 @@ func Run(ctx context.Context, dir datadir.Dir) error {
 	}
 	removeCgroups(ctx)
 	for _, shared := range []string{runcState, "/run/containerd/runc", "/run/containerd/s", "/run/containerd"} {
-		_ = syscall.Rmdir(shared)
+		_ = syscall.Rmdir(shared) // another runtime may be using it
 	}
 	return os.RemoveAll(datadir.RunDir)
 }

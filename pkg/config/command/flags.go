@@ -96,24 +96,33 @@ func Input(cmd *cli.Command, role config.Role, probes Probes) (config.Input, err
 	return InputBesideArgs(cmd, role, probes)
 }
 
-// InputBesideArgs is Input for a command that takes bare words too.
-func InputBesideArgs(cmd *cli.Command, role config.Role, probes Probes) (config.Input, error) {
+// HostInput is the input of a command that was given no keys.
+func HostInput(role config.Role, probes Probes) (config.Input, error) {
 	hostname, err := os.Hostname()
 	if err != nil {
 		return config.Input{}, fmt.Errorf("read the host name: %w", err)
 	}
-	in := config.Input{
-		Role: role, File: cmd.String("config"), Flags: map[string][]string{},
+	return config.Input{
+		Role: role, Flags: map[string][]string{},
 		Getenv: os.Getenv, Hostname: hostname, IPv6Only: probes.IPv6Only(), FlagNames: probes.FlagNames,
 		LastRun: probes.LastRun,
+	}, nil
+}
+
+// InputBesideArgs is Input for a command that takes bare words too.
+func InputBesideArgs(cmd *cli.Command, role config.Role, probes Probes) (config.Input, error) {
+	in, err := HostInput(role, probes)
+	if err != nil {
+		return in, err
 	}
+	in.File = cmd.String("config")
 	for _, f := range config.Flags(role) {
 		switch {
 		case !cmd.IsSet(f.Name):
 		case f.Boolean:
 			in.Flags[f.Name] = []string{strconv.FormatBool(cmd.Bool(f.Name))}
 		case f.List:
-			in.Flags[f.Name], _ = cmd.Value(f.Name).([]string)
+			in.Flags[f.Name] = cmd.Value(f.Name).([]string)
 		default:
 			in.Flags[f.Name] = []string{cmd.String(f.Name)}
 		}
@@ -125,5 +134,5 @@ func InputBesideArgs(cmd *cli.Command, role config.Role, probes Probes) (config.
 			delete(in.Flags, "role")
 		}
 	}
-	return in, nil
+	return in, checkSwallowed(in.Flags)
 }
