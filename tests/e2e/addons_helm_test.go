@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/base64"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -126,4 +127,78 @@ func (a *addonSite) testChartFailures(t *testing.T) {
 	change(refused + ", failurePolicy: reinstall")
 	a.await(t, chart, isDeployed, `"revision":1\b`)
 	mustMention(t, a.read(t, note), `"a":"new"`)
+}
+
+func (a *addonSite) testChartsKeepData(t *testing.T) {
+	ns := a.Namespace(t).Name
+	chart := noteChart("1.0.0")
+	chart.Files["templates/data.yaml"] = declaredClaim(ns, "rows", "") + declaredClaim(ns, "cache", mayBePruned) +
+		"{{ if .Values.extra }}\n" + declaredClaim(ns, "extra", "") + "{{ end }}"
+	content, status := base64.StdEncoding.EncodeToString(chart.Archive(t)), helmChartAt(ns, "store")
+	write := func(spec string) {
+		a.Server.WriteFile(t, manifestsDir+"store.yaml",
+			helmChart("store, namespace: "+ns, "chartContent: "+content+", "+spec))
+	}
+	write("values: {frozen: true, extra: true}")
+	a.await(t, status, isDeployed)
+	unharmed := a.pin(t, claimPath(ns, "rows"), claimPath(ns, "extra"))
+
+	write("values: {frozen: true}")
+	a.await(t, status, isDeployed, `"revision":2`, "skerry kept .*PersistentVolumeClaim "+ns+"/extra")
+	write("values: {frozen: true, data: {a: new}}, failurePolicy: reinstall")
+	a.await(t, configMapAt(ns, "store"), `"a":"new"`)
+	a.await(t, status, isDeployed, `"revision":1\b`)
+	unharmed()
+
+	a.Server.WriteFile(t, manifestsDir+"store.yaml", "{apiVersion: v1, kind: List, items: []}")
+	for _, path := range []string{status, configMapAt(ns, "store"), claimPath(ns, "cache")} {
+		a.await(t, path, gone)
+	}
+	unharmed()
+	mustMention(t, a.Server.Skerry.Output(), "pruned HelmChart "+ns+"/store", "deleted ConfigMap "+ns+"/store")
+	a.Server.Run(t, a.printedCommand(t, "would have deleted: PersistentVolumeClaim "+ns+"/rows"))
+	a.await(t, claimPath(ns, "rows"), gone)
+}
+
+func (a *addonSite) testVanishedChartInputs(t *testing.T) {
+	ns := a.Namespace(t).Name
+	const file = lab.DataDir + "/server/static/changing.tgz"
+	status, note := helmChartAt(ns, "note"), configMapAt(ns, "note")
+	change := func(value, spec string) {
+		a.apply(t, ns, helmChart("note", `chart: "https://%{KUBERNETES_API}%/static/changing.tgz", failurePolicy: reinstall,
+			valuesSecrets: [{name: values, keys: [all], ignoreUpdates: true}], set: {data.b: `+value+"}, "+spec))
+	}
+	const values = "all: 'data: {a: secret}'"
+	a.Server.WriteFile(t, file, string(noteChart("2.0.0").Archive(t)))
+	a.apply(t, ns, secret("values", values))
+	change("first", "")
+	a.await(t, status, isDeployed)
+	working := a.read(t, note)
+	mustRefuse := func(value, cause string) {
+		t.Helper()
+		change(value, "")
+		if a.await(t, status, regexp.QuoteMeta(cause), `"reason":"InvalidInput"`); a.read(t, note) != working {
+			t.Errorf("though %s, the release has become %s", cause, a.read(t, note))
+		}
+	}
+	a.apply(t, ns, secret("values", `all: ""`))
+	mustRefuse("second", "is now missing or empty")
+	a.apply(t, ns, secret("values", values))
+	a.Server.WriteFile(t, file, "")
+	mustRefuse("third", "this is not a chart's archive")
+	a.Server.WriteFile(t, file, string(noteChart("1.0.0").Archive(t)))
+	mustRefuse("fourth", "set version: 1.0.0 to go back")
+	change("fifth", "version: 1.0.0")
+	a.await(t, note, `"a":"secret","b":"fifth","version":"1.0.0"`)
+}
+
+// testDeletedHelmKinds leaves the cluster without them.
+func (a *addonSite) testDeletedHelmKinds(t *testing.T) {
+	a.apply(t, "default", helmChartConfig("steady", "values: {data: {a: config}}")+
+		helmChart("steady", "chart: note, repo: "+a.repository("charts")))
+	a.await(t, helmChartAt("default", "steady"), isDeployed)
+	a.Kubectl(t, "delete", "crd", "helmchartconfigs.helm.cattle.io", "--timeout=1m")
+	a.await(t, helmChartAt("default", "steady"), "the CRD of HelmChartConfig was deleted")
+	a.Kubectl(t, "delete", "crd", "helmcharts.helm.cattle.io", "--timeout=1m")
+	mustMention(t, a.read(t, configMapAt("default", "steady")), `"a":"config"`)
 }

@@ -35,6 +35,8 @@ func TestAddons(t *testing.T) {
 		"NetworkPolicy": a.testPolicies, "manifests": a.testManifests, "coredns-custom": a.testCustomDNS,
 		"chart sources": a.testChartSources, "chart values": a.testChartValues, "chart failures": a.testChartFailures,
 		"ingress": a.testIngress, "volumes": a.testVolumes, "metrics": a.testMetrics,
+		"manifests keep data": a.testManifestsKeepData, "charts keep data": a.testChartsKeepData,
+		"chart inputs that vanish": a.testVanishedChartInputs,
 	})
 	if a.guarded.web == nil || a.volume == "" {
 		t.FailNow()
@@ -43,6 +45,7 @@ func TestAddons(t *testing.T) {
 	t.Run("uninstall removes the rules and keeps the volumes", a.testUninstall)
 	t.Run("disabling removes what each made", a.testDisabling)
 	t.Run("they come back, and a policy that cannot be enforced is a problem", a.testEnablingAgain)
+	t.Run("deleting Helm's kinds changes no release", a.testDeletedHelmKinds)
 }
 
 func startAddonSite(t *testing.T) *addonSite {

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"log/slog"
 	"text/template"
 
 	"github.com/rancher/wrangler/v3/pkg/apply"
@@ -26,6 +27,7 @@ type Installer struct {
 	// Skips reports whether the user wants a component's objects left as they are. It may be nil.
 	Skips func(name string) bool
 
+	log     *slog.Logger
 	apply   apply.Apply
 	objects dynamic.Interface
 	client  kubernetes.Interface
@@ -33,7 +35,7 @@ type Installer struct {
 }
 
 // NewInstaller returns an installer that acts as admin.
-func NewInstaller(admin *rest.Config, cluster config.Cluster) (*Installer, error) {
+func NewInstaller(admin *rest.Config, cluster config.Cluster, log *slog.Logger) (*Installer, error) {
 	client, err := kubernetes.NewForConfig(admin)
 	if err != nil {
 		return nil, err
@@ -43,7 +45,7 @@ func NewInstaller(admin *rest.Config, cluster config.Cluster) (*Installer, error
 		return nil, err
 	}
 	applier, err := apply.NewForConfig(admin)
-	return &Installer{apply: applier, objects: objects, client: client, cluster: cluster}, err
+	return &Installer{log: log, apply: applier, objects: objects, client: client, cluster: cluster}, err
 }
 
 // Access applies the roles and the admission policy that skerry's own parts run under.
@@ -54,7 +56,7 @@ func (i *Installer) Access(ctx context.Context) error {
 // CoreDNS applies the cluster's DNS, or removes it if it is disabled.
 func (i *Installer) CoreDNS(ctx context.Context) error {
 	enabled := i.cluster.Enabled(config.CoreDNS)
-	if enabled {
+	if enabled && !i.skips(config.CoreDNS) {
 		if err := i.dropMovedDNSService(ctx); err != nil {
 			return err
 		}
@@ -73,6 +75,7 @@ func (i *Installer) dropMovedDNSService(ctx context.Context) error {
 	}
 	for n, addr := range i.cluster.DNS {
 		if n < len(service.Spec.ClusterIPs) && service.Spec.ClusterIPs[n] != addr.String() {
+			i.log.Info("deleting Service kube-system/kube-dns to replace it: cluster-dns has changed")
 			return services.Delete(ctx, service.Name, metav1.DeleteOptions{})
 		}
 	}
@@ -90,9 +93,11 @@ func (i *Installer) values() values {
 	return values{Cluster: i.cluster, CoreDNSVersion: payload.CoreDNS.Version()}
 }
 
+func (i *Installer) skips(name config.Component) bool { return i.Skips != nil && i.Skips(string(name)) }
+
 // component installs something that the user may disable, or take over with a .skip file.
 func (i *Installer) component(ctx context.Context, name config.Component, enabled bool, with values) error {
-	if enabled && i.Skips != nil && i.Skips(string(name)) {
+	if enabled && i.skips(name) {
 		return nil
 	}
 	return i.install(ctx, string(name), enabled, with)

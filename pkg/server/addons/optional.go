@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"skerry/pkg/config"
+	"skerry/pkg/prune"
 )
 
 // Metrics registers the metrics API, or withdraws it.
@@ -25,7 +26,8 @@ func (i *Installer) Traefik(ctx context.Context) error {
 	return i.component(ctx, config.Traefik, i.cluster.Enabled(config.Traefik) && !i.cluster.DisableHelm, i.values())
 }
 
-// HelmKinds defines HelmChart and HelmChartConfig, or removes the definitions with all their objects.
+// HelmKinds defines HelmChart and HelmChartConfig, or removes the definitions. The caller
+// makes sure that they have no objects.
 func (i *Installer) HelmKinds(ctx context.Context, defined bool) error {
 	return i.install(ctx, "helm", defined, i.values())
 }
@@ -48,12 +50,18 @@ func (i *Installer) LocalStorage(ctx context.Context) error {
 func (i *Installer) remove(ctx context.Context, setID string, objects []runtime.Object) error {
 	var errs []error
 	for _, object := range objects {
-		wanted := object.(metav1.Object)
-		resource, _ := meta.UnsafeGuessKindToResource(object.GetObjectKind().GroupVersionKind())
+		wanted, kind := object.(metav1.Object), object.GetObjectKind().GroupVersionKind()
+		resource, _ := meta.UnsafeGuessKindToResource(kind)
 		client := i.objects.Resource(resource).Namespace(wanted.GetNamespace())
 		found, err := client.Get(ctx, wanted.GetName(), metav1.GetOptions{})
-		if err == nil && found.GetAnnotations()[apply.LabelID] == setID {
-			err = client.Delete(ctx, found.GetName(), *metav1.NewPreconditionDeleteOptions(string(found.GetUID())))
+		if err == nil && found.GetAnnotations()[apply.LabelID] == setID &&
+			found.GetLabels()[prune.ForbidLabel] != "false" && found.GetDeletionTimestamp() == nil {
+			// A file of the user's may take the object over at this moment.
+			err = client.Delete(ctx, found.GetName(), *metav1.NewRVDeletionPrecondition(found.GetResourceVersion()))
+			if err == nil {
+				ref := prune.Ref{Kind: kind.GroupKind(), Namespace: found.GetNamespace(), Name: found.GetName()}
+				i.log.Info("pruned " + ref.String() + ": its component is disabled")
+			}
 		}
 		if !apierrors.IsNotFound(err) {
 			errs = append(errs, err)

@@ -7,10 +7,10 @@ import (
 	"log/slog"
 	"maps"
 	"os"
+	"path"
 	"slices"
 	"time"
 
-	"github.com/rancher/wrangler/v3/pkg/apply"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -18,174 +18,244 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/lifecycle"
+	"skerry/pkg/prune"
 )
 
 const (
 	pollInterval = time.Second
 	lastRetry    = 15 * time.Second
-	maxStatus    = 1000
 	source       = "manifests"
 )
 
-// Deployer keeps the cluster in step with a folder.
+// Deployer keeps the cluster in step with a directory.
 type Deployer struct {
-	Folder   Folder
+	Directory Directory
+	// Server is this server's name.
+	Server   string
 	Disabled []config.Component
 	Admin    *rest.Config
 	Board    *health.Board
 	Log      *slog.Logger
 }
 
-// progress is how far one version of a file has come.
-type progress struct {
-	stamp    stamp
-	applied  bool
-	failures int
-	due      time.Time
-	problem  *health.Problem
+// watcher is a deployer at work.
+type watcher struct {
+	Deployer
+	api   kubernetes.Interface
+	files map[string]*file
+	// started is the time of the first look.
+	started time.Time
+	// deleted names the files that the user was seen to delete, until their histories say so.
+	deleted []string
+	// listErr is why the last look at the directory may have missed files.
+	listErr       error
+	foundDisabled bool
 }
 
-// job is one file in one pass. Its first error ends it.
-type job struct {
-	set
-	objects []object
-	loaded  bool
-	err     error
+func (d Deployer) newWatcher() (*watcher, error) {
+	api, err := kubernetes.NewForConfig(d.Admin)
+	return &watcher{Deployer: d, api: api, files: map[string]*file{}}, err
 }
 
 // Run applies each file at the start and when it has changed, until ctx ends.
 func (d Deployer) Run(ctx context.Context) error {
 	defer d.Board.Set(source)
-	api, err := kubernetes.NewForConfig(d.Admin)
+	w, err := d.newWatcher()
 	if err != nil {
 		return err
 	}
-	_ = os.MkdirAll(string(d.Folder), 0o700)
-	files := map[string]*progress{}
-	for cleared := len(d.Disabled) == 0; ctx.Err() == nil; lifecycle.Sleep(ctx, pollInterval) {
-		var problems []health.Problem
-		if !cleared {
-			if err := d.removeDisabled(ctx, api); err != nil {
-				problems = append(problems, health.New("manifest", "removing the objects of a disabled manifest: %v", err).Fix("skerry keeps trying"))
-			}
-			cleared = len(problems) == 0
-		}
-		found, err := d.Folder.list()
-		if err != nil {
-			problems = append(problems, health.New("manifest", "reading the manifests folder: %v", err).Fix("make %s a readable folder", d.Folder))
-		}
-		due := d.due(files, found)
-		for _, j := range d.apply(ctx, api, due) {
-			d.conclude(ctx, j, files[j.file])
-		}
-		for _, file := range slices.Sorted(maps.Keys(files)) {
-			if problem := files[file].problem; problem != nil {
-				problems = append(problems, *problem)
-			}
-		}
-		if ctx.Err() == nil {
+	_ = os.MkdirAll(string(d.Directory), 0o700) // Listing reports what is in its way, and can do without it.
+	for ; ctx.Err() == nil; lifecycle.Sleep(ctx, pollInterval) {
+		if problems := w.step(ctx, time.Now()); ctx.Err() == nil {
 			d.Board.Set(source, problems...)
 		}
 	}
 	return nil
 }
 
-// due takes a file only once two looks agree: half of one would prune the other half.
-func (d Deployer) due(files map[string]*progress, found listing) []string {
-	maps.DeleteFunc(files, func(file string, _ *progress) bool {
-		_, exists := found.files[file]
-		return !exists
-	})
-	var due []string
-	for _, file := range slices.Sorted(maps.Keys(found.files)) {
-		switch known, now := files[file], found.files[file]; {
-		case disabled(file, d.Disabled):
-		case known == nil:
-			files[file] = &progress{stamp: now}
-		case known.stamp != now:
-			*known = progress{stamp: now, problem: known.problem}
-		case !known.applied && time.Now().After(known.due):
-			due = append(due, file)
-		}
+// step prunes before it applies, which may take long, so that it prunes by a fresh look at all files.
+func (w *watcher) step(ctx context.Context, now time.Time) []health.Problem {
+	var problems []health.Problem
+	if err := w.findDisabled(ctx, now); err != nil {
+		problems = append(problems, health.New("manifest", "looking for the objects of disabled manifests: %v", err).
+			Fix("skerry keeps trying"))
 	}
-	return due
-}
-
-// newApplier starts afresh, since wrangler never forgets a kind that it has looked up.
-func (d Deployer) newApplier(api kubernetes.Interface) apply.Apply {
-	return apply.New(api.Discovery(), apply.NewClientFactory(d.Admin))
-}
-
-// apply takes all files through each step together. So definitions come before their users, and an
-// object that moves between files has its new owner before the old one prunes.
-func (d Deployer) apply(ctx context.Context, api kubernetes.Interface, files []string) []*job {
-	var jobs []*job
-	for _, file := range files {
-		jobs = append(jobs, &job{set: set{file: file, api: api, applier: d.newApplier(api)}})
+	if w.look(now); w.listErr != nil {
+		problems = append(problems, health.New("manifest", "reading the manifests directory: %v", w.listErr).
+			Fix("mount what is missing, or remove what cannot be read from %s; until then nothing is pruned", w.Directory))
 	}
-	for _, step := range []func(*job) error{
-		func(j *job) error { return d.read(ctx, j) },
-		func(j *job) error { return j.note(ctx, j.objects) },
-		func(j *job) error { return j.put(ctx, slices.DeleteFunc(slices.Clone(j.objects), needsGround)) },
-		func(j *job) error { return j.put(ctx, j.objects) },
-		func(j *job) error { return j.prune(ctx, j.objects) },
-	} {
-		for _, j := range jobs {
-			if j.err == nil {
-				j.err = step(j)
+	if err := w.noteDeleted(ctx); err != nil {
+		w.Log.Debug("a deleted manifest cannot be noted yet", "error", err)
+	}
+	w.prune(ctx, now)
+	w.apply(ctx, now)
+	for _, f := range w.present() {
+		for _, problem := range []*health.Problem{f.problem, f.kept} {
+			if problem != nil && !f.skipped {
+				problems = append(problems, *problem)
 			}
 		}
 	}
-	return jobs
+	return problems
 }
 
-func needsGround(o object) bool {
-	return o.GetKind() != "CustomResourceDefinition" && o.GetKind() != "Namespace"
+func (w *watcher) look(now time.Time) {
+	var found listing
+	found, w.listErr = w.Directory.list()
+	for name, f := range w.files {
+		if _, exists := found.files[name]; exists || f.disabled {
+			continue
+		}
+		if f.missing = true; now.Sub(f.lastSeen) <= replaceTime {
+			continue
+		}
+		// If its directory has gone too, it may be on a disk that is not mounted.
+		if delete(w.files, name); w.listErr == nil && found.directories[path.Dir(name)] == f.parent {
+			w.deleted = append(w.deleted, name)
+		}
+	}
+	for name, stamp := range found.files {
+		if disabled(name, w.Disabled) {
+			continue
+		}
+		f, parent, skipped := w.files[name], found.directories[path.Dir(name)], found.skipped[path.Base(name)]
+		if f == nil || f.displacedBy(stamp, parent) {
+			w.files[name] = &file{
+				name: name, parent: parent, device: stamp.device, stamp: stamp, stampedAt: now, lastSeen: now, skipped: skipped,
+				edited: !w.started.IsZero() && time.Unix(stamp.modified.Unix()).After(w.started),
+			}
+			continue
+		}
+		if f.skipped && !skipped {
+			f.applied, f.pruneAt = false, now.Add(pruneDelay)
+		}
+		f.parent, f.skipped = parent, skipped
+		f.look(w.Directory, now, stamp)
+	}
+	if w.started.IsZero() {
+		w.started = now
+	}
 }
 
-func (d Deployer) read(ctx context.Context, j *job) error {
-	content, err := d.Folder.read(j.file)
-	if loadErr := j.load(ctx); loadErr != nil {
-		return loadErr
+// present returns the files that are there now, by name.
+func (w *watcher) present() []*file {
+	var files []*file
+	for _, name := range slices.Sorted(maps.Keys(w.files)) {
+		if !w.files[name].missing {
+			files = append(files, w.files[name])
+		}
 	}
-	if j.loaded = true; err == nil {
-		j.objects, err = parse(j.file, content)
-	}
-	return err
+	return files
 }
 
-func (d Deployer) conclude(ctx context.Context, j *job, p *progress) {
-	if j.err == nil {
-		j.err = j.save(ctx, "applied")
+// findDisabled goes by the records, so it also finds what a file that is gone has made.
+func (w *watcher) findDisabled(ctx context.Context, now time.Time) error {
+	if w.foundDisabled || len(w.Disabled) == 0 {
+		return nil
 	}
-	if j.err == nil {
-		d.Log.Debug("applied " + d.Folder.path(j.file))
-		p.applied, p.problem = true, nil
-		return
-	}
-	p.failures++
-	p.due = time.Now().Add(min(time.Duration(p.failures-1)*pollInterval, lastRetry))
-	// The API takes a moment to serve a kind that was just defined.
-	if p.failures == 1 && (j.objects != nil || !j.loaded) {
-		return
-	}
-	status := fmt.Sprintf("%.*s", maxStatus, j.err)
-	p.problem = new(health.New("manifest", "%s: %s", d.Folder.path(j.file), status).Fix("correct the file; until then nothing that it made is pruned"))
-	if j.loaded {
-		_ = j.save(ctx, status)
-	}
-}
-
-// removeDisabled goes by the records, so it also finds what a file that is gone has made.
-func (d Deployer) removeDisabled(ctx context.Context, api kubernetes.Interface) error {
-	records, err := api.CoreV1().ConfigMaps(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: recordLabel})
+	records, err := w.api.CoreV1().ConfigMaps(metav1.NamespaceSystem).
+		List(ctx, metav1.ListOptions{LabelSelector: recordLabel})
 	if err != nil {
 		return err
 	}
 	for _, record := range records.Items {
-		if file := record.Data["file"]; disabled(file, d.Disabled) {
-			err = errors.Join(err, (&set{file: file, api: api, applier: d.newApplier(api)}).remove(ctx))
+		if name := record.Data["file"]; disabled(name, w.Disabled) {
+			w.files[name] = &file{name: name, disabled: true, read: true, applied: true, pruneAt: now}
 		}
 	}
-	return err
+	w.foundDisabled = true
+	return nil
+}
+
+// job is one file in one pass. Its first error ends it.
+type job struct {
+	*file
+	set     *set
+	objects []object
+	failure error
+}
+
+// apply takes all files that are due through each step together, so definitions come before their users.
+func (w *watcher) apply(ctx context.Context, now time.Time) {
+	var jobs []*job
+	for _, f := range w.present() {
+		if f.read && !f.applied && !f.skipped && !now.Before(f.applyAt) {
+			jobs = append(jobs, &job{file: f})
+		}
+	}
+	if len(jobs) == 0 {
+		return
+	}
+	histories, historyErr := w.histories(ctx)
+	for _, step := range []func(*job) error{
+		func(j *job) (err error) {
+			j.set, err = loadSet(ctx, w.api, j.name)
+			return errors.Join(err, historyErr)
+		},
+		func(j *job) error { return w.prepare(ctx, j, histories) },
+		func(j *job) error { return w.put(ctx, j, slices.DeleteFunc(slices.Clone(j.objects), needsGround)) },
+		func(j *job) error { return w.put(ctx, j, j.objects) },
+		func(j *job) error { return j.set.save(ctx, "applied") },
+	} {
+		for _, j := range jobs {
+			if j.failure == nil {
+				j.failure = step(j)
+			}
+		}
+	}
+	for _, j := range jobs {
+		w.conclude(ctx, j, now)
+	}
+}
+
+func needsGround(o object) bool {
+	return o.ref().Kind != prune.CRD && o.ref().Kind != prune.Namespace
+}
+
+func (w *watcher) prepare(ctx context.Context, j *job, histories map[string]history) error {
+	switch {
+	case j.err != nil:
+		return j.err
+	case j.good.blank && len(histories[j.name].Objects) > 0 && !histories[j.name].Deleted:
+		return errBlank
+	}
+	if err := w.checkFresh(j.file, histories); err != nil {
+		return err
+	}
+	// Parsed objects are too large to keep between edits.
+	content, err := parse(j.good.content)
+	if err != nil {
+		return err
+	}
+	j.objects = content.objects
+	if err := w.remember(ctx, j.file, histories[j.name]); err != nil {
+		return err
+	}
+	return j.set.note(ctx, j.objects)
+}
+
+func (w *watcher) conclude(ctx context.Context, j *job, now time.Time) {
+	file := w.Directory.path(j.name)
+	if j.failure == nil {
+		w.Log.Debug("applied " + file)
+		j.applied, j.failures, j.problem = true, 0, nil
+		return
+	}
+	j.failures++
+	j.applyAt = now.Add(min(time.Duration(j.failures-1)*pollInterval, lastRetry))
+	// The API takes a moment to serve a kind that was just defined.
+	if j.failures == 1 && (j.objects != nil || j.set == nil) {
+		return
+	}
+	status := fmt.Sprintf("%.*s", maxStatus, j.failure)
+	j.problem = new(health.New("manifest", "%s: %s", file, status).
+		Fix("correct the file; until then nothing that it made is pruned"))
+	if _, stale := errors.AsType[staleError](j.failure); stale {
+		j.problem = new(health.New("manifest-stale", "%s: %s", file, status).
+			Fix("copy the later file here, or run `touch %s` to apply this one", prune.ShellWord(file)))
+	}
+	j.kept = nil
+	if j.set != nil {
+		_ = j.set.save(ctx, status) // The problem says the same, and the next try saves it again.
+	}
 }

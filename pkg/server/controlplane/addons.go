@@ -18,7 +18,9 @@ import (
 	"skerry/pkg/upstream/helm"
 )
 
-func (s Spec) manifests() autodeploy.Folder { return autodeploy.Folder(s.Dir.Server("manifests")) }
+func (s Spec) manifests() autodeploy.Directory {
+	return autodeploy.Directory(s.Dir.Server("manifests"))
+}
 
 // addonUnits are what a cluster has beyond Kubernetes and its network. One that is disabled
 // removes what it made.
@@ -30,7 +32,8 @@ func (c *controllers) addonUnits() []lifecycle.Unit {
 	return []lifecycle.Unit{
 		unit("pod directory", policy.Directory{API: c.client, Disabled: cluster.DisableNetworkPolicy, Board: c.problems}.Run),
 		unit("manifests", autodeploy.Deployer{
-			Folder: c.spec.manifests(), Disabled: cluster.Disabled, Admin: c.ids.admin.REST(), Board: c.problems, Log: c.log,
+			Directory: c.spec.manifests(), Server: c.spec.Node, Disabled: cluster.Disabled,
+			Admin: c.ids.admin.REST(), Board: c.problems, Log: c.log,
 		}.Run),
 		unit("metrics", func(ctx context.Context) error {
 			return c.insist(ctx, "the metrics API cannot be registered", c.installer.Metrics)
@@ -44,7 +47,9 @@ func (c *controllers) runVolumes(ctx context.Context) error {
 	if !c.spec.Cluster.Enabled(config.LocalStorage) {
 		return c.insist(ctx, "the local-path class cannot be removed", c.installer.LocalStorage)
 	}
-	go func() { _ = c.insist(ctx, "the local-path class cannot be applied", c.installer.LocalStorage) }()
+	go func() {
+		_ = c.insist(ctx, "the local-path class cannot be applied", c.installer.LocalStorage) // Only ctx ends it.
+	}()
 	events := record.NewBroadcaster(record.WithContext(ctx))
 	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: c.client.CoreV1().Events("")})
 	recorder := events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "local-path"})
@@ -71,6 +76,8 @@ func (c *controllers) runHelm(ctx context.Context) error {
 	if err := c.insist(ctx, "HelmChart cannot be defined", func(ctx context.Context) error { return c.installer.HelmKinds(ctx, true) }); err != nil {
 		return err
 	}
-	go func() { _ = c.insist(ctx, "Traefik's HelmChart cannot be applied", c.installer.Traefik) }()
+	go func() {
+		_ = c.insist(ctx, "Traefik's HelmChart cannot be applied", c.installer.Traefik) // Only ctx ends it.
+	}()
 	return helmcharts.Run(ctx, options)
 }

@@ -45,7 +45,7 @@ func newControllers(spec Spec, ids identities, store *store, joinAPI *join.Serve
 	client, clientErr := kubernetes.NewForConfig(ids.controller.REST())
 	admin, adminErr := kubernetes.NewForConfig(ids.admin.REST())
 	factory, factoryErr := wranglercore.NewFactoryFromConfig(ids.controller.REST())
-	installer, installerErr := addons.NewInstaller(ids.admin.REST(), spec.Cluster)
+	installer, installerErr := addons.NewInstaller(ids.admin.REST(), spec.Cluster, log)
 	if err := errors.Join(clientErr, adminErr, factoryErr, installerErr); err != nil {
 		return nil, err
 	}

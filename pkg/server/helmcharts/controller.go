@@ -7,7 +7,9 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -112,8 +114,10 @@ func Retire(ctx context.Context, opts Options) (empty bool, err error) {
 		return false, err
 	}
 	list, err := c.objects.Resource(charts).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return true, unlessGone(err)
+	if apierrors.IsNotFound(err) {
+		list, err = &unstructured.UnstructuredList{}, nil
+	} else if err != nil {
+		return false, err
 	}
 	empty = true
 	for _, object := range list.Items {

@@ -1,6 +1,7 @@
 package helmcharts
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -29,6 +30,8 @@ type inputs struct {
 	config tuning
 	// versions stand in the digest for the Secrets' content, which a status must not give away.
 	versions []string
+	// filled and vacant name the keys of valuesSecrets that hold something, and those that do not.
+	filled, vacant []string
 }
 
 func (in *inputs) policy() failurePolicy {
@@ -41,7 +44,7 @@ func (in *inputs) readsSecrets() bool {
 
 // digest changes when the release should.
 func (in *inputs) digest() string {
-	encoded, _ := json.Marshal([]any{in.chart.Spec, in.config, in.versions})
+	encoded, _ := json.Marshal([]any{in.chart.Spec, in.config, in.versions}) // All of it was decoded from JSON.
 	return fmt.Sprintf("%.12x", sha256.Sum256(encoded))
 }
 
@@ -93,7 +96,7 @@ func (in *inputs) values(ctx context.Context, kind string, from tuning) ([]helm.
 	for _, wanted := range from.ValuesSecrets {
 		secret, err := in.core.Secrets(in.chart.Namespace).Get(ctx, wanted.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) && wanted.IgnoreUpdates {
-			continue
+			secret = &corev1.Secret{}
 		} else if err != nil {
 			return nil, fmt.Errorf("valuesSecrets: %w", err)
 		}
@@ -105,10 +108,26 @@ func (in *inputs) values(ctx context.Context, kind string, from tuning) ([]helm.
 			if !found && !wanted.IgnoreUpdates {
 				return nil, fmt.Errorf("valuesSecrets: the Secret %s has no key %q", wanted.Name, key)
 			}
+			if name := wanted.Name + "/" + key; len(bytes.TrimSpace(content)) > 0 {
+				in.filled = append(in.filled, name)
+			} else {
+				in.vacant = append(in.vacant, name)
+			}
 			documents = append(documents, helm.Values{Origin: "key " + key + " of the Secret " + wanted.Name, YAML: string(content), Secret: true})
 		}
 	}
 	return documents, nil
+}
+
+// checkSecrets stops an upgrade that would fall back on the chart's defaults because values have vanished.
+func (in *inputs) checkSecrets() error {
+	for _, name := range in.vacant {
+		if secret, key, _ := strings.Cut(name, "/"); slices.Contains(in.chart.Status.SecretKeys, name) {
+			return fmt.Errorf("valuesSecrets: the release has values from key %q of the Secret %s, which is now "+
+				"missing or empty; put them back, write {} there, or take the key out of valuesSecrets", key, secret)
+		}
+	}
+	return nil
 }
 
 // assignments follows k3s: text stays text, but for true, false and null.

@@ -9,6 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/retry"
@@ -39,14 +40,17 @@ func (c *controller) reconcile(ctx context.Context, name cache.ObjectName) (foll
 		return in.readsSecrets(), c.confirm(ctx, in)
 	}
 	if err == nil {
+		err = errors.Join(in.checkSecrets(), c.checkConfigs(ctx))
+	}
+	if err == nil {
 		task.Source, err = in.source(ctx)
 	}
 	outcome := helm.Outcome{Reason: helm.InvalidInput}
 	if err != nil {
 		outcome.Message = err.Error()
 	} else {
-		task.Access, task.Source.StaticDir = c.Admin, c.StaticDir
-		outcome = c.Helm.Run(ctx, task)
+		task.Source.StaticDir = c.StaticDir
+		outcome = c.run(ctx, in.chart, task)
 	}
 	return in.readsSecrets(), c.report(ctx, in, statusAfter(in, task.Namespace, outcome))
 }
@@ -72,13 +76,36 @@ func (c *controller) uninstall(ctx context.Context, name cache.ObjectName, in *i
 	if !slices.Contains(in.chart.Finalizers, finalizer) {
 		return nil
 	}
+	// Deleting the kind deletes every HelmChart, and says nothing about any one release.
+	if defined, err := c.defined(ctx, charts); err != nil {
+		return err
+	} else if !defined {
+		c.Log.Warn("the CRD of the HelmChart " + name.String() + " was deleted, and skerry kept its release; " +
+			"to remove that, use `helm uninstall`")
+		return c.hold(ctx, name, false)
+	}
 	task := in.release()
-	task.Access, task.Uninstall = c.Admin, true
-	if outcome := c.Helm.Run(ctx, task); outcome.Reason != "" {
+	task.Uninstall = true
+	if outcome := c.run(ctx, in.chart, task); outcome.Reason != "" {
 		outcome.Message = "uninstalling: " + outcome.Message
 		return errors.Join(errUnsettled, c.report(ctx, in, statusAfter(in, task.Namespace, outcome)))
 	}
 	return c.hold(ctx, name, false)
+}
+
+// checkConfigs stops an upgrade that would drop values because all HelmChartConfigs have gone with their CRD.
+func (c *controller) checkConfigs(ctx context.Context) error {
+	if defined, err := c.defined(ctx, configs); err != nil || defined {
+		return err
+	}
+	return errors.New("the CRD of HelmChartConfig was deleted, so values may be missing; put the HelmChartConfigs " +
+		"in the manifests directory, and restart the server")
+}
+
+// defined reports whether a kind's CRD exists, and is not being deleted.
+func (c *controller) defined(ctx context.Context, kind schema.GroupVersionResource) (bool, error) {
+	definition, err := c.objects.Resource(definitions).Get(ctx, kind.GroupResource().String(), metav1.GetOptions{})
+	return err == nil && definition.GetDeletionTimestamp() == nil, unlessGone(err)
 }
 
 // hold adds or removes the finalizer.
@@ -103,6 +130,9 @@ func (c *controller) hold(ctx context.Context, name cache.ObjectName, held bool)
 // heeds only those of the current generation.
 func (c *controller) confirm(ctx context.Context, in *inputs) error {
 	status := in.chart.Status
+	if status.SecretKeys == nil && status.reason() == deployed {
+		status.SecretKeys = in.filled
+	}
 	status.Conditions = slices.Clone(status.Conditions)
 	for i := range status.Conditions {
 		status.Conditions[i].ObservedGeneration = in.chart.Generation
@@ -112,11 +142,15 @@ func (c *controller) confirm(ctx context.Context, in *inputs) error {
 
 func (c *controller) report(ctx context.Context, in *inputs, status chartStatus) error {
 	if !reflect.DeepEqual(status, in.chart.Status) {
-		patch, _ := json.Marshal([]map[string]any{
+		patch, err := json.Marshal([]map[string]any{
 			{"op": "test", "path": "/metadata/uid", "value": in.chart.UID},
 			{"op": "add", "path": "/status", "value": status},
 		})
-		_, err := c.objects.Resource(charts).Namespace(in.chart.Namespace).Patch(ctx, in.chart.Name, types.JSONPatchType, patch, metav1.PatchOptions{}, "status")
+		if err != nil {
+			return err
+		}
+		_, err = c.objects.Resource(charts).Namespace(in.chart.Namespace).
+			Patch(ctx, in.chart.Name, types.JSONPatchType, patch, metav1.PatchOptions{}, "status")
 		if err != nil {
 			return unlessGone(err)
 		}

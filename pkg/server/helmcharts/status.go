@@ -47,7 +47,7 @@ func statusAfter(in *inputs, namespace string, outcome helm.Outcome) chartStatus
 	reason, message := string(outcome.Reason), fmt.Sprintf("%.*s", maxMessage, outcome.Message)
 	switch outcome.Reason {
 	case "":
-		status.Chart, status.Failures = outcome.Chart, 0
+		status.Chart, status.Failures, status.SecretKeys = outcome.Chart, 0, in.filled
 		reason, message = deployed, fmt.Sprintf("%s is deployed in %s", outcome.Chart, namespace)
 	case helm.ChartUnavailable:
 		message = "waiting for the chart, which this server cannot fetch: " + message
@@ -57,6 +57,9 @@ func statusAfter(in *inputs, namespace string, outcome helm.Outcome) chartStatus
 		if in.chart.DeletionTimestamp == nil && (in.policy() == abort || status.Failures > limit) {
 			reason, message = aborted, message+"; it is not tried again until the chart or its values change"
 		}
+	}
+	if len(outcome.Kept) > 0 {
+		message += "; " + keptMessage(outcome.Kept)
 	}
 	ready, failed := metav1.ConditionTrue, metav1.ConditionFalse
 	if reason != deployed {

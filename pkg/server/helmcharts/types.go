@@ -15,6 +15,10 @@ var (
 	group   = schema.GroupVersion{Group: "helm.cattle.io", Version: "v1"}
 	charts  = group.WithResource("helmcharts")
 	configs = group.WithResource("helmchartconfigs")
+
+	definitions = schema.GroupVersionResource{
+		Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions",
+	}
 )
 
 const (
@@ -82,6 +86,8 @@ type chartStatus struct {
 	Revision   int                `json:"revision,omitempty"`
 	Chart      string             `json:"chart,omitempty"`
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+	// SecretKeys names the keys of valuesSecrets, as SECRET/KEY, that gave the release values.
+	SecretKeys []string `json:"secretKeys,omitempty"`
 }
 
 type helmChart struct {

@@ -9,6 +9,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	chartv2 "helm.sh/helm/v4/pkg/chart/v2"
 )
 
 func TestSetValuesStayOneValueEach(t *testing.T) {
@@ -17,8 +19,8 @@ func TestSetValuesStayOneValueEach(t *testing.T) {
 		Set:    []Assignment{{"a.b", "x,admin=true", true}, {"escaped", `x\,y`, true}, {"text", "7", true}, {"number", "1000000", false}, {"on", "true", false}},
 	}.mergedValues()
 	const want = `{"a":{"b":"x,admin=true","c":2},"escaped":"x,y","number":1000000,"on":true,"text":"7"}`
-	if got, _ := json.Marshal(values); err != nil || string(got) != want {
-		t.Errorf("%s, %v", got, err)
+	if got, encodeErr := json.Marshal(values); err != nil || string(got) != want {
+		t.Errorf("%s, %v, %v", got, err, encodeErr)
 	}
 }
 
@@ -56,6 +58,27 @@ func TestALoginGoesOnlyToTheRepository(t *testing.T) {
 		source.Repo, source.Chart = home.URL+"/charts", "a"
 		if got, err := source.fetch(t.Context()); !strings.Contains(fmt.Sprint(string(got), err), want) {
 			t.Errorf("got %s, %v; want %s", got, err, want)
+		}
+	}
+}
+
+func TestAnOlderChartMustBeAskedFor(t *testing.T) {
+	fetched, installed := &chartv2.Metadata{Name: "a", Version: "1.9.0"}, &chartv2.Metadata{Name: "a", Version: "1.10.0"}
+	for _, c := range []struct {
+		source Source
+		asked  bool
+	}{
+		{Source{Chart: "a"}, false},
+		{Source{Chart: staticPrefix + "a.tgz", Version: "1.10.0"}, false},
+		{Source{Chart: staticPrefix + "a-1.9.0.tgz"}, true},
+		{Source{Chart: "a", Version: "~1.9"}, true},
+		{Source{Content: "archive"}, true},
+	} {
+		if err := c.source.checkNotStale(fetched, installed); (err == nil) != c.asked {
+			t.Errorf("%+v: %v", c.source, err)
+		}
+		if err := c.source.checkNotStale(installed, fetched); err != nil {
+			t.Errorf("an upgrade from %+v: %v", c.source, err)
 		}
 	}
 }

@@ -35,6 +35,15 @@ func (t Task) perform(ctx context.Context) Outcome {
 	if err := o.config.Init(newClients(t.Access.REST(), t.Namespace), t.Namespace, t.Driver); err != nil {
 		return failure(InvalidInput, err)
 	}
+	client := &keeper{Client: o.config.KubeClient.(*kube.Client), ctx: ctx, config: t.Access.REST(), release: t.Name}
+	o.config.KubeClient = client
+	outcome := o.run(ctx)
+	outcome.Deleted, outcome.Kept = client.deleted, client.kept
+	return outcome
+}
+
+func (o operation) run(ctx context.Context) Outcome {
+	t := o.Task
 	last, err := o.last()
 	switch {
 	case err != nil:
@@ -55,7 +64,11 @@ func (t Task) perform(ctx context.Context) Outcome {
 		return Outcome{}
 	}
 	outcome := o.deploy(ctx, last)
-	if last, _ = o.last(); last != nil && last.Labels[ownerLabel] == t.Owner {
+	if last, err = o.last(); err != nil && outcome.Reason == "" {
+		// Without the revision, the HelmChart would not note where its release is.
+		return failure(ReleaseFailed, err)
+	}
+	if last != nil && last.Labels[ownerLabel] == t.Owner {
 		if outcome.Revision = last.Version; outcome.Reason == "" {
 			outcome.Chart = last.Chart.Name() + "-" + last.Chart.Metadata.Version
 		}
@@ -91,6 +104,11 @@ func (o operation) deploy(ctx context.Context, last *release.Release) Outcome {
 	if err != nil {
 		return failure(InvalidInput, err)
 	}
+	if last != nil && last.Info.Status != common.StatusUninstalled {
+		if err := o.Source.checkNotStale(loaded.Metadata, last.Chart.Metadata); err != nil {
+			return failure(InvalidInput, err)
+		}
+	}
 	if last, err = o.recover(last); err != nil {
 		return failure(ReleaseFailed, err)
 	}
@@ -102,8 +120,11 @@ func (o operation) deploy(ctx context.Context, last *release.Release) Outcome {
 		return outcome
 	}
 	// The upgrade has changed the chart and the values that it was given.
-	loaded, _ = load(archive)
-	values, _ = o.mergedValues()
+	loaded, loadErr := load(archive)
+	values, err = o.mergedValues()
+	if err := errors.Join(loadErr, err); err != nil {
+		return failure(InvalidInput, err)
+	}
 	if err := o.uninstall(); err != nil {
 		return failure(ReleaseFailed, err)
 	}
@@ -116,8 +137,9 @@ func (o operation) judge(revisionBefore int, err error) Outcome {
 	if err == nil {
 		return Outcome{}
 	}
-	if last, _ := o.last(); last == nil || last.Version == revisionBefore {
-		return failure(InvalidInput, err)
+	// A failure that cannot be judged must not lead to a reinstall.
+	if last, lastErr := o.last(); last == nil || last.Version == revisionBefore {
+		return failure(InvalidInput, errors.Join(err, lastErr))
 	}
 	return failure(ReleaseFailed, err)
 }

@@ -16,8 +16,11 @@ import (
 	"strings"
 	"time"
 
+	chartv2 "helm.sh/helm/v4/pkg/chart/v2"
+	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
 	"helm.sh/helm/v4/pkg/registry"
 	repo "helm.sh/helm/v4/pkg/repo/v1"
+	utilversion "k8s.io/apimachinery/pkg/util/version"
 	"sigs.k8s.io/yaml"
 )
 
@@ -69,6 +72,21 @@ func (s Source) fetch(ctx context.Context) ([]byte, error) {
 	return nil, errors.New("no chart is named: give chartContent, or chart as an https:// or oci:// address, or chart and repo")
 }
 
+// checkNotStale rejects a chart that is older than the release's, as from another server's copy of a file
+// or a mirror that lags, unless the source asks for it.
+func (s Source) checkNotStale(fetched, installed *chartv2.Metadata) error {
+	version, err := utilversion.ParseSemantic(fetched.Version)
+	before, beforeErr := utilversion.ParseSemantic(installed.Version)
+	older := err == nil && beforeErr == nil && fetched.Name == installed.Name && version.LessThan(before)
+	asked := s.Content != "" || strings.Contains(s.Chart, fetched.Version) || strings.Contains(s.Chart, "@sha256:") ||
+		chartutil.IsCompatibleRange(s.Version, fetched.Version)
+	if !older || asked {
+		return nil
+	}
+	return fmt.Errorf("the chart has version %[1]s, and the release already has %[2]s; "+
+		"provide the later chart, or set version: %[1]s to go back", fetched.Version, installed.Version)
+}
+
 func isHTTP(address string) bool {
 	return strings.HasPrefix(address, "https://") || strings.HasPrefix(address, "http://")
 }
@@ -78,7 +96,7 @@ func (s Source) readStatic(name string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = file.Close() }()
+	defer func() { _ = file.Close() }() // It was only read.
 	return readLimited(file)
 }
 

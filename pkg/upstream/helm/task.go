@@ -20,6 +20,7 @@ import (
 
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/pki"
+	"skerry/pkg/prune"
 )
 
 // CommandName is the child's internal command.
@@ -67,6 +68,9 @@ type Outcome struct {
 	// Revision is that of the release, if it exists now, and Chart is the name and version installed.
 	Revision int
 	Chart    string
+	// Deleted are the objects that Helm deleted, and Kept those that it was not allowed to.
+	Deleted []prune.Ref
+	Kept    []prune.Kept
 }
 
 // Reason says at which step a task failed.
@@ -120,9 +124,9 @@ func (r Runner) Run(ctx context.Context, task Task) Outcome {
 
 // Main is the child.
 func Main() error {
-	_ = os.WriteFile("/proc/self/comm", []byte(CommandName), 0)
+	_ = os.WriteFile("/proc/self/comm", []byte(CommandName), 0) // It only names the process in ps.
 	// If a chart uses up the memory, the kernel should end this process and no other.
-	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0)
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0) // The task can do without it.
 	var task Task
 	if err := json.NewDecoder(os.Stdin).Decode(&task); err != nil {
 		return fmt.Errorf("only skerry itself starts this command: read its task: %w", err)

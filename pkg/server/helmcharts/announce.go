@@ -1,0 +1,47 @@
+package helmcharts
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"skerry/pkg/health"
+	"skerry/pkg/prune"
+	"skerry/pkg/upstream/helm"
+)
+
+// run does a task, and tells of what it deleted and what it kept. The HelmChart may be about to go, so
+// its status is not enough.
+func (c *controller) run(ctx context.Context, chart helmChart, task helm.Task) helm.Outcome {
+	task.Access = c.Admin
+	outcome := c.Helm.Run(ctx, task)
+	name := "the HelmChart " + chart.Namespace + "/" + chart.Name
+	for _, ref := range outcome.Deleted {
+		c.Log.Info(fmt.Sprintf("deleted %s for %s", ref, name))
+	}
+	if len(outcome.Kept) == 0 {
+		return outcome
+	}
+	message, now := keptMessage(outcome.Kept), metav1.Now()
+	c.Log.Warn(name+": "+message, "code", "helm-kept")
+	event := &corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: chart.Name + "."},
+		InvolvedObject: corev1.ObjectReference{
+			APIVersion: group.String(), Kind: "HelmChart", Namespace: chart.Namespace, Name: chart.Name, UID: chart.UID,
+		},
+		Type: corev1.EventTypeWarning, Reason: "Kept", Message: message,
+		Source: corev1.EventSource{Component: "helm"}, Count: 1, FirstTimestamp: now, LastTimestamp: now,
+	}
+	if _, err := c.core.Events(chart.Namespace).Create(ctx, event, metav1.CreateOptions{}); err != nil {
+		c.Log.Debug("an event cannot be recorded", "error", err)
+	}
+	return outcome
+}
+
+func keptMessage(kept []prune.Kept) string {
+	names, command := prune.Describe(kept)
+	return health.New("helm-kept", "skerry kept what Helm would have deleted: %s", names).
+		Fix("to delete that, with any data, run `%s`", command).Error()
+}
