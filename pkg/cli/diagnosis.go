@@ -47,7 +47,9 @@ func beforeDiagnosis(ctx context.Context, cmd *cli.Command) (context.Context, er
 	if cmd.Args().Present() {
 		return ctx, fmt.Errorf("%s takes only flags; `%[1]s --help` lists them", cmd.FullName())
 	}
-	_ = os.Setenv("PATH", os.Getenv("PATH")+":/usr/local/sbin:/usr/sbin:/sbin")
+	if err := os.Setenv("PATH", os.Getenv("PATH")+":/usr/local/sbin:/usr/sbin:/sbin"); err != nil {
+		return ctx, err
+	}
 	return needRoot(ctx, cmd)
 }
 
@@ -102,7 +104,7 @@ func configOnDisk(cmd *cli.Command) (config.Result, error) {
 }
 
 func defaultConfig() (config.Config, error) {
-	hostname, _ := os.Hostname()
+	hostname, _ := os.Hostname() // No name is treated as a bad one, below.
 	in := config.Input{Role: config.RoleServer, File: os.DevNull, Getenv: func(string) string { return "" }, Hostname: hostname, IPv6Only: hostIsIPv6Only()}
 	result, err := config.Load(in)
 	if err != nil { // a host name that no node can have, which node-name may well replace

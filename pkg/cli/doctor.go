@@ -87,7 +87,7 @@ func runDoctor(ctx context.Context, cmd *cli.Command) error {
 
 func nodeAndHost(ctx context.Context, cmd *cli.Command) (snapshot.Node, host.Facts, error) {
 	read := sync.OnceValues(host.Read)
-	go func() { _, _ = read() }()
+	go func() { _, _ = read() }() // The second call returns the same error.
 	node, err := thisNode(ctx, cmd, apiPatience, read)
 	if err != nil {
 		return node, host.Facts{}, err
@@ -118,8 +118,7 @@ func testConnectivity(ctx context.Context, cmd *cli.Command, node snapshot.Node)
 }
 
 func writeBundle(ctx context.Context, cmd *cli.Command, node snapshot.Node, d diagnosis) error {
-	// A configuration that cannot be read is left out.
-	result, _ := configOnDisk(cmd)
+	result, _ := configOnDisk(cmd) // A configuration that cannot be read is left out.
 	b := bundle.Bundle{
 		Node: node, Reports: map[string]any{"doctor": d, "status": status.Of(node), "config-on-disk": result.Settings},
 		Logs: []string{result.Config.Logging.File, "/var/log/skerry.log"},

@@ -122,7 +122,7 @@ func newEnv(cfg config.Config, started time.Time, installer *install.Audience) a
 				log.Info(line)
 			}
 			installer.Finish(nil)
-			_, _ = daemon.SdNotify(false, daemon.SdNotifyReady)
+			_, _ = daemon.SdNotify(false, daemon.SdNotifyReady) // systemd reports a start that it never hears of.
 		},
 	}
 }

@@ -107,7 +107,11 @@ func saveSnapshot(_ context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	result, err := admin.Call[admin.SnapshotResult]("SaveSnapshot", admin.SnapshotRequest{Name: cmd.String("name"), Archive: archive})
+	return saveTo(cmd, archive, cmd.String("name"))
+}
+
+func saveTo(cmd *cli.Command, archive snapshot.Archive, name string) error {
+	result, err := admin.Call[admin.SnapshotResult]("SaveSnapshot", admin.SnapshotRequest{Name: name, Archive: archive})
 	if result.Failure != "" {
 		err = errors.New(result.Failure)
 	}

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -14,7 +16,9 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/pki"
 	"skerry/pkg/server/admin"
+	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/join"
+	"skerry/pkg/server/snapshot"
 )
 
 const (
@@ -82,7 +86,7 @@ func deleteTokens(_ context.Context, cmd *cli.Command) (err error) {
 	}
 	for _, text := range cmd.Args().Slice() {
 		// An ID, or a whole token in either form.
-		token, _ := pki.ParseToken(config.Secret(text))
+		token, _ := pki.ParseToken(config.Secret(text)) // The check of the ID refuses what is not a token.
 		id, _, _ := strings.Cut(token.Password.Reveal(), ".")
 		if _, _, ok := pki.SplitBootstrap(config.Secret(id + "." + strings.Repeat("0", 16))); !ok {
 			err = errors.Join(err, errors.New("a token's ID has 6 lower-case letters or digits; `skerry token list` shows them"))
@@ -94,12 +98,32 @@ func deleteTokens(_ context.Context, cmd *cli.Command) (err error) {
 	return err
 }
 
-func rotateToken(_ context.Context, cmd *cli.Command) error {
+func rotateToken(ctx context.Context, cmd *cli.Command) error {
 	token, err := pki.ParseToken(cmp.Or(config.Secret(cmd.String(newTokenFlag)), pki.NewPassword()))
 	if err := cmp.Or(takes(cmd, 0, 0), err); err != nil {
 		return err
 	}
 	file, err := admin.Call[string]("RotateToken", token)
-	return say(cmd, err, "The new token is in "+file+". The other servers follow by themselves, and nodes that have joined stay.",
-		"Older snapshots open only with the old token, so take a new one.")
+	if err := say(cmd, err, "The new token is in "+file+". The other servers follow by themselves, and nodes that have joined stay.",
+		"Older snapshots still restore on this server. Elsewhere they need the old token, which is in "+
+			filepath.Join(filepath.Dir(file), datastore.RetiredTokensName)+"."); err != nil {
+		return err
+	}
+	if err := snapshotNewToken(ctx, cmd); err != nil {
+		return fmt.Errorf("the token is rotated, but take a snapshot for it with `skerry snapshot save`: %w", err)
+	}
+	return nil
+}
+
+// snapshotNewToken leaves the cluster a snapshot that its present token opens.
+func snapshotNewToken(ctx context.Context, cmd *cli.Command) error {
+	archive, err := admin.Call[snapshot.Archive]("SnapshotArchive", admin.None(false))
+	if err != nil || archive.Settings.Disabled {
+		return err
+	}
+	if err := saveTo(cmd, archive, snapshot.TokenRotated); err != nil {
+		return err
+	}
+	removed, err := archive.Prune(ctx, snapshot.TokenRotated)
+	return printLocations(cmd, "Removed", removed, err)
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -43,13 +44,13 @@ func runKubectl(_ context.Context, args []string) error {
 func useAdminKubeconfig() {
 	file, err := os.Open(datadir.AdminKubeconfig)
 	if err == nil {
-		_ = file.Close()
+		_ = file.Close() // Nothing was written.
 		setDefault("KUBECONFIG", datadir.AdminKubeconfig)
 		return
 	}
-	home, _ := os.UserHomeDir()
+	home, _ := os.UserHomeDir() // Without a home, there is no file of the user's own.
 	if _, ownErr := os.Stat(filepath.Join(home, ".kube", "config")); ownErr != nil && errors.Is(err, fs.ErrPermission) {
-		_, _ = os.Stderr.WriteString("warning: you may not read " + datadir.AdminKubeconfig +
+		fmt.Fprint(os.Stderr, "warning: you may not read "+datadir.AdminKubeconfig+
 			"; use sudo, or start the server with write-kubeconfig-mode or write-kubeconfig-group\n")
 	}
 }
@@ -85,6 +86,6 @@ func currentDataDir() datadir.Dir {
 
 func setDefault(variable, value string) {
 	if os.Getenv(variable) == "" {
-		_ = os.Setenv(variable, value)
+		_ = os.Setenv(variable, value) // It fails only on a NUL, which no path has.
 	}
 }

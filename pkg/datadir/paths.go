@@ -23,6 +23,8 @@ const (
 	AdminKubeconfig = "/etc/skerry/skerry.yaml"
 	// NodePassword is not in the data directory, so that a machine keeps its name when that is wiped.
 	NodePassword = "/etc/skerry/node/password"
+	// ClusterLocation says where a server keeps its cluster, so that it notices when that is out of reach.
+	ClusterLocation = "/etc/skerry/node/cluster-location.json"
 )
 
 // Run returns the directory under RunDir of one part of the node.

@@ -73,7 +73,7 @@ func Restore(ctx context.Context, cfg config.Config, name string) ([]string, err
 	}
 	logging.QuietLibraries()
 	kind := datastore.KindOf(cfg)
-	restored, err := Archive(cfg).Restore(ctx, name, kind, token)
+	restored, err := Archive(cfg).Restore(ctx, name, snapshot.Target{Kind: kind, Token: token, Settings: cfg.Cluster})
 	if err != nil {
 		return nil, err
 	}
@@ -84,14 +84,14 @@ func Restore(ctx context.Context, cfg config.Config, name string) ([]string, err
 	if restored.Kept != "" {
 		lines = append(lines, "What it replaces is kept in "+restored.Kept+".")
 	}
-	return append(lines, nextSteps(cfg, kind)), nil
+	return append(append(lines, restored.Notes...), nextSteps(cfg, kind)), nil
 }
 
 // Reset carries out cluster-reset on a stopped server, and returns what to tell the user.
 func Reset(ctx context.Context, cfg config.Config) ([]string, error) {
 	// An init system would restart a server that has the key in its configuration, without end.
 	marker, done := resetMarker(cfg), []byte(cfg.Control.Datastore.RestorePath+"\n")
-	if last, _ := os.ReadFile(marker); bytes.Equal(last, done) {
+	if last, _ := os.ReadFile(marker); bytes.Equal(last, done) { // Usually there is none.
 		return nil, health.New("reset-done", "this cluster-reset has been carried out already").Fix("start the server without it")
 	}
 	lines, err := reset(ctx, cfg)

@@ -36,6 +36,9 @@ func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
 	if err := data.Check(); err != nil {
 		return err
 	}
+	if err := checkDatastore(cfg); err != nil {
+		return err
+	}
 	spec, err := baseSpec(cfg)
 	if err != nil {
 		return err
@@ -53,10 +56,8 @@ func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
 	if err := os.RemoveAll(resetMarker(cfg)); err != nil {
 		return err
 	}
-	if took, err := data.Begin(); err != nil {
+	if err := data.Begin(func(served string) error { return snapshotBeforeUpgrade(ctx, cfg, served, env.Log) }); err != nil {
 		return err
-	} else if took {
-		env.Log.Info("this version is new here: the database is saved in " + data.SnapshotDir())
 	}
 
 	stage, etcdStarts := &latest.Value[child.Stage]{}, &latest.Value[int]{}
@@ -66,6 +67,12 @@ func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
 				stage.Set(reached)
 				ready()
 			})
+		}},
+		{Name: "location", Needs: []string{agent.DatastoreUnit}, Run: func(context.Context, func()) error {
+			if err := recordLocation(spec.Dir); err != nil {
+				env.Log.Warn("cannot record where the cluster is kept: " + err.Error())
+			}
+			return nil
 		}},
 		{Name: agent.ListeningUnit, Needs: []string{agent.DatastoreUnit}, Run: func(ctx context.Context, _ func()) error {
 			_, err := stage.Await(ctx, func(s child.Stage) bool { return s != controlplane.Opened })

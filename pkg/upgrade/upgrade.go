@@ -3,6 +3,7 @@
 package upgrade
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -37,24 +38,27 @@ type history struct {
 
 func (d Data) file() string { return d.Dir.Server("version.json") }
 
-// SnapshotDir holds the database as it was before the latest change of version.
-func (d Data) SnapshotDir() string { return d.Dir.Server("db", "before-upgrade") }
+// copyDir holds a SQLite database as it was before the latest change of version.
+func (d Data) copyDir() string { return d.Dir.Server("db", "before-upgrade") }
 
-func (d Data) read() (history, error) {
+// read takes a file that is missing or damaged for an unknown history. The next start that serves writes it anew.
+func (d Data) read() history {
 	h, err := atomicfile.ReadJSON[history](d.file())
-	if errors.Is(err, fs.ErrNotExist) {
-		return h, nil
+	if _, versionErr := kubeversion.ParseGeneric(h.Served); err != nil || versionErr != nil {
+		return history{}
 	}
-	return h, err
+	return h
 }
+
+// LastServed returns the version that last served the data, or this one if that is not known.
+func (d Data) LastServed() string { return cmp.Or(d.read().Served, d.Version) }
 
 // Check refuses data that this version of Kubernetes must not open. It changes nothing.
 func (d Data) Check() error {
-	h, err := d.read()
-	if err != nil || h.Served == "" {
-		return err
+	if served := d.read().Served; served != "" {
+		return CheckStep(served, d.Version)
 	}
-	return CheckStep(h.Served, d.Version)
+	return nil
 }
 
 // CheckStep refuses a version that must not open the data of the one that last served it.
@@ -76,42 +80,48 @@ func CheckStep(last, next string) error {
 	return nil
 }
 
-// Begin takes a snapshot if this version is about to touch the data for the first time, and reports
-// whether it did. The database must be closed.
-func (d Data) Begin() (bool, error) {
-	h, err := d.read()
+// Begin keeps a copy of a SQLite database and calls snapshot, with the version that last served the
+// data, if this one is about to touch it for the first time. The datastore must be closed.
+func (d Data) Begin(snapshot func(served string) error) error {
+	h := d.read()
 	switch {
-	case err != nil || h.Served == "" || h.Trying == d.Version:
-		return false, err
+	case h.Served == "" || h.Trying == d.Version:
+		return nil
 	case h.Served == d.Version:
-		return false, d.Served()
+		return d.Served()
 	}
-	// Other datastores are shared, and one server cannot take them back.
-	if _, err := os.Stat(d.Dir.Server("db", databaseFiles[0])); errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	// A version that never served has left nothing worth more than the snapshot before it.
-	fresh := h.Trying == ""
-	if fresh {
-		if err := copyDatabase(d.Dir.Server("db"), d.SnapshotDir()); err != nil {
-			return false, health.New("snapshot-failed", "cannot take the snapshot that an upgrade begins with: %v", err).
-				Fix("make room for a copy of the database in %s", d.SnapshotDir())
+	// A version that never served has left nothing worth more than the copy before it.
+	if h.Trying == "" {
+		if d.hasSQLite() {
+			if err := copyDatabase(d.Dir.Server("db"), d.copyDir()); err != nil {
+				return health.New("snapshot-failed", "cannot make the copy that an upgrade begins with: %v", err).
+					Fix("make room for a copy of the database in %s", d.copyDir())
+			}
+		}
+		if err := snapshot(h.Served); err != nil {
+			return err
 		}
 	}
-	return fresh, atomicfile.WriteJSON(d.file(), history{Served: h.Served, Trying: d.Version})
+	return atomicfile.WriteJSON(d.file(), history{Served: h.Served, Trying: d.Version})
 }
 
-// Served records that this version's API is up. From then on the snapshot is out of date.
+// hasSQLite tells a datastore that one server can take back from those that are shared.
+func (d Data) hasSQLite() bool {
+	_, err := os.Stat(d.Dir.Server("db", databaseFiles[0]))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// Served records that this version's API is up. From then on the copy is out of date.
 func (d Data) Served() error { return atomicfile.WriteJSON(d.file(), history{Served: d.Version}) }
 
-// Undo restores the snapshot if this version opened the data and never served it, so that no
+// Undo restores the copy if this version opened the data and never served it, so that no
 // acknowledged write is lost, and reports whether it did. The database must be closed.
 func (d Data) Undo() (bool, error) {
-	h, err := d.read()
-	if err != nil || h.Trying != d.Version {
-		return false, err
+	h := d.read()
+	if h.Trying != d.Version || !d.hasSQLite() {
+		return false, nil
 	}
-	if err := copyDatabase(d.SnapshotDir(), d.Dir.Server("db")); err != nil {
+	if err := copyDatabase(d.copyDir(), d.Dir.Server("db")); err != nil {
 		return false, err
 	}
 	return true, atomicfile.WriteJSON(d.file(), history{Served: h.Served})
@@ -121,8 +131,8 @@ func copyDatabase(from, to string) error {
 	if _, err := os.Stat(filepath.Join(from, databaseFiles[0])); err != nil {
 		return err
 	}
-	// Another database's log and index must not be taken for this one's.
-	for _, stale := range []string{"state.db-wal", "state.db-shm"} {
+	// Another database's log, index and mark must not be taken for this one's.
+	for _, stale := range []string{"state.db-wal", "state.db-shm", "state.db-revision"} {
 		if err := os.Remove(filepath.Join(to, stale)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

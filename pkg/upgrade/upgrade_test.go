@@ -1,6 +1,7 @@
 package upgrade
 
 import (
+	"errors"
 	"os"
 	"testing"
 
@@ -39,9 +40,9 @@ func TestOnlyTheSameOrTheNextMinorOpensTheData(t *testing.T) {
 func TestOnlyAVersionThatNeverServedIsUndone(t *testing.T) {
 	for _, serves := range []bool{false, true} {
 		next := Data{Dir: served(t, "v1.37.0 a"), Version: "v1.37.1 b"}
-		for attempt := range 2 { // A crash loop must not replace the snapshot.
-			if took, err := next.Begin(); err != nil || took != (attempt == 0) {
-				t.Fatalf("attempt %d took a snapshot: %v, %v", attempt, took, err)
+		for attempt := range 2 { // A crash loop must not replace the copy.
+			if took := begin(t, next); took != (attempt == 0) {
+				t.Fatalf("attempt %d took a snapshot: %v", attempt, took)
 			}
 			write(t, next.Dir, "state.db", "touched")
 			write(t, next.Dir, "state.db-wal", "touched")
@@ -54,10 +55,48 @@ func TestOnlyAVersionThatNeverServedIsUndone(t *testing.T) {
 			}
 		}
 		undone, err := next.Undo()
-		database, _ := os.ReadFile(next.Dir.Server("db", "state.db"))
+		database, readErr := os.ReadFile(next.Dir.Server("db", "state.db"))
 		_, noLog := os.Stat(next.Dir.Server("db", "state.db-wal"))
-		if err != nil || undone == serves || string(database) != want || (noLog == nil) != serves {
+		if err != nil || readErr != nil || undone == serves || string(database) != want || (noLog == nil) != serves {
 			t.Errorf("served %v: undone %v, %v, leaving %q", serves, undone, err, database)
+		}
+	}
+}
+
+// begin reports whether a snapshot was asked for.
+func begin(t *testing.T, next Data) (took bool) {
+	t.Helper()
+	if err := next.Begin(func(served string) error {
+		took = served == "v1.37.0 a"
+		return nil
+	}); err != nil {
+		t.Fatal(err)
+	}
+	return took
+}
+
+func TestAnUpgradeOfEtcdBeginsWithOneSnapshotAndIsNotUndone(t *testing.T) {
+	next := Data{Dir: served(t, "v1.37.0 a"), Version: "v1.37.1 b"}
+	if err := os.Remove(next.Dir.Server("db", "state.db")); err != nil {
+		t.Fatal(err)
+	}
+	full := errors.New("no room")
+	if err := next.Begin(func(string) error { return full }); !errors.Is(err, full) {
+		t.Errorf("without a snapshot it goes on: %v", err)
+	}
+	if !begin(t, next) || begin(t, next) {
+		t.Error("there is not exactly one snapshot")
+	}
+	if undone, err := next.Undo(); undone || err != nil {
+		t.Errorf("undone: %v, %v", undone, err)
+	}
+}
+
+func TestADamagedHistoryStopsNoStart(t *testing.T) {
+	for _, content := range []string{"", `{"serv`, `{"served":"v"}`} {
+		data := Data{Dir: served(t, "v1.37.0 a"), Version: "v1.37.0 a"}
+		if err := errors.Join(os.WriteFile(data.file(), []byte(content), 0o600), data.Check()); err != nil || begin(t, data) {
+			t.Errorf("%q: %v", content, err)
 		}
 	}
 }

@@ -75,7 +75,7 @@ func Call[Answer any](method string, request any) (answer Answer, err error) {
 	} else if err != nil {
 		return answer, health.New(NotRunning, "no skerry server runs on this machine").Fix("run this on a server that is up")
 	}
-	defer func() { _ = client.Close() }()
+	defer func() { _ = client.Close() }() // The answer has been read by then.
 	err = client.Call("Commands."+method, request, &answer)
 	return answer, err
 }

@@ -59,7 +59,7 @@ func (s Spec) issueIdentities(bundle pki.Bundle, newKeys bool) (identities, erro
 	keep := func(name string, pair pki.Pair) { files[s.cert(name)], files[s.key(name)] = pair.Cert, pair.Key }
 	issue := func(name string, authority pki.Authority, id pki.Identity) pki.Pair {
 		id.Lifetime = s.Control.CertLifetime
-		key, _ := os.ReadFile(s.key(name))
+		key, _ := os.ReadFile(s.key(name)) // Without the old key, a new one is made.
 		pair, err := authority.Renew(id, key, time.Now())
 		if newKeys || err != nil {
 			pair, err = authority.Issue(id, time.Now())

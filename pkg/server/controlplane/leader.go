@@ -10,6 +10,8 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"skerry/pkg/lifecycle"
+	"skerry/pkg/server/addons"
+	"skerry/pkg/server/datastore"
 )
 
 // The times are those of Kubernetes's own components.
@@ -23,9 +25,8 @@ const (
 // lead runs the leader's units: at once on SQLite, and otherwise when this server is elected. Losing
 // the lease ends the process, as it does for the controller manager, so that nothing outlives it.
 func (c *controllers) lead(ctx context.Context) error {
-	units := append(c.serverUnits(), c.leaderUnits()...)
 	if !c.spec.Datastore.Shared() {
-		return lifecycle.Run(ctx, c.log, time.Now(), units)
+		return c.runAsLeader(ctx)
 	}
 	// The server's name, so that it takes its own lease up again after a restart.
 	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, metav1.NamespaceSystem, leaseName,
@@ -40,7 +41,7 @@ func (c *controllers) lead(ctx context.Context) error {
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(ctx context.Context) {
 				c.log.Info("this server now runs the cluster's controllers")
-				if err := lifecycle.Run(ctx, c.log, time.Now(), units); err != nil {
+				if err := c.runAsLeader(ctx); err != nil {
 					stop(err)
 				}
 			},
@@ -52,4 +53,30 @@ func (c *controllers) lead(ctx context.Context) error {
 	}
 	elector.Run(campaign)
 	return context.Cause(campaign)
+}
+
+// runAsLeader runs the leader's units with the settings that the servers have agreed on, which need not
+// be this server's own, and starts them again when those change.
+func (c *controllers) runAsLeader(ctx context.Context) error {
+	for ctx.Err() == nil {
+		agreed := *c
+		agreed.spec.Cluster = c.store.records.Current.Get().Settings
+		installer, err := addons.NewInstaller(c.ids.admin.REST(), agreed.spec.Cluster)
+		if err != nil {
+			return err
+		}
+		agreed.installer, installer.Skips = installer, c.installer.Skips
+		inForce, stop := context.WithCancel(ctx)
+		go func() {
+			defer stop()
+			_, _ = c.store.records.Current.Await(inForce, func(now datastore.Cluster) bool { // It fails only when they have stopped.
+				return now.Settings.CheckSame(agreed.spec.Cluster) != nil
+			})
+		}()
+		err = lifecycle.Run(inForce, c.log, time.Now(), append(agreed.serverUnits(), agreed.leaderUnits()...))
+		if stop(); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -33,8 +33,7 @@ func (s Spec) adopt(cluster datastore.Cluster, joinAPI *join.Server) error {
 		Settings: cluster.Settings, Servers: cluster.Servers.With(datastore.Server{Server: s.self()}).Public(),
 	})
 	return errors.Join(
-		datastore.WriteToken(s.Dir.Server("token"), cluster.Token.Full()),
-		datastore.WriteToken(s.Dir.Server("node-token"), cluster.Token.Full()),
+		datastore.SaveToken(s.Dir, cluster.Token),
 		datastore.WriteToken(s.Dir.Server("agent-token"), agentToken.Full()),
 		atomicfile.Write(s.encryptionFile(), encryption.Configuration(cluster.Bundle.Keyring), 0o600),
 	)
@@ -45,7 +44,7 @@ func (c *controllers) onChange(trouble string, step func(context.Context, datast
 	return func(ctx context.Context, _ func()) error {
 		for ctx.Err() == nil {
 			var changed <-chan struct{}
-			_ = c.insist(ctx, trouble, func(ctx context.Context) error {
+			_ = c.insist(ctx, trouble, func(ctx context.Context) error { // It fails only when ctx ends.
 				var cluster datastore.Cluster
 				cluster, changed = c.store.records.Current.Watch()
 				return step(ctx, cluster)
@@ -62,7 +61,7 @@ func (c *controllers) onChange(trouble string, step func(context.Context, datast
 func (c *controllers) follow(_ context.Context, cluster datastore.Cluster) error {
 	var warnings []health.Problem
 	if problem, differ := health.As(c.spec.Cluster.CheckSame(cluster.Settings)); differ {
-		warnings = append(warnings, problem)
+		warnings = append(warnings, problem.Fix("the cluster keeps its values until every server has been restarted with the same new ones"))
 	}
 	if given := c.spec.Token.Password; given != "" && given != cluster.Token.Password {
 		warnings = append(warnings, health.New("token-rotated", "this server's configuration names a token that has been replaced").

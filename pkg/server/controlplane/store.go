@@ -17,7 +17,6 @@ import (
 	"skerry/pkg/server/encryption"
 	"skerry/pkg/server/etcd"
 	"skerry/pkg/server/join"
-	"skerry/pkg/server/snapshot"
 	"skerry/pkg/upstream/cmdline"
 	"skerry/pkg/upstream/storage"
 )
@@ -50,11 +49,12 @@ func (s Spec) openStore(ctx context.Context, problems *health.Board) (*store, er
 	for ; ; lifecycle.Sleep(ctx, time.Second) {
 		var err error
 		if opened.Store == nil {
-			err = s.connect(ctx, opened)
+			err = s.connect(ctx, opened, problems)
 		}
 		if err == nil {
 			err = s.enter(ctx, opened)
 		}
+		err = s.explainLoss(err)
 		_, explained := health.As(err)
 		if _, misconfigured := errors.AsType[config.Errors](err); err == nil || explained || misconfigured {
 			problems.Set("datastore")
@@ -76,12 +76,12 @@ func (s Spec) datastoreDown(err error) health.Problem {
 	return problem.Fix("check that it runs, and check datastore-endpoint and the datastore's TLS files")
 }
 
-func (s Spec) connect(ctx context.Context, into *store) (err error) {
+func (s Spec) connect(ctx context.Context, into *store, problems *health.Board) (err error) {
 	settings := s.Control.Datastore
 	files := storage.TLSFiles{CA: settings.CAFile, Cert: settings.CertFile, Key: settings.KeyFile}
 	switch s.Datastore {
 	case config.SQLite:
-		if into.sqlite, err = storage.OpenSQLite(ctx, s.Dir.Server("db", datastore.SQLiteName)); err == nil {
+		if into.sqlite, err = s.openSQLite(ctx, problems); err == nil {
 			into.Store, into.kine = into.sqlite, &into.sqlite.Kine
 			_ = into.sqlite.Shrink(ctx, historySlack) // It needs room for a copy, and the start does not.
 		}
@@ -158,7 +158,7 @@ func (c *controllers) keepSQLite(ctx context.Context) error {
 // storeUnits serve and keep the datastore, and what the servers share in it.
 func (c *controllers) storeUnits() ([]lifecycle.Unit, error) {
 	afterAccess := []string{"access"}
-	archive := snapshot.Archive{Dir: c.spec.Dir, Server: c.spec.Node, Settings: c.spec.Control.Snapshots}
+	archive := c.spec.archive()
 	commands := &admin.Commands{
 		Store: c.store.Store, Records: c.store.records, Archive: archive, Members: c.store.members, Remove: c.removeServer,
 		Tokens: join.Tokens{Secrets: c.admin.CoreV1().Secrets(metav1.NamespaceSystem)}, Keys: c.keys(), Cipher: c.spec.Control.Cipher,
@@ -185,9 +185,13 @@ func (c *controllers) storeUnits() ([]lifecycle.Unit, error) {
 	if c.spec.Datastore.Shared() {
 		units = append(units, lifecycle.Unit{Name: "poll", Needs: afterAccess, Run: c.poll})
 	} else {
-		units = append(units, lifecycle.Unit{Name: "compaction", Run: lifecycle.Background(c.keepSQLite)})
+		units = append(units,
+			lifecycle.Unit{Name: "compaction", Run: lifecycle.Background(c.keepSQLite)},
+			lifecycle.Unit{Name: "integrity", Run: lifecycle.Background(func(ctx context.Context) error {
+				return c.spec.explainLoss(c.store.sqlite.AwaitDamage(ctx))
+			})})
 	}
-	if c.spec.Datastore.Local() && !archive.Settings.Disabled {
+	if !archive.Settings.Disabled {
 		units = append(units, lifecycle.Unit{Name: "snapshots", Needs: afterAccess, Run: func(ctx context.Context, _ func()) error {
 			return archive.RunSchedule(ctx, c.store.Store, c.log, c.problems)
 		}})

@@ -5,26 +5,22 @@ package datastore
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"time"
 
-	"skerry/pkg/atomicfile"
-	"skerry/pkg/config"
+	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/pki"
 	"skerry/pkg/upstream/storage"
 )
 
-const (
-	// AuthoritiesKey holds the sealed pki.Bundle.
-	AuthoritiesKey = "/skerry/authorities"
-	settingsKey    = "/skerry/settings"
-)
+// AuthoritiesKey holds the sealed pki.Bundle.
+const AuthoritiesKey = "/skerry/authorities"
+
+// ErrEmpty means that a server which has had a cluster finds none in its datastore.
+var ErrEmpty = errors.New("the datastore holds no cluster")
 
 // Store is a datastore's keys. The revision of a missing key is 0, and Put fails unless the key is
 // still at the revision that it is given.
@@ -33,102 +29,93 @@ type Store interface {
 	Put(ctx context.Context, key string, value []byte, revision int64) error
 }
 
-// Authorities opens the cluster's authorities, or makes them in an empty datastore. The token is
-// the configured one, else the one in tokenFile, else new; its full form ends up in tokenFile.
-func Authorities(ctx context.Context, store Store, token pki.Token, tokenFile string) (pki.Bundle, pki.Token, error) {
+// Authorities opens the cluster's CAs, or makes them in the empty datastore of a new server. The token is
+// the configured one, else the one that the server has saved, else new; its full form ends up saved.
+func Authorities(ctx context.Context, store Store, token pki.Token, dir datadir.Dir) (pki.Bundle, pki.Token, error) {
 	sealed, _, err := store.Get(ctx, AuthoritiesKey)
 	if err != nil {
-		return pki.Bundle{}, token, fmt.Errorf("read the authorities: %w", err)
-	}
-	if token.Password == "" {
-		if token, err = savedToken(tokenFile, sealed != nil); err != nil {
-			return pki.Bundle{}, token, err
-		}
+		return pki.Bundle{}, token, fmt.Errorf("read the cluster's CAs: %w", err)
 	}
 	var bundle pki.Bundle
-	if sealed == nil {
-		// Of two servers that start at once, one makes the authorities and the other takes them.
-		if bundle, err = create(ctx, store, token, tokenFile); errors.Is(err, storage.ErrConflict) {
-			return Authorities(ctx, store, token, tokenFile)
-		}
-	} else {
-		bundle, err = open(sealed, token, tokenFile)
+	var full pki.Token
+	if sealed != nil {
+		bundle, full, err = Unseal(sealed, token, dir)
+	} else if bundle, full, err = create(ctx, store, token, dir); errors.Is(err, storage.ErrConflict) {
+		// Of two servers that start at once, one makes the CAs and the other takes them.
+		return Authorities(ctx, store, token, dir)
 	}
 	if err != nil {
 		return bundle, token, err
 	}
-	token.CAHash, token.User = pki.HashCA(bundle.Server.Cert), pki.ServerUser
-	return bundle, token, WriteToken(tokenFile, token.Full())
+	return bundle, full, SaveToken(dir, full)
 }
 
-// WriteToken stores a token where only root can read it.
-func WriteToken(path string, token config.Secret) error {
-	return atomicfile.Write(path, []byte(token.Reveal()+"\n"), 0o600)
-}
-
-func savedToken(path string, clusterExists bool) (pki.Token, error) {
-	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-		return pki.LoadToken("", path)
-	}
-	if clusterExists {
-		return pki.Token{}, health.New("token-missing", "the datastore holds a cluster, but its token is not in %s", path).
-			Fix("restore that file or pass the token with --token; the cluster's authorities are encrypted with it")
-	}
-	return pki.Token{Password: pki.NewPassword()}, nil
-}
-
-func create(ctx context.Context, store Store, token pki.Token, tokenFile string) (pki.Bundle, error) {
-	if token.CAHash != "" {
-		return pki.Bundle{}, health.New(joinapi.WrongCA, "the token's CA hash names an existing cluster, but the datastore is empty").
-			Fix("restore the datastore; or, for a new cluster, give only a password as the token and remove %s", tokenFile)
+func create(ctx context.Context, store Store, token pki.Token, dir datadir.Dir) (pki.Bundle, pki.Token, error) {
+	switch saved := SavedTokens(dir); {
+	case HadCluster(dir):
+		return pki.Bundle{}, token, ErrEmpty
+	case token.CAHash != "":
+		return pki.Bundle{}, token, health.New(joinapi.WrongCA, "the token's CA hash names an existing cluster, but the datastore is empty").
+			Fix("restore one of its snapshots, or set server to join it; for a new cluster, give only a password as the token")
+	case token.Password != "":
+	case len(saved) > 0:
+		token = saved[0]
+	default:
+		token.Password = pki.NewPassword()
 	}
 	bundle, err := pki.NewBundle(time.Now())
 	if err != nil {
-		return bundle, err
+		return bundle, token, err
 	}
 	sealed, err := bundle.Seal(token.Password)
 	if err != nil {
-		return bundle, err
+		return bundle, token, err
 	}
 	// The password first: a crash between the two must not leave a cluster that nothing opens.
-	if err := WriteToken(tokenFile, token.Password); err != nil {
-		return bundle, err
+	if err := WriteToken(dir.Server("token"), token.Password); err != nil {
+		return bundle, token, err
 	}
-	return bundle, store.Put(ctx, AuthoritiesKey, sealed, 0)
+	return bundle, FullToken(bundle, token), store.Put(ctx, AuthoritiesKey, sealed, 0)
 }
 
-func open(sealed []byte, token pki.Token, tokenFile string) (pki.Bundle, error) {
-	bundle, err := pki.OpenBundle(sealed, token.Password)
-	var problem health.Problem
-	switch {
-	case errors.Is(err, pki.ErrWrongPassword):
-		problem = health.New(joinapi.WrongToken, "the token is not the one that this cluster was made with")
-	case err == nil && token.CAHash != "" && token.CAHash != pki.HashCA(bundle.Server.Cert):
-		problem = health.New(joinapi.WrongCA, "the CA hash in the token is not this cluster's")
-	default:
-		return bundle, err
-	}
-	return pki.Bundle{}, problem.Fix("give the original token, or none so that the one in %s is used", tokenFile)
+// FullToken returns a token's full form, as a server has it.
+func FullToken(bundle pki.Bundle, token pki.Token) pki.Token {
+	return pki.Token{CAHash: pki.HashCA(bundle.Server.Cert), User: pki.ServerUser, Password: token.Password}
 }
 
-// Settle refuses settings that the stored cluster cannot take, and records the rest.
-func Settle(ctx context.Context, store Store, cluster config.Cluster) error {
-	stored, revision, err := store.Get(ctx, settingsKey)
-	if err != nil {
-		return fmt.Errorf("read the cluster's settings: %w", err)
+// Unseal opens a datastore's CAs, and returns the full token that they are sealed with now. A configured
+// token must be that one or a retired one. Without one, any of the server's files that is whole will do.
+func Unseal(sealed []byte, configured pki.Token, dir datadir.Dir) (pki.Bundle, pki.Token, error) {
+	var candidates []pki.Token
+	if current, known := HandedOver(dir, sealed); known {
+		candidates = append(candidates, current)
 	}
-	if stored != nil {
-		var before config.Cluster
-		if err := json.Unmarshal(stored, &before); err != nil {
-			return fmt.Errorf("decode the cluster's settings: %w", err)
+	if configured.Password != "" {
+		candidates = append(candidates, configured)
+	}
+	file := dir.Server("token")
+	const remedy = "give the original token, or none so that the one in %s is used"
+	wrong := health.New(joinapi.WrongToken, "the token is not the one that this cluster was made with").Fix(remedy, file)
+	for _, token := range append(candidates, SavedTokens(dir)...) {
+		bundle, err := pki.OpenBundle(sealed, token.Password)
+		if errors.Is(err, pki.ErrWrongPassword) {
+			continue
+		} else if err != nil {
+			return bundle, token, err
 		}
-		if err := cluster.CheckChange(before); err != nil {
-			return err
+		named := token.CAHash
+		switch token = FullToken(bundle, token); {
+		case configured.Password != "" && configured.Password != token.Password && !bundle.HasRetired(configured.Password):
+			return pki.Bundle{}, configured, wrong
+		case configured.CAHash != "" && configured.CAHash != token.CAHash:
+			return pki.Bundle{}, configured, health.New(joinapi.WrongCA, "the CA hash in the token is not this cluster's").Fix(remedy, file)
+		case named == "" || named == token.CAHash:
+			return bundle, token, nil
 		}
 	}
-	encoded, err := json.Marshal(cluster)
-	if err != nil || string(encoded) == string(stored) {
-		return err
+	if configured.Password != "" {
+		return pki.Bundle{}, configured, wrong
 	}
-	return store.Put(ctx, settingsKey, encoded, revision)
+	return pki.Bundle{}, configured, health.New("token-missing", "the datastore holds a cluster, but its token is not in %s", file).
+		Fix("restore that file or pass the token with --token; the cluster's CAs are encrypted with it")
 }

@@ -10,6 +10,7 @@ import (
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
+	"skerry/pkg/upstream/storage"
 )
 
 // The names of the local datastores under server/db.
@@ -46,7 +47,7 @@ func exists(path string) bool {
 func SetAside(dir datadir.Dir, names ...string) (string, error) {
 	var files []string
 	for _, name := range names {
-		for _, suffix := range []string{"", "-wal", "-shm"} {
+		for _, suffix := range []string{"", "-wal", "-shm", storage.MarkSuffix} {
 			if exists(dir.Server("db", name+suffix)) {
 				files = append(files, name+suffix)
 			}

@@ -2,12 +2,10 @@ package datastore
 
 import (
 	"context"
-	"os"
 	"sync"
 
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
-	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
 	"skerry/pkg/pki"
@@ -43,19 +41,14 @@ type Arrival struct {
 
 // Enter opens the cluster in store, or makes one, and puts the server on its roster.
 func Enter(ctx context.Context, store Store, a Arrival) (*Records, error) {
-	bundle, token, err := Authorities(ctx, store, a.Token, a.Dir.Server("token"))
-	if problem, _ := health.As(err); problem.Code == joinapi.WrongToken {
-		if current, rotated := successor(ctx, store, a.Dir, token); rotated {
-			bundle, token, err = Authorities(ctx, store, current, a.Dir.Server("token"))
-		}
-	}
+	bundle, token, err := Authorities(ctx, store, a.Token, a.Dir)
 	if err != nil {
 		return nil, err
 	}
-	if err := a.checkNewcomer(ctx, store); err != nil {
+	if err := a.checkSettings(ctx, store); err != nil {
 		return nil, err
 	}
-	if err := untilUncontested(func() error { return Settle(ctx, store, a.Settings) }); err != nil {
+	if err := propose(ctx, store, a.Self.Name, a.Settings); err != nil {
 		return nil, err
 	}
 	if err := changeRoster(ctx, store, func(roster Roster) Roster {
@@ -76,32 +69,6 @@ func Enter(ctx context.Context, store Store, a Arrival) (*Records, error) {
 	records.Current.Set(Cluster{Bundle: bundle, Token: token})
 	// After the roster, so that no rotation of keys can both miss this server and be missed by it.
 	return records, records.Refresh(ctx)
-}
-
-// successor finds the token that has replaced a server's own while it was off, or while its
-// configuration stayed as it was. A token that never was the cluster's has none.
-func successor(ctx context.Context, store Store, dir datadir.Dir, old pki.Token) (pki.Token, bool) {
-	sealed, _, _ := store.Get(ctx, AuthoritiesKey)
-	key, _ := os.ReadFile(dir.Server("tls", "client-ca.key"))
-	password, known := pki.CurrentPassword(sealed, key)
-	if !known {
-		return old, false
-	}
-	bundle, err := pki.OpenBundle(sealed, password)
-	return pki.Token{CAHash: old.CAHash, Password: password}, err == nil && bundle.HasRetired(old.Password)
-}
-
-// checkNewcomer lets only a server that is already one of them change what the servers share.
-func (a Arrival) checkNewcomer(ctx context.Context, store Store) error {
-	roster, _, _, err := read[Roster](ctx, store, RosterKey)
-	if _, known := roster.Find(a.Self.Name); err != nil || known || a.Alone || len(roster) == 0 {
-		return err
-	}
-	settings, _, _, err := read[config.Cluster](ctx, store, settingsKey)
-	if err != nil {
-		return err
-	}
-	return a.Settings.CheckSame(settings)
 }
 
 // Refresh reads what other servers may have changed.
@@ -125,10 +92,10 @@ func (r *Records) refresh(ctx context.Context) error {
 			return err
 		}
 	}
-	if cluster.Settings, _, _, err = read[config.Cluster](ctx, r.store, settingsKey); err != nil {
+	if cluster.Servers, _, _, err = read[Roster](ctx, r.store, RosterKey); err != nil {
 		return err
 	}
-	if cluster.Servers, _, _, err = read[Roster](ctx, r.store, RosterKey); err != nil {
+	if cluster.Settings, err = agreedSettings(ctx, r.store, cluster.Servers); err != nil {
 		return err
 	}
 	r.sealedAt = sealedAt

@@ -65,16 +65,21 @@ func read[T any](ctx context.Context, store Store, key string) (value T, stored 
 }
 
 func changeRoster(ctx context.Context, store Store, change func(Roster) Roster) error {
+	return update(ctx, store, RosterKey, change)
+}
+
+// update rewrites a record. It may call change more than once.
+func update[T any](ctx context.Context, store Store, key string, change func(T) T) error {
 	return untilUncontested(func() error {
-		roster, stored, revision, err := read[Roster](ctx, store, RosterKey)
+		value, stored, revision, err := read[T](ctx, store, key)
 		if err != nil {
 			return err
 		}
-		encoded, err := json.Marshal(change(roster))
+		encoded, err := json.Marshal(change(value))
 		if err != nil || string(encoded) == string(stored) {
 			return err
 		}
-		return store.Put(ctx, RosterKey, encoded, revision)
+		return store.Put(ctx, key, encoded, revision)
 	})
 }
 

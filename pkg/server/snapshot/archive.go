@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
+	"io"
 	"regexp"
 	"slices"
 	"strconv"
@@ -15,12 +15,22 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
+	"skerry/pkg/server/datastore"
 	"skerry/pkg/upstream/storage"
 	"skerry/pkg/version"
 )
 
-// OnDemand is the first part of the name of a snapshot that was asked for.
-const OnDemand = "on-demand"
+// The first parts of the names of snapshots that no schedule takes.
+const (
+	OnDemand      = "on-demand"
+	BeforeUpgrade = "before-upgrade"
+	TokenRotated  = "token-rotated"
+	// Last is taken when skerry is uninstalled.
+	Last = "last"
+)
+
+// TokenSuffix ends the name of a file that holds the token of the snapshot beside it.
+const TokenSuffix = ".token"
 
 // A snapshot is named NAME-SERVER-UNIXTIME.snapshot. Other files are never touched.
 var fileName = regexp.MustCompile(`^([\w.-]+)-(\d{1,12})\.snapshot$`)
@@ -40,13 +50,14 @@ func describe(name, location string, size int64) (Info, bool) {
 	if parts == nil {
 		return Info{}, false
 	}
-	seconds, _ := strconv.ParseInt(parts[2], 10, 64)
+	seconds, _ := strconv.ParseInt(parts[2], 10, 64) // The pattern admits only numbers that fit.
 	return Info{Name: name, Location: location, Size: size, Created: time.Unix(seconds, 0).UTC(), series: parts[1]}, true
 }
 
 // shelf is a place for snapshots.
 type shelf interface {
 	list(ctx context.Context) ([]Info, error)
+	read(ctx context.Context, name string, use func(io.Reader) error) error
 	remove(ctx context.Context, name string) error
 	retention() int
 }
@@ -75,10 +86,9 @@ var saving sync.Mutex
 // Save takes a snapshot of a running datastore, and returns the copies that it made, even if it
 // could not make all.
 func (a Archive) Save(ctx context.Context, store storage.Store, name string) ([]Info, error) {
-	saved, err := a.saveLocally(ctx, store, name+"-"+a.Server)
+	saved, err := a.SaveLocally(ctx, store, name, version.Build())
 	if err != nil {
-		return nil, health.New("snapshot-failed", "cannot save a snapshot in %s: %v", a.folder().path, err).
-			Fix("check that the datastore answers, and that the disk has room")
+		return nil, err
 	}
 	if !a.Settings.S3.Enabled {
 		return []Info{saved}, nil
@@ -90,7 +100,19 @@ func (a Archive) Save(ctx context.Context, store storage.Store, name string) ([]
 	return []Info{saved, uploaded}, nil
 }
 
-func (a Archive) saveLocally(ctx context.Context, store storage.Store, series string) (Info, error) {
+// SaveLocally takes a snapshot, in the directory only, of data that the given version last served.
+func (a Archive) SaveLocally(ctx context.Context, store storage.Store, name, served string) (Info, error) {
+	saved, err := a.create(ctx, store, a.series(name), served)
+	if err != nil {
+		return saved, health.New("snapshot-failed", "cannot save a snapshot in %s: %v", a.folder().path, err).
+			Fix("check that the datastore answers, and that the disk has room")
+	}
+	return saved, nil
+}
+
+func (a Archive) series(name string) string { return name + "-" + a.Server }
+
+func (a Archive) create(ctx context.Context, store storage.Store, series, served string) (Info, error) {
 	saving.Lock()
 	defer saving.Unlock()
 	earlier, err := a.folder().list(ctx)
@@ -105,7 +127,7 @@ func (a Archive) saveLocally(ctx context.Context, store storage.Store, series st
 		}
 	}
 	return a.folder().create(ctx, fmt.Sprintf("%s-%d.snapshot", series, stamp), store,
-		header{Version: version.Build(), Server: a.Server, Taken: time.Now().UTC()})
+		header{Version: served, Server: a.Server, Taken: time.Now().UTC(), Cluster: datastore.ClusterID(a.Dir)})
 }
 
 // List returns the snapshots of every server, oldest first, and as many as it can despite an error.
@@ -119,43 +141,6 @@ func (a Archive) List(ctx context.Context) (all []Info, err error) {
 }
 
 func oldestFirst(a, b Info) int { return a.Created.Compare(b.Created) }
-
-// Prune removes this server's snapshots of one name beyond the retention, and returns them.
-func (a Archive) Prune(ctx context.Context, name string) ([]Info, error) {
-	return a.removeWhere(ctx, func(place shelf, all []Info) []Info {
-		all = slices.DeleteFunc(all, func(info Info) bool { return info.series != name+"-"+a.Server })
-		slices.SortFunc(all, oldestFirst)
-		return all[:max(0, len(all)-place.retention())]
-	})
-}
-
-// Delete removes a snapshot wherever it is, and returns its copies.
-func (a Archive) Delete(ctx context.Context, name string) ([]Info, error) {
-	removed, err := a.removeWhere(ctx, func(_ shelf, all []Info) []Info {
-		return slices.DeleteFunc(all, func(info Info) bool { return info.Name != name })
-	})
-	if err == nil && len(removed) == 0 {
-		err = notFound(name)
-	}
-	return removed, err
-}
-
-func (a Archive) removeWhere(ctx context.Context, choose func(shelf, []Info) []Info) (removed []Info, err error) {
-	for _, place := range a.shelves() {
-		all, listErr := place.list(ctx)
-		if err = errors.Join(err, listErr); listErr != nil {
-			continue
-		}
-		for _, info := range choose(place, all) {
-			if removeErr := place.remove(ctx, info.Name); removeErr == nil {
-				removed = append(removed, info)
-			} else if !errors.Is(removeErr, fs.ErrNotExist) {
-				err = errors.Join(err, removeErr)
-			}
-		}
-	}
-	return removed, err
-}
 
 func notFound(name string) error {
 	return health.New("snapshot-missing", "there is no snapshot %.300q", name).Fix("`skerry snapshot list` shows those that there are")

@@ -114,16 +114,15 @@ func (b bucket) upload(ctx context.Context, local Info) (Info, error) {
 	})
 }
 
-func (b bucket) download(ctx context.Context, name string, to io.Writer) error {
+func (b bucket) read(ctx context.Context, name string, use func(io.Reader) error) error {
 	return b.exchange(ctx, func(ctx context.Context, client *minio.Client) error {
-		object, err := client.GetObject(ctx, b.Bucket, b.key(name), minio.GetObjectOptions{})
-		if err != nil {
+		object, _, _, err := minio.Core{Client: client}.GetObject(ctx, b.Bucket, b.key(name), minio.GetObjectOptions{})
+		if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
+			return notFound(name)
+		} else if err != nil {
 			return err
 		}
-		defer func() { _ = object.Close() }()
-		if _, err = io.Copy(to, object); minio.ToErrorResponse(err).Code == "NoSuchKey" {
-			return notFound(name)
-		}
-		return err
+		defer object.Close()
+		return use(object)
 	})
 }

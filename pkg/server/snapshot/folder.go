@@ -3,6 +3,7 @@ package snapshot
 import (
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -33,6 +34,14 @@ func (f folder) list(context.Context) ([]Info, error) {
 		}
 	}
 	return found, err
+}
+
+func (f folder) read(_ context.Context, name string, use func(io.Reader) error) error {
+	file, err := os.Open(filepath.Join(f.path, name))
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(file), file.Close())
 }
 
 func (f folder) remove(_ context.Context, name string) error {

@@ -28,6 +28,8 @@ type header struct {
 	Version string    `json:"version"`
 	Server  string    `json:"server"`
 	Taken   time.Time `json:"taken"`
+	// Cluster is the CA hash in the cluster's token. The first release did not write it.
+	Cluster string `json:"cluster,omitempty"`
 }
 
 // line is each further one: an entry, and at last the end.
@@ -62,40 +64,54 @@ func write(ctx context.Context, to io.Writer, h header, store storage.Store) err
 	return cmp.Or(lines.Encode(line{End: &last}), packed.Close(), buffered.Flush())
 }
 
-// read visits the entries as they come. Only a return without error says that they were whole.
-func read(from io.Reader, visit func(storage.Entry) error) (h header, revision int64, err error) {
+// readHeader returns a snapshot's header, and the lines after it.
+func readHeader(from io.Reader) (h header, lines *bufio.Scanner, err error) {
 	unpacked, err := gzip.NewReader(from)
 	if err != nil {
-		return h, 0, errors.New("it does not begin like a snapshot of skerry's")
+		return h, nil, errors.New("it does not begin like a snapshot of skerry's")
 	}
-	lines := bufio.NewScanner(unpacked)
+	lines = bufio.NewScanner(unpacked)
 	lines.Buffer(nil, maxLine)
 	if !lines.Scan() || json.Unmarshal(lines.Bytes(), &h) != nil || h.Format == 0 {
-		return h, 0, errors.New("it has no snapshot's header")
+		return h, nil, errors.New("it has no snapshot's header")
 	}
 	if h.Format != format {
-		return h, 0, fmt.Errorf("it has format %d, and this skerry reads %d", h.Format, format)
+		return h, nil, fmt.Errorf("it has format %d, and this skerry reads %d", h.Format, format)
 	}
+	return h, lines, nil
+}
+
+// read visits the entries as they come. Only a return without error says that they were whole.
+func read(from io.Reader, visit func(storage.Entry) error) (header, int64, error) {
+	h, lines, err := readHeader(from)
+	if err != nil {
+		return h, 0, err
+	}
+	revision, err := readEntries(lines, visit)
+	return h, revision, err
+}
+
+func readEntries(lines *bufio.Scanner, visit func(storage.Entry) error) (revision int64, err error) {
 	var last *end
 	keys := 0
 	for lines.Scan() {
 		var next line
 		switch {
 		case last != nil || json.Unmarshal(lines.Bytes(), &next) != nil:
-			return h, 0, cmp.Or(lines.Err(), fmt.Errorf("it is garbled after %d keys", keys))
+			return 0, cmp.Or(lines.Err(), fmt.Errorf("it is garbled after %d keys", keys))
 		case next.End != nil:
 			last = next.End
 		case next.Entry == nil || !strings.HasPrefix(next.Key, "/"):
-			return h, 0, fmt.Errorf("it is garbled after %d keys", keys)
+			return 0, fmt.Errorf("it is garbled after %d keys", keys)
 		default:
 			keys++
 			if err := visit(*next.Entry); err != nil {
-				return h, 0, err
+				return 0, err
 			}
 		}
 	}
 	if lines.Err() != nil || last == nil || last.Keys != keys {
-		return h, 0, cmp.Or(lines.Err(), fmt.Errorf("it breaks off after %d keys", keys))
+		return 0, cmp.Or(lines.Err(), fmt.Errorf("it breaks off after %d keys", keys))
 	}
-	return h, last.Revision, nil
+	return last.Revision, nil
 }

@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"io/fs"
@@ -13,7 +14,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
-	"skerry/pkg/joinapi"
+	"skerry/pkg/localpath"
 	"skerry/pkg/pki"
 	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/join"
@@ -22,18 +23,27 @@ import (
 	"skerry/pkg/version"
 )
 
+// Target is the server that a snapshot is restored to, as it is configured.
+type Target struct {
+	Kind     config.DatastoreKind
+	Token    pki.Token
+	Settings config.Cluster
+}
+
 // Restored tells of a finished restore.
 type Restored struct {
 	Taken time.Time
-	// Kept is the folder with what was replaced, or "".
+	// Kept is the directory with what was replaced, or "".
 	Kept string
+	// Notes are lines for the user, on the volumes, the token and the settings.
+	Notes []string
 }
 
 // Restore replaces a stopped server's datastore with a snapshot: a file, or a name in the archive.
-// Nothing is changed until all of the snapshot has been read, and the token has opened it.
-func (a Archive) Restore(ctx context.Context, name string, kind config.DatastoreKind, token pki.Token) (Restored, error) {
-	if !kind.Local() {
-		return Restored{}, health.New("restore-unsupported", "skerry does not restore into %s", kind).
+// Nothing is changed until all of the snapshot has been read, and a token has opened it.
+func (a Archive) Restore(ctx context.Context, name string, to Target) (Restored, error) {
+	if !to.Kind.Local() {
+		return Restored{}, health.New("restore-unsupported", "skerry does not restore into %s", to.Kind).
 			Fix("use that database's own tools, or remove datastore-endpoint to restore into SQLite")
 	}
 	claim, err := datadir.Inspect(a.Dir)
@@ -43,33 +53,76 @@ func (a Archive) Restore(ctx context.Context, name string, kind config.Datastore
 		return Restored{}, err
 	}
 	defer claim.Release()
-	file, err := a.open(ctx, name)
+	file, path, err := a.open(ctx, name)
 	if err != nil {
 		return Restored{}, err
 	}
-	defer func() { _ = file.Close() }()
-	h, revision, token, err := a.verify(file, name, token)
+	defer func() { _ = file.Close() }() // It is only read.
+	volumes := localpath.Inventory{Root: to.Settings.LocalStoragePath}
+	c, err := inspect(file, func(entry storage.Entry) {
+		_ = volumes.Add(entry.Key, entry.Value) // Its report counts what it could not read.
+	})
+	if err != nil {
+		return Restored{}, health.New("snapshot-damaged", "the snapshot %s is damaged: %v", name, err).Fix("restore another; nothing was changed")
+	}
+	opened, err := a.unlock(ctx, c, path, to.Token)
 	if err != nil {
 		return Restored{}, err
 	}
-
+	if err := upgrade.CheckStep(c.Version, version.Build()); err != nil {
+		return Restored{}, err
+	}
 	if err := claim.Create(); err != nil {
 		return Restored{}, err
 	}
-	draft, err := datastore.NewDraft(ctx, a.Dir, kind, revision, a.entries(file))
-	if err != nil {
-		return Restored{}, health.New("restore-failed", "cannot build the new datastore: %v", err).
-			Fix("make room in %s; the present datastore is as it was", a.Dir.Server("db"))
-	}
-	restored := Restored{Taken: h.Taken}
-	if restored.Kept, err = datastore.SetAside(a.Dir, datastore.SQLiteName, datastore.EtcdName); err != nil {
-		return restored, err
-	}
-	return restored, errors.Join(
-		datastore.WriteToken(a.Dir.Server("token"), token.Full()), upgrade.Data{Dir: a.Dir, Version: h.Version}.Served(), draft.Adopt())
+	restored := Restored{Taken: c.Taken, Notes: append(volumes.Report(a.Server, a.Dir), a.notes(c, opened, to)...)}
+	restored.Kept, err = a.replace(ctx, file, c, opened, to.Kind)
+	return restored, err
 }
 
-func (a Archive) open(ctx context.Context, name string) (*os.File, error) {
+// replace puts the datastore in place last: a server that finds none refuses to start, and the restore
+// can be repeated.
+func (a Archive) replace(ctx context.Context, file io.ReadSeeker, c contents, opened unlocked, kind config.DatastoreKind) (string, error) {
+	sealed, err := opened.bundle.Seal(opened.token.Password)
+	if err != nil {
+		return "", err
+	}
+	draft, err := datastore.NewDraft(ctx, a.Dir, kind, c.revision, a.entries(file, sealed))
+	if err != nil {
+		return "", health.New("restore-failed", "cannot build the new datastore: %v", err).
+			Fix("make room in %s; the present datastore is as it was", a.Dir.Server("db"))
+	}
+	kept, err := datastore.SetAside(a.Dir, datastore.SQLiteName, datastore.EtcdName)
+	if err != nil {
+		return kept, err
+	}
+	if err := datastore.SaveToken(a.Dir, opened.token); err != nil {
+		return kept, err
+	}
+	if err := (upgrade.Data{Dir: a.Dir, Version: c.Version}).Served(); err != nil {
+		return kept, err
+	}
+	return kept, draft.Adopt()
+}
+
+// notes tell what in the server's configuration does not suit the restored cluster.
+func (a Archive) notes(c contents, opened unlocked, to Target) (lines []string) {
+	if !opened.accepts(to.Token) {
+		lines = append(lines, "The configured token is not this cluster's. Remove it, and the one in "+a.Dir.Server("token")+" is used.")
+	}
+	var settings config.Cluster
+	if json.Unmarshal(c.settings, &settings) != nil {
+		return lines // It was taken before the first start had ended.
+	}
+	if problem, differ := health.As(to.Settings.CheckSame(settings)); differ {
+		lines = append(lines, "This configuration is not the one that the snapshot was taken with: "+problem.Cause+
+			". Bring the configuration back before the start, or the cluster takes these values.")
+	}
+	return lines
+}
+
+// open returns a snapshot, and its path or its address in the bucket.
+func (a Archive) open(ctx context.Context, name string) (*os.File, string, error) {
 	inBucket := bucket{a.Settings.S3}
 	paths := []string{name}
 	if strings.HasPrefix(name, "s3://") {
@@ -79,66 +132,39 @@ func (a Archive) open(ctx context.Context, name string) (*os.File, error) {
 	}
 	for _, path := range paths {
 		if file, err := os.Open(path); !errors.Is(err, fs.ErrNotExist) {
-			return file, err
+			return file, path, err
 		}
 	}
 	if !inBucket.Enabled || !fileName.MatchString(name) {
-		return nil, notFound(name)
+		return nil, "", notFound(name)
 	}
 	file, err := os.CreateTemp("", "skerry-snapshot-")
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	if err := errors.Join(os.Remove(file.Name()), inBucket.download(ctx, name, file)); err != nil {
-		return nil, errors.Join(err, file.Close())
+	if err := errors.Join(os.Remove(file.Name()), inBucket.read(ctx, name, func(from io.Reader) error {
+		_, copyErr := io.Copy(file, from)
+		_, seekErr := file.Seek(0, io.SeekStart)
+		return errors.Join(copyErr, seekErr)
+	})); err != nil {
+		return nil, "", errors.Join(err, file.Close())
 	}
-	return file, nil
-}
-
-// verify returns the snapshot's header and revision, and the full form of its token.
-func (a Archive) verify(file io.ReadSeeker, name string, token pki.Token) (header, int64, pki.Token, error) {
-	var sealed []byte
-	h, revision, err := reread(file, func(entry storage.Entry) error {
-		if entry.Key == datastore.AuthoritiesKey {
-			sealed = entry.Value
-		}
-		return nil
-	})
-	if err == nil && sealed == nil {
-		err = errors.New("it holds no authorities")
-	}
-	if err != nil {
-		return h, 0, token, health.New("snapshot-damaged", "the snapshot %s is damaged: %v", name, err).Fix("restore another; nothing was changed")
-	}
-	const remedy = "give --token the line that was in server/token when the snapshot was taken; nothing was changed"
-	if token.Password == "" {
-		if token, err = pki.LoadToken("", a.Dir.Server("token")); err != nil {
-			return h, 0, token, health.New("token-missing", "a snapshot opens only with its cluster's token, and this machine has none").Fix(remedy)
-		}
-	}
-	bundle, err := pki.OpenBundle(sealed, token.Password)
-	hash := pki.HashCA(bundle.Server.Cert)
-	if errors.Is(err, pki.ErrWrongPassword) || err == nil && token.CAHash != "" && token.CAHash != hash {
-		return h, 0, token, health.New(joinapi.WrongToken, "the token does not open the snapshot %s", name).Fix(remedy)
-	}
-	token.CAHash, token.User = hash, pki.ServerUser
-	return h, revision, token, errors.Join(err, upgrade.CheckStep(h.Version, version.Build()))
-}
-
-func reread(file io.ReadSeeker, visit func(storage.Entry) error) (header, int64, error) {
-	if _, err := file.Seek(0, io.SeekStart); err != nil {
-		return header{}, 0, err
-	}
-	return read(file, visit)
+	return file, inBucket.location(name), nil
 }
 
 // entries leaves out the servers that were, and the claim of another machine on this server's name.
-func (a Archive) entries(file io.ReadSeeker) storage.Source {
+func (a Archive) entries(file io.ReadSeeker, sealed []byte) storage.Source {
 	ownPassword := "/secrets/kube-system/" + join.PasswordSecret(a.Server)
 	return func(visit func(storage.Entry) error) error {
-		_, _, err := reread(file, func(entry storage.Entry) error {
-			if entry.Key == datastore.RosterKey || strings.HasSuffix(entry.Key, ownPassword) {
+		if _, err := file.Seek(0, io.SeekStart); err != nil {
+			return err
+		}
+		_, _, err := read(file, func(entry storage.Entry) error {
+			switch {
+			case entry.Key == datastore.RosterKey, entry.Key == datastore.ProposalsKey, strings.HasSuffix(entry.Key, ownPassword):
 				return nil
+			case entry.Key == datastore.AuthoritiesKey:
+				entry.Value = sealed
 			}
 			return visit(entry)
 		})

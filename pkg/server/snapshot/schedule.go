@@ -13,19 +13,32 @@ import (
 	"skerry/pkg/upstream/storage"
 )
 
-// RunSchedule takes and prunes the scheduled snapshots until ctx ends. A failure stands on the board
-// until a later snapshot succeeds.
+const (
+	// startDelay keeps an overdue snapshot out of the busiest part of a start.
+	startDelay = 10 * time.Second
+	// retryDelay follows a snapshot that could not be written.
+	retryDelay = 5 * time.Minute
+)
+
+// RunSchedule takes and prunes the scheduled snapshots until ctx ends. It makes up for one that was
+// due while the server was off. A failure is reported until a later snapshot succeeds.
 func (a Archive) RunSchedule(ctx context.Context, store storage.Store, log *slog.Logger, problems *health.Board) error {
 	schedule, err := cron.ParseStandard(a.Settings.Schedule)
 	if err != nil {
 		return err
 	}
-	for awaitNext(ctx, schedule) {
+	if !lifecycle.Sleep(ctx, startDelay) {
+		return nil
+	}
+	for due := a.nextDue(ctx, schedule, time.Now()); await(ctx, schedule, due); {
 		saved, err := a.Save(ctx, store, a.Settings.Name)
-		if len(saved) > 0 {
+		if due = time.Now().Add(retryDelay); len(saved) > 0 {
 			log.Debug("saved a snapshot", "file", saved[0].Location)
-			_, pruneErr := a.Prune(ctx, a.Settings.Name)
-			err = errors.Join(err, pruneErr)
+			removed, pruneErr := a.Prune(ctx, a.Settings.Name)
+			for _, info := range removed {
+				log.Info("pruned the snapshot " + info.Location)
+			}
+			due, err = schedule.Next(time.Now()), errors.Join(err, pruneErr)
 		}
 		if problem, explained := health.As(err); explained {
 			problems.Set("snapshots", problem)
@@ -38,14 +51,27 @@ func (a Archive) RunSchedule(ctx context.Context, store storage.Store, log *slog
 	return nil
 }
 
-// awaitNext goes by the wall clock, which may be set meanwhile, in either direction.
-func awaitNext(ctx context.Context, schedule cron.Schedule) bool {
-	now := time.Now().Round(0)
-	for due := schedule.Next(now); now.Before(due); now = time.Now().Round(0) {
+// nextDue returns when the schedule follows the cluster's newest scheduled snapshot, or now if there is none.
+func (a Archive) nextDue(ctx context.Context, schedule cron.Schedule, now time.Time) time.Time {
+	all, _ := newestFirst(ctx, a.folder()) // Saving reports a directory that cannot be read.
+	for _, info := range all {
+		if info.series != a.series(a.Settings.Name) {
+			continue
+		}
+		if h, own, err := a.own(ctx, a.folder(), info.Name); err == nil && own {
+			return schedule.Next(h.Taken.In(now.Location()))
+		}
+	}
+	return now
+}
+
+// await goes by the wall clock, which may be set meanwhile, in either direction.
+func await(ctx context.Context, schedule cron.Schedule, due time.Time) bool {
+	for now := time.Now().Round(0); now.Before(due) || due.IsZero(); now = time.Now().Round(0) {
 		if sooner := schedule.Next(now); sooner.Before(due) {
 			due = sooner
 		}
-		if !lifecycle.Sleep(ctx, min(due.Sub(now), time.Minute)) {
+		if due.IsZero() || !lifecycle.Sleep(ctx, min(due.Sub(now), time.Minute)) { // Zero is a date that never comes.
 			return false
 		}
 	}

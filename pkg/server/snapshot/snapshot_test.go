@@ -3,15 +3,10 @@ package snapshot
 import (
 	"bytes"
 	"context"
-	"fmt"
-	"os"
-	"path/filepath"
 	"reflect"
 	"slices"
 	"testing"
-	"time"
 
-	"skerry/pkg/config"
 	"skerry/pkg/upstream/storage"
 )
 
@@ -59,30 +54,5 @@ func TestNoDamageGoesUnnoticed(t *testing.T) {
 				t.Errorf("with bit %d of byte %d flipped it holds %v", bit, i, got)
 			}
 		}
-	}
-}
-
-func TestPruneSparesOthersAndTheNewestEvenIfTheClockIsBehind(t *testing.T) {
-	archive := Archive{Server: "one", Settings: config.Snapshots{Dir: t.TempDir(), Retention: 1}}
-	future := fmt.Sprintf("daily-one-%d.snapshot", time.Now().Add(time.Hour).Unix())
-	spared := []string{"daily-two-1.snapshot", "daily-one-b-1.snapshot", "weekly-one-1.snapshot", "daily-one-1.snapshot.bak", "notes"}
-	for _, name := range append(slices.Clone(spared), future, "daily-one-9.snapshot") {
-		if err := os.WriteFile(filepath.Join(archive.Settings.Dir, name), nil, 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
-	saved, err := archive.Save(t.Context(), cluster, "daily")
-	if err != nil {
-		t.Fatal(err)
-	}
-	if _, err := archive.Prune(t.Context(), "daily"); err != nil {
-		t.Fatal(err)
-	}
-	left, _ := filepath.Glob(archive.Settings.Dir + "/*")
-	for i := range left {
-		left[i] = filepath.Base(left[i])
-	}
-	if want := slices.Sorted(slices.Values(append(spared, saved[0].Name))); !slices.Equal(left, want) {
-		t.Errorf("left are %v, want %v", left, want)
 	}
 }

@@ -30,7 +30,7 @@ func TestWatchesWaitOnlyWhileWritesQueueUp(t *testing.T) {
 			g := gathering{Dialect: database, writers: new(atomic.Int32)}
 			g.writers.Store(int32(writers))
 			start := time.Now()
-			_, _ = g.QueryAfter(t.Context(), nil, 0)
+			_, _ = g.QueryAfter(t.Context(), nil, 0) // Only the wait before it is looked at.
 			if waited := database.asked.Sub(start); waited != want {
 				t.Errorf("with %d writers, a watch waited %v, want %v", writers, waited, want)
 			}

@@ -64,7 +64,8 @@ func (s *settling) settle(ctx context.Context, revision int64) (int64, error) {
 	}
 	limited, cancel := context.WithTimeout(ctx, settleLimit)
 	defer cancel()
-	_, _ = s.settled.Await(limited, func(settled int64) bool { return settled >= min(revision, newest) })
+	reached := func(settled int64) bool { return settled >= min(revision, newest) }
+	_, _ = s.settled.Await(limited, reached) // Past the limit, the reader goes on with what is there.
 	return revision, ctx.Err()
 }
 

@@ -34,7 +34,7 @@ func (db *lateCommit) List(_ context.Context, _, _ string, _, at int64, _ bool) 
 }
 
 func (db *lateCommit) ListStream(ctx context.Context, key, end string, limit, at int64, keysOnly bool) kine.ListResult {
-	current, entries, _ := db.List(ctx, key, end, limit, at, keysOnly)
+	current, entries, _ := db.List(ctx, key, end, limit, at, keysOnly) // The fake never fails.
 	stream := make(chan *kine.KeyValue, len(entries))
 	for _, entry := range entries {
 		stream <- entry
@@ -70,11 +70,11 @@ func openWithAGap(t *testing.T) (*lateCommit, *settling) {
 // readers return the revision that they were told they had reached, and how many writes they saw.
 var readers = map[string]func(context.Context, kine.Backend) (int64, int){
 	"list": func(ctx context.Context, db kine.Backend) (int64, int) {
-		revision, entries, _ := db.List(ctx, "", "", 0, 0, false)
+		revision, entries, _ := db.List(ctx, "", "", 0, 0, false) // A failure shows as no writes.
 		return revision, len(entries)
 	},
 	"list at a revision": func(ctx context.Context, db kine.Backend) (int64, int) {
-		_, entries, _ := db.List(ctx, "", "", 0, 3, false)
+		_, entries, _ := db.List(ctx, "", "", 0, 3, false) // A failure shows as no writes.
 		return 3, len(entries)
 	},
 	"streamed list": func(ctx context.Context, db kine.Backend) (int64, int) {

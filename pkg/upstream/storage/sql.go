@@ -65,7 +65,7 @@ func OpenSQL(ctx context.Context, endpoint config.Secret, files TLSFiles) (store
 
 func withoutPassword(text, source string) string {
 	_, password, _ := strings.Cut(source[:max(0, strings.LastIndex(source, "@"))], ":")
-	decoded, _ := url.PathUnescape(password)
+	decoded, _ := url.PathUnescape(password) // What cannot be decoded has only one form.
 	for _, secret := range []string{password, decoded} {
 		if secret != "" {
 			text = strings.ReplaceAll(text, secret, config.Masked)

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -33,12 +34,19 @@ type SQLite struct {
 	writers atomic.Int32
 	// history is held by those who read an old revision, against compaction.
 	history sync.RWMutex
+	damage  damage
+	// seen is the file that path led to at the last write.
+	seen    fs.FileInfo
 	stop    context.CancelFunc
 	stopped sync.WaitGroup
 }
 
-// OpenSQLite opens or creates the database at path. It stays open until ctx ends or Close.
+// OpenSQLite opens or creates the database at path. It stays open until ctx ends or Close. A damaged
+// one is left as it is, with an error that is ErrDamaged.
 func OpenSQLite(ctx context.Context, path string) (*SQLite, error) {
+	if err := checkIntegrity(ctx, path); err != nil {
+		return nil, err
+	}
 	s, err := openFile(ctx, path)
 	if err != nil {
 		return nil, err
@@ -66,6 +74,9 @@ func openFile(ctx context.Context, path string) (*SQLite, error) {
 		return nil, err
 	}
 	s := &SQLite{path: path, writer: make(chan struct{}, 1)}
+	if s.seen, err = os.Stat(path); err != nil {
+		return nil, err
+	}
 	ctx, s.stop = context.WithCancel(ctx)
 	config := kineConfig((&url.URL{Path: path}).EscapedPath() + "?" + sqliteOptions)
 	_, dialect, err := sqlite.NewVariant(ctx, &s.stopped, "sqlite3", config)
@@ -73,12 +84,13 @@ func openFile(ctx context.Context, path string) (*SQLite, error) {
 		s.Close()
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
-	plain, db := dialect.DB, sql.OpenDB(reusing{driver: dialect.DB.Driver(), source: "file://" + config.DataSourceName})
+	plain := dialect.DB
+	db := sql.OpenDB(reusing{driver: plain.Driver(), source: "file://" + config.DataSourceName, damage: &s.damage})
 	db.SetMaxIdleConns(config.ConnectionPoolConfig.MaxIdle)
 	db.SetMaxOpenConns(config.ConnectionPoolConfig.MaxOpen)
 	s.stopped.Go(func() {
 		<-ctx.Done()
-		_ = db.Close()
+		_ = db.Close() // Every commit was synced when it was made.
 	})
 	plain.SetMaxIdleConns(-1)
 	dialect.DB = db
@@ -119,6 +131,9 @@ func (s *SQLite) inTurn(ctx context.Context, write func() error) error {
 	select {
 	case s.writer <- struct{}{}:
 		defer func() { <-s.writer }()
+		if err := s.checkFile(ctx); err != nil {
+			return err
+		}
 		return write()
 	case <-ctx.Done():
 		return ctx.Err()
@@ -174,7 +189,7 @@ func BuildSQLite(ctx context.Context, path string, first int64, source Source) e
 	if err != nil {
 		return err
 	}
-	defer func() { _ = tx.Rollback() }()
+	defer func() { _ = tx.Rollback() }() // It fails after a commit.
 	revision := first
 	insert := func(entry Entry, previous int64) error {
 		_, err := tx.ExecContext(ctx, `INSERT INTO kine(id, name, created, deleted, create_revision, prev_revision, lease, value)

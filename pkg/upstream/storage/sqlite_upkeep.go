@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"skerry/pkg/lifecycle"
@@ -36,6 +37,9 @@ func (s *SQLite) Keep(ctx context.Context, u Upkeep) {
 	var settled int64  // the size of the data after the last cut
 	for lifecycle.Sleep(ctx, u.Interval) {
 		current, err := s.backend.CurrentRevision(ctx)
+		if err == nil && !slices.Contains(recent, current) {
+			_ = s.mark(current) // An older mark only notices less, and a full disk must not stop compaction.
+		}
 		if err != nil {
 			u.Report(err)
 			continue
@@ -89,7 +93,7 @@ func (s *SQLite) compactBatch(ctx context.Context, target int64) (more bool, err
 	if err != nil {
 		return false, err
 	}
-	defer func() { _ = tx.Rollback() }()
+	defer func() { _ = tx.Rollback() }() // It fails after a commit.
 	from, fromErr := tx.GetCompactRevision(ctx)
 	current, currentErr := tx.CurrentRevision(ctx)
 	target = min(target, current-keptRevisions)
@@ -110,7 +114,7 @@ func (s *SQLite) compactBatch(ctx context.Context, target int64) (more bool, err
 // boundLog is needed because SQLite reuses its log only at a moment when nobody reads.
 func (s *SQLite) boundLog(ctx context.Context, limit int64) error {
 	if info, err := os.Stat(s.path + "-wal"); err != nil || info.Size() <= limit {
-		return nil
+		return nil // A log that is not there is not too long.
 	}
 	return s.inTurn(ctx, func() error { return s.emptyLog(ctx) })
 }
@@ -120,7 +124,7 @@ func (s *SQLite) emptyLog(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = conn.Close() }()
+	defer func() { _ = conn.Close() }() // It only goes back to the pool.
 	// Writers wait meanwhile, so another program's long read must not be waited out.
 	if _, err := conn.ExecContext(ctx, "PRAGMA busy_timeout=500"); err != nil {
 		return err

@@ -1,7 +1,9 @@
 package storage
 
 import (
+	"context"
 	"database/sql"
+	"database/sql/driver"
 	"fmt"
 	"path/filepath"
 	"testing"
@@ -17,7 +19,7 @@ func openConnection(t *testing.T) *sql.Conn {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { _ = conn.Close() })
+	t.Cleanup(func() { _ = conn.Close() }) // It only goes back to the pool.
 	return conn
 }
 
@@ -50,12 +52,32 @@ func TestKeptStatementsAnswerLikeFreshOnes(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer func() { _ = rows.Close() }()
+	defer func() { _ = rows.Close() }() // They were only read.
 	for i := range 2 * maxStatements {
 		add(i, 5)
 	}
 	var sum int
 	if !rows.Next() || rows.Scan(&sum) != nil || sum != 8 {
 		t.Errorf("the open rows gave %d: %v", sum, rows.Err())
+	}
+}
+
+func TestACancelledQueryLeavesNoStatementBehind(t *testing.T) {
+	const text = "SELECT 1 + ?"
+	cancelled, cancel := context.WithCancel(t.Context())
+	cancel()
+	conn := openConnection(t)
+	// database/sql would not pass on a query that was cancelled this early.
+	if err := conn.Raw(func(raw any) error {
+		if _, err := raw.(*reusingConn).QueryContext(cancelled, text, []driver.NamedValue{{Ordinal: 1, Value: 1}}); err == nil {
+			t.Error("the cancelled query ran")
+		}
+		return nil
+	}); err != nil {
+		t.Fatal(err)
+	}
+	var sum int
+	if err := conn.QueryRowContext(t.Context(), text, 2).Scan(&sum); err != nil || sum != 3 {
+		t.Errorf("the same text then gave %d: %v", sum, err)
 	}
 }

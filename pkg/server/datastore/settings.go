@@ -1,0 +1,89 @@
+package datastore
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"skerry/pkg/config"
+)
+
+const (
+	// SettingsKey holds the config.Cluster that is in force.
+	SettingsKey = "/skerry/settings"
+	// ProposalsKey holds the config.Cluster that each server last started with. A restore drops it.
+	ProposalsKey = "/skerry/configured"
+)
+
+// proposals stay encoded, so that a server keeps the fields that only a newer one knows.
+type proposals map[string]json.RawMessage
+
+// checkSettings refuses settings that the cluster cannot take, and a new server whose settings differ.
+func (a Arrival) checkSettings(ctx context.Context, store Store) error {
+	settings, stored, _, err := read[config.Cluster](ctx, store, SettingsKey)
+	if err != nil || stored == nil {
+		return err
+	}
+	roster, _, _, err := read[Roster](ctx, store, RosterKey)
+	if err != nil {
+		return err
+	}
+	if _, known := roster.Find(a.Self.Name); !known && !a.Alone && len(roster) > 0 {
+		return a.Settings.CheckSame(settings)
+	}
+	return a.Settings.CheckChange(settings)
+}
+
+// propose records the settings that a server starts with.
+func propose(ctx context.Context, store Store, server string, settings config.Cluster) error {
+	encoded, err := json.Marshal(settings)
+	if err != nil {
+		return err
+	}
+	return update(ctx, store, ProposalsKey, func(all proposals) proposals {
+		if all == nil {
+			all = proposals{}
+		}
+		all[server] = encoded
+		return all
+	})
+}
+
+// agreedSettings returns the settings in force. They change when every server has proposed the same
+// new ones, so that one old file changes nothing for the others.
+func agreedSettings(ctx context.Context, store Store, servers Roster) (settings config.Cluster, err error) {
+	err = untilUncontested(func() error {
+		var stored []byte
+		var revision int64
+		if settings, stored, revision, err = read[config.Cluster](ctx, store, SettingsKey); err != nil {
+			return err
+		}
+		all, _, _, err := read[proposals](ctx, store, ProposalsKey)
+		if err != nil {
+			return err
+		}
+		var next config.Cluster
+		var encoded json.RawMessage
+		for _, server := range servers {
+			var own config.Cluster
+			if all[server.Name] != nil {
+				if err := json.Unmarshal(all[server.Name], &own); err != nil {
+					return fmt.Errorf("decode the settings of %s: %w", server.Name, err)
+				}
+			}
+			objects := all[server.Name] == nil || encoded != nil && own.CheckSame(next) != nil
+			switch {
+			case objects && stored != nil:
+				return nil
+			case !objects: // A new cluster has no settings to keep, and takes its first server's.
+				next, encoded = own, all[server.Name]
+			}
+		}
+		if encoded == nil || string(encoded) == string(stored) {
+			return nil
+		}
+		settings = next
+		return store.Put(ctx, SettingsKey, encoded, revision)
+	})
+	return settings, err
+}

@@ -1,0 +1,84 @@
+package datastore
+
+import (
+	"encoding/json"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/joinapi"
+	"skerry/pkg/pki"
+)
+
+type servers struct {
+	t     *testing.T
+	store memory
+	dirs  map[string]datadir.Dir
+	last  *Records
+}
+
+// start starts a server whose file has this cluster-domain.
+func (s *servers) start(name, domain string) (err error) {
+	if s.dirs[name] == "" {
+		s.dirs[name] = serverFiles(s.t, nil)
+	}
+	records, err := Enter(s.t.Context(), s.store, Arrival{
+		Dir: s.dirs[name], Self: joinapi.Server{Name: name}, Token: pki.Token{Password: "t"},
+		Settings: config.Cluster{Domain: domain, ServiceRanges: []netip.Prefix{netip.MustParsePrefix("10.43.0.0/16")}},
+	})
+	if err == nil {
+		s.last = records
+	}
+	return err
+}
+
+func (s *servers) mustHave(domain string) {
+	s.t.Helper()
+	must(s.t, s.last.Refresh(s.t.Context()))
+	if got := s.last.Current.Get().Settings.Domain; got != domain {
+		s.t.Fatalf("the cluster has %s, want %s", got, domain)
+	}
+}
+
+func TestSettingsChangeOnlyWhenEveryServerAgrees(t *testing.T) {
+	s := &servers{t: t, store: memory{}, dirs: map[string]datadir.Dir{}}
+	must(t, s.start("a", "first"))
+	must(t, s.start("a", "old"))
+	s.mustHave("old") // Alone, its file decides.
+	must(t, s.start("b", "old"))
+	must(t, s.start("c", "old"))
+	if problem, _ := health.As(s.start("d", "new")); problem.Code != "servers-disagree" {
+		t.Errorf("a new server with other settings gets %v", problem)
+	}
+	for _, name := range []string{"b", "a", "c"} {
+		s.mustHave("old")
+		must(t, s.start(name, "new"))
+	}
+	s.mustHave("new")
+	must(t, s.start("b", "old"))
+	s.mustHave("new")
+
+	must(t, s.start("a", "old"))
+	s.mustHave("new")
+	must(t, s.last.ChangeRoster(t.Context(), func(r Roster) Roster { return r.Without("c") }))
+	s.mustHave("old") // The one that objected has left.
+}
+
+func TestAServerOfAnotherBuildKeepsItsSay(t *testing.T) {
+	s := &servers{t: t, store: memory{}, dirs: map[string]datadir.Dir{}}
+	must(t, s.start("a", "old"))
+	// The first release is on the list, and proposes nothing.
+	must(t, s.last.ChangeRoster(t.Context(), func(r Roster) Roster { return r.With(Server{Server: joinapi.Server{Name: "b"}}) }))
+	must(t, update(t.Context(), s.store, ProposalsKey, func(all proposals) proposals {
+		all["later"] = json.RawMessage(`{"future-key":1}`)
+		return all
+	}))
+	must(t, s.start("a", "new"))
+	s.mustHave("old")
+	if !strings.Contains(string(s.store[ProposalsKey].value), "future-key") {
+		t.Error("a later build's key was erased")
+	}
+}

@@ -1,0 +1,121 @@
+package storage
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+)
+
+// builtSQLite returns a database of many pages, and its content.
+func builtSQLite(t *testing.T) (path string, content []byte) {
+	t.Helper()
+	all := entries()
+	for i := range all {
+		all[i].Value, all[i].TTL = make([]byte, 1000), 0
+	}
+	path = filepath.Join(t.TempDir(), "an odd? #name%20", "state.db")
+	if err := BuildSQLite(t.Context(), path, 1, sourceOf(all)); err != nil {
+		t.Fatal(err)
+	}
+	content, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path, content
+}
+
+func overwrite(t *testing.T, path string, content []byte) {
+	t.Helper()
+	if err := os.WriteFile(path, content, 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func zeroed(content []byte, from, to int) []byte {
+	content = bytes.Clone(content)
+	clear(content[from:to])
+	return content
+}
+
+func TestADamagedDatabaseIsNeitherOpenedNorChanged(t *testing.T) {
+	path, whole := builtSQLite(t)
+	for name, content := range map[string][]byte{
+		"halved":                whole[:len(whole)/2],
+		"without its last page": whole[:len(whole)-4096],
+		"without its header":    zeroed(whole, 0, 100),
+		"with a hole":           zeroed(whole, len(whole)/2, len(whole)/2+8192),
+	} {
+		overwrite(t, path, content)
+		if store, err := OpenSQLite(t.Context(), path); err == nil {
+			store.Close()
+			t.Errorf("%s, it opens", name)
+		} else if !errors.Is(err, ErrDamaged) {
+			t.Errorf("%s, it gives %v", name, err)
+		}
+		if now, err := os.ReadFile(path); err != nil || !bytes.Equal(now, content) {
+			t.Errorf("%s, it was changed: %v", name, err)
+		}
+	}
+}
+
+func TestADatabaseThatIsDamagedInUseStops(t *testing.T) {
+	for name, harm := range map[string]func(t *testing.T, store *SQLite, whole []byte){
+		"a hole": func(t *testing.T, store *SQLite, whole []byte) {
+			overwrite(t, store.path, zeroed(whole, len(whole)/2, len(whole)/2+40960))
+			store.dialect.DB.SetMaxIdleConns(-1) // Each has a cache of pages.
+			if _, listed, err := store.backend.List(t.Context(), "/registry/", "/registry0", 0, 0, false); err == nil {
+				t.Errorf("a list passes for whole with %d entries", len(listed))
+			}
+		},
+		"a cut":    func(t *testing.T, store *SQLite, whole []byte) { overwrite(t, store.path, whole[:len(whole)/2]) },
+		"emptying": func(t *testing.T, store *SQLite, _ []byte) { overwrite(t, store.path, nil) },
+		"removal": func(t *testing.T, store *SQLite, _ []byte) {
+			if err := os.Remove(store.path); err != nil {
+				t.Fatal(err)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			path, whole := builtSQLite(t)
+			store := openSQLite(t, path)
+			harm(t, store, whole)
+			if err := store.Put(t.Context(), "/skerry/new", []byte("x"), 0); !errors.Is(err, ErrDamaged) {
+				t.Errorf("a write gives %v", err)
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			if err := store.AwaitDamage(ctx); !errors.Is(err, ErrDamaged) {
+				t.Errorf("it reports %v", err)
+			}
+		})
+	}
+}
+
+func TestAnOlderCopyIsNoticed(t *testing.T) {
+	path, _ := builtSQLite(t)
+	openSQLite(t, path).Close()
+	older, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	store := openSQLite(t, path)
+	if err := errors.Join(store.Put(t.Context(), "/a", nil, 0), store.Put(t.Context(), "/b", nil, 0)); err != nil {
+		t.Fatal(err)
+	}
+	revision, err := newestRevision(t.Context(), store.backend)
+	if err := errors.Join(err, store.mark(revision)); err != nil {
+		t.Fatal(err)
+	}
+	if lost, err := store.LostWrites(t.Context()); err != nil || lost != 0 {
+		t.Errorf("the whole database has lost %d: %v", lost, err)
+	}
+	store.Close()
+	overwrite(t, path, older)
+	if lost, err := openSQLite(t, path).LostWrites(t.Context()); err != nil || lost != 2 {
+		t.Errorf("the older copy has lost %d: %v", lost, err)
+	}
+}
