@@ -69,7 +69,7 @@ func checkCertificates(_ context.Context, cmd *cli.Command) error {
 func certificateProblem(cmd *cli.Command, dir datadir.Dir, all []pki.CertificateInfo) (problem error) {
 	rotate := "skerry certificate rotate"
 	if cmd.IsSet("data-dir") {
-		rotate += " --data-dir " + health.ShellWord(string(dir))
+		rotate += " --data-dir " + health.Shell(string(dir))
 	}
 	for _, info := range all {
 		switch info.State {

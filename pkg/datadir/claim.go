@@ -128,7 +128,7 @@ func (c *Claim) checkOwner() error {
 func (c *Claim) unknownFormat(cause string) error {
 	return health.New("data-dir-format", cause, c.dir.Format()).
 		Fix("if skerry wrote this directory, run `echo %d >%s` as root; otherwise choose another --data-dir",
-			format, health.ShellWord(c.dir.Format()))
+			format, health.Shell(c.dir.Format()))
 }
 
 func (c *Claim) unusable(err error) error {

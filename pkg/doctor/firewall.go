@@ -55,7 +55,7 @@ func (e exam) bothModes(context.Context) []Finding {
 				continue
 			}
 			if chain.Drops {
-				note(ruleset.Hit{Chain: chain, Policy: true}.String(), ruleset.Shell(table.Command, "-t", table.Name, "-P", chain.Name, "ACCEPT"))
+				note(ruleset.Hit{Chain: chain, Policy: true}.String(), health.Shell(table.Command, "-t", table.Name, "-P", chain.Name, "ACCEPT"))
 			}
 			for _, rule := range chain.Rules {
 				if !xtables.ClusterChain(rule.Target) {
@@ -135,9 +135,9 @@ func opening(chain *ruleset.Chain, protocol string, port uint16) string {
 	case table.Name == "firewalld":
 		return fmt.Sprintf("firewall-cmd --add-port=%s/%s && firewall-cmd --runtime-to-permanent", number, protocol)
 	case table.Native():
-		return ruleset.Shell("nft", "insert", "rule", table.Family, table.Name, chain.Name, protocol, "dport", number, "accept")
+		return health.Shell("nft", "insert", "rule", table.Family, table.Name, chain.Name, protocol, "dport", number, "accept")
 	}
-	return ruleset.Shell(table.Command, "-t", table.Name, "-I", chain.Name, "-p", protocol, "--dport", number, "-j", "ACCEPT")
+	return health.Shell(table.Command, "-t", table.Name, "-I", chain.Name, "-p", protocol, "--dport", number, "-j", "ACCEPT")
 }
 
 func (e exam) closedForwarding(context.Context) []Finding {
@@ -171,9 +171,9 @@ func admitting(chain *ruleset.Chain, pods netip.Prefix) (commands []string) {
 	}
 	for _, end := range []string{"s", "d"} {
 		if table.Native() {
-			commands = append(commands, ruleset.Shell("nft", "insert", "rule", table.Family, table.Name, chain.Name, header, end+"addr", pods.String(), "accept"))
+			commands = append(commands, health.Shell("nft", "insert", "rule", table.Family, table.Name, chain.Name, header, end+"addr", pods.String(), "accept"))
 		} else {
-			commands = append(commands, ruleset.Shell(table.Command, "-t", table.Name, "-I", chain.Name, "-"+end, pods.String(), "-j", "ACCEPT"))
+			commands = append(commands, health.Shell(table.Command, "-t", table.Name, "-I", chain.Name, "-"+end, pods.String(), "-j", "ACCEPT"))
 		}
 	}
 	return commands

@@ -42,7 +42,7 @@ func (e exam) leftovers(context.Context) (findings []Finding) {
 		links, _ := filepath.Glob(pattern) // The patterns are valid.
 		for _, link := range links {
 			k3s.Evidence = append(k3s.Evidence, link+" starts k3s at boot")
-			k3s.Commands = append(k3s.Commands, ruleset.Shell("rm", link))
+			k3s.Commands = append(k3s.Commands, health.Shell("rm", link))
 		}
 	}
 	if len(k3s.Evidence) > 0 {
@@ -68,7 +68,7 @@ func (e exam) remains(of footprint) (found Finding) {
 	}
 	for _, device := range e.facts.Interfaces {
 		if like(device.Name, of.devices) {
-			note("the device "+device.Name, ruleset.Shell("ip", "link", "delete", device.Name))
+			note("the device "+device.Name, health.Shell("ip", "link", "delete", device.Name))
 		}
 	}
 	for _, table := range e.rules().Tables {
@@ -77,7 +77,7 @@ func (e exam) remains(of footprint) (found Finding) {
 				note(fmt.Sprintf("%s has %s", table, few(names)), commands...)
 			}
 		} else if like(table.Name, of.tables) {
-			note("the "+table.String(), ruleset.Shell("nft", "delete", "table", table.Family, table.Name))
+			note("the "+table.String(), health.Shell("nft", "delete", "table", table.Family, table.Name))
 		}
 	}
 	return found
@@ -97,7 +97,7 @@ func chainRemoval(table *ruleset.Table, prefixes []string) (names, commands []st
 		}
 	}
 	return names, append(commands, fmt.Sprintf(`for step in -F -X; do for chain in %s; do %s $step "$chain"; done; done`,
-		ruleset.Shell(names...), ruleset.Shell(table.Command, "-t", table.Name)))
+		health.Shell(names...), health.Shell(table.Command, "-t", table.Name)))
 }
 
 // few joins the first of some names, and counts the rest.

@@ -14,7 +14,6 @@ import (
 	"skerry/pkg/network/overlay"
 	"skerry/pkg/network/overlay/echo"
 	"skerry/pkg/network/plan"
-	"skerry/pkg/network/ruleset"
 )
 
 const (
@@ -124,7 +123,7 @@ func (e exam) blackHole(s sounding) Finding {
 	}
 	if link := o.LinkMTU - o.PodMTU + s.largest; link >= leastIPv6MTU {
 		finding.Remedy = fmt.Sprintf("mend the link, or on both nodes set flannel-mtu: %d or lower the interface's MTU; pods take a new MTU when they restart", s.largest)
-		finding.Commands = []string{ruleset.Shell("ip", "link", "set", "dev", o.Interface, "mtu", strconv.Itoa(link))}
+		finding.Commands = []string{health.Shell("ip", "link", "set", "dev", o.Interface, "mtu", strconv.Itoa(link))}
 	}
 	return finding
 }

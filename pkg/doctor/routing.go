@@ -9,12 +9,11 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/plan"
-	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/sysctl"
 )
 
 func setting(key sysctl.Key, value string) string {
-	return ruleset.Shell("sysctl", "-w", key.String()+"="+value)
+	return health.Shell("sysctl", "-w", key.String()+"="+value)
 }
 
 // forwarding lets pass what the next start will turn on by itself.

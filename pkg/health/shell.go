@@ -2,15 +2,19 @@ package health
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 )
 
-var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+var plainWord = regexp.MustCompile(`^([-\w@%+=:,./]+|!)$`)
 
-// ShellWord returns text as one word of a command in a remedy, quoted if a shell would change it.
-func ShellWord(text string) string {
-	if plainWord.MatchString(text) {
-		return text
+// Shell joins words into a command for a remedy, and quotes those that a shell would change.
+func Shell(words ...string) string {
+	quoted := slices.Clone(words)
+	for i, word := range words {
+		if !plainWord.MatchString(word) {
+			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
 	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+	return strings.Join(quoted, " ")
 }

@@ -5,12 +5,11 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
 
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
+	"skerry/pkg/health"
 )
 
 // maxListed bounds the names of kept files, since the data directory may be a full disk.
@@ -106,19 +105,19 @@ func (u Uninstaller) wayBack(plan removal) []string {
 	var steps []string
 	flags := ""
 	if file := u.Record.ConfigFile; file != "" && file != config.DefaultFile {
-		flags = " --config " + shellWord(file)
+		flags = " --config " + health.Shell(file)
 	}
 	if u.Dir != config.DefaultDataDir {
-		flags += " --data-dir " + shellWord(string(u.Dir))
+		flags += " --data-dir " + health.Shell(string(u.Dir))
 	}
 	for _, path := range plan.setAside {
 		if path != u.Record.ServiceFile && path != u.Record.podsServiceFile() {
-			steps = append(steps, "  mv "+shellWord(path+u.suffix)+" "+shellWord(path))
+			steps = append(steps, "  mv "+health.Shell(path+u.suffix)+" "+health.Shell(path))
 		}
 	}
 	if u.Snapshot != "" {
 		steps = append(steps, fmt.Sprintf("  skerry snapshot restore%s --token-file %s %s",
-			flags, shellWord(u.Snapshot+".token"), shellWord(u.Snapshot)))
+			flags, health.Shell(u.Snapshot+".token"), health.Shell(u.Snapshot)))
 	}
 	if len(steps) == 0 && !u.KeepDatastore {
 		return nil
@@ -131,14 +130,4 @@ func (u Uninstaller) wayBack(plan removal) []string {
 		}
 	}
 	return slices.Concat(intro, steps, []string{"  skerry install" + flags})
-}
-
-var plainWord = regexp.MustCompile(`^[\w./+-]+$`)
-
-// shellWord keeps a path one word in a command that the user is to run.
-func shellWord(path string) string {
-	if plainWord.MatchString(path) {
-		return path
-	}
-	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
 }

@@ -19,7 +19,7 @@ import (
 const datastoreFiles = `
 	server/db/state.db server/db/state.db-wal server/db/state.db-shm server/db/state.db-revision
 	server/db/etcd/member server/db/etcd/authority.json server/db/etcd/peer.crt server/db/etcd/peer-ca.crt
-	server/db/etcd/removed server/db/etcd/rotate`
+	server/db/etcd/removed server/db/etcd/behind server/db/etcd/rotate`
 
 // serverFiles are the rest of what makes a machine its cluster's server. The token is the last to go.
 const serverFiles = `
@@ -29,7 +29,7 @@ const serverFiles = `
 	server/tls/client-auth-proxy.* server/tls/client-admin.* server/tls/client-controller.* server/tls/rotate
 	server/cred/kube-controller-manager.kubeconfig server/cred/kube-scheduler.kubeconfig
 	server/cred/encryption-config.json server/etc/egress-selector-config.yaml
-	server/node-name server/version.json server/agent-token server/node-token server/token`
+	server/etcd-servers.json server/node-name server/version.json server/agent-token server/node-token server/token`
 
 // nodeFiles are what a node makes anew when it joins.
 const nodeFiles = `

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
@@ -155,14 +154,4 @@ func removeDir(path string) error {
 		return fmt.Errorf("it is mounted at %s", at)
 	}
 	return os.RemoveAll(path)
-}
-
-var plainWord = regexp.MustCompile(`^[\w./-]+$`)
-
-// shellWord keeps a path one word in a command that the user is to run.
-func shellWord(path string) string {
-	if plainWord.MatchString(path) {
-		return path
-	}
-	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
 }

@@ -169,7 +169,7 @@ func outdated(volume *corev1.PersistentVolume, last volumeRecord, found string) 
 		back = "mount the disk at " + last.Mount
 	}
 	return health.New(unusable, "%s has only an older copy in %s, so its pods wait", describe(volume), found).
-		Fix("%s; or, to go on with that copy, run `touch %s`", back, shellWord(found))
+		Fix("%s; or, to go on with that copy, run `touch %s`", back, health.Shell(found))
 }
 
 // home is where a lost volume is to be put: in the storage directory of today.
@@ -202,7 +202,7 @@ func (s storage) lost(volume *corev1.PersistentVolume, last volumeRecord) error 
 }
 
 func (s storage) howToStartEmpty(volume *corev1.PersistentVolume) string {
-	return "only if its data is lost for good, `install -D /dev/null " + shellWord(s.emptyRequest(volume.Name)) +
+	return "only if its data is lost for good, `install -D /dev/null " + health.Shell(s.emptyRequest(volume.Name)) +
 		"` starts it empty"
 }
 

@@ -4,12 +4,13 @@ package prune
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"skerry/pkg/health"
 )
 
 const (
@@ -48,19 +49,9 @@ func (r Ref) String() string {
 func (r Ref) DeleteCommand() string {
 	command := "skerry kubectl delete"
 	if r.Namespace != "" {
-		command += " -n " + ShellWord(r.Namespace)
+		command += " -n " + health.Shell(r.Namespace)
 	}
-	return command + " " + ShellWord(strings.ToLower(r.Kind.String())+"/"+r.Name)
-}
-
-var plainWord = regexp.MustCompile(`^[\w./:-]+$`)
-
-// ShellWord quotes text, if need be, for a command that the user may paste.
-func ShellWord(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+	return command + " " + health.Shell(strings.ToLower(r.Kind.String())+"/"+r.Name)
 }
 
 // Object is an object as the cluster has it.

@@ -9,7 +9,6 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
-	"skerry/pkg/network/ruleset"
 	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/snapshot"
 )
@@ -39,7 +38,7 @@ func checkDatastore(cfg config.Config) error {
 // checkUnused takes a wiped directory, and a new one that is named, for the wish for a new cluster.
 func (l location) checkUnused(dir datadir.Dir) error {
 	const anew = "for a new, empty cluster instead, run `%s`"
-	forget := ruleset.Shell("rm", datadir.ClusterLocation)
+	forget := health.Shell("rm", datadir.ClusterLocation)
 	if l.DataDir != dir && dir != config.DefaultDataDir {
 		return nil
 	}

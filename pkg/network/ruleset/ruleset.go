@@ -10,10 +10,10 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
 
+	"skerry/pkg/health"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/xtables"
 )
@@ -163,26 +163,13 @@ func (h Hit) Stops() bool { return h.Verdict == Drop || h.Verdict == Reject }
 // Deletion returns the shell command that deletes one of the chain's rules.
 func (c *Chain) Deletion(rule Rule) string {
 	if c.Table.Native() {
-		return fmt.Sprintf("%s handle %d", Shell("nft", "delete", "rule", c.Table.Family, c.Table.Name, c.Name), rule.handle)
+		return fmt.Sprintf("%s handle %d", health.Shell("nft", "delete", "rule", c.Table.Family, c.Table.Name, c.Name), rule.handle)
 	}
 	words := []string{c.Table.Command, "-t", c.Table.Name, "-D", c.Name}
 	for _, word := range xtables.Rule(rule.Text).Words() {
 		words = append(words, unquote(word))
 	}
-	return Shell(words...)
-}
-
-var plainWord = regexp.MustCompile(`^([-\w@%+=:,./]+|!)$`)
-
-// Shell joins words into a command in which each stays one word, and text.
-func Shell(words ...string) string {
-	quoted := slices.Clone(words)
-	for i, word := range words {
-		if !plainWord.MatchString(word) {
-			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(quoted, " ")
+	return health.Shell(words...)
 }
 
 func (r *Ruleset) add(table *Table) {

@@ -252,7 +252,7 @@ func (w *watcher) conclude(ctx context.Context, j *job, now time.Time) {
 		Fix("correct the file; until then nothing that it made is pruned"))
 	if _, stale := errors.AsType[staleError](j.failure); stale {
 		j.problem = new(health.New("manifest-stale", "%s: %s", file, status).
-			Fix("copy the later file here, or run `touch %s` to apply this one", prune.ShellWord(file)))
+			Fix("copy the later file here, or run `touch %s` to apply this one", health.Shell(file)))
 	}
 	j.kept = nil
 	if j.set != nil {

@@ -61,7 +61,7 @@ func (c *controllers) runAsLeader(ctx context.Context) error {
 	for ctx.Err() == nil {
 		agreed := *c
 		agreed.spec.Cluster = c.store.records.Current.Get().Settings
-		installer, err := addons.NewInstaller(c.ids.admin.REST(), agreed.spec.Cluster)
+		installer, err := addons.NewInstaller(c.ids.admin.REST(), agreed.spec.Cluster, c.log)
 		if err != nil {
 			return err
 		}

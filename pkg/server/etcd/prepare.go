@@ -9,7 +9,6 @@ import (
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
-	"skerry/pkg/network/ruleset"
 	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/snapshot"
 	"skerry/pkg/upstream/storage"
@@ -139,7 +138,7 @@ func (p process) foreignServer() health.Problem {
 	return health.New(joinapi.ForeignServer,
 		"this server holds a cluster of its own, and its server, https://%s, has another CA", p.Server).
 		Fix("to keep this cluster, remove the key server or name one of its own servers; to give it up and join that one, "+
-			"stop skerry, run `%s` and give that cluster's token", ruleset.Shell("mv", "-T", p.Dir.Server(), aside))
+			"stop skerry, run `%s` and give that cluster's token", health.Shell("mv", "-T", p.Dir.Server(), aside))
 }
 
 // discard clears the member's directory, and sets aside what holds data. The SQLite database goes with it, if a

@@ -10,7 +10,6 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
-	"skerry/pkg/network/ruleset"
 )
 
 // DatastoreLost is the code of the problem that a server's datastore is missing or damaged.
@@ -45,7 +44,7 @@ func (a Archive) StartAnew() string {
 	aside := a.Dir.Server() + ".old"
 	for n := 2; ; n++ {
 		if _, err := os.Lstat(aside); err != nil {
-			return "for a new, empty cluster instead, run `" + ruleset.Shell("mv", a.Dir.Server(), aside) + "`"
+			return "for a new, empty cluster instead, run `" + health.Shell("mv", a.Dir.Server(), aside) + "`"
 		}
 		aside = a.Dir.Server() + ".old" + strconv.Itoa(n)
 	}
@@ -68,7 +67,7 @@ func (a Archive) command(args ...string) string {
 	if a.Dir != config.DefaultDataDir {
 		args = append(args, "--data-dir", string(a.Dir))
 	}
-	return "skerry " + ruleset.Shell(args...)
+	return "skerry " + health.Shell(args...)
 }
 
 func names(snapshots []Info) string {
