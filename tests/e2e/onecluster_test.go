@@ -65,8 +65,8 @@ func revisionOf(t *testing.T, mark *corev1.ConfigMap) int64 {
 	return succeed(strconv.ParseInt(mark.ResourceVersion, 10, 64))(t)
 }
 
-// mustRefuse starts a server that must exit, and returns the first command of its remedy.
-func mustRefuse(t *testing.T, server *lab.Node, patterns ...string) string {
+// mustRefuseToRun starts a server that must exit, and returns the first command of its remedy.
+func mustRefuseToRun(t *testing.T, server *lab.Node, patterns ...string) string {
 	t.Helper()
 	server.Skerry.Stop(t)
 	server.Up(t)
@@ -134,7 +134,7 @@ func TestRecoveryMembersHeal(t *testing.T) {
 	step(t, "a reinstalled first server starts no second cluster", func(t *testing.T) {
 		s.a.Crash(t)
 		s.a.Run(t, "rm -r "+lab.DataDir+"/server")
-		mustRefuse(t, s.a, `error: the server at 192\.168\.1\.1[12] counts this machine as a member.*set server to`)
+		mustRefuseToRun(t, s.a, `error: the server at 192\.168\.1\.1[12] counts this machine as a member.*set server to`)
 	})
 	step(t, "if it did, the others name it, and it does not mix with them", func(t *testing.T) {
 		s.a.Run(t, dropEtcd)
@@ -143,9 +143,9 @@ func TestRecoveryMembersHeal(t *testing.T) {
 		for _, node := range []*lab.Node{s.agent, s.b} {
 			node.Skerry.WaitFor(t, "the server at "+s.URL+" has another CA")
 		}
-		mustRefuse(t, s.c, `error: this server holds a cluster of its own, and its server, \S+ has another CA`)
+		mustRefuseToRun(t, s.c, `error: this server holds a cluster of its own, and its server, \S+ has another CA`)
 		s.a.Options.Args = []string{"--server", "https://" + s.b.Addrs().At(6443), "--token", s.Token}
-		s.a.Run(t, mustRefuse(t, s.a, `error: this server holds a cluster of its own`))
+		s.a.Run(t, mustRefuseToRun(t, s.a, `error: this server holds a cluster of its own`))
 		s.a.Up(t)
 		s.c.Restart(t)
 		s.a.WaitStarted(t)
@@ -198,7 +198,7 @@ func TestRecoveryServersFollowAResetOrRestore(t *testing.T) {
 		mustMention(t, s.a.Skerry.Output(), followed)
 		mustFail(t, s.a.Host, "skerry kubectl -n kube-system get configmap "+late.Name, "not found")
 
-		mustRefuse(t, s.c, `error: the cluster was reset or restored without this server, .* set token to`)
+		mustRefuseToRun(t, s.c, `error: the cluster was reset or restored without this server, .* set token to`)
 		s.c.Options.Args = []string{"--token", strings.TrimSpace(token)}
 		s.c.Restart(t)
 		s.mustBeOne(t)
@@ -234,7 +234,7 @@ func TestRecoveryLoneMember(t *testing.T) {
 	step(t, "without its log, a reset keeps its database", func(t *testing.T) {
 		a.Crash(t)
 		a.Run(t, "rm -r "+dbDir+"/etcd/member/wal")
-		mustRefuse(t, a, `error: \S+/member/wal is damaged.*snapshot restore.*--cluster-reset`)
+		mustRefuseToRun(t, a, `error: \S+/member/wal is damaged.*snapshot restore.*--cluster-reset`)
 		mustMention(t, a.Run(t, "skerry server --cluster-reset"), "last writes may be missing")
 		a.Restart(t)
 		mustHaveMark(t, cluster, mark)
@@ -244,7 +244,7 @@ func TestRecoveryLoneMember(t *testing.T) {
 			last := awaitWrite(t, a)
 			a.Crash(t)
 			a.Run(t, damage)
-			mustMention(t, a.Run(t, mustRefuse(t, a, `error: \S+/snap/db is damaged`)), "restored into embedded etcd")
+			mustMention(t, a.Run(t, mustRefuseToRun(t, a, `error: \S+/snap/db is damaged`)), "restored into embedded etcd")
 			a.Restart(t)
 			mustHaveMark(t, cluster, mark)
 			if first := awaitWrite(t, a); revisionOf(t, first) <= revisionOf(t, last) {
