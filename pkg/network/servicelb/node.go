@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -37,6 +38,8 @@ const (
 	bootGrace = 3 * time.Minute
 	// warningDelay hides the moment in which a new peer has not reported its return path yet.
 	warningDelay = 5 * time.Second
+	// factsLag is longer than the host's facts take to show a floating address that the node has taken.
+	factsLag = 3 * time.Second
 )
 
 // node is the loop that keeps one node's kernel, sockets and report in step with the cluster.
@@ -51,6 +54,8 @@ type node struct {
 	reserved []model.Reservation
 	held     map[model.Socket]model.Holder
 	holds    []listen.Hold
+	// dropped has the floating addresses that have just lost their Services, and when.
+	dropped map[netip.Addr]time.Time
 
 	// swept is the state that the conntrack table has been told of.
 	swept             model.State
@@ -64,7 +69,7 @@ type node struct {
 }
 
 func newNode(opts Options, cluster func() cluster) *node {
-	return &node{Options: opts, cluster: cluster, sweeper: flows.NewSweeper()}
+	return &node{Options: opts, cluster: cluster, sweeper: flows.NewSweeper(), dropped: map[netip.Addr]time.Time{}}
 }
 
 func (n *node) holdersFile() string { return filepath.Join(n.StateDir, "holders.json") }
@@ -132,7 +137,9 @@ func (n *node) start(ctx context.Context, retry <-chan time.Time) bool {
 // sync does as little as it can unless an input has changed.
 func (n *node) sync(changed bool) {
 	n.removed = false
-	if changed {
+	lingering := len(n.dropped)
+	maps.DeleteFunc(n.dropped, func(_ netip.Addr, since time.Time) bool { return time.Since(since) > factsLag })
+	if changed = changed || len(n.dropped) < lingering; changed {
 		n.decide()
 	}
 	if n.decision == nil && !n.Held.known() {
@@ -164,10 +171,20 @@ func (n *node) decide() {
 		return
 	}
 	selector, _ := model.ParseSelector(n.Listen)
+	var announced []netip.Addr
+	if n.decision != nil {
+		announced = slices.Collect(maps.Keys(n.decision.Announcers))
+	}
 	decision := model.Decide(model.Inputs{
 		Plan: p, Facts: n.Facts.Get(), Listen: selector, Nodes: nodes, Services: model.Services(services, endpoints),
 		Previous: n.Held.record.State.Path, PathDown: n.pathErr != nil, Silent: n.silent,
+		Lately: slices.AppendSeq(slices.Clone(announced), maps.Keys(n.dropped)),
 	})
+	for _, addr := range announced {
+		if _, served := decision.Announcers[addr]; !served {
+			n.dropped[addr] = time.Now()
+		}
+	}
 	n.decision, n.reserved = &decision, model.Reservations(p, services, pods)
 }
 

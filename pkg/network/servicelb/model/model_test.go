@@ -217,6 +217,17 @@ func TestAFloatingAddressStaysClosedUntilItsLeaseIsGone(t *testing.T) {
 	}
 }
 
+func TestAFloatingAddressStaysClosedWhileTheFactsMayLag(t *testing.T) {
+	taken := addr("192.168.0.200")
+	decision := Decide(Inputs{
+		Plan:   plan.Plan{Cluster: config.Cluster{ServiceLBPool: []config.AddrRange{{First: taken, Last: taken}}}},
+		Lately: []netip.Addr{taken, addr("192.168.0.7")},
+	})
+	if closed := decision.State.Floating; len(closed) != 1 || closed[0] != taken || len(decision.Announcers) > 0 {
+		t.Errorf("%v are closed, and %v announced", closed, decision.Announcers)
+	}
+}
+
 func TestDrainingEndpointsServeOnlyWhenNoneIsReady(t *testing.T) {
 	w := newWorld(3)
 	w.add("web", 0, 1, 2)

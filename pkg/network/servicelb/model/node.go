@@ -27,6 +27,8 @@ type Inputs struct {
 	Previous Path
 	PathDown bool
 	Silent   []string
+	// Lately are the floating addresses that the node may have taken since Facts were read.
+	Lately []netip.Addr
 }
 
 // Decision is what a node would serve if no port were held.
@@ -156,12 +158,18 @@ func (d *decider) addFloating(services []*Service) {
 // guardLeases keeps the host's programs off an address that has lost its Service, for as long as
 // the kernel still has it.
 func (d *decider) guardLeases() {
+	held := slices.Clone(d.in.Lately)
 	for _, device := range d.in.Facts.Interfaces {
 		for _, own := range device.Addrs {
-			addr := own.Prefix.Addr()
-			if _, served := d.Announcers[addr]; !served && own.Deprecated && pool.Contains(d.in.Plan.Cluster.ServiceLBPool, addr) {
-				d.State.Floating = append(d.State.Floating, addr)
+			if own.Deprecated {
+				held = append(held, own.Prefix.Addr())
 			}
+		}
+	}
+	slices.SortFunc(held, netip.Addr.Compare)
+	for _, addr := range slices.Compact(held) {
+		if _, served := d.Announcers[addr]; !served && pool.Contains(d.in.Plan.Cluster.ServiceLBPool, addr) {
+			d.State.Floating = append(d.State.Floating, addr)
 		}
 	}
 }
