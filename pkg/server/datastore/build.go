@@ -27,7 +27,7 @@ func NewDraft(ctx context.Context, dir datadir.Dir, kind config.DatastoreKind, r
 	if kind == config.EmbeddedEtcd {
 		draft.name, build = EtcdName, storage.BuildEtcd
 	}
-	revision = max(revision, storage.MarkedRevision(dir.Server("db", SQLiteName)))
+	revision = max(revision, storage.MarkedRevision(dir.Server("db", SQLiteName)), etcdRevision(dir))
 	err := errors.Join(os.RemoveAll(draft.folder()), os.MkdirAll(draft.folder(), 0o700))
 	if err == nil {
 		err = build(ctx, filepath.Join(draft.folder(), draft.name), storage.RevisionAfter(revision, time.Now()), source)

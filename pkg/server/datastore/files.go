@@ -25,7 +25,7 @@ func KindOf(cfg config.Config) config.DatastoreKind {
 	if kind, external := store.EndpointKind(); external {
 		return kind
 	}
-	if store.ClusterInit || cfg.Join.ServerURL != "" || HasEtcd(datadir.Dir(cfg.DataDir)) {
+	if dir := datadir.Dir(cfg.DataDir); store.ClusterInit || cfg.Join.ServerURL != "" || HasEtcd(dir) || lostEtcd(dir) {
 		return config.EmbeddedEtcd
 	}
 	return config.SQLite
