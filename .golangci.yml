@@ -41,6 +41,8 @@ linters:
         - (net.PacketConn).SetDeadline
         - (net.PacketConn).SetReadDeadline
         - (net.PacketConn).SetWriteDeadline
+        # Its first result is the error that it was given.
+        - skerry/pkg/health.As
         # What TCPConn, UDPConn, UnixConn and IPConn embed.
         - (*net.conn).Close
         - (*net.conn).SetDeadline

@@ -1,12 +1,12 @@
 package config
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"skerry/pkg/atomicfile"
 )
 
 func TestSavedFlagsCountAndDropNothingElse(t *testing.T) {
@@ -39,7 +39,7 @@ func TestSavedFlagsCountAndDropNothingElse(t *testing.T) {
 		main := filepath.Join(t.TempDir(), "config.yaml")
 		own := main + ".d/zz-installer.yaml"
 		for path, content := range map[string]string{main: c.main, own: c.earlier, main + ".d/zzz.yaml": c.later} {
-			if err := atomicfile.Write(path, []byte(content), 0o600); err != nil {
+			if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o600)); err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -100,7 +100,7 @@ func (c *Client) Dial(ctx context.Context, address string) (net.Conn, error) {
 func (c *Client) Ping(ctx context.Context, address string) (Pong, netip.AddrPort, error) {
 	var remote netip.AddrPort
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
-		remote, _ = netip.ParseAddrPort(info.Conn.RemoteAddr().String())
+		remote, _ = netip.ParseAddrPort(info.Conn.RemoteAddr().String()) // A TCP connection has one.
 	}})
 	pong, err := call[Pong](ctx, c, address, PingPath, nil)
 	return pong, remote, err

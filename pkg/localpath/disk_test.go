@@ -93,14 +93,14 @@ func (r *rig) mustUse(path string) {
 	}
 }
 
-func (r *rig) mustWait(pattern string) health.Problem {
+func (r *rig) mustWait(pattern string) (remedy string) {
 	r.Helper()
 	_, problems := r.pass()
 	if found, err := r.use(r.volume); err == nil || len(problems) != 1 {
 		r.Fatalf("pods get %q, and the problems are %v", found.path, problems)
 	}
 	mustMatch(r.T, problems[0].Error(), pattern)
-	return problems[0]
+	return problems[0].Remedy
 }
 
 func (r *rig) setPolicy(policy corev1.PersistentVolumeReclaimPolicy, at time.Time) {
@@ -166,8 +166,8 @@ func TestAVolumeThatHeldDataIsNeverMadeAgain(t *testing.T) {
 				r := usedRig(t)
 				before(r)
 				r.sh(`mv "$v" "$new"; ` + script)
-				if problem := r.mustWait("so its pods wait"); !strings.Contains(problem.Remedy, "back to "+r.path) {
-					t.Errorf("the remedy is %q", problem.Remedy)
+				if remedy := r.mustWait("so its pods wait"); !strings.Contains(remedy, "back to "+r.path) {
+					t.Errorf("the remedy is %q", remedy)
 				}
 				if script == "" && exists(r.path) {
 					t.Error("the directory was made")
@@ -182,7 +182,7 @@ func TestAVolumeThatHeldDataIsNeverMadeAgain(t *testing.T) {
 func TestTheRemedyStartsAVolumeEmptyOnce(t *testing.T) {
 	r := usedRig(t)
 	r.sh(`rm -r "$v"`)
-	r.sh(strings.Split(r.mustWait("is missing").Remedy, "`")[1])
+	r.sh(strings.Split(r.mustWait("is missing"), "`")[1])
 	r.mustUse(r.path)
 	r.restart()
 	r.mustUse(r.path)

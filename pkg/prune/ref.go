@@ -89,7 +89,7 @@ func Describe(kept []Kept) (list, command string) {
 	const maxNamed = 10
 	var names, commands []string
 	for _, k := range kept[:min(len(kept), maxNamed)] {
-		names, commands = append(names, k.Ref.String()+" ("+k.Reason+")"), append(commands, k.DeleteCommand())
+		names, commands = append(names, k.String()+" ("+k.Reason+")"), append(commands, k.DeleteCommand())
 	}
 	if len(kept) > maxNamed {
 		names = append(names, fmt.Sprintf("and %d more", len(kept)-maxNamed))

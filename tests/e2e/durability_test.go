@@ -71,7 +71,7 @@ func (l *ledger) write(ctx context.Context, to *outlet, writer int) {
 
 // watch never lists: it goes on from the last revision that it saw, at one server after another.
 func (l *ledger) watch(ctx context.Context, t *testing.T, outlets []*outlet, from string) {
-	last, _ := strconv.ParseInt(from, 10, 64)
+	last, _ := strconv.ParseInt(from, 10, 64) // The API gives a number.
 	pace := time.Tick(100 * time.Millisecond)
 	for n := 0; ctx.Err() == nil; n++ {
 		<-pace
@@ -91,7 +91,7 @@ func (l *ledger) watch(ctx context.Context, t *testing.T, outlets []*outlet, fro
 				}
 				break
 			}
-			revision, _ := strconv.ParseInt(object.ResourceVersion, 10, 64)
+			revision, _ := strconv.ParseInt(object.ResourceVersion, 10, 64) // The API gives a number.
 			if revision <= last {
 				t.Errorf("the watch saw %s at %d after %d", object.Name, revision, last)
 			}

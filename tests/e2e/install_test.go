@@ -85,7 +85,7 @@ func TestAnInstallsLife(t *testing.T) {
 func (i *installation) refusals(t *testing.T) {
 	script := i.release.Get("/install.sh")
 	for _, cut := range []int{len(script) / 2, len(script) - 4, len(script) - 10} {
-		if out, _ := i.host.ExecInput(string(script[:cut]), "sh", "-c", "sh 2>&1; true"); strings.Contains(out, "Downloading") {
+		if out, _ := i.host.ExecInput(string(script[:cut]), "sh", "-c", "sh 2>&1; true"); strings.Contains(out, "Downloading") { // Only the output counts.
 			t.Errorf("the first %d bytes of install.sh did something: %s", cut, out)
 		}
 	}

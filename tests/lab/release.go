@@ -36,9 +36,9 @@ func (h *Host) ServeRelease(t T) *Release {
 	r.Publish("v1+lab.1", binary)
 	listener := h.Net().Listen(t, "tcp", address)
 	go func() {
-		_ = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		_ = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) { // It ends with the lab.
 			if content := r.Get(request.URL.Path); content != nil {
-				_, _ = w.Write(content)
+				_, _ = w.Write(content) // The client notices.
 			} else {
 				http.NotFound(w, request)
 			}

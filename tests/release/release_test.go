@@ -41,7 +41,7 @@ func newSite(t *testing.T) site {
 	lan := l.LAN(t, "192.168.1.0/24")
 	client := l.Host(t, "client", lan)
 	listener, files := client.Net().Listen(t, "tcp", ":80"), http.FileServer(http.Dir(setting(t, "SKERRY_RELEASE_DIR")))
-	go func() { _ = http.Serve(listener, files) }()
+	go func() { _ = http.Serve(listener, files) }() // It ends with the lab.
 	return site{l, lan, client}
 }
 
@@ -69,7 +69,7 @@ func (s site) mustServe(t *testing.T, server, node *lab.Host) {
 func TestBinariesAreStaticAndLicencesListed(t *testing.T) {
 	dir := setting(t, "SKERRY_RELEASE_DIR") + "/v*/"
 	only := func(name string) string {
-		found, _ := filepath.Glob(dir + name)
+		found, _ := filepath.Glob(dir + name) // The pattern is well formed.
 		if len(found) != 1 {
 			t.Fatalf("%s matches %v", dir+name, found)
 		}
@@ -83,9 +83,9 @@ func TestBinariesAreStaticAndLicencesListed(t *testing.T) {
 		if binary.Machine != machine || binary.Section(".interp") != nil {
 			t.Errorf("the %s binary is for %v, or is not static", arch, binary.Machine)
 		}
-		_ = binary.Close()
+		_ = binary.Close() // It was only read.
 	}
-	licences, _ := os.ReadFile(only("THIRD-PARTY-LICENSES.txt"))
+	licences, _ := os.ReadFile(only("THIRD-PARTY-LICENSES.txt")) // An empty text fails the checks below.
 	for _, part := range []string{"k8s.io/kubernetes", "github.com/opencontainers/runc", "github.com/coredns/coredns", "doc/libseccomp-dev"} {
 		if !strings.Contains(string(licences), "==== "+part) {
 			t.Errorf("the licence of %s is missing", part)

@@ -72,8 +72,8 @@ func (g *guest) exec(t *testing.T, script string) (string, error) {
 	}
 	defer func() { _ = conn.Close() }()
 	_ = conn.SetDeadline(time.Now().Add(scriptLimit))
-	_, _ = io.WriteString(conn, script)
-	_ = conn.(*net.TCPConn).CloseWrite()
+	_, _ = io.WriteString(conn, script)  // Reading the answer fails too.
+	_ = conn.(*net.TCPConn).CloseWrite() // As above.
 	answer, err := io.ReadAll(conn)
 	out, succeeded := strings.CutSuffix(string(answer), "status 0\n")
 	if !succeeded {

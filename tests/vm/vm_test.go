@@ -71,6 +71,17 @@ func TestAnAgentsLifeUnderSystemd(t *testing.T) {
 	load.Stop(t)
 
 	t.Log("reboot")
+	g.rebootWithASlowPod(t, ns)
+	serves()
+
+	t.Log("uninstall")
+	g.run(t, "skerry uninstall --purge")
+	if after := g.run(t, hostState); after != before {
+		t.Errorf("the host was:\n%s\nand is:\n%s", before, after)
+	}
+}
+
+func (g *guest) rebootWithASlowPod(t *testing.T, ns *lab.Namespace) {
 	// It needs longer than the 90 s that systemd gives by default.
 	ns.Pod(t, "slow", nil, func(pod *corev1.Pod) {
 		c := &pod.Spec.Containers[0]
@@ -98,11 +109,4 @@ func TestAnAgentsLifeUnderSystemd(t *testing.T) {
 		t.Error("the shutdown stalled: see console.log")
 	}
 	g.run(t, "cat /var/tmp/stop", "^hook\nended\n$")
-	serves()
-
-	t.Log("uninstall")
-	g.run(t, "skerry uninstall --purge")
-	if after := g.run(t, hostState); after != before {
-		t.Errorf("the host was:\n%s\nand is:\n%s", before, after)
-	}
 }

@@ -52,7 +52,7 @@ func forward(ctx context.Context, client net.Conn, routes *latest.Value[[]Route]
 	defer func() { _ = client.Close() }()
 	patience, cancel := context.WithTimeout(ctx, routeWait)
 	defer cancel()
-	known, _ := routes.Await(patience, func(r []Route) bool { return len(r) > 0 })
+	known, _ := routes.Await(patience, func(r []Route) bool { return len(r) > 0 }) // With none, the caller is turned away.
 	for _, route := range known {
 		server, err := (&net.Dialer{Timeout: pingTimeout}).DialContext(ctx, "tcp", route.Remote.String())
 		if err == nil {
@@ -74,7 +74,7 @@ func awaitAddressLoss(ctx context.Context, facts *latest.Value[host.Facts], conn
 	local := conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
 	// The facts may not have caught up with a new address yet.
 	for _, wanted := range []bool{true, false} {
-		_, _ = facts.Await(ctx, func(f host.Facts) bool {
+		_, _ = facts.Await(ctx, func(f host.Facts) bool { // It fails only when ctx ends.
 			_, held := f.InterfaceWith(local)
 			return held == wanted
 		})
@@ -87,7 +87,7 @@ func awaitAddressLoss(ctx context.Context, facts *latest.Value[host.Facts], conn
 func WhileRouted(ctx context.Context, routes *latest.Value[[]Route], route Route) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
-		_, _ = routes.Await(ctx, func(r []Route) bool { return len(r) > 0 && !slices.Contains(r, route) })
+		_, _ = routes.Await(ctx, func(r []Route) bool { return len(r) > 0 && !slices.Contains(r, route) }) // As above.
 		cancel()
 	}()
 	return ctx, cancel

@@ -150,7 +150,7 @@ func (e *enforcer) watchLeases(ctx context.Context, changed mirror.Signal) error
 		for open := true; open; changed.Raise() {
 			select {
 			case _, open = <-watcher.Events:
-			case _, open = <-watcher.Errors:
+			case _, open = <-watcher.Errors: // Whatever it says, the leases are read again.
 			}
 		}
 	}()

@@ -73,7 +73,7 @@ func (h *Held) take() error {
 	h.lock = lock
 	if h.record, err = atomicfile.ReadJSON[record](recordFile(h.runDir)); err != nil {
 		h.record = record{Since: time.Now()}
-		return nil
+		return nil // Without a record there is nothing to resume.
 	}
 	state := h.record.State
 	h.proxy.Use(state)

@@ -115,7 +115,7 @@ func TestBothEndsAgreeForAnyCluster(t *testing.T) {
 		if random.IntN(4) == 0 {
 			d = Destination{Name: fmt.Sprint("n", random.IntN(6)), Port: anyPort()}
 		}
-		way, _ := decide(sites, "n0", func(node string) config.EgressMode { return modeOf[node] }, d)
+		way, _ := decide(sites, "n0", func(node string) config.EgressMode { return modeOf[node] }, d) // A refusal has a way too.
 		claims := 0
 		for _, site := range sites {
 			if site.classify(d) != elsewhere {

@@ -39,7 +39,7 @@ func (c *controllers) serverUnits() []lifecycle.Unit {
 	if c.spec.Datastore.Shared() {
 		units = append(units, lifecycle.Unit{Name: "departures", Run: func(ctx context.Context, _ func()) error {
 			for lifecycle.Sleep(ctx, surveyInterval) {
-				_ = c.insist(ctx, "a server whose Node was deleted cannot be removed", c.followServerNodes)
+				_ = c.insist(ctx, "a server whose Node was deleted cannot be removed", c.followServerNodes) // Only ctx ends it.
 			}
 			return nil
 		}})
@@ -75,7 +75,7 @@ func (c *controllers) keepEndpoints(ctx context.Context, _ func()) error {
 	var written []netip.AddrPort
 	for {
 		if live := c.liveServers(ctx, client); !slices.Equal(live, written) {
-			_ = c.insist(ctx, "the kubernetes Service has no endpoint", func(ctx context.Context) error {
+			_ = c.insist(ctx, "the kubernetes Service has no endpoint", func(ctx context.Context) error { // Only ctx ends it.
 				return c.installer.APIEndpoints(ctx, live[0], live[1:]...)
 			})
 			written = live

@@ -30,7 +30,7 @@ func (p process) prepare(ctx context.Context) ([]storage.Peer, error) {
 	switch {
 	case !started && datastore.HasSQLite(p.Dir) && len(peers.Servers) == 0:
 		return nil, p.takeOver(ctx)
-	case stopped.Empty() && !(started && damaged) && !datastore.HadCluster(p.Dir):
+	case stopped.Empty() && (!started || !damaged) && !datastore.HadCluster(p.Dir):
 		return p.begin(ctx)
 	case !started && stopped.Empty() && peers.Generation == (joinapi.Generation{}) && p.Server != "":
 		// Nothing here is of any cluster, so the configuration may choose another.

@@ -21,10 +21,10 @@ type origin struct {
 }
 
 func originOf(remoteAddr string) origin {
-	remote, _ := netip.ParseAddrPort(remoteAddr)
+	remote, _ := netip.ParseAddrPort(remoteAddr) // Those without one share an origin.
 	addr := remote.Addr().Unmap()
 	// One machine has a whole /64 to choose from.
-	network, _ := addr.Prefix(min(addr.BitLen(), 64))
+	network, _ := addr.Prefix(min(addr.BitLen(), 64)) // The length fits.
 	return origin{network: network}
 }
 

@@ -72,7 +72,7 @@ func (s *Server) Present(serving pki.Pair) error {
 // Serve answers on listener until that is closed.
 func (s *Server) Serve(listener net.Listener) error {
 	routes := http.NewServeMux()
-	routes.HandleFunc("GET "+joinapi.CAPath, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(s.Bundle.Server.Cert) })
+	routes.HandleFunc("GET "+joinapi.CAPath, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(s.Bundle.Server.Cert) }) // The caller has left.
 	routes.HandleFunc("GET "+joinapi.PingPath, func(w http.ResponseWriter, _ *http.Request) {
 		if s.Unfit.Load() {
 			w.WriteHeader(http.StatusServiceUnavailable)
@@ -139,5 +139,5 @@ func reply[T any](s *Server, w http.ResponseWriter, r *http.Request, result T, e
 func answer[T any](w http.ResponseWriter, status int, body T) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body)
+	_ = json.NewEncoder(w).Encode(body) // The caller has left.
 }

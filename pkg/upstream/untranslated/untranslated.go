@@ -12,6 +12,6 @@ import (
 
 func init() {
 	if !slices.ContainsFunc(os.Args[:min(2, len(os.Args))], func(arg string) bool { return strings.HasSuffix(arg, "kubectl") }) {
-		_ = i18n.SetLoadTranslationsFunc(func() error { return nil })
+		_ = i18n.SetLoadTranslationsFunc(func() error { return nil }) // At worst the translations are loaded.
 	}
 }

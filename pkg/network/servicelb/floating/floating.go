@@ -64,11 +64,11 @@ func run(ctx context.Context, opts Options, lease time.Duration) error {
 		// Without a pool, and with nothing left from one, there is nothing to watch.
 		if len(cache.addresses) == 0 {
 			if _, err := opts.Plan.Await(ctx, func(p plan.Plan) bool { return len(poolOf(p)) > 0 }); err != nil {
-				return nil
+				return nil // Only ctx ends the wait.
 			}
 		}
 		if serve(ctx, opts, &cache, lease); ctx.Err() != nil {
-			return nil
+			return nil // As above.
 		}
 		opts.Board.Set(boardSource)
 	}

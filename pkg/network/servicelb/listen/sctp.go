@@ -13,7 +13,7 @@ import (
 // is nothing to reserve it from, and opening a socket would load it, which breaks userspace stacks.
 func bindSCTP(address netip.AddrPort) (io.Closer, error) {
 	if _, err := os.Stat("/proc/net/sctp"); err != nil {
-		return io.NopCloser(nil), nil
+		return io.NopCloser(nil), nil // With no SCTP in the kernel, no program can have the port.
 	}
 	family, port := unix.AF_INET6, int(address.Port())
 	var local unix.Sockaddr = &unix.SockaddrInet6{Addr: address.Addr().As16(), Port: port}

@@ -18,7 +18,7 @@ func listenOn[T interface{ Close() error }](t *testing.T, listen func(string, st
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { _ = socket.Close() })
+	t.Cleanup(func() { _ = socket.Close() }) // The test is over.
 	return socket
 }
 
