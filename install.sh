@@ -10,6 +10,7 @@ set -eu
 # A release fills these in.
 release_url=''
 release_version=''
+release_sums=''
 
 say() { printf '%s\n' "$*" >&2; }
 fail() { say "error: $*" && exit 1; }
@@ -56,10 +57,18 @@ fetch_release() {
   if [ -z "$url" ] || [ -z "$version" ]; then
     fail "this script is not from a release; set INSTALL_SKERRY_SOURCE, or INSTALL_SKERRY_ARTIFACT_URL and INSTALL_SKERRY_VERSION"
   fi
-  url=${url%/}/$(printf %s "$version" | sed 's/+/%2B/g')
-  download "$url/sha256sums.txt" "$work/sums"
+  folder=$(printf %s "$version" | sed 's/+/%2B/g')
+  # Whoever can change the binary can change a list beside it. So the sums come from this script, or from its origin.
+  origin=${release_url:-$url}
+  sums=${origin%/}/$folder/sha256sums.txt url=${url%/}/$folder
+  if [ "$version" = "$release_version" ]; then
+    sums='this script'
+    printf '%s\n' "$release_sums" | tr ',:' '\n ' >"$work/sums"
+  else
+    download "$sums" "$work/sums"
+  fi
   wanted=$(awk -v name="$asset" '$2 == name { print $1 }' "$work/sums")
-  [ -n "$wanted" ] || fail "$url/sha256sums.txt does not list $asset; check the address and the version"
+  [ -n "$wanted" ] || fail "$sums does not list $asset; check the address and the version"
   if [ -x "$installed" ] && [ "$(sha256sum <"$installed" | cut -c1-64)" = "$wanted" ]; then
     binary=$installed
     return

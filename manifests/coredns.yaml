@@ -49,9 +49,9 @@ data:
             fallthrough in-addr.arpa ip6.arpa
         }
         import /etc/coredns-host/*.forward
-        import /etc/coredns-custom/*.override
+        import /etc/coredns/custom/*.override
     }
-    import /etc/coredns-custom/*.server
+    import /etc/coredns/custom/*.server
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -130,7 +130,6 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/coredns, readOnly: true}
             - {name: host, mountPath: /etc/coredns-host, readOnly: true}
-            - {name: custom, mountPath: /etc/coredns-custom, readOnly: true}
             # Where k3s has it: users' blocks name their zone files by this path.
             - {name: custom, mountPath: /etc/coredns/custom, readOnly: true}
       volumes:

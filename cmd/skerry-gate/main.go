@@ -28,7 +28,7 @@ func add(args *skel.CmdArgs) error {
 	// A container that is no pod, such as one of nerdctl's, has no policy to wait for.
 	for arg := range strings.SplitSeq(args.Args, ";") {
 		if uid, ok := strings.CutPrefix(arg, "K8S_POD_UID="); ok {
-			if err := gate.Ask(gate.Socket, uid); err != nil {
+			if err := gate.Ask(gate.Socket, uid, config.PrevResult); err != nil {
 				return fmt.Errorf("the pod waits for its NetworkPolicy: %w", err)
 			}
 		}

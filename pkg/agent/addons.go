@@ -39,6 +39,13 @@ func (n *Node) runPolicy(ctx context.Context, client kubernetes.Interface, ready
 	if err != nil {
 		return err
 	}
+	if p := n.Plan().Get(); ownsCNI(p) && n.customCNI == nil && p.Firewall.NFTables {
+		guarded := make(chan gate.Question)
+		go (&cni.SourceGuard{ResultsDir: cni.ResultsDir, Board: n.env.Problems}).Run(ctx, questions, guarded)
+		questions = guarded
+	} else if err := cni.RemoveSourceGuard(); err != nil {
+		return err
+	}
 	return policy.Run(ctx, policy.Options{
 		Plan: n.Plan(), Pods: &n.view.Pods, API: client, CustomCNI: n.customCNI,
 		Leases:    policy.Leases{Dir: datadir.Run("cni"), Results: cni.ResultsDir},

@@ -26,6 +26,7 @@ import (
 	"skerry/pkg/network/overlay"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb"
+	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/pki"
 )
 
@@ -56,6 +57,8 @@ type Node struct {
 
 	proxyPort net.Listener
 	customCNI []byte
+	// limits go from the load balancer to the firewall.
+	limits latest.Value[[]model.Limit]
 	// proxyRestarts counts requests to restart kube-proxy.
 	proxyRestarts latest.Value[int]
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"skerry/pkg/agent/apiproxy"
+	"skerry/pkg/agent/teardown"
 	"skerry/pkg/datadir"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
@@ -38,6 +39,7 @@ func (n *Node) networkUnits() []lifecycle.Unit {
 func (n *Node) runFirewall(ctx context.Context) error {
 	return firewall.Run(ctx, firewall.Options{
 		Plan: n.Plan(), Nodes: &n.view.Nodes, Pods: &n.view.Pods,
+		Limits: &n.limits, Unrouted: teardown.Unrouted(),
 		APIServers:   latest.Map(ctx, &n.member.Routes, reachableByPods),
 		RestartProxy: func() { n.proxyRestarts.Set(n.proxyRestarts.Get() + 1) },
 		RunDir:       datadir.Run("firewall"), AlwaysTrack: n.cfg.Network.DisableFastPath, Board: n.env.Problems, Log: n.env.Log,
@@ -84,6 +86,7 @@ func ResumePorts() *servicelb.Held {
 func (n *Node) runServiceLB(ctx context.Context) error {
 	return servicelb.Run(ctx, servicelb.Options{
 		Held: n.env.Ports, Plan: n.Plan(), Nodes: &n.view.Nodes, Facts: &n.planner.facts, Pods: &n.view.Pods,
+		Limits: &n.limits,
 		Listen: n.cfg.Network.ServiceLBListen, API: n.access(joinapi.Reader).REST(), Annotate: n.writer.Annotator("servicelb"),
 		GossipKey: n.member.Settings.Get().GossipKey, StateDir: n.dir.Agent("servicelb"), Board: n.env.Problems, Log: n.env.Log,
 	})

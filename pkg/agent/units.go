@@ -42,7 +42,10 @@ const (
 	kubeletUnit     = "kubelet"
 )
 
-const filesRetry = 3 * time.Second
+const (
+	filesRetry = 3 * time.Second
+	planLimit  = 10 * time.Second
+)
 
 var tempSuffix = regexp.MustCompile(`\.\d{5,}\b`)
 
@@ -147,7 +150,18 @@ func (n *Node) keepCredentials(ctx context.Context, ready func()) error {
 			claim.Incarnation = string(self.UID)
 		}
 		return claim
-	}), ready)
+	}), func() {
+		n.awaitBackend(ctx)
+		ready()
+	})
+}
+
+// awaitBackend keeps the network from starting on a plan that has yet to follow the cluster to WireGuard.
+func (n *Node) awaitBackend(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, planLimit)
+	defer cancel()
+	backend := n.member.Settings.Get().Cluster.Backend
+	_, _ = n.Plan().Await(ctx, func(p plan.Plan) bool { return p.Cluster.Backend == backend }) // The planner reports why not.
 }
 
 func (n *Node) findRoutes(ctx context.Context) error {

@@ -51,7 +51,7 @@ func useAdminKubeconfig() {
 	home, _ := os.UserHomeDir() // Without a home, there is no file of the user's own.
 	if _, ownErr := os.Stat(filepath.Join(home, ".kube", "config")); ownErr != nil && errors.Is(err, fs.ErrPermission) {
 		fmt.Fprint(os.Stderr, "warning: you may not read "+datadir.AdminKubeconfig+
-			"; use sudo, or start the server with write-kubeconfig-mode or write-kubeconfig-group\n")
+			"; use sudo, or start the server with write-kubeconfig-group and write-kubeconfig-mode 0640\n")
 	}
 }
 

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -18,7 +19,11 @@ type Cluster struct {
 	NodeMaskIPv4 int `json:"node-cidr-mask-size-ipv4,omitempty"`
 	NodeMaskIPv6 int `json:"node-cidr-mask-size-ipv6,omitempty"`
 
-	Backend           Backend    `json:"flannel-backend"`
+	Backend Backend `json:"flannel-backend"`
+	// BackendUnset leaves the choice to the servers. BackendReason says why they have taken WireGuard.
+	BackendUnset  bool   `json:"flannel-backend-unset,omitempty"`
+	BackendReason string `json:"flannel-backend-reason,omitempty"`
+
 	FlannelExternalIP bool       `json:"flannel-external-ip"`
 	IPv6Masquerade    bool       `json:"flannel-ipv6-masq"` // unless set, true for a ULA pod range
 	Egress            EgressMode `json:"egress-selector-mode"`
@@ -31,11 +36,26 @@ type Cluster struct {
 	DisableHelm          bool `json:"disable-helm-controller,omitempty"`
 	// LocalStoragePath is empty where each node uses the storage folder of its own data directory.
 	LocalStoragePath string `json:"default-local-storage-path,omitempty"`
+
+	// RoutingFrom are the outside networks that may reach pods and Services at their own addresses.
+	RoutingFrom []netip.Prefix `json:"allow-routing-from,omitempty"`
 }
 
 // Enabled reports whether the disable key leaves component on.
 func (c Cluster) Enabled(component Component) bool {
 	return !slices.Contains(c.Disabled, component)
+}
+
+// ClearByDefault reports whether pod traffic is not encrypted only because nothing has called for it yet.
+func (c Cluster) ClearByDefault() bool { return c.BackendUnset && c.Backend == BackendVXLAN }
+
+// Following returns the settings as they hold in a cluster that has inForce: an encrypted backend stays
+// until another is written.
+func (c Cluster) Following(inForce Cluster) Cluster {
+	if c.BackendUnset && inForce.Backend == BackendWireGuard {
+		c.Backend, c.BackendReason = BackendWireGuard, cmp.Or(inForce.BackendReason, "the cluster had it, and no other is written")
+	}
+	return c
 }
 
 // APIServiceAddr returns the ClusterIP of the kubernetes Service.

@@ -9,7 +9,11 @@ import (
 
 // CheckSame returns a problem that names each key in which c differs from the cluster's settings.
 func (c Cluster) CheckSame(cluster Cluster) error {
-	own, theirs := &Config{Cluster: c}, &Config{Cluster: cluster}
+	return c.checkSameIn(cluster, func(*key) bool { return true })
+}
+
+func (c Cluster) checkSameIn(cluster Cluster, counts func(*key) bool) error {
+	own, theirs := &Config{Cluster: c.Following(cluster)}, &Config{Cluster: cluster}
 	for _, config := range []*Config{own, theirs} {
 		config.Cluster.Disabled = slices.Sorted(slices.Values(config.Cluster.Disabled))
 	}
@@ -20,7 +24,9 @@ func (c Cluster) CheckSame(cluster Cluster) error {
 		}
 	}
 	for _, k := range clusterKeys {
-		compare(k.name, k.value.get(own), k.value.get(theirs))
+		if counts(k) {
+			compare(k.name, k.value.get(own), k.value.get(theirs))
+		}
 	}
 	compare(nodeMaskFlag+"-ipv4", c.NodeMaskIPv4, cluster.NodeMaskIPv4)
 	compare(nodeMaskFlag+"-ipv6", c.NodeMaskIPv6, cluster.NodeMaskIPv6)

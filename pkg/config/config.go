@@ -124,6 +124,8 @@ type Control struct {
 	APIServerArgs    []Arg
 	ControllerArgs   []Arg
 	SchedulerArgs    []Arg
+	// ClusterKeys are the cluster-wide keys that the user has given.
+	ClusterKeys []string
 
 	Datastore      Datastore
 	Snapshots      Snapshots

@@ -196,8 +196,10 @@ func (l *loader) checkDatastore() {
 		l.fail(l.where("datastore-certfile", "datastore-keyfile"),
 			health.New(codeConflict, "datastore-certfile and datastore-keyfile go together").Fix("set both"))
 	}
-	if l.config.Control.EncryptSecrets && l.config.Control.OwnEncryption() {
-		conflict("secrets-encryption", "contradicts kube-apiserver-arg encryption-provider-config", "remove one of them")
+	if control := &l.config.Control; control.EncryptSecrets && control.OwnEncryption() {
+		if control.EncryptSecrets = false; l.isSet("secrets-encryption") {
+			conflict("secrets-encryption", "contradicts kube-apiserver-arg encryption-provider-config", "remove one of them")
+		}
 	}
 
 	s3 := &snapshots.S3

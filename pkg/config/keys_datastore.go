@@ -44,8 +44,8 @@ var datastoreKeys = forServers([]*key{
 		value: toggle(func(c *Config) *bool { return &c.Control.Datastore.ExposeMetrics }),
 	},
 	{
-		name: "secrets-encryption", usage: "encrypt Secrets in the datastore",
-		differs: "It may be turned on in an existing cluster, which then keeps encrypting.",
+		name: "secrets-encryption", fallback: "true", usage: "encrypt Secrets in the datastore",
+		differs: "On by default, in existing clusters too. A cluster that encrypts goes on doing so.",
 		value:   toggle(func(c *Config) *bool { return &c.Control.EncryptSecrets }),
 	},
 	{

@@ -95,7 +95,8 @@ var clusterKeys = forServers([]*key{
 	},
 	{
 		name: "flannel-backend", fallback: string(BackendVXLAN), usage: "vxlan, host-gw, wireguard-native or none",
-		value: one(oneOf(BackendVXLAN, BackendHostGW, BackendWireGuard, BackendNone), func(c *Config) *Backend { return &c.Cluster.Backend }),
+		differs: "Left out, the cluster takes wireguard-native once a node is behind a NAT or across the internet.",
+		value:   one(oneOf(BackendVXLAN, BackendHostGW, BackendWireGuard, BackendNone), func(c *Config) *Backend { return &c.Cluster.Backend }),
 	},
 	{
 		name: "flannel-external-ip", usage: "send pod traffic to nodes' external addresses",
@@ -105,6 +106,11 @@ var clusterKeys = forServers([]*key{
 		name: "flannel-ipv6-masq", derived: "true for a pod range in fc00::/7", usage: "masquerade IPv6 traffic that leaves the cluster",
 		differs: "On by default for a unique local pod range, which cannot reach the outside otherwise.",
 		value:   toggle(func(c *Config) *bool { return &c.Cluster.IPv6Masquerade }),
+	},
+	{
+		name: "allow-routing-from", usage: "outside network that may reach pod addresses and ClusterIPs through the nodes",
+		differs: "New. k3s lets every network do so.",
+		value:   many(commaList, parseNetwork, func(c *Config) *[]netip.Prefix { return &c.Cluster.RoutingFrom }),
 	},
 	{
 		name: "egress-selector-mode", fallback: string(EgressAgent), usage: "disabled, agent, pod or cluster",

@@ -35,6 +35,8 @@ type LastRun struct {
 	NodeName string
 	// PodRange is the first of a server's cluster. Its family is the default.
 	PodRange netip.Prefix
+	// SettingsFile may hold cluster-wide keys that a restore has brought back. Every other source beats it.
+	SettingsFile string
 }
 
 // Result is a configuration and what a user may want to know about it.
@@ -70,17 +72,23 @@ func (l *loader) finish() (Result, error) {
 	for _, e := range l.sources.unknown {
 		l.failIfStrict(e.at, unknownKey(e.name, l.config.Role))
 	}
+	for _, k := range clusterKeys {
+		if _, given := l.sources.byKey[k]; given && k.suits(l.config.Role) {
+			l.config.Control.ClusterKeys = append(l.config.Control.ClusterKeys, k.name)
+		}
+	}
+	if l.apply(keysByName["data-dir"]); l.in.LastRun != nil {
+		l.lastRun = l.in.LastRun(l.config.DataDir, l.config.Role)
+		l.addRestored(l.lastRun.SettingsFile)
+	}
 	for _, k := range keys {
 		switch {
-		case k.name == "role" || k.name == "strict-config":
+		case k.name == "role" || k.name == "strict-config" || k.name == "data-dir":
 		case k.suits(l.config.Role):
 			l.apply(k)
 		default:
 			l.rejectServerKey(k)
 		}
-	}
-	if l.in.LastRun != nil {
-		l.lastRun = l.in.LastRun(l.config.DataDir, l.config.Role)
 	}
 	l.checkNode(complete)
 	l.checkRuntime()

@@ -48,6 +48,7 @@ const maxIPv6NodeBits = 16
 
 func (l *loader) checkCluster() {
 	c := &l.config.Cluster
+	c.BackendUnset = !l.isSet("flannel-backend")
 	podsFit := l.checkOneEachFamily("cluster-cidr", firstAddrs(c.PodRanges))
 	servicesFit := l.checkOneEachFamily("service-cidr", firstAddrs(c.ServiceRanges))
 	if !podsFit || !servicesFit || l.refused["cluster-cidr"] || l.refused["service-cidr"] {

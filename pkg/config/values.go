@@ -280,3 +280,15 @@ func parseTaint(text string) (string, error) {
 	}
 	return text, nil
 }
+
+// parseNetwork takes a lone address for the network that holds only it.
+func parseNetwork(text string) (netip.Prefix, error) {
+	if addr, err := netip.ParseAddr(text); err == nil && addr.Zone() == "" {
+		return addr.Unmap().Prefix(addr.Unmap().BitLen())
+	}
+	network, err := netip.ParsePrefix(text)
+	if err != nil || network.Addr().Is4In6() {
+		return network, errors.New("write a range such as 192.168.1.0/24, or one address")
+	}
+	return network.Masked(), nil
+}

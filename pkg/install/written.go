@@ -29,7 +29,7 @@ const serverFiles = `
 	server/tls/client-auth-proxy.* server/tls/client-admin.* server/tls/client-controller.* server/tls/rotate
 	server/cred/kube-controller-manager.kubeconfig server/cred/kube-scheduler.kubeconfig
 	server/cred/encryption-config.json server/etc/egress-selector-config.yaml
-	server/etcd-servers.json server/node-name server/version.json server/agent-token server/node-token server/token`
+	server/etcd-servers.json server/node-name server/restored-settings.yaml server/version.json server/agent-token server/node-token server/token`
 
 // nodeFiles are what a node makes anew when it joins.
 const nodeFiles = `

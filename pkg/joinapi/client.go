@@ -61,8 +61,8 @@ func newClient(token pki.Token, config *tls.Config) *Client {
 	return client
 }
 
-// FetchCA returns the authority of the server at address, checked against the token's hash. It
-// sends no secret, since nothing is known of the server yet.
+// FetchCA returns the CA of the server at address, if the token's hash names it or its holder proves that it knows
+// the token's password. It sends no secret, since nothing is known of the server yet.
 func FetchCA(ctx context.Context, address string, token pki.Token) ([]byte, error) {
 	client := newClient(pki.Token{}, &tls.Config{InsecureSkipVerify: true})
 	defer client.Close()
@@ -73,9 +73,12 @@ func FetchCA(ctx context.Context, address string, token pki.Token) ([]byte, erro
 	if _, err := pki.ParseCert(ca); err != nil {
 		return nil, fmt.Errorf("%s is not a skerry server: %w", address, err)
 	}
-	if token.CAHash != "" && token.CAHash != pki.HashCA(ca) {
+	if token.CAHash == "" {
+		return ca, demandProof(ctx, address, ca, token)
+	}
+	if token.CAHash != pki.HashCA(ca) {
 		return nil, health.New(WrongCA, "the server at %s does not match the CA hash in the token", address).
-			Fix("check the server's address, and copy the token again from server/token in its data directory")
+			Fix("check the server's address, and copy the token again from its data directory: server/agent-token for an agent")
 	}
 	return ca, nil
 }

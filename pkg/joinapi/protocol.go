@@ -20,10 +20,11 @@ const (
 	MaxBody = 256 << 10
 )
 
-// The routes. CAPath and PingPath need no credential.
+// The routes. CAPath, PingPath and ProofPath need no credential.
 const (
 	CAPath       = "/cacerts"
 	PingPath     = "/v1/ping"
+	ProofPath    = "/v1/proof"
 	SettingsPath = "/v1/settings"
 	EnrolPath    = "/v1/enrol"
 	TunnelPath   = "/v1/tunnel"
@@ -40,6 +41,9 @@ const (
 // Pong is a server's answer to a ping.
 type Pong struct {
 	Server string `json:"server"`
+	// From and To are the connection's ends as the server sees them.
+	From netip.Addr `json:"from,omitzero"`
+	To   netip.Addr `json:"to,omitzero"`
 }
 
 // Settings is what a node takes from the cluster.
@@ -79,6 +83,8 @@ type Enrolment struct {
 	Password string                `json:"password"`
 	Addrs    []netip.Addr          `json:"addrs"`
 	Requests map[Credential][]byte `json:"requests"`
+	// Remote says that the node reaches the servers only through a NAT or a public network.
+	Remote bool `json:"remote,omitempty"`
 }
 
 // Certificates is the answer to an Enrolment, in PEM.

@@ -121,7 +121,7 @@ func mountOf(path string) (string, error) {
 // makeDir leaves a directory that holds files as it is.
 func makeDir(path string) error {
 	root := filepath.Dir(path)
-	if err := errors.Join(os.MkdirAll(filepath.Dir(root), 0o755), os.MkdirAll(root, 0o700)); err != nil {
+	if err := closeRoot(root); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(path, volumeMode); err != nil {

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"skerry/pkg/atomicfile"
+	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 )
 
@@ -77,6 +78,12 @@ func (d *disk) use(volume *corev1.PersistentVolume) (location, error) {
 		return location{}, err
 	}
 	delete(d.waiting, volume.Name)
+	if volumeOf(filepath.Base(found.path)) == volume.Name && (d.storage.holds(volume.Name, found.path) || last.InStorage && found.path == last.Path) {
+		found.path, found.open = enclose(found.path)
+		if last.InStorage && filepath.Dir(filepath.Dir(found.path)) == filepath.Dir(last.Path) {
+			last.Path = found.path // It stays one that skerry may delete.
+		}
+	}
 	// A request that stayed would empty the volume at its next loss.
 	if exists(request) {
 		if err := errors.Join(os.Remove(request), atomicfile.SyncDir(filepath.Dir(request))); err != nil {
@@ -107,7 +114,7 @@ func (d *disk) isNew(volume *corev1.PersistentVolume) bool {
 // diskIsThere keeps a new volume from being made under a mount point, where the disk would hide it.
 func (d *disk) diskIsThere(volume *corev1.PersistentVolume) error {
 	for _, other := range d.ledger.Volumes {
-		if other.Gone.IsZero() && filepath.Dir(other.Path) == d.storage.root && other.unmounted() {
+		if other.Gone.IsZero() && datadir.Within(d.storage.root, other.Path) && other.unmounted() {
 			return health.New(unusable, "%s is not made while the disk for %s is not mounted", describe(volume), d.storage.root).
 				Fix("mount the disk at %s; %s", other.Mount, d.storage.howToStartEmpty(volume))
 		}

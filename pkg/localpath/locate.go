@@ -21,6 +21,8 @@ const (
 	unusable health.Code = "local-volume"
 	// copied is a volume with a second directory, which pods do not use.
 	copied health.Code = "local-volume-copy"
+	// exposed is a volume that the host's users can reach.
+	exposed health.Code = "local-volume-open"
 	// kept is a released volume whose files are not deleted.
 	kept health.Code = "local-volume-kept"
 	// stranded is a volume whose node is away.
@@ -38,7 +40,12 @@ func newStorage(configured string, dataDir datadir.Dir) storage {
 	return storage{root: filepath.Clean(cmp.Or(configured, dataDir.Storage())), dataDir: dataDir}
 }
 
-func (s storage) roots() []string { return slices.Compact([]string{s.root, s.dataDir.Storage()}) }
+func (s storage) roots() (roots []string) {
+	for _, root := range slices.Compact([]string{s.root, s.dataDir.Storage()}) {
+		roots = append(roots, root, filepath.Join(root, privateName))
+	}
+	return roots
+}
 
 // emptyRequest is the file with which the user asks, once, for a lost volume to start empty.
 func (s storage) emptyRequest(volume string) string { return s.dataDir.Agent("start-empty", volume) }
@@ -81,6 +88,8 @@ type location struct {
 	directory
 	// copy is another that holds files, or "".
 	copy string
+	// open says why the host's users cannot be kept out. It is nil if they are.
+	open error
 }
 
 // noData is the error that no place holds a file of the volume, though its disk is there.
@@ -176,7 +185,7 @@ func outdated(volume *corev1.PersistentVolume, last volumeRecord, found string) 
 func (s storage) home(volume *corev1.PersistentVolume) string {
 	path := volume.Spec.Local.Path
 	if name := filepath.Base(path); volumeOf(name) == volume.Name {
-		return filepath.Join(s.root, name)
+		return filepath.Join(privateRoot(s.root), name)
 	}
 	return path
 }

@@ -93,6 +93,10 @@ func (d *disk) sync(ctx context.Context, volumes []*corev1.PersistentVolume, get
 			if volume.Status.Phase != corev1.VolumeReleased { // its user may remove a retained directory
 				report(err)
 			}
+			if at.open != nil {
+				report(health.New(exposed, "the host's other users can reach %s in %s: %v", describe(volume), at.path, at.open).
+					Fix("close the directory that holds it with `chmod 700`"))
+			}
 			if at.copy != "" {
 				report(health.New(copied, "the pods of %s use %s, and not its copy in %s", describe(volume), at.path, at.copy).
 					Fix("remove the copy; to move the volume there, stop its pods and move the directory in use"))

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"k8s.io/client-go/transport"
@@ -56,8 +57,9 @@ func (f Folder) Rotated() error {
 
 func (f Folder) request() string { return filepath.Join(string(f), rotateFile) }
 
-// AwaitRenewal returns when the certificate is due, when a rotation is requested, or when ctx ends.
-func (f Folder) AwaitRenewal(ctx context.Context, certPEM []byte) {
+// AwaitRenewal returns when the certificate is due, when a rotation is requested, when any of outdated
+// reports true, or when ctx ends.
+func (f Folder) AwaitRenewal(ctx context.Context, certPEM []byte, outdated ...func() bool) {
 	cert, err := ParseCert(certPEM)
 	for {
 		select {
@@ -65,7 +67,8 @@ func (f Folder) AwaitRenewal(ctx context.Context, certPEM []byte) {
 			return
 		case <-time.After(checkInterval):
 		}
-		if err != nil || Due(cert, time.Now()) || f.RotationRequested() {
+		if err != nil || Due(cert, time.Now()) || f.RotationRequested() ||
+			slices.ContainsFunc(outdated, func(test func() bool) bool { return test() }) {
 			return
 		}
 	}

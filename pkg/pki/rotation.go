@@ -25,6 +25,11 @@ func (b Bundle) AgentPassword(token config.Secret) config.Secret {
 	return config.Secret(hex.EncodeToString(derive(b.Client.Key, "agent token "+token.Reveal())[:passwordBytes]))
 }
 
+// SnapshotKey returns the key of the snapshot that begins with header, so that no other header opens it.
+func SnapshotKey(clientCAKey, header []byte) config.Secret {
+	return config.Secret(hex.EncodeToString(derive(clientCAKey, "snapshot "+string(header))))
+}
+
 // Retire returns the bundle with a note that password has been replaced.
 func (b Bundle) Retire(password config.Secret) Bundle {
 	b.Retired = append(slices.Clone(b.Retired), derive(b.Client.Key, "retired "+password.Reveal()))

@@ -42,7 +42,7 @@ const (
 
 // Token lets a machine join. Its full form is K10<hash>::<user>:<password>.
 type Token struct {
-	// CAHash is empty in a bare password, whose holder trusts the first server that it meets.
+	// CAHash is empty in a bare password, whose holder has the server prove that it knows it.
 	CAHash   string
 	User     TokenUser
 	Password config.Secret
@@ -53,7 +53,7 @@ func ParseToken(secret config.Secret) (Token, error) {
 	text := strings.TrimSpace(secret.Reveal())
 	malformed := func(why string) (Token, error) {
 		return Token{}, health.New(codeMalformed, "the token %s", why).
-			Fix("copy the whole line from server/token in the server's data directory")
+			Fix("copy it again from the server's data directory, whole: server/agent-token for an agent")
 	}
 	switch {
 	case text == "":

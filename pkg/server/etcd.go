@@ -73,7 +73,7 @@ func Restore(ctx context.Context, cfg config.Config, name string) ([]string, err
 	}
 	logging.QuietLibraries()
 	kind := datastore.KindOf(cfg)
-	restored, err := Archive(cfg).Restore(ctx, name, snapshot.Target{Kind: kind, Token: token, Settings: cfg.Cluster})
+	restored, err := Archive(cfg).Restore(ctx, name, snapshot.Target{Kind: kind, Token: token, Config: cfg})
 	if err != nil {
 		return nil, err
 	}

@@ -161,7 +161,7 @@ func announce(cfg config.Config, p plan.Plan, env agent.Env) {
 	}
 	env.Announce(
 		fmt.Sprintf("Use it:       sudo skerry kubectl get nodes   (any kubectl works with %s)", cfg.Control.Kubeconfig.Path),
-		fmt.Sprintf("Join a node:  sudo skerry agent --server https://%s --token <the line in %s>",
+		fmt.Sprintf("Join a node:  sudo skerry agent --server https://%s --token-file <a copy of %s>",
 			address, dir.Server("agent-token")),
 	)
 }

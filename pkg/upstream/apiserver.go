@@ -14,7 +14,7 @@ import (
 )
 
 // runAPIServer takes the steps of upstream's Run, and between them adds to the server.
-func runAPIServer(ctx context.Context, options apiserveroptions.CompletedOptions, withMetrics bool) (err error) {
+func runAPIServer(ctx context.Context, options apiserveroptions.CompletedOptions, withMetrics bool, revoked Revoked) (err error) {
 	if options.InformerName, err = cache.NewInformerName("kube-apiserver"); err != nil {
 		return err
 	}
@@ -27,7 +27,9 @@ func runAPIServer(ctx context.Context, options apiserveroptions.CompletedOptions
 	generic.AdmissionControl = admission.NewChainHandler(stayReady{}, generic.AdmissionControl)
 	// Every request enters by the aggregator.
 	entrance := &config.Aggregator.GenericConfig.Authentication
-	entrance.Authenticator = rememberClients(*entrance, clock.RealClock{})
+	entrance.Authenticator = revoked.authenticator(rememberClients(*entrance, clock.RealClock{}))
+	// Kubelets verify a certificate themselves, and then ask here what its holder may do.
+	generic.Authorization.Authorizer = revokingAuthorizer{generic.Authorization.Authorizer, revoked}
 	completed, err := config.Complete()
 	if err != nil {
 		return err

@@ -30,6 +30,7 @@ import (
 type ControlPlane struct {
 	// ServeMetrics adds metrics.k8s.io to the API.
 	ServeMetrics bool
+	Revoked      Revoked
 
 	api                    *apiserveroptions.ServerRunOptions
 	controllers, scheduler *cobra.Command
@@ -79,7 +80,7 @@ func (c *ControlPlane) RunAPIServer(ctx context.Context, listener net.Listener) 
 	if err != nil {
 		return badArgument("kube-apiserver-arg", err)
 	}
-	return runAPIServer(ctx, completed, c.ServeMetrics)
+	return runAPIServer(ctx, completed, c.ServeMetrics, c.Revoked)
 }
 
 // RunControllerManager runs until the process ends.

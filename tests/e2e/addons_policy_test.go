@@ -24,8 +24,10 @@ func networkPolicy(name, spec string) string {
 	return fmt.Sprintf("---\n{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: %s}, spec: {%s}}\n", name, spec)
 }
 
+type dialer = func(ctx context.Context, network, address string) (net.Conn, error)
+
 // answers gives up after a time in which the lab's links answer many times over.
-func answers(dial func(context.Context, string, string) (net.Conn, error), network, address string) bool {
+func answers(dial dialer, network, address string) bool {
 	const limit = 400 * time.Millisecond
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()

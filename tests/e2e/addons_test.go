@@ -36,6 +36,7 @@ func TestAddons(t *testing.T) {
 		"chart sources": a.testChartSources, "chart values": a.testChartValues, "chart failures": a.testChartFailures,
 		"ingress": a.testIngress, "volumes": a.testVolumes, "metrics": a.testMetrics,
 		"manifests keep data": a.testManifestsKeepData, "charts keep data": a.testChartsKeepData,
+		"values from Secrets":      a.testValuesStayInTheirNamespace,
 		"chart inputs that vanish": a.testVanishedChartInputs,
 	})
 	if a.guarded.web == nil || a.volume == "" {

@@ -31,7 +31,8 @@ func (h *Host) ServeRelease(t T) *Release {
 	must(t, err)
 	script, err := os.ReadFile(filepath.Join(Checkout(), "install.sh"))
 	must(t, err)
-	stamp := strings.NewReplacer("release_url=''", "release_url='"+r.URL+"'", "release_version=''", "release_version='v1+lab.1'")
+	stamp := strings.NewReplacer("release_url=''", "release_url='"+r.URL+"'", "release_version=''", "release_version='v1+lab.1'",
+		"release_sums=''", fmt.Sprintf("release_sums='%x:%s'", sha256.Sum256(binary), filepath.Base(r.Asset(""))))
 	r.Put("/install.sh", []byte(stamp.Replace(string(script))))
 	r.Publish("v1+lab.1", binary)
 	listener := h.Net().Listen(t, "tcp", address)

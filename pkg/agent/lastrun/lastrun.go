@@ -28,7 +28,7 @@ func Read(dataDir string, role config.Role) config.LastRun {
 		return config.LastRun{NodeName: joined}
 	}
 	// A server's data is the server, on whichever machine it lies.
-	last := config.LastRun{NodeName: cmp.Or(ServerName(dir), joined, certifiedName(dir))}
+	last := config.LastRun{NodeName: cmp.Or(ServerName(dir), joined, certifiedName(dir)), SettingsFile: SettingsFile(dir)}
 	if settings, cached := membership.Cached(dir); cached {
 		last.PodRange = settings.Cluster.PodRanges[0]
 	}
@@ -44,6 +44,9 @@ func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
 }
+
+// SettingsFile holds the cluster-wide keys that the last restore has brought back.
+func SettingsFile(dir datadir.Dir) string { return dir.Server("restored-settings.yaml") }
 
 func serverNameFile(dir datadir.Dir) string { return dir.Server("node-name") }
 

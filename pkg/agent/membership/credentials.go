@@ -113,7 +113,13 @@ func (m *Member) enrol(ctx context.Context, claim Claim) error {
 	if err != nil {
 		return err
 	}
+	undecided := m.Settings.Get().Cluster.ClearByDefault()
+	// Twice, since one lost ping must not change a cluster for good.
+	enrolment.Remote = undecided && m.client.Remote(ctx, m.serverAddresses()) && m.client.Remote(ctx, m.serverAddresses())
 	certs, err := m.client.Enrol(ctx, routes[0].Address, enrolment)
+	if err == nil && undecided { // This very node may have changed the backend.
+		err = m.Refresh(ctx, routes[0])
+	}
 	if err != nil {
 		return err
 	}
@@ -134,6 +140,16 @@ func (m *Member) enrol(ctx context.Context, claim Claim) error {
 		return unwritable(Certificates(m.Dir).Rotated())
 	}
 	return nil
+}
+
+func (m *Member) serverAddresses() []string {
+	addresses := []string{m.Server}
+	for _, server := range m.Settings.Get().Servers {
+		for _, addr := range server.Addrs {
+			addresses = append(addresses, addr.String())
+		}
+	}
+	return addresses
 }
 
 // enrolment also returns the keys. New ones stay off the disk until they are certified, because the

@@ -73,9 +73,6 @@ func (m *Member) Contact(ctx context.Context, token pki.Token) error {
 		}
 		if err == nil {
 			m.Problems.Set(joinapi.UnreachableSource)
-			if cached.CA == nil && token.CAHash == "" {
-				m.Log.Warn("the token has no CA hash, so the server was trusted at first sight; the full token starts with K10")
-			}
 			m.Settings.Set(settings)
 			return nil
 		}
@@ -106,7 +103,7 @@ func (m *Member) knownCluster(token pki.Token) cache {
 }
 
 func (m *Member) needsToken() error {
-	const remedy = "give --token the line from server/agent-token in the server's data directory"
+	const remedy = "copy server/agent-token from the server's data directory, and name the copy with --token-file"
 	if _, err := os.Stat(Proof(m.Dir)); err != nil {
 		return health.New("token-missing", "this machine has not joined a cluster yet, and has no token").Fix(remedy)
 	}

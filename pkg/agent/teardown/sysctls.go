@@ -3,9 +3,11 @@ package teardown
 import (
 	"errors"
 	"os"
+	"slices"
 
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/datadir"
+	"skerry/pkg/network/plan"
 	"skerry/pkg/network/sysctl"
 )
 
@@ -46,6 +48,17 @@ func NoteSysctls() error {
 		}
 	}
 	return atomicfile.WriteJSON(sysctlFile, settings)
+}
+
+// Unrouted returns the families that the host did not forward before skerry's first start since it booted.
+func Unrouted() (families []plan.Family) {
+	settings, _ := atomicfile.ReadJSON[[]setting](sysctlFile) // NoteSysctls has written it.
+	for i, family := range []plan.Family{plan.IPv4, plan.IPv6} {
+		if slices.Contains(settings, setting{changed[i], "0"}) {
+			families = append(families, family)
+		}
+	}
+	return families
 }
 
 func restoreSysctls() error {

@@ -39,6 +39,7 @@ func Run(ctx context.Context, dir datadir.Dir, log *slog.Logger) error {
 		fastpath.Remove(),
 		overlay.Remove(ctx, dir.Agent("overlay"), datadir.Run("overlay")),
 		cni.RemoveBridge(),
+		cni.RemoveSourceGuard(),
 		standin.Remove(),
 		policy.Remove(facts.Firewall.NFTables),
 		firewall.Remove(ctx, facts.Firewall),

@@ -51,6 +51,9 @@ func (st Status) summary() (rows [][]screen.Cell) {
 	add("families", screen.List(st.Families))
 	if network := st.PodNetwork; len(st.Addresses.Pods) > 0 {
 		add("pods", fmt.Sprintf("%s by %s over %s, MTU %d", screen.List(st.Addresses.Pods), network.Backend, network.Interface, network.MTU))
+		if network.Reason != "" {
+			add("", "the servers chose that backend: "+network.Reason)
+		}
 	}
 	if firewall := st.Firewall; firewall.Proxy != "" {
 		add("firewall", fmt.Sprintf("iptables mode %s, kube-proxy mode %s", cmp.Or(firewall.IPTables, "none"), firewall.Proxy))

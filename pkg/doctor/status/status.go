@@ -56,17 +56,23 @@ type PodNetwork struct {
 	Backend   config.Backend `json:"backend"`
 	Interface string         `json:"interface"`
 	MTU       int            `json:"mtu"`
+	// Reason says why the servers have chosen the backend, if they have.
+	Reason string `json:"reason,omitempty"`
 }
 
 // Of sums up a snapshot of this machine.
 func Of(node snapshot.Node) Status {
 	p := node.Plan
+	network := PodNetwork{Backend: p.Overlay.Backend, Interface: p.Overlay.Interface, MTU: p.Overlay.PodMTU}
+	if network.Backend == p.Cluster.Backend {
+		network.Reason = p.Cluster.BackendReason
+	}
 	return Status{
 		Node: p.NodeName, Role: node.Role, Version: node.Version, Running: node.Running(), Started: node.Started,
 		Addresses:  Addresses{Internal: listed(p.Internal), External: listed(p.External), API: p.Advertise, Pods: listed(p.PodRanges)},
 		Families:   p.Families(),
 		Firewall:   Firewall{IPTables: p.Firewall.IPTables, Proxy: p.Firewall.Proxy, Reason: p.Firewall.Reason},
-		PodNetwork: PodNetwork{Backend: p.Overlay.Backend, Interface: p.Overlay.Interface, MTU: p.Overlay.PodMTU},
+		PodNetwork: network,
 		Peers:      listed(node.Peers), Egress: p.Cluster.Egress, Tunnels: listed(node.Tunnels), Ports: listed(Ports(node)),
 		Datastore: node.Datastore(), Certificates: node.Certificates(), Problems: listed(node.Standing()),
 		Partial: node.Running() && !node.Agentless && node.API == nil,

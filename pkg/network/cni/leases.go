@@ -44,12 +44,7 @@ func restoreLeases(runDir, resultsDir string, sandboxes []string, log *slog.Logg
 
 // leasedAddrs returns none for a sandbox that has no result, or whose leases are kept elsewhere.
 func leasedAddrs(runDir, resultFile string) ([]netip.Addr, error) {
-	cached, err := atomicfile.ReadJSON[struct {
-		Config []byte
-		Result struct {
-			IPs []struct{ Address netip.Prefix }
-		}
-	}](resultFile)
+	cached, err := atomicfile.ReadJSON[cachedResult](resultFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
@@ -61,9 +56,5 @@ func leasedAddrs(runDir, resultFile string) ([]netip.Addr, error) {
 	if !ours {
 		return nil, nil
 	}
-	var addrs []netip.Addr
-	for _, ip := range cached.Result.IPs {
-		addrs = append(addrs, ip.Address.Addr())
-	}
-	return addrs, nil
+	return cached.Result.addrs(), nil
 }

@@ -2,13 +2,14 @@ package firewall
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/xtables"
 )
 
-// Skerry's iptables chains. Each but the guard is entered from the built-in chain in its name.
+// Skerry's iptables chains. Each of the first five is entered from the built-in chain in its name.
 const (
 	chainPrefix      = "SKERRY-"
 	inputChain       = chainPrefix + "INPUT"
@@ -18,6 +19,8 @@ const (
 	postroutingChain = chainPrefix + "POSTROUTING"
 	guardChain       = chainPrefix + "GUARD"
 )
+
+var hookedChains = []string{inputChain, forwardChain, preroutingChain, outputChain, postroutingChain}
 
 // hintChain tells the programs in pods which mode of iptables the node uses.
 const hintChain = "KUBE-IPTABLES-HINT"
@@ -34,7 +37,7 @@ func (c *chain) add(format string, args ...any) {
 
 // hook returns the built-in chain that jumps to this one.
 func (c chain) hook() (string, bool) {
-	return strings.TrimPrefix(c.name, chainPrefix), c.name != guardChain && c.name != hintChain
+	return strings.TrimPrefix(c.name, chainPrefix), slices.Contains(hookedChains, c.name)
 }
 
 // mustPrecede reports whether a rule of the hook would decide before skerry's could. Skerry
@@ -131,8 +134,8 @@ func natChains(f familyState) []chain {
 }
 
 func mangleChains(s state, f familyState) []chain {
-	guard := chain{table: "mangle", name: guardChain}
 	input, forward := chain{table: "mangle", name: inputChain}, chain{table: "mangle", name: forwardChain}
+	prerouting, output := chain{table: "mangle", name: preroutingChain}, chain{table: "mangle", name: outputChain}
 	if f.family == plan.IPv4 && s.bridged {
 		input.add("-i %s -s %s -j DROP", plan.PodBridge, f.loopback())
 		input.add("-i %s -d %s -m conntrack ! --ctstate DNAT -j DROP", plan.PodBridge, f.loopback())
@@ -141,9 +144,17 @@ func mangleChains(s state, f familyState) []chain {
 		forward.add("-s %s -p tcp --tcp-flags SYN,RST SYN -j TCPMSS --clamp-mss-to-pmtu", f.pods)
 		forward.add("-d %s -p tcp --tcp-flags SYN,RST SYN -j TCPMSS --clamp-mss-to-pmtu", f.pods)
 	}
-	if s.vxlanPort == 0 {
-		return []chain{input, forward}
+	var called []chain
+	if s.vxlanPort != 0 {
+		called = append(called, vxlanGuard(s, f, &input, &forward))
 	}
+	called = append(called, perimeterChains(s, f, &prerouting, &forward))
+	called = append(called, limitChains(s, f, &prerouting, &output)...)
+	return append(called, input, forward, prerouting, output)
+}
+
+func vxlanGuard(s state, f familyState, input, forward *chain) chain {
+	guard := chain{table: "mangle", name: guardChain}
 	guard.add("-i %s -j DROP", plan.PodBridge)
 	for _, node := range f.nodes {
 		guard.add("-s %s -j ACCEPT", node)
@@ -152,5 +163,5 @@ func mangleChains(s state, f familyState) []chain {
 	}
 	guard.add("-j DROP")
 	input.add("-p udp --dport %d -j DROP", s.vxlanPort)
-	return []chain{guard, input, forward}
+	return guard
 }

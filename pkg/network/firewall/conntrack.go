@@ -2,6 +2,7 @@ package firewall
 
 import (
 	"errors"
+	"net"
 	"net/netip"
 	"slices"
 
@@ -35,10 +36,8 @@ func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	if flow.Forward.Protocol != unix.IPPROTO_UDP {
 		return false
 	}
-	calledAddr, _ := netip.AddrFromSlice(flow.Forward.DstIP)
-	answeringAddr, _ := netip.AddrFromSlice(flow.Reverse.SrcIP)
-	called := netip.AddrPortFrom(calledAddr.Unmap(), flow.Forward.DstPort)
-	answering := netip.AddrPortFrom(answeringAddr.Unmap(), flow.Reverse.SrcPort)
+	called := netip.AddrPortFrom(addrOf(flow.Forward.DstIP), flow.Forward.DstPort)
+	answering := netip.AddrPortFrom(addrOf(flow.Reverse.SrcIP), flow.Reverse.SrcPort)
 	calls := func(h hostPort) bool {
 		return h.Host == called || h.onEveryAddress() && h.Host.Port() == called.Port() && h.Host.Addr().Is4() == called.Addr().Is4()
 	}
@@ -46,6 +45,11 @@ func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 		return slices.ContainsFunc(s.added, calls) && isLocal(called.Addr())
 	}
 	return slices.ContainsFunc(s.removed, func(h hostPort) bool { return calls(h) && h.Pod == answering })
+}
+
+func addrOf(ip net.IP) netip.Addr {
+	addr, _ := netip.AddrFromSlice(ip)
+	return addr.Unmap()
 }
 
 func isLocal(addr netip.Addr) bool {

@@ -10,7 +10,7 @@ import (
 )
 
 func isOwnChain(name string) bool {
-	return slices.Contains([]string{inputChain, forwardChain, preroutingChain, outputChain, postroutingChain, guardChain}, name)
+	return strings.HasPrefix(name, chainPrefix)
 }
 
 // edits returns the lines for iptables-restore that give a table the wanted chains and take away

@@ -1,6 +1,6 @@
 // Package firewall keeps the packet rules and sysctls that every node needs: masquerading,
-// hostPorts, the way to the API and the guard of the VXLAN port. They live in one nftables table,
-// or in iptables chains on a kernel with no nf_tables. The package also lets the cluster's traffic
+// hostPorts, the way to the API, the cluster's perimeter and the guard of the VXLAN port. They live in one
+// nftables table, or in iptables chains on a kernel with no nf_tables. The package also lets the cluster's traffic
 // past the host's iptables rules, puts back what is flushed, and reports what it cannot mend.
 package firewall
 
@@ -22,6 +22,7 @@ import (
 	"skerry/pkg/latest"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/servicelb/model"
 )
 
 const (
@@ -39,7 +40,11 @@ type Options struct {
 	Pods *latest.Value[[]*corev1.Pod]
 	// APIServers are the servers that this node can reach, the best first.
 	APIServers *latest.Value[[]netip.AddrPort]
-	RunDir     string
+	// Limits are the load balancer's. While they are nil, those of the last run stay.
+	Limits *latest.Value[[]model.Limit]
+	// Unrouted are the families that the host did not forward before skerry.
+	Unrouted []plan.Family
+	RunDir   string
 	// AlwaysTrack keeps VXLAN's outer packets in connection tracking on every host.
 	AlwaysTrack bool
 	// RestartProxy is called when kube-proxy's rules have been flushed, which it does not notice
@@ -52,6 +57,7 @@ type Options struct {
 type reconciler struct {
 	Options
 	hostPorts  []hostPort // those in the kernel
+	limits     []model.Limit
 	applied    state
 	generation string
 	table      *nft.Writer
@@ -67,13 +73,20 @@ func Run(ctx context.Context, opts Options) error {
 	if cached, err := atomicfile.ReadJSON[[]hostPort](r.hostPortsFile()); err == nil {
 		r.hostPorts = cached // Otherwise they come with the pods.
 	}
+	if cached, err := atomicfile.ReadJSON[[]model.Limit](r.limitsFile()); err == nil {
+		r.limits = cached
+	}
 	loadModules(ctx)
 	for {
 		p, planChanged := opts.Plan.Watch()
 		nodes, nodesChanged := opts.Nodes.Watch()
 		pods, podsChanged := opts.Pods.Watch()
 		apiServers, apiServersChanged := opts.APIServers.Watch()
-		in := inputs{plan: p, nodes: nodes, hostPorts: r.hostPorts, apiServers: apiServers}
+		limits, limitsChanged := opts.Limits.Watch()
+		in := inputs{plan: p, nodes: nodes, hostPorts: r.hostPorts, limits: r.limits, apiServers: apiServers, unrouted: opts.Unrouted}
+		if limits != nil {
+			in.limits = limits
+		}
 		if pods != nil && len(p.PodRanges) > 0 {
 			in.hostPorts = hostPortsOf(pods, p.PodRanges)
 		}
@@ -85,6 +98,7 @@ func Run(ctx context.Context, opts Options) error {
 		case <-nodesChanged:
 		case <-podsChanged:
 		case <-apiServersChanged:
+		case <-limitsChanged:
 		case <-time.After(checkInterval):
 		}
 	}
@@ -92,10 +106,13 @@ func Run(ctx context.Context, opts Options) error {
 
 func (r *reconciler) hostPortsFile() string { return filepath.Join(r.RunDir, "hostports.json") }
 
+func (r *reconciler) limitsFile() string { return filepath.Join(r.RunDir, "limits.json") }
+
 func (r *reconciler) reconcile(ctx context.Context, in inputs) {
 	s := desiredState(in)
 	s.untracked = r.applied.untracked && r.mayUntrack(s)
-	r.Board.Set("firewall-sysctls", setSysctls(s)...)
+	// Forwarding goes on only behind the rules.
+	defer func() { r.Board.Set("firewall-sysctls", setSysctls(s)...) }()
 
 	// Read before any look at the rules, so that a change made meanwhile is seen the next time.
 	generation := nft.Generation()
@@ -137,6 +154,7 @@ func (r *reconciler) reconcile(ctx context.Context, in inputs) {
 	err := errors.Join(errs...)
 	r.applied, r.generation, r.failed = s, generation, err != nil
 	r.noteHostPorts(in.hostPorts)
+	r.noteLimits(in.limits)
 	r.report(in, s, err)
 }
 
@@ -156,6 +174,16 @@ func (r *reconciler) noteHostPorts(now []hostPort) {
 		r.Log.Warn("after a change of hostPorts", "error", err)
 	}
 	r.hostPorts = now
+}
+
+func (r *reconciler) noteLimits(now []model.Limit) {
+	if len(now)+len(r.limits) == 0 || reflect.DeepEqual(now, r.limits) {
+		return
+	}
+	if err := errors.Join(endRefusedFlows(now), atomicfile.WriteJSON(r.limitsFile(), now)); err != nil {
+		r.Log.Warn("after a change of the Services' source ranges", "error", err)
+	}
+	r.limits = now
 }
 
 func (r *reconciler) report(in inputs, s state, err error) {

@@ -6,6 +6,7 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/servicelb/model"
 )
 
 // What the rules must know of skerry's other parts.
@@ -31,6 +32,7 @@ type state struct {
 	tailscale     bool   // pod traffic crosses Tailscale, whose rules would masquerade it
 	vxlanPort     uint16 // 0 unless the pod network is plain VXLAN
 	vni           int
+	perimeter     perimeter
 	untracked     bool // VXLAN's outer packets skip connection tracking; the host's own rules decide it
 }
 
@@ -40,6 +42,8 @@ type familyState struct {
 	pods       netip.Prefix // the cluster's range; invalid if the pods lack this family
 	masquerade bool
 	hostPorts  []hostPort
+	limits     []model.Limit
+	perimeter  familyPerimeter
 	nodes      []netip.Addr // what may send to the VXLAN port
 	own        []netip.Addr // those of them that are this node's
 	// Unless apiServer is invalid, connections to apiService go there.
@@ -51,7 +55,9 @@ type inputs struct {
 	plan       plan.Plan
 	nodes      []plan.Node
 	hostPorts  []hostPort
+	limits     []model.Limit
 	apiServers []netip.AddrPort
+	unrouted   []plan.Family
 }
 
 func desiredState(in inputs) state {
@@ -64,12 +70,14 @@ func desiredState(in inputs) state {
 		tailscale:     p.Overlay.Backend == plan.BackendTailscale,
 		nodePorts:     p.Cluster.NodePorts,
 		listeners:     p.Listeners,
+		perimeter:     perimeterOf(p),
 	}
 	if guarded, _ := p.Overlay.Ports(); len(guarded) > 0 {
 		s.vxlanPort, s.vni = guarded[0], p.Overlay.VXLAN.VNI
 	}
 	for _, family := range []plan.Family{plan.IPv4, plan.IPv6} {
-		f := familyState{family: family}
+		f := familyState{family: family, perimeter: familyPerimeterOf(in, family)}
+		f.limits = slices.DeleteFunc(slices.Clone(in.limits), func(l model.Limit) bool { return l.Family != family })
 		f.pods, _ = family.Prefix(p.Cluster.PodRanges)
 		if _, onHost := family.Addr(p.Internal); !onHost && !f.pods.IsValid() {
 			continue

@@ -17,8 +17,15 @@ const (
 
 // tableOf returns the content of skerry's nftables table.
 func tableOf(s state) nft.Table {
-	table := filters(s)
-	table.Chains = append(append(table.Chains, redirects(s)...), masquerades(s))
+	var table nft.Table
+	forward := nft.Chain{Name: "forward", Hook: nft.Filter(nft.Forward, 0)}
+	prerouting := nft.Chain{Name: "prerouting", Hook: nft.NAT(nft.Prerouting, redirectPriority)}
+	output := nft.Chain{Name: "output", Hook: nft.NAT(nft.Output, redirectPriority)}
+	addFilters(&table, s, &forward)
+	addPerimeter(&table, s, &prerouting, &forward)
+	addLimits(&table, s, &prerouting, &output)
+	hostPorts := addRedirects(s, &prerouting, &output)
+	table.Chains = append(table.Chains, forward, hostPorts, prerouting, output, masquerades(s))
 	if s.untracked {
 		table.Chains = append(table.Chains, untrackedVXLAN(s)...)
 	}
@@ -51,25 +58,24 @@ var (
 	fromPods = nft.InInterface.Is(nft.Interface(plan.PodBridge))
 )
 
-func redirects(s state) []nft.Chain {
+// addRedirects returns the chain of the hostPorts.
+func addRedirects(s state, prerouting, output *nft.Chain) nft.Chain {
 	hostPorts := nft.Chain{Name: "host-ports"}
-	prerouting := nft.Chain{Name: "prerouting", Hook: nft.NAT(nft.Prerouting, redirectPriority)}
-	output := nft.Chain{Name: "output", Hook: nft.NAT(nft.Output, redirectPriority)}
 	for _, f := range s.families {
 		if f.apiServer.IsValid() {
-			for _, chain := range []*nft.Chain{&prerouting, &output} {
+			for _, chain := range []*nft.Chain{prerouting, output} {
 				addRule(chain, toAddr(f.apiService.Addr()), isTCP, toPort(f.apiService.Port()), nft.DNAT(f.apiServer))
 			}
 		}
 		if len(f.hostPorts) == 0 {
 			continue
 		}
-		addRule(&prerouting, nft.NotTo(f.loopback()), nft.ToLocal, nft.Jump(hostPorts.Name))
+		addRule(prerouting, nft.NotTo(f.loopback()), nft.ToLocal, nft.Jump(hostPorts.Name))
 		if f.family == plan.IPv4 {
-			addRule(&output, nft.OfFamily(f.family), nft.ToLocal, nft.Jump(hostPorts.Name))
+			addRule(output, nft.OfFamily(f.family), nft.ToLocal, nft.Jump(hostPorts.Name))
 		} else {
 			// The kernel routes no reply to ::1. Refused at once, a client of localhost goes on to 127.0.0.1.
-			addRule(&output, nft.NotFrom(f.loopback()), nft.ToLocal, nft.Jump(hostPorts.Name))
+			addRule(output, nft.NotFrom(f.loopback()), nft.ToLocal, nft.Jump(hostPorts.Name))
 		}
 		for _, h := range f.hostPorts {
 			on := nft.OfFamily(f.family)
@@ -79,7 +85,7 @@ func redirects(s state) []nft.Chain {
 			addRule(&hostPorts, on, nft.Protocol.Is(protocols[h.Protocol]), toPort(h.Host.Port()), nft.DNAT(h.Pod))
 		}
 	}
-	return []nft.Chain{hostPorts, prerouting, output}
+	return hostPorts
 }
 
 func masquerades(s state) nft.Chain {
@@ -102,24 +108,22 @@ func masquerades(s state) nft.Chain {
 	return chain
 }
 
-func filters(s state) nft.Table {
-	var sets []nft.Set
+func addFilters(table *nft.Table, s state, forward *nft.Chain) {
 	guard := nft.Chain{Name: "vxlan-guard"}
 	input := nft.Chain{Name: "input", Hook: nft.Filter(nft.Input, 0)}
-	forward := nft.Chain{Name: "forward", Hook: nft.Filter(nft.Forward, 0)}
 	// A pod can forge its source, but not the bridge that it comes from.
 	addRule(&guard, fromPods, nft.Drop)
 	for _, f := range s.families {
 		if s.vxlanPort != 0 {
 			nodes := nft.AddrSet("nodes-"+string(f.family), f.family, f.nodes)
 			nodes.Hot = true
-			sets = append(sets, nodes)
+			table.Sets = append(table.Sets, nodes)
 			addRule(&guard, nft.SrcAddr(f.family).In(nodes.Name), nft.Accept)
 			for _, addr := range f.own {
 				addRule(&input, isUDP, toPort(s.vxlanPort), toAddr(addr), nft.Jump(guard.Name))
 			}
 			// Forwarded and masqueraded, a pod's datagram would reach another node as this node's.
-			addRule(&forward, isUDP, toPort(s.vxlanPort), nft.DstAddr(f.family).In(nodes.Name), nft.Jump(guard.Name))
+			addRule(forward, isUDP, toPort(s.vxlanPort), nft.DstAddr(f.family).In(nodes.Name), nft.Jump(guard.Name))
 		}
 		if !s.bridged || !f.pods.IsValid() {
 			continue
@@ -129,8 +133,8 @@ func filters(s state) nft.Table {
 			addRule(&input, fromPods, nft.From(f.loopback()), nft.Drop)
 			addRule(&input, fromPods, nft.To(f.loopback()), nft.ConnNotDNATed, nft.Drop)
 		}
-		addRule(&forward, nft.From(f.pods), nft.ClampMSSToRoute)
-		addRule(&forward, nft.To(f.pods), nft.ClampMSSToRoute)
+		addRule(forward, nft.From(f.pods), nft.ClampMSSToRoute)
+		addRule(forward, nft.To(f.pods), nft.ClampMSSToRoute)
 	}
 	// This stands in for the kubelet's KUBE-FIREWALL, on a host where something has set route_localnet.
 	loopback := familyState{family: plan.IPv4}.loopback()
@@ -139,5 +143,5 @@ func filters(s state) nft.Table {
 	if s.vxlanPort != 0 {
 		addRule(&input, isUDP, toPort(s.vxlanPort), nft.Drop)
 	}
-	return nft.Table{Sets: sets, Chains: []nft.Chain{guard, input, forward}}
+	table.Chains = append(table.Chains, guard, input)
 }

@@ -23,6 +23,7 @@ type Interface struct {
 	Kind     string // as `ip -d link` names it: device, veth, bridge, vxlan, tuntap, wireguard...
 	Driver   string // of a network card
 	MTU      int
+	Master   int  // the index of the bridge or bond that it is a port of
 	Up       bool // set up by the admin; it may lack a carrier
 	Loopback bool
 	Addrs    []Addr // in the kernel's order, without IPv6 link-local ones

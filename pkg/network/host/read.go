@@ -95,6 +95,7 @@ func readInterfaces() ([]Interface, error) {
 			Kind:     link.Type(),
 			Driver:   driverOf(link),
 			MTU:      attrs.MTU,
+			Master:   attrs.MasterIndex,
 			Up:       attrs.Flags&net.FlagUp != 0,
 			Loopback: attrs.Flags&net.FlagLoopback != 0,
 			Addrs:    byLink[attrs.Index],

@@ -44,18 +44,26 @@ func (a attributes) nest(kind uint16, inner attributes) attributes {
 	return a.bytes(kind|unix.NLA_F_NESTED, inner)
 }
 
+// tableID names a table in the kernel.
+type tableID struct {
+	family byte
+	name   string
+}
+
+func (t tableID) named() attributes { return attributes{}.text(unix.NFTA_TABLE_NAME, t.name) }
+
 func nativeUint16(n uint16) []byte { return binary.NativeEndian.AppendUint16(nil, n) }
 
-func message(kind int, flags netlink.HeaderFlags, attrs attributes) netlink.Message {
+func (t tableID) message(kind int, flags netlink.HeaderFlags, attrs attributes) netlink.Message {
 	return netlink.Message{
 		Header: netlink.Header{Type: netlink.HeaderType(unix.NFNL_SUBSYS_NFTABLES<<8 | kind), Flags: netlink.Request | flags},
-		Data:   append([]byte{unix.NFPROTO_INET, unix.NFNETLINK_V0, 0, 0}, attrs...),
+		Data:   append([]byte{t.family, unix.NFNETLINK_V0, 0, 0}, attrs...),
 	}
 }
 
 // batch is one transaction on one table.
 type batch struct {
-	table    string
+	table    tableID
 	messages []netlink.Message
 	subjects []string // what each message is about, for errors
 	err      error
@@ -63,7 +71,7 @@ type batch struct {
 
 // add queues a message. Every kind of message has the table's name as its attribute 1.
 func (b *batch) add(subject string, kind int, flags netlink.HeaderFlags, attrs attributes) {
-	b.messages = append(b.messages, message(kind, flags, append(attributes{}.text(unix.NFTA_TABLE_NAME, b.table), attrs...)))
+	b.messages = append(b.messages, b.table.message(kind, flags, append(b.table.named(), attrs...)))
 	b.subjects = append(b.subjects, subject)
 }
 

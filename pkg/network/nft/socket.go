@@ -73,13 +73,13 @@ func (b *batch) refusal(answer []byte) error {
 }
 
 // query asks the kernel one question, and returns the attributes of each answer.
-func query(kind int, flags netlink.HeaderFlags, attrs attributes) ([]attributes, error) {
+func (t tableID) query(kind int, flags netlink.HeaderFlags, attrs attributes) ([]attributes, error) {
 	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = conn.Close() }() // A netlink socket holds no data.
-	messages, err := conn.Execute(message(kind, flags, attrs))
+	messages, err := conn.Execute(t.message(kind, flags, attrs))
 	var answers []attributes
 	for _, m := range messages {
 		if len(m.Data) > 4 {

@@ -1,4 +1,4 @@
-// Package nft keeps one nftables table of the inet family equal to a declared value.
+// Package nft keeps one nftables table equal to a declared value.
 //
 // A pure function builds a Table out of chains, rules and sets; a Writer makes the kernel hold it,
 // in one transaction. Nothing here runs the nft command.

@@ -16,14 +16,19 @@ const tableHandleAttribute = 4
 // Writer owns one table, in the network namespace of the thread that calls it. It is not safe for
 // concurrent use.
 type Writer struct {
-	name       string
+	tableID
 	applied    *Table // nil when the kernel's content is not known
 	handle     string
 	generation string // of the whole ruleset, when the table was last found intact
 }
 
 // NewWriter returns the writer of the inet table with this name.
-func NewWriter(name string) *Writer { return &Writer{name: name} }
+func NewWriter(name string) *Writer { return &Writer{tableID: tableID{unix.NFPROTO_INET, name}} }
+
+// NewBridgeWriter returns the writer of a table that sees the frames of bridges. Its rules read the Frame fields.
+func NewBridgeWriter(name string) *Writer {
+	return &Writer{tableID: tableID{unix.NFPROTO_BRIDGE, name}}
+}
 
 // Sync makes the kernel hold table, in one transaction. The first call rewrites whatever is there,
 // but for the elements of dynamic sets; later ones send only differences.
@@ -44,7 +49,7 @@ func (w *Writer) Sync(table Table) error {
 // Remove deletes the table, if it exists.
 func (w *Writer) Remove() error {
 	w.applied = nil
-	b := batch{table: w.name}
+	b := batch{table: w.tableID}
 	b.deleteTable()
 	if err := b.commit(); err != nil {
 		return fmt.Errorf("delete nftables table %s: %w", w.name, err)
@@ -75,16 +80,14 @@ func (w *Writer) Intact() bool {
 }
 
 // Generation changes whenever anyone changes any table. It is empty on a kernel with no nf_tables.
-func Generation() string { return readOne(unix.NFT_MSG_GETGEN, nil, unix.NFTA_GEN_ID) }
-
-func (w *Writer) named() attributes { return attributes{}.text(unix.NFTA_TABLE_NAME, w.name) }
+func Generation() string { return tableID{}.readOne(unix.NFT_MSG_GETGEN, nil, unix.NFTA_GEN_ID) }
 
 func (w *Writer) readHandle() string {
-	return readOne(unix.NFT_MSG_GETTABLE, w.named(), tableHandleAttribute)
+	return w.readOne(unix.NFT_MSG_GETTABLE, w.named(), tableHandleAttribute)
 }
 
-func readOne(kind int, attrs attributes, wanted uint16) string {
-	answers, err := query(kind, 0, attrs)
+func (t tableID) readOne(kind int, attrs attributes, wanted uint16) string {
+	answers, err := t.query(kind, 0, attrs)
 	if err != nil || len(answers) == 0 {
 		return ""
 	}
@@ -96,14 +99,14 @@ func (w *Writer) countsMatch() bool {
 	for _, chain := range w.applied.Chains {
 		rules += len(chain.Rules)
 	}
-	if found, err := query(unix.NFT_MSG_GETRULE, netlink.Dump, w.named()); err != nil || len(found) != rules {
+	if found, err := w.query(unix.NFT_MSG_GETRULE, netlink.Dump, w.named()); err != nil || len(found) != rules {
 		return false
 	}
 	for _, set := range w.applied.Sets {
 		if set.Dynamic || slices.ContainsFunc(set.Elements, func(e Element) bool { return e.Timeout > 0 }) {
 			continue
 		}
-		answers, err := query(unix.NFT_MSG_GETSETELEM, netlink.Dump, w.named().text(unix.NFTA_SET_ELEM_LIST_SET, set.Name))
+		answers, err := w.query(unix.NFT_MSG_GETSETELEM, netlink.Dump, w.named().text(unix.NFTA_SET_ELEM_LIST_SET, set.Name))
 		elements := 0
 		for _, answer := range answers {
 			for range answer.get(unix.NFTA_SET_ELEM_LIST_ELEMENTS).all() {
@@ -123,7 +126,7 @@ func (w *Writer) rewrite(table Table) error {
 	if w.adopt(table) == nil {
 		return nil
 	}
-	b := batch{table: w.name}
+	b := batch{table: w.tableID}
 	b.deleteTable()
 	b.addTable()
 	b.fill(table)
@@ -137,7 +140,7 @@ func (w *Writer) adopt(table Table) error {
 		return err
 	}
 	sets, chains := table.byName()
-	b := batch{table: w.name}
+	b := batch{table: w.tableID}
 	b.addTable()
 	b.add("the table's rules", unix.NFT_MSG_DELRULE, 0, nil)
 	for _, name := range oldSets {
@@ -157,7 +160,7 @@ func (w *Writer) adopt(table Table) error {
 }
 
 func (w *Writer) names(kind int, nameAttribute uint16) ([]string, error) {
-	answers, err := query(kind, netlink.Dump, w.named())
+	answers, err := w.query(kind, netlink.Dump, w.named())
 	var names []string
 	for _, answer := range answers {
 		if unix.ByteSliceToString(answer.get(unix.NFTA_TABLE_NAME)) == w.name {
@@ -186,7 +189,7 @@ var errRedefined = errors.New("a chain or set has another definition")
 // what nothing refers to any more.
 func (w *Writer) update(before, after Table) error {
 	oldSets, oldChains := before.byName()
-	b := batch{table: w.name}
+	b := batch{table: w.tableID}
 	for _, chain := range after.Chains {
 		if old, exists := oldChains[chain.Name]; !exists {
 			b.addChain(chain)

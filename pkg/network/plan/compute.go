@@ -52,7 +52,8 @@ func compute(in Inputs) (Plan, []health.Problem, error) {
 	}
 	var warnings []health.Problem
 	for _, decide := range []func(Inputs, *Plan) ([]health.Problem, error){
-		decideFirewall, decideInternal, decideExternal, checkRanges, decideAdvertise, decideServiceRoutes, annotate,
+		decideFirewall, decideInternal, decideExternal, checkRanges, decideAdvertise, decideServiceRoutes,
+		decidePhysical, annotate,
 	} {
 		found, err := decide(in, &p)
 		if err != nil {
@@ -65,6 +66,7 @@ func compute(in Inputs) (Plan, []health.Problem, error) {
 		return Plan{}, nil, err
 	}
 	p.Overlay = overlay
+	annotateSources(in.Facts, p)
 	return p, append(warnings, found...), nil
 }
 

@@ -25,6 +25,7 @@ type Plan struct {
 	StandIn []netip.Addr
 	// ServiceRoutes are the service ranges to which the host has no route of its own.
 	ServiceRoutes []netip.Prefix
+	Physical      []Physical
 
 	Listeners Listeners
 	Overlay   Overlay

@@ -65,7 +65,7 @@ func TestKernelAPodCannotOutrunTheFirstPolicy(t *testing.T) {
 			{"no server, and a table that closes new pods", "", "pod-3", true, true},
 		} {
 			api.policies.Store(step.policies)
-			refusal := gate.Ask(socket, step.pod)
+			refusal := gate.Ask(socket, step.pod, nil)
 			table := strings.Contains(ns.Run(t, "nft list tables"), TableName)
 			if (refusal == nil) != step.admitted || table != step.table {
 				t.Errorf("%s: the refusal is %v, and that there is a table is %t", step.name, refusal, table)

@@ -47,14 +47,15 @@ type direction struct {
 
 // Each direction has base chains of its own, so that its accept does not end the other. What the
 // node itself sends passes none of them.
-var directions = []direction{
-	{networkingv1.PolicyTypeEgress, nft.InInterface, nft.SrcAddr, nft.DstAddr, map[string]nft.Hook{
+var (
+	egress = direction{networkingv1.PolicyTypeEgress, nft.InInterface, nft.SrcAddr, nft.DstAddr, map[string]nft.Hook{
 		"from-pods": nft.Filter(nft.Forward, egressPriority), "from-pods-to-node": nft.Filter(nft.Input, egressPriority),
-	}},
-	{networkingv1.PolicyTypeIngress, nft.OutInterface, nft.DstAddr, nft.SrcAddr, map[string]nft.Hook{
+	}}
+	ingress = direction{networkingv1.PolicyTypeIngress, nft.OutInterface, nft.DstAddr, nft.SrcAddr, map[string]nft.Hook{
 		"to-pods": nft.Filter(nft.Forward, ingressPriority),
-	}},
-}
+	}}
+	directions = []direction{egress, ingress}
+)
 
 func (d direction) String() string { return strings.ToLower(string(d.kind)) }
 
@@ -93,6 +94,7 @@ func compile(s state) nft.Table {
 	for _, d := range directions {
 		c.addDirection(d)
 	}
+	c.addMasqueraded()
 	for _, family := range families {
 		c.set(nft.AddrSet(isolatedSet(family), family, c.isolated))
 	}
@@ -116,16 +118,18 @@ func nameOf(parts ...string) string {
 	return name
 }
 
-func (c *compiler) addDirection(d direction) {
-	asked := make([][]nft.Rule, len(c.local))
+// addPods adds the chains of the policies that select any of pods, and returns each address's verdict, and
+// the addresses that are isolated.
+func (c *compiler) addPods(kind string, d direction, pods []Pod) (verdicts map[plan.Family][]nft.Element, isolated []netip.Addr) {
+	asked := make([][]nft.Rule, len(pods))
 	for _, policy := range c.policies {
 		if !slices.Contains(policy.Spec.PolicyTypes, d.kind) {
 			continue
 		}
-		name, selector := nameOf(d.String(), "policy", policy.Namespace, policy.Name), selectorOf(&policy.Spec.PodSelector)
+		name, selects := nameOf(kind, "policy", policy.Namespace, policy.Name), policy.selector()
 		var selected []Pod
-		for i, pod := range c.local {
-			if pod.Namespace == policy.Namespace && selector.Matches(pod.Labels) {
+		for i, pod := range pods {
+			if selects(pod) {
 				selected, asked[i] = append(selected, pod), append(asked[i], nft.Rule{nft.Jump(name)})
 			}
 		}
@@ -133,13 +137,13 @@ func (c *compiler) addDirection(d direction) {
 			c.addPolicy(name, d, policy, selected)
 		}
 	}
-	verdicts := map[plan.Family][]nft.Element{}
-	for i, pod := range c.local {
+	verdicts = map[plan.Family][]nft.Element{}
+	for i, pod := range pods {
 		for _, addr := range pod.Addrs {
 			family, name := plan.FamilyOf(addr), openChain
 			if len(asked[i]) > 0 {
-				name = nameOf(d.String(), "pod", pod.Namespace, pod.Name, strings.ReplaceAll(addr.String(), ":", "-"))
-				c.isolated = append(c.isolated, addr)
+				name = nameOf(kind, "pod", pod.Namespace, pod.Name, strings.ReplaceAll(addr.String(), ":", "-"))
+				isolated = append(isolated, addr)
 				// Through a Service a pod may reach itself, which no policy forbids.
 				itself := nft.Rule{d.peer(family).Is(nft.Addr(addr)), nft.Accept}
 				c.chain(name, slices.Concat([]nft.Rule{itself}, asked[i], []nft.Rule{{nft.Count, nft.Drop}})...)
@@ -147,6 +151,12 @@ func (c *compiler) addDirection(d direction) {
 			verdicts[family] = append(verdicts[family], nft.Element{Key: nft.Addr(addr), Verdict: nft.GoTo(name)})
 		}
 	}
+	return verdicts, isolated
+}
+
+func (c *compiler) addDirection(d direction) {
+	verdicts, isolated := c.addPods(d.String(), d, c.local)
+	c.isolated = append(c.isolated, isolated...)
 	rules := append(c.offFastPath(d), nft.Rule{nft.ConnEstablished, nft.Accept}, neighbourDiscovery)
 	for _, family := range families {
 		key := nft.Key{d.pod(family)}

@@ -43,6 +43,8 @@ type state struct {
 	namespaces map[string]labels.Set
 	// local holds the pods of this node whose policies are known. Every other address is closed.
 	local, remote []Pod
+	// podRanges are the cluster's.
+	podRanges []netip.Prefix
 }
 
 // podOf returns false for a pod that is not on the pod network, or has left it.

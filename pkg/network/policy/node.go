@@ -195,7 +195,9 @@ func (e *enforcer) reconcile(ctx context.Context, p plan.Plan, pods []*corev1.Po
 		e.enforcing = true
 		// A table written without the leases would close every pod of the node.
 		if err = leasesErr; err == nil {
-			err = e.table.Sync(compile(e.known.state(sandboxes)))
+			s := e.known.state(sandboxes)
+			s.podRanges = p.Cluster.PodRanges
+			err = e.table.Sync(compile(s))
 		}
 		e.answer(err)
 		var overdue []health.Problem

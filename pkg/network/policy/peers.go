@@ -24,6 +24,12 @@ func selectorOf(selector *metav1.LabelSelector) labels.Selector {
 	return parsed
 }
 
+// selector returns the test for the pods that the policy guards.
+func (p Policy) selector() func(Pod) bool {
+	selector := selectorOf(&p.Spec.PodSelector)
+	return func(pod Pod) bool { return pod.Namespace == p.Namespace && selector.Matches(pod.Labels) }
+}
+
 // peerRanges returns the addresses that a rule of a policy in this namespace names.
 func (c *compiler) peerRanges(namespace string, peers []networkingv1.NetworkPolicyPeer) []netip.Prefix {
 	if len(peers) == 0 {

@@ -180,6 +180,7 @@ func (n *node) decide() {
 		Previous: n.Held.record.State.Path, PathDown: n.pathErr != nil, Silent: n.silent,
 		Lately: slices.AppendSeq(slices.Clone(announced), maps.Keys(n.dropped)),
 	})
+	n.Limits.Set(decision.Limits)
 	for _, addr := range announced {
 		if _, served := decision.Announcers[addr]; !served {
 			n.dropped[addr] = time.Now()
@@ -285,6 +286,7 @@ func (n *node) remove(p plan.Plan) {
 	n.Held.sockets.Close()
 	n.prober.Close()
 	n.Annotate(nil)
+	n.Limits.Set([]model.Limit{})
 	n.floating.Set([]floating.Address{})
 	n.Held.record.State, n.decision = model.State{}, nil
 	err := errors.Join(returnpath.Apply(model.Path{}), os.RemoveAll(recordFile(n.Held.runDir)), os.RemoveAll(n.holdersFile()))

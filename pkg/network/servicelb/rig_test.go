@@ -21,6 +21,7 @@ import (
 	"skerry/pkg/latest"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/servicelb/model"
 	"skerry/tests/lab"
 	"skerry/tests/lab/bounded"
 	"skerry/tests/lab/netns"
@@ -145,6 +146,7 @@ func (r *rig) newNode(t *testing.T, m *machine, i int) *rigNode {
 	n.member = plan.Node{Name: m.name, Ready: true, Internal: m.addrs, PodRanges: ranges}
 	log := slog.New(slog.NewTextHandler(t.Output(), nil))
 	n.opts = Options{
+		Limits: &latest.Value[[]model.Limit]{},
 		Plan: latest.Of(plan.Plan{
 			NodeName: m.name, Internal: m.addrs, PodRanges: ranges,
 			Cluster:  config.Cluster{Backend: config.BackendHostGW, PodRanges: []netip.Prefix{netip.MustParsePrefix("10.42.0.0/16"), netip.MustParsePrefix("fd42::/56")}},

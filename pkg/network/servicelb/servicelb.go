@@ -40,6 +40,8 @@ type Options struct {
 	Pods *latest.Value[[]*corev1.Pod]
 	// Listen is the servicelb-listen key.
 	Listen []string
+	// Limits is told what the node's firewall must hold for the Services. It stays nil until they are known.
+	Limits *latest.Value[[]model.Limit]
 	// API may read Services and EndpointSlices.
 	API       *rest.Config
 	Annotate  func(map[string]string)

@@ -91,11 +91,13 @@ func Main(spec Spec, parent *child.Parent) error {
 	if !spec.Control.OwnEncryption() && (spec.Datastore.Shared() || cluster.Bundle.Keyring.Used()) {
 		kube.EncryptWith(spec.encryptionFile())
 	}
-	ids, err := spec.issueIdentities(cluster.Bundle, true)
+	kube.Revoked = func(user string, groups []string) bool { return store.records.Current.Get().Admin.Ends(user, groups) }
+	ids, err := spec.issueIdentities(ctx, store.records, true)
 	if err != nil {
 		return err
 	}
 	joinAPI := &join.Server{Self: spec.self(), Cluster: spec.Cluster, Bundle: cluster.Bundle, CertLifetime: spec.Control.CertLifetime, Log: log}
+	joinAPI.Encrypt = store.records.ChooseWireGuard
 	joinAPI.Unfit.Store(spec.Datastore.Shared())
 	if err := store.admitServers(joinAPI); err != nil {
 		return err

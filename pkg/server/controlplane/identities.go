@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,6 +16,7 @@ import (
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/pki"
+	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/join"
 )
 
@@ -29,6 +31,7 @@ const (
 	authProxy        = "client-auth-proxy"
 	serviceAccounts  = pki.ServiceAccountKeyName
 	adminClient      = "client-admin"
+	applierClient    = "client-manifests"
 	controllerClient = "client-controller"
 
 	authProxyUser         = "system:auth-proxy"
@@ -42,6 +45,8 @@ var loopbacks = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6L
 type identities struct {
 	serving           pki.Pair
 	admin, controller pki.Access
+	// generation is that of the admin's kubeconfig.
+	generation pki.AdminGeneration
 }
 
 func (s Spec) cert(name string) string { return s.Dir.Server("tls", name+".crt") }
@@ -53,7 +58,11 @@ func (s Spec) kubeconfig(user string) string {
 
 // issueIdentities certifies every component, and writes the files that upstream reads. A renewal
 // keeps the keys, so that no reader ever finds a certificate beside the wrong one.
-func (s Spec) issueIdentities(bundle pki.Bundle, newKeys bool) (identities, error) {
+func (s Spec) issueIdentities(ctx context.Context, records *datastore.Records, newKeys bool) (identities, error) {
+	if err := s.raiseAdmin(ctx, records); err != nil {
+		return identities{}, err
+	}
+	bundle, generation := records.Current.Get().Bundle, records.Current.Get().Admin
 	var errs []error
 	files := map[string][]byte{s.key(serviceAccounts): bundle.ServiceAccountKey, s.egressConfigFile(): []byte(egressConfig)}
 	keep := func(name string, pair pki.Pair) { files[s.cert(name)], files[s.key(name)] = pair.Cert, pair.Key }
@@ -69,15 +78,17 @@ func (s Spec) issueIdentities(bundle pki.Bundle, newKeys bool) (identities, erro
 		return pair
 	}
 	local := pki.Access{URL: "https://" + netip.AddrPortFrom(loopbacks[0], s.Control.Port).String(), CA: bundle.Server.Cert}
-	access := func(name, user string, groups ...string) pki.Access {
-		issue(name, bundle.Client, pki.Identity{Name: user, Groups: groups})
+	access := func(name string, id pki.Identity) pki.Access {
+		issue(name, bundle.Client, id)
 		return pki.Access{URL: local.URL, CA: local.CA, CertFile: s.cert(name), KeyFile: s.key(name)}
 	}
 	ids := identities{
 		serving:    issue(apiServing, bundle.Server, s.servingIdentity()),
-		admin:      access(adminClient, "system:admin", "system:masters"),
-		controller: access(controllerClient, "skerry:controller"),
+		admin:      access(applierClient, pki.ServerAsAdmin()),
+		controller: access(controllerClient, pki.Identity{Name: "skerry:controller"}),
+		generation: generation,
 	}
+	local.Pair = issue(adminClient, bundle.Client, generation.Identity())
 	keep(serverCA, pki.Pair(bundle.Server))
 	keep(clientCA, pki.Pair(bundle.Client))
 	keep(requestHeaderCA, pki.Pair(bundle.RequestHeader))
@@ -85,7 +96,7 @@ func (s Spec) issueIdentities(bundle pki.Bundle, newKeys bool) (identities, erro
 	issue(apiToKubelet, bundle.Client, pki.Identity{Name: "system:apiserver"})
 	issue(authProxy, bundle.RequestHeader, pki.Identity{Name: authProxyUser})
 	for _, user := range []string{controllerManagerUser, schedulerUser} {
-		content, err := access("client-"+user[len("system:"):], user).Kubeconfig()
+		content, err := access("client-"+user[len("system:"):], pki.Identity{Name: user}).Kubeconfig()
 		files[s.kubeconfig(user)], errs = content, append(errs, err)
 	}
 	if err := errors.Join(errs...); err != nil {
@@ -97,11 +108,24 @@ func (s Spec) issueIdentities(bundle pki.Bundle, newKeys bool) (identities, erro
 			return ids, err
 		}
 	}
-	local.Pair = pki.Pair{Cert: files[s.cert(adminClient)], Key: files[s.key(adminClient)]}
 	if err := s.writeAdminKubeconfig(local); err != nil || !newKeys {
 		return ids, err
 	}
 	return ids, Certificates(s.Dir).Rotated()
+}
+
+// raiseAdmin ends the copies of the admin's kubeconfig if a rotation is asked for. They stay ended after a restore
+// on this machine, whose own certificate tells of it.
+func (s Spec) raiseAdmin(ctx context.Context, records *datastore.Records) error {
+	least := records.Current.Get().Admin
+	content, _ := os.ReadFile(s.cert(adminClient)) // A new server has none.
+	if cert, err := pki.ParseCert(content); err == nil {
+		least = max(least, pki.GenerationOf(cert.Subject.Organization))
+	}
+	if Certificates(s.Dir).RotationRequested() {
+		least++
+	}
+	return records.RaiseAdmin(ctx, least)
 }
 
 func (s Spec) servingIdentity() pki.Identity {

@@ -23,9 +23,10 @@ func Certificates(dir datadir.Dir) pki.Folder { return pki.Folder(dir.Server("tl
 
 // renew replaces the certificates in their files, which every component reads again by itself.
 func (c *controllers) renew(ctx context.Context, _ func()) error {
-	folder, current := Certificates(c.spec.Dir), c.ids.serving
-	for folder.AwaitRenewal(ctx, current.Cert); ctx.Err() == nil; folder.AwaitRenewal(ctx, current.Cert) {
-		ids, err := c.spec.issueIdentities(c.joinAPI.Bundle, folder.RotationRequested())
+	folder, current := Certificates(c.spec.Dir), c.ids
+	for c.awaitRenewal(ctx, current); ctx.Err() == nil; c.awaitRenewal(ctx, current) {
+		newKeys := folder.RotationRequested() || c.store.records.Current.Get().Admin != current.generation
+		ids, err := c.spec.issueIdentities(ctx, c.store.records, newKeys)
 		if err == nil {
 			err = c.joinAPI.Present(ids.serving)
 		}
@@ -36,9 +37,16 @@ func (c *controllers) renew(ctx context.Context, _ func()) error {
 			continue
 		}
 		c.problems.Set("renewal")
-		current = ids.serving
+		current = ids
 	}
 	return nil
+}
+
+// awaitRenewal also returns when another server has ended the admin's certificate.
+func (c *controllers) awaitRenewal(ctx context.Context, current identities) {
+	Certificates(c.spec.Dir).AwaitRenewal(ctx, current.serving.Cert, func() bool {
+		return c.store.records.Current.Get().Admin != current.generation
+	})
 }
 
 // restartInTime ends the process before the apiserver's own certificate does, whether time has

@@ -73,6 +73,10 @@ func (s Spec) datastoreDown(err error) health.Problem {
 	if s.Datastore == config.EmbeddedEtcd {
 		return problem.Fix("most of the servers must run, and reach each other on TCP port 2380")
 	}
+	if decline, isSQL := map[config.DatastoreKind]string{config.PostgreSQL: "sslmode=disable", config.MySQL: "tls=false"}[s.Datastore]; isSQL {
+		return problem.Fix("check that it runs, and check datastore-endpoint; beyond loopback it needs TLS with a certificate "+
+			"that this host or datastore-cafile trusts, unless the URL ends with ?%s", decline)
+	}
 	return problem.Fix("check that it runs, and check datastore-endpoint and the datastore's TLS files")
 }
 

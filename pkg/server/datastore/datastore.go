@@ -117,5 +117,5 @@ func Unseal(sealed []byte, configured pki.Token, dir datadir.Dir) (pki.Bundle, p
 		return pki.Bundle{}, configured, wrong
 	}
 	return pki.Bundle{}, configured, health.New("token-missing", "the datastore holds a cluster, but its token is not in %s", file).
-		Fix("restore that file or pass the token with --token; the cluster's CAs are encrypted with it")
+		Fix("restore that file, or name a copy with --token-file; the cluster's CAs are encrypted with it")
 }

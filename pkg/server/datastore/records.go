@@ -11,12 +11,16 @@ import (
 	"skerry/pkg/pki"
 )
 
+// adminKey holds the pki.AdminGeneration.
+const adminKey = "/skerry/admin-generation"
+
 // Cluster is what all servers share.
 type Cluster struct {
 	Bundle   pki.Bundle
 	Token    pki.Token
 	Settings config.Cluster
 	Servers  Roster
+	Admin    pki.AdminGeneration
 }
 
 // Records is one server's view of the Cluster, and its way to change it.
@@ -98,6 +102,9 @@ func (r *Records) refresh(ctx context.Context) error {
 	if cluster.Settings, err = agreedSettings(ctx, r.store, cluster.Servers); err != nil {
 		return err
 	}
+	if cluster.Admin, _, _, err = read[pki.AdminGeneration](ctx, r.store, adminKey); err != nil {
+		return err
+	}
 	r.sealedAt = sealedAt
 	r.Current.Set(cluster)
 	return nil
@@ -129,6 +136,17 @@ func (r *Records) ChangeKeyring(ctx context.Context, change func(Cluster) (pki.K
 		cluster.Bundle.Keyring, changed = change(*cluster)
 		return changed
 	})
+}
+
+// RaiseAdmin makes the generation of the admin's certificate at least least.
+func (r *Records) RaiseAdmin(ctx context.Context, least pki.AdminGeneration) error {
+	if least <= r.Current.Get().Admin {
+		return nil
+	}
+	if err := update(ctx, r.store, adminKey, func(now pki.AdminGeneration) pki.AdminGeneration { return max(now, least) }); err != nil {
+		return err
+	}
+	return r.Refresh(ctx)
 }
 
 // RotateToken seals the authorities with another password.

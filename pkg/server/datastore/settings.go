@@ -3,6 +3,7 @@ package datastore
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"skerry/pkg/config"
@@ -71,19 +72,59 @@ func agreedSettings(ctx context.Context, store Store, servers Roster) (settings 
 					return fmt.Errorf("decode the settings of %s: %w", server.Name, err)
 				}
 			}
-			objects := all[server.Name] == nil || encoded != nil && own.CheckSame(next) != nil
+			own = own.Following(settings)
+			objects := all[server.Name] == nil || encoded != nil && (own.CheckSame(next) != nil || own.Backend != next.Backend)
 			switch {
 			case objects && stored != nil:
 				return nil
-			case !objects: // A new cluster has no settings to keep, and takes its first server's.
+			// A new cluster has no settings to keep, and takes its first server's. A backend that any server names counts.
+			case !objects && (encoded == nil || next.BackendUnset):
 				next, encoded = own, all[server.Name]
 			}
 		}
-		if encoded == nil || string(encoded) == string(stored) {
+		if encoded == nil {
 			return nil
+		}
+		if encoded, err = withBackend(encoded, next); err != nil || string(encoded) == string(stored) {
+			return err
 		}
 		settings = next
 		return store.Put(ctx, SettingsKey, encoded, revision)
 	})
 	return settings, err
+}
+
+// withBackend writes the servers' choice of a backend into encoded settings, and keeps the fields that only a
+// newer server knows.
+func withBackend(encoded []byte, chosen config.Cluster) ([]byte, error) {
+	if chosen.BackendReason == "" {
+		return encoded, nil
+	}
+	var fields map[string]json.RawMessage
+	decodeErr := json.Unmarshal(encoded, &fields)
+	backend, backendErr := json.Marshal(chosen.Backend)
+	reason, reasonErr := json.Marshal(chosen.BackendReason)
+	if err := errors.Join(decodeErr, backendErr, reasonErr); err != nil {
+		return nil, err
+	}
+	fields["flannel-backend"], fields["flannel-backend-reason"] = backend, reason
+	return json.Marshal(fields)
+}
+
+// ChooseWireGuard moves a cluster whose servers name no backend to WireGuard, for good.
+func (r *Records) ChooseWireGuard(ctx context.Context, reason string) error {
+	if err := untilUncontested(func() error {
+		settings, stored, revision, err := read[config.Cluster](ctx, r.store, SettingsKey)
+		if err != nil || !settings.ClearByDefault() {
+			return err
+		}
+		settings.Backend, settings.BackendReason = config.BackendWireGuard, reason
+		if stored, err = withBackend(stored, settings); err != nil {
+			return err
+		}
+		return r.store.Put(ctx, SettingsKey, stored, revision)
+	}); err != nil {
+		return err
+	}
+	return r.Refresh(ctx)
 }

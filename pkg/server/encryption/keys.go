@@ -24,6 +24,7 @@ import (
 
 const (
 	secretsPrefix = "/registry/secrets/"
+	encryptedMark = "k8s:enc:"
 	statusLimit   = time.Minute
 )
 
@@ -49,7 +50,7 @@ func Enable(ctx context.Context, records *datastore.Records, cipher config.Ciphe
 // Rotate asks the leader for a new key, unless a rotation is under way.
 func (k Keys) Rotate(ctx context.Context, cipher config.Cipher) error {
 	if !k.Records.Current.Get().Bundle.Keyring.Used() {
-		return health.New("encryption-off", "this cluster does not encrypt Secrets").Fix("set secrets-encryption: true, and restart a server")
+		return health.New("encryption-off", "this cluster does not encrypt Secrets").Fix("remove secrets-encryption: false, and restart a server")
 	}
 	return k.Records.ChangeKeyring(ctx, func(cluster datastore.Cluster) (pki.Keyring, bool) {
 		ring := cluster.Bundle.Keyring
@@ -104,6 +105,11 @@ func (k Keys) Advance(ctx context.Context) error {
 		if err := k.rewrite(ctx, ring); err != nil {
 			return err
 		}
+		if file, local := k.Store.(*storage.SQLite); local {
+			if err := file.Scrub(ctx, secretsPrefix, encryptedMark); err != nil {
+				return fmt.Errorf("drop the Secrets' earlier, clear versions: %w", err)
+			}
+		}
 		next = pki.Keyring{Keys: ring.Keys[:1]}
 	}
 	return k.Records.ChangeKeyring(ctx, func(now datastore.Cluster) (pki.Keyring, bool) {
@@ -138,7 +144,7 @@ func (k Keys) rewrite(ctx context.Context, ring pki.Keyring) error {
 func (k Keys) count(ctx context.Context, ring pki.Keyring) (total, current int, err error) {
 	var mark []byte
 	if len(ring.Keys) > 0 {
-		mark = fmt.Appendf(nil, "k8s:enc:%s:v1:%s:", ring.Keys[0].Cipher, ring.Keys[0].Name)
+		mark = fmt.Appendf(nil, encryptedMark+"%s:v1:%s:", ring.Keys[0].Cipher, ring.Keys[0].Name)
 	}
 	_, err = k.Store.Each(ctx, secretsPrefix, func(entry storage.Entry) error {
 		if total++; mark != nil && bytes.HasPrefix(entry.Value, mark) {

@@ -27,7 +27,7 @@ const reachLimit = 3 * time.Second
 
 var (
 	errNoToken = health.New("token-missing", "this server has no token to join with").
-			Fix("give --token the line from server/token in another server's data directory")
+			Fix("give --token-file a copy of server/token from another server's data directory")
 	errOutdated = errors.New("it has the cluster from before a reset or a restore")
 )
 

@@ -90,7 +90,8 @@ func Run(ctx context.Context, opts Options) error {
 func matters(before, after metav1.Object) bool {
 	_, wasUnmanaged := before.GetAnnotations()[unmanagedAnnotation]
 	_, isUnmanaged := after.GetAnnotations()[unmanagedAnnotation]
-	return before.GetUID() != after.GetUID() || before.GetGeneration() != after.GetGeneration() || wasUnmanaged != isUnmanaged
+	return before.GetUID() != after.GetUID() || before.GetGeneration() != after.GetGeneration() || wasUnmanaged != isUnmanaged ||
+		before.GetAnnotations()[helm.TrustAnnotation] != after.GetAnnotations()[helm.TrustAnnotation]
 }
 
 func (c *controller) work(ctx context.Context, queue workqueue.TypedRateLimitingInterface[cache.ObjectName]) {

@@ -42,6 +42,11 @@ func (in *inputs) readsSecrets() bool {
 	return len(in.chart.Spec.ValuesSecrets)+len(in.config.ValuesSecrets) > 0
 }
 
+// confined is false in kube-system, whose Secrets make their editors cluster-admin in any case.
+func (in *inputs) confined() bool {
+	return in.readsSecrets() && in.chart.Namespace != metav1.NamespaceSystem && in.chart.Annotations[helm.TrustAnnotation] != "true"
+}
+
 // digest changes when the release should.
 func (in *inputs) digest() string {
 	encoded, _ := json.Marshal([]any{in.chart.Spec, in.config, in.versions}) // All of it was decoded from JSON.
@@ -81,6 +86,8 @@ func (in *inputs) task(ctx context.Context) (helm.Task, error) {
 	if !slices.Contains([]string{"true", "false", "auto"}, task.ServerSide) {
 		return task, fmt.Errorf("serverSide is %.40q; write true, false or auto", task.ServerSide)
 	}
+	task.Confined = in.confined()
+
 	own, ownErr := in.values(ctx, "HelmChart", spec.tuning)
 	configured, configErr := in.values(ctx, "HelmChartConfig", in.config)
 	set, setErr := assignments(spec.Set)

@@ -15,7 +15,7 @@ import (
 )
 
 var errUnknownCaller = health.New(joinapi.WrongToken, "the server does not accept this token, which may have expired or been replaced").
-	Fix("copy the token from server/agent-token or server/token in the server's data directory")
+	Fix("copy it again from the server's data directory: server/agent-token for an agent")
 
 // caller is who made a request: anyone with a token, or one node by its certificate.
 type caller struct {
@@ -26,17 +26,22 @@ type caller struct {
 
 func (s *Server) guarded(handle func(http.ResponseWriter, *http.Request, caller)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		from, err := s.identify(r)
-		switch {
-		case err == nil:
+		if from, err := s.identify(r); err != nil {
+			turnAway(w, err)
+		} else {
 			handle(w, r, from)
-		case errors.Is(err, errUnknownCaller):
-			answer(w, http.StatusUnauthorized, errUnknownCaller)
-		case errors.Is(err, joinapi.ErrTooManyFailures):
-			w.WriteHeader(http.StatusTooManyRequests)
-		default:
-			w.WriteHeader(http.StatusServiceUnavailable)
 		}
+	}
+}
+
+func turnAway(w http.ResponseWriter, err error) {
+	switch {
+	case errors.Is(err, errUnknownCaller):
+		answer(w, http.StatusUnauthorized, errUnknownCaller)
+	case errors.Is(err, joinapi.ErrTooManyFailures):
+		w.WriteHeader(http.StatusTooManyRequests)
+	default:
+		w.WriteHeader(http.StatusServiceUnavailable)
 	}
 }
 
@@ -71,16 +76,25 @@ func (s *Server) identify(r *http.Request) (caller, error) {
 	}
 }
 
-func (s *Server) checkToken(ctx context.Context, from origin, password config.Secret) (caller, error) {
+func (s *Server) checkToken(ctx context.Context, from origin, password config.Secret) (holder caller, err error) {
+	err = s.limitGuesses(from, func() (err error) {
+		holder, err = s.holderOf(ctx, password)
+		return err
+	})
+	return holder, err
+}
+
+// limitGuesses runs check, unless it has failed too often for this origin.
+func (s *Server) limitGuesses(from origin, check func() error) error {
 	refund, allowed := s.failures.charge(from, time.Now())
 	if !allowed {
-		return caller{}, joinapi.ErrTooManyFailures
+		return joinapi.ErrTooManyFailures
 	}
-	holder, err := s.holderOf(ctx, password)
+	err := check()
 	if !errors.Is(err, errUnknownCaller) {
 		refund()
 	}
-	return holder, err
+	return err
 }
 
 func (s *Server) holderOf(ctx context.Context, password config.Secret) (caller, error) {
@@ -91,19 +105,24 @@ func (s *Server) holderOf(ctx context.Context, password config.Secret) (caller, 
 	if is(shared.Password) || is(shared.AgentPassword) {
 		return caller{server: is(shared.Password)}, nil
 	}
-	id, secret, expiring := pki.SplitBootstrap(password)
-	if !expiring {
-		return caller{}, errUnknownCaller
-	}
-	secrets := s.secrets.Load()
-	if secrets == nil {
-		return caller{}, joinapi.ErrStarting
-	}
-	accepted, err := Tokens(*secrets).accepts(ctx, id, secret)
-	if err == nil && !accepted {
+	id, _, _ := pki.SplitBootstrap(password)
+	expiring, err := s.expiringPassword(ctx, id)
+	if err == nil && !is(expiring) {
 		err = errUnknownCaller
 	}
 	return caller{}, err
+}
+
+// expiringPassword returns that of the valid token with this ID, or "".
+func (s *Server) expiringPassword(ctx context.Context, id string) (config.Secret, error) {
+	switch secrets := s.secrets.Load(); {
+	case id == "":
+		return "", nil
+	case secrets == nil:
+		return "", joinapi.ErrStarting
+	default:
+		return Tokens(*secrets).password(ctx, id)
+	}
 }
 
 // certifiedNode returns the node whose certificate the caller holds, and whether that is still current.

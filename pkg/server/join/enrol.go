@@ -50,6 +50,9 @@ func (s *Server) enrol(w http.ResponseWriter, r *http.Request, from caller) {
 	}
 	var certs joinapi.Certificates
 	if err = passwords.Verify(r.Context(), enrolment.Node, enrolment.Password); err == nil {
+		err = s.protect(r.Context(), enrolment)
+	}
+	if err == nil {
 		certs, err = s.sign(enrolment, keys)
 	}
 	reply(s, w, r, certs, err)

@@ -3,6 +3,7 @@
 package join
 
 import (
+	"context"
 	"crypto/sha256"
 	"crypto/subtle"
 	"crypto/tls"
@@ -12,6 +13,8 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/netip"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -50,11 +53,16 @@ type Server struct {
 	CertLifetime time.Duration
 	// Tunnel takes over a request from the named node, whose certificate was verified.
 	Tunnel func(w http.ResponseWriter, r *http.Request, node string)
-	Log    *slog.Logger
+	// Encrypt moves the cluster to WireGuard.
+	Encrypt func(ctx context.Context, reason string) error
+	Log     *slog.Logger
 
 	secrets  atomic.Pointer[Passwords]
 	serving  atomic.Pointer[tls.Certificate]
 	failures failures
+	// encrypted is when this server last called Encrypt.
+	encrypted atomic.Pointer[time.Time]
+	proofKeys sync.Map
 }
 
 // Admit lets nodes enrol. Until the apiserver is up their passwords cannot be checked.
@@ -72,17 +80,22 @@ func (s *Server) Present(serving pki.Pair) error {
 // Serve answers on listener until that is closed.
 func (s *Server) Serve(listener net.Listener) error {
 	routes := http.NewServeMux()
-	routes.HandleFunc("GET "+joinapi.CAPath, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(s.Bundle.Server.Cert) }) // The caller has left.
-	routes.HandleFunc("GET "+joinapi.PingPath, func(w http.ResponseWriter, _ *http.Request) {
+	routes.HandleFunc("GET "+joinapi.CAPath, func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = w.Write(s.Bundle.Server.Cert) // The caller has left.
+	})
+	routes.HandleFunc("GET "+joinapi.PingPath, func(w http.ResponseWriter, r *http.Request) {
 		if s.Unfit.Load() {
 			w.WriteHeader(http.StatusServiceUnavailable)
 			return
 		}
-		answer(w, http.StatusOK, joinapi.Pong{Server: s.Self.Name})
+		from, _ := netip.ParseAddrPort(r.RemoteAddr) // A TCP connection has one.
+		to, _ := r.Context().Value(http.LocalAddrContextKey).(net.Addr)
+		answer(w, http.StatusOK, joinapi.Pong{Server: s.Self.Name, From: from.Addr().Unmap().WithZone(""), To: joinapi.AddrOf(to)})
 	})
 	routes.HandleFunc("GET "+joinapi.GenerationPath, func(w http.ResponseWriter, _ *http.Request) {
 		answer(w, http.StatusOK, s.Generation)
 	})
+	routes.HandleFunc("POST "+joinapi.ProofPath, s.prove)
 	routes.HandleFunc("GET "+joinapi.SettingsPath, s.guarded(s.settings))
 	routes.HandleFunc("POST "+joinapi.EnrolPath, s.guarded(s.enrol))
 	routes.HandleFunc("GET "+joinapi.PeersPath, s.forServers(s.listPeers))

@@ -100,11 +100,17 @@ func (t Tokens) Delete(ctx context.Context, id string) error {
 	return err
 }
 
-func (t Tokens) accepts(ctx context.Context, id string, given config.Secret) (bool, error) {
+func (t Tokens) password(ctx context.Context, id string) (config.Secret, error) {
 	secret, err := t.Secrets.Get(ctx, tokenSecretPrefix+id, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return false, nil
+		return "", nil
 	}
-	return err == nil && secret.Type == corev1.SecretTypeBootstrapToken && string(secret.Data[usageKey]) == "true" &&
-		!infoOf(secret).Expired() && sameSecret(string(secret.Data[secretKey]), given.Reveal()), err
+	if err != nil || secret.Type != corev1.SecretTypeBootstrapToken || string(secret.Data[usageKey]) != "true" || infoOf(secret).Expired() {
+		return "", err
+	}
+	password := config.Secret(id + "." + string(secret.Data[secretKey]))
+	if _, _, whole := pki.SplitBootstrap(password); !whole {
+		return "", nil
+	}
+	return password, nil
 }

@@ -80,6 +80,8 @@ func (a Archive) shelves() []shelf {
 	return []shelf{a.folder()}
 }
 
+var errNoKey = errors.New("this server's files have no key to encrypt a snapshot with")
+
 // saving keeps two snapshots of this process from choosing one name.
 var saving sync.Mutex
 
@@ -103,7 +105,9 @@ func (a Archive) Save(ctx context.Context, store storage.Store, name string) ([]
 // SaveLocally takes a snapshot, in the directory only, of data that the given version last served.
 func (a Archive) SaveLocally(ctx context.Context, store storage.Store, name, served string) (Info, error) {
 	saved, err := a.create(ctx, store, a.series(name), served)
-	if err != nil {
+	if errors.Is(err, errNoKey) {
+		return saved, err
+	} else if err != nil {
 		return saved, health.New("snapshot-failed", "cannot save a snapshot in %s: %v", a.folder().path, err).
 			Fix("check that the datastore answers, and that the disk has room")
 	}
@@ -126,8 +130,22 @@ func (a Archive) create(ctx context.Context, store storage.Store, series, served
 			stamp = max(stamp, info.Created.Unix()+1)
 		}
 	}
-	return a.folder().create(ctx, fmt.Sprintf("%s-%d.snapshot", series, stamp), store,
-		header{Version: served, Server: a.Server, Taken: time.Now().UTC(), Cluster: datastore.ClusterID(a.Dir)})
+	e := envelope{header: header{Version: served, Server: a.Server, Taken: time.Now().UTC(), Cluster: datastore.ClusterID(a.Dir)}}
+	for {
+		saved, err := a.folder().create(fmt.Sprintf("%s-%d.snapshot", series, stamp), a.Server, func(to io.Writer) (err error) {
+			if e.Sealed, _, err = store.Get(ctx, datastore.AuthoritiesKey); err != nil {
+				return err
+			}
+			key, err := a.clientCAKey(e.Sealed)
+			if err != nil {
+				return fmt.Errorf("%w: %w", errNoKey, err)
+			}
+			return write(ctx, to, e, key, store)
+		})
+		if !errors.Is(err, errResealed) {
+			return saved, err
+		}
+	}
 }
 
 // List returns the snapshots of every server, oldest first, and as many as it can despite an error.

@@ -20,43 +20,69 @@ type contents struct {
 	sealed, settings []byte
 }
 
-func (c *contents) readRest(lines *bufio.Scanner, visit func(storage.Entry)) (err error) {
+// read visits every entry of a snapshot, and fails if it is not whole. Format 1 needs no key.
+func read(from io.Reader, clientCAKey []byte, visit func(storage.Entry) error) (contents, error) {
+	s, err := openStored(from)
+	if err != nil {
+		return contents{}, err
+	}
+	return s.read(clientCAKey, visit)
+}
+
+func (s stored) read(clientCAKey []byte, visit func(storage.Entry) error) (c contents, err error) {
+	content, err := s.content(clientCAKey)
+	if err != nil {
+		return c, err
+	}
+	var lines *bufio.Scanner
+	if c.header, lines, err = readHeader(content); err != nil {
+		return c, err
+	}
 	c.revision, err = readEntries(lines, func(entry storage.Entry) error {
-		switch visit(entry); entry.Key {
+		switch entry.Key {
 		case datastore.AuthoritiesKey:
 			c.sealed = entry.Value
 		case datastore.SettingsKey:
 			c.settings = entry.Value
 		}
-		return nil
+		return visit(entry)
 	})
 	if err == nil && c.sealed == nil {
-		return errors.New("it holds no CAs")
-	}
-	return err
-}
-
-// inspect reads all of a snapshot, and fails if it is not whole.
-func inspect(from io.Reader, visit func(storage.Entry)) (c contents, err error) {
-	var lines *bufio.Scanner
-	if c.header, lines, err = readHeader(from); err == nil {
-		err = c.readRest(lines, visit)
+		err = errors.New("it holds no CAs")
 	}
 	return c, err
 }
 
-func ignore(storage.Entry) {}
+// identify returns what can be told of a snapshot without its token: its header and its sealed CAs.
+func identify(from io.Reader) (contents, error) {
+	s, err := openStored(from)
+	if err != nil || s.encrypted() {
+		return contents{header: s.header, sealed: s.Sealed}, err
+	}
+	return s.read(nil, ignore)
+}
+
+func ignore(storage.Entry) error { return nil }
+
+// clientCAKey returns the key behind sealed CAs that are this server's.
+func (a Archive) clientCAKey(sealed []byte) ([]byte, error) {
+	if _, own := datastore.HandedOver(a.Dir, sealed); own {
+		return datastore.ClientCAKey(a.Dir), nil
+	}
+	opened, err := contents{sealed: sealed}.open(datastore.KnownTokens(a.Dir))
+	return opened.bundle.Client.Key, err
+}
 
 // own returns the header of a snapshot that this server's cluster took. It reports false for another
-// cluster's, and for a damaged one. Of one in a bucket, only as much is fetched as tells its cluster.
+// cluster's, and for a damaged one. Of an encrypted one in a bucket, only the envelope is fetched.
 func (a Archive) own(ctx context.Context, place shelf, name string) (h header, own bool, err error) {
 	_, local := place.(folder)
 	err = place.read(ctx, name, func(from io.Reader) error {
-		var c contents
-		var lines *bufio.Scanner
-		var damage error
-		if c.header, lines, damage = readHeader(from); damage == nil && (local || c.Cluster == "") {
-			damage = c.readRest(lines, ignore)
+		s, damage := openStored(from)
+		c := contents{header: s.header, sealed: s.Sealed}
+		if damage == nil && (!s.encrypted() || local && a.took(c)) {
+			key, _ := a.clientCAKey(s.Sealed) // Without it an encrypted one does not open.
+			c, damage = s.read(key, ignore)
 		}
 		h, own = c.header, damage == nil && a.took(c)
 		return nil

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 
 	"skerry/pkg/atomicfile"
-	"skerry/pkg/upstream/storage"
 )
 
 // folder keeps snapshots on this machine.
@@ -48,9 +47,9 @@ func (f folder) remove(_ context.Context, name string) error {
 	return os.Remove(filepath.Join(f.path, name))
 }
 
-func (f folder) create(ctx context.Context, name string, store storage.Store, h header) (Info, error) {
+func (f folder) create(name, server string, fill func(io.Writer) error) (Info, error) {
 	// One name for each server, so that a crash leaves no more than one behind.
-	partial, path := filepath.Join(f.path, ".partial-"+h.Server), filepath.Join(f.path, name)
+	partial, path := filepath.Join(f.path, ".partial-"+server), filepath.Join(f.path, name)
 	if err := errors.Join(os.MkdirAll(f.path, 0o700), os.RemoveAll(partial)); err != nil {
 		return Info{}, err
 	}
@@ -58,7 +57,7 @@ func (f folder) create(ctx context.Context, name string, store storage.Store, h 
 	if err != nil {
 		return Info{}, err
 	}
-	err = write(ctx, file, h, store)
+	err = fill(file)
 	written, statErr := file.Stat()
 	if err = errors.Join(err, statErr, file.Sync(), file.Close()); err == nil {
 		err = os.Rename(partial, path)

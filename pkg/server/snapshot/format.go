@@ -4,6 +4,7 @@ package snapshot
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"compress/gzip"
 	"context"
@@ -14,15 +15,19 @@ import (
 	"strings"
 	"time"
 
+	"skerry/pkg/server/datastore"
 	"skerry/pkg/upstream/storage"
 )
 
 const (
-	format  = 1
-	maxLine = 8 << 20
+	// format is that of the content, which the first release wrote bare.
+	format          = 1
+	encryptedFormat = 2
+	maxLine         = 8 << 20
+	maxEnvelope     = 256 << 10
 )
 
-// header is a snapshot's first line. The file is gzip around lines of JSON, and a stored format.
+// header is the first line of a snapshot's content. That is gzip around lines of JSON, and a stored format.
 type header struct {
 	Format  int       `json:"skerrySnapshot"`
 	Version string    `json:"version"`
@@ -43,9 +48,16 @@ type end struct {
 	Revision int64 `json:"revision"`
 }
 
-func write(ctx context.Context, to io.Writer, h header, store storage.Store) error {
-	buffered := bufio.NewWriterSize(to, 1<<16)
-	packed, err := gzip.NewWriterLevel(buffered, gzip.BestSpeed)
+// errResealed means that the token or the keys for Secrets were rotated as a snapshot began.
+var errResealed = errors.New("the cluster's keys have just changed")
+
+func write(ctx context.Context, to io.Writer, e envelope, clientCAKey []byte, store storage.Store) error {
+	h := e.header
+	encrypted, err := seal(to, e, clientCAKey)
+	if err != nil {
+		return err
+	}
+	packed, err := gzip.NewWriterLevel(encrypted, gzip.BestSpeed)
 	if err != nil {
 		return err
 	}
@@ -56,12 +68,14 @@ func write(ctx context.Context, to io.Writer, h header, store storage.Store) err
 	}
 	var last end
 	if last.Revision, err = store.Each(ctx, "/", func(entry storage.Entry) error {
-		last.Keys++
+		if last.Keys++; entry.Key == datastore.AuthoritiesKey && !bytes.Equal(entry.Value, e.Sealed) {
+			return errResealed
+		}
 		return lines.Encode(line{Entry: &entry})
 	}); err != nil {
 		return err
 	}
-	return cmp.Or(lines.Encode(line{End: &last}), packed.Close(), buffered.Flush())
+	return cmp.Or(lines.Encode(line{End: &last}), packed.Close(), encrypted.Close())
 }
 
 // readHeader returns a snapshot's header, and the lines after it.
@@ -81,16 +95,7 @@ func readHeader(from io.Reader) (h header, lines *bufio.Scanner, err error) {
 	return h, lines, nil
 }
 
-// read visits the entries as they come. Only a return without error says that they were whole.
-func read(from io.Reader, visit func(storage.Entry) error) (header, int64, error) {
-	h, lines, err := readHeader(from)
-	if err != nil {
-		return h, 0, err
-	}
-	revision, err := readEntries(lines, visit)
-	return h, revision, err
-}
-
+// readEntries visits them as they come. Only a return without error says that they were whole.
 func readEntries(lines *bufio.Scanner, visit func(storage.Entry) error) (revision int64, err error) {
 	var last *end
 	keys := 0

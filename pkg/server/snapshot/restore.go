@@ -8,9 +8,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
+	"skerry/pkg/agent/lastrun"
+	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
@@ -25,9 +28,9 @@ import (
 
 // Target is the server that a snapshot is restored to, as it is configured.
 type Target struct {
-	Kind     config.DatastoreKind
-	Token    pki.Token
-	Settings config.Cluster
+	Kind   config.DatastoreKind
+	Token  pki.Token
+	Config config.Config
 }
 
 // Restored tells of a finished restore.
@@ -58,16 +61,23 @@ func (a Archive) Restore(ctx context.Context, name string, to Target) (Restored,
 		return Restored{}, err
 	}
 	defer func() { _ = file.Close() }() // It is only read.
-	volumes := localpath.Inventory{Root: to.Settings.LocalStoragePath}
-	c, err := inspect(file, func(entry storage.Entry) {
-		_ = volumes.Add(entry.Key, entry.Value) // Its report counts what it could not read.
-	})
+	damaged := func(err error) error {
+		return health.New("snapshot-damaged", "the snapshot %s is damaged: %v", name, err).Fix("restore another; nothing was changed")
+	}
+	c, err := identify(file)
 	if err != nil {
-		return Restored{}, health.New("snapshot-damaged", "the snapshot %s is damaged: %v", name, err).Fix("restore another; nothing was changed")
+		return Restored{}, damaged(err)
 	}
 	opened, err := a.unlock(ctx, c, path, to.Token)
 	if err != nil {
 		return Restored{}, err
+	}
+	var volumes localpath.Inventory
+	if c, err = reread(file, opened, func(entry storage.Entry) error {
+		_ = volumes.Add(entry.Key, entry.Value) // Its report counts what it could not read.
+		return nil
+	}); err != nil {
+		return Restored{}, damaged(err)
 	}
 	if err := upgrade.CheckStep(c.Version, version.Build()); err != nil {
 		return Restored{}, err
@@ -75,19 +85,59 @@ func (a Archive) Restore(ctx context.Context, name string, to Target) (Restored,
 	if err := claim.Create(); err != nil {
 		return Restored{}, err
 	}
-	restored := Restored{Taken: c.Taken, Notes: append(volumes.Report(a.Server, a.Dir), a.notes(c, opened, to)...)}
-	restored.Kept, err = a.replace(ctx, file, c, opened, to.Kind)
+	if slices.Contains(to.Config.Control.ClusterKeys, "default-local-storage-path") {
+		volumes.Root = to.Config.Cluster.LocalStoragePath
+	}
+	var settings config.Restored
+	// One that was taken before the first start had ended has none.
+	if cluster := new(config.Cluster); json.Unmarshal(c.settings, cluster) == nil {
+		settings = to.Config.Restoring(*cluster)
+	}
+	restored := Restored{Taken: c.Taken, Notes: append(volumes.Report(a.Server, a.Dir), a.notes(opened, to.Token, settings)...)}
+	restored.Kept, err = a.replace(ctx, file, c, opened, to.Kind, settings)
 	return restored, err
+}
+
+// notes tell what the restore adds to the server's configuration, and what in that does not suit the cluster.
+func (a Archive) notes(opened unlocked, token pki.Token, settings config.Restored) (lines []string) {
+	if !opened.accepts(token) {
+		lines = append(lines, "The configured token is not this cluster's. Remove it, and the one in "+a.Dir.Server("token")+" is used.")
+	}
+	if len(settings.Keys) > 0 {
+		lines = append(lines, "The configuration lacks these keys of the cluster's, so they are now in "+
+			lastrun.SettingsFile(a.Dir)+": "+strings.Join(settings.Keys, ", ")+".")
+	}
+	if problem, differ := health.As(settings.Conflict); differ {
+		lines = append(lines, "This configuration is not the one that the snapshot was taken with: "+problem.Cause+
+			". Change it before the start, or the cluster takes these values.")
+	}
+	return lines
+}
+
+func (a Archive) saveSettings(settings config.Restored) error {
+	if len(settings.Keys) == 0 {
+		return os.RemoveAll(lastrun.SettingsFile(a.Dir))
+	}
+	return atomicfile.Write(lastrun.SettingsFile(a.Dir), []byte(settings.File), 0o644)
+}
+
+func reread(file io.ReadSeeker, opened unlocked, visit func(storage.Entry) error) (contents, error) {
+	if _, err := file.Seek(0, io.SeekStart); err != nil {
+		return contents{}, err
+	}
+	return read(file, opened.bundle.Client.Key, visit)
 }
 
 // replace puts the datastore in place last: a server that finds none refuses to start, and the restore
 // can be repeated.
-func (a Archive) replace(ctx context.Context, file io.ReadSeeker, c contents, opened unlocked, kind config.DatastoreKind) (string, error) {
+func (a Archive) replace(
+	ctx context.Context, file io.ReadSeeker, c contents, opened unlocked, kind config.DatastoreKind, settings config.Restored,
+) (string, error) {
 	sealed, err := opened.bundle.Seal(opened.token.Password)
 	if err != nil {
 		return "", err
 	}
-	draft, err := datastore.NewDraft(ctx, a.Dir, kind, c.revision, a.entries(file, sealed))
+	draft, err := datastore.NewDraft(ctx, a.Dir, kind, c.revision, a.entries(file, opened, sealed))
 	if err != nil {
 		return "", health.New("restore-failed", "cannot build the new datastore: %v", err).
 			Fix("make room in %s; the present datastore is as it was", a.Dir.Server("db"))
@@ -96,29 +146,13 @@ func (a Archive) replace(ctx context.Context, file io.ReadSeeker, c contents, op
 	if err != nil {
 		return kept, err
 	}
-	if err := datastore.SaveToken(a.Dir, opened.token); err != nil {
+	if err := errors.Join(datastore.SaveToken(a.Dir, opened.token), a.saveSettings(settings)); err != nil {
 		return kept, err
 	}
 	if err := (upgrade.Data{Dir: a.Dir, Version: c.Version}).Served(); err != nil {
 		return kept, err
 	}
 	return kept, draft.Adopt()
-}
-
-// notes tell what in the server's configuration does not suit the restored cluster.
-func (a Archive) notes(c contents, opened unlocked, to Target) (lines []string) {
-	if !opened.accepts(to.Token) {
-		lines = append(lines, "The configured token is not this cluster's. Remove it, and the one in "+a.Dir.Server("token")+" is used.")
-	}
-	var settings config.Cluster
-	if json.Unmarshal(c.settings, &settings) != nil {
-		return lines // It was taken before the first start had ended.
-	}
-	if problem, differ := health.As(to.Settings.CheckSame(settings)); differ {
-		lines = append(lines, "This configuration is not the one that the snapshot was taken with: "+problem.Cause+
-			". Bring the configuration back before the start, or the cluster takes these values.")
-	}
-	return lines
 }
 
 // open returns a snapshot, and its path or its address in the bucket.
@@ -153,13 +187,10 @@ func (a Archive) open(ctx context.Context, name string) (*os.File, string, error
 }
 
 // entries leaves out the servers that were, and the claim of another machine on this server's name.
-func (a Archive) entries(file io.ReadSeeker, sealed []byte) storage.Source {
+func (a Archive) entries(file io.ReadSeeker, opened unlocked, sealed []byte) storage.Source {
 	ownPassword := "/secrets/kube-system/" + join.PasswordSecret(a.Server)
 	return func(visit func(storage.Entry) error) error {
-		if _, err := file.Seek(0, io.SeekStart); err != nil {
-			return err
-		}
-		_, _, err := read(file, func(entry storage.Entry) error {
+		_, err := reread(file, opened, func(entry storage.Entry) error {
 			switch {
 			case entry.Key == datastore.RosterKey, entry.Key == datastore.ProposalsKey, strings.HasSuffix(entry.Key, ownPassword):
 				return nil

@@ -43,7 +43,7 @@ func (a Archive) unlock(ctx context.Context, c contents, path string, given pki.
 		opened, newer, err = c.openThroughNewer(ctx, folder{path: filepath.Dir(path)}, candidates)
 		known = append(known, newer)
 	}
-	const remedy = "give --token the line that was in server/token when the snapshot was taken; nothing was changed"
+	const remedy = "give --token-file a copy of server/token from when the snapshot was taken; nothing was changed"
 	switch {
 	case len(candidates) == 0:
 		return opened, health.New("token-missing", "a snapshot opens only with its cluster's token, and this machine has none").Fix(remedy)
@@ -76,7 +76,7 @@ func (c contents) openThroughNewer(ctx context.Context, place folder, candidates
 	for _, info := range all {
 		var newer unlocked
 		if err := place.read(ctx, info.Name, func(from io.Reader) error {
-			other, err := inspect(from, ignore)
+			other, err := identify(from)
 			if err == nil && other.Taken.After(c.Taken) {
 				newer, err = other.open(candidates)
 			}

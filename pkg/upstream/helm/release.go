@@ -26,6 +26,8 @@ const (
 type operation struct {
 	Task
 	config *action.Configuration
+	// archive is the chart, once it has been fetched.
+	archive []byte
 }
 
 func (t Task) perform(ctx context.Context) Outcome {
@@ -36,7 +38,9 @@ func (t Task) perform(ctx context.Context) Outcome {
 		return failure(InvalidInput, err)
 	}
 	client := &keeper{Client: o.config.KubeClient.(*kube.Client), ctx: ctx, config: t.Access.REST(), release: t.Name}
-	o.config.KubeClient = client
+	if o.config.KubeClient = client; t.Confined {
+		o.config.RESTClientGetter = confinedClients{o.config.RESTClientGetter, t.Owner}
+	}
 	outcome := o.run(ctx)
 	outcome.Deleted, outcome.Kept = client.deleted, client.kept
 	return outcome
@@ -96,11 +100,10 @@ func (o operation) deploy(ctx context.Context, last *release.Release) Outcome {
 	if err != nil {
 		return failure(InvalidInput, err)
 	}
-	archive, err := o.Source.fetch(ctx)
-	if err != nil {
+	if o.archive, err = o.Source.fetch(ctx); err != nil {
 		return failure(ChartUnavailable, err)
 	}
-	loaded, err := load(archive)
+	loaded, err := load(o.archive)
 	if err != nil {
 		return failure(InvalidInput, err)
 	}
@@ -115,12 +118,12 @@ func (o operation) deploy(ctx context.Context, last *release.Release) Outcome {
 	if last == nil {
 		return o.judge(0, o.install(ctx, loaded, values))
 	}
-	outcome := o.judge(last.Version, o.upgrade(ctx, loaded, values))
+	outcome := o.judge(last.Version, o.upgrade(ctx, last, loaded, values))
 	if outcome.Reason != ReleaseFailed || !o.Reinstall {
 		return outcome
 	}
 	// The upgrade has changed the chart and the values that it was given.
-	loaded, loadErr := load(archive)
+	loaded, loadErr := load(o.archive)
 	values, err = o.mergedValues()
 	if err := errors.Join(loadErr, err); err != nil {
 		return failure(InvalidInput, err)
@@ -182,11 +185,12 @@ func (o operation) install(ctx context.Context, loaded *chartv2.Chart, values ma
 	install.CreateNamespace, install.TakeOwnership = o.CreateNamespace, o.TakeOwnership
 	install.ServerSideApply = o.ServerSide != "false"
 	install.ForceConflicts = o.ForceConflicts && install.ServerSideApply
+	install.PostRenderer = o.confinement(ctx, nil)
 	_, err := install.RunWithContext(ctx, loaded, values)
 	return err
 }
 
-func (o operation) upgrade(ctx context.Context, loaded *chartv2.Chart, values map[string]any) error {
+func (o operation) upgrade(ctx context.Context, last *release.Release, loaded *chartv2.Chart, values map[string]any) error {
 	upgrade := action.NewUpgrade(o.config)
 	upgrade.Namespace, upgrade.Labels = o.Namespace, map[string]string{ownerLabel: o.Owner}
 	upgrade.Timeout, upgrade.WaitStrategy = o.Timeout, kube.HookOnlyStrategy
@@ -194,6 +198,7 @@ func (o operation) upgrade(ctx context.Context, loaded *chartv2.Chart, values ma
 	upgrade.ForceConflicts = o.ForceConflicts && o.ServerSide != "false"
 	// Otherwise taking away the last value would bring back all the old ones.
 	upgrade.ResetValues, upgrade.MaxHistory = true, maxHistory
+	upgrade.PostRenderer = o.confinement(ctx, last)
 	_, err := upgrade.RunWithContext(ctx, o.Name, loaded, values)
 	return err
 }

@@ -44,6 +44,8 @@ type Task struct {
 	CreateNamespace, TakeOwnership, ForceConflicts bool
 	// ServerSide is true, false or auto.
 	ServerSide string
+	// Confined gives the Values that are Secret only the rights of the role edit in the namespace Owner.
+	Confined bool
 	// Reinstall allows removing a release whose upgrade has failed.
 	Reinstall bool
 }

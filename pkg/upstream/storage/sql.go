@@ -28,7 +28,7 @@ const (
 // missing. The connection lasts until ctx ends. No error holds the endpoint's password.
 func OpenSQL(ctx context.Context, endpoint config.Secret, files TLSFiles) (store *Kine, err error) {
 	scheme, source, _ := strings.Cut(endpoint.Reveal(), "://")
-	open, cfg := pgsql.New, kineConfig(source)
+	open, cfg := pgsql.New, kineConfig(verified(scheme, source, files))
 	if scheme == "mysql" {
 		open = mysql.New
 	}

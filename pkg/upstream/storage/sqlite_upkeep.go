@@ -145,8 +145,28 @@ func (s *SQLite) Shrink(ctx context.Context, least int64) error {
 	if err := errors.Join(statErr, sizeErr); err != nil || info.Size()-used < max(least, used) {
 		return err
 	}
+	return s.inTurn(ctx, func() error { return s.vacuum(ctx) })
+}
+
+// Scrub leaves no trace in the files of the values under prefix that do not start with mark. No key may still have one.
+func (s *SQLite) Scrub(ctx context.Context, prefix, mark string) error {
+	s.history.Lock()
+	defer s.history.Unlock()
 	return s.inTurn(ctx, func() error {
-		_, err := s.dialect.DB.ExecContext(ctx, "VACUUM")
-		return errors.Join(err, s.emptyLog(ctx))
+		for _, statement := range []string{
+			`DELETE FROM kine WHERE name >= ?1 AND name < ?2 AND length(value) > 0 AND substr(value, 1, length(?3)) != ?3`,
+			`UPDATE kine SET old_value = value
+				WHERE name >= ?1 AND name < ?2 AND length(old_value) > 0 AND substr(old_value, 1, length(?3)) != ?3`,
+		} {
+			if _, err := s.dialect.DB.ExecContext(ctx, statement, prefix, prefixEnd(prefix), []byte(mark)); err != nil {
+				return err
+			}
+		}
+		return s.vacuum(ctx)
 	})
+}
+
+func (s *SQLite) vacuum(ctx context.Context) error {
+	_, err := s.dialect.DB.ExecContext(ctx, "VACUUM")
+	return errors.Join(err, s.emptyLog(ctx))
 }

@@ -5,6 +5,7 @@ package gate
 import (
 	"bufio"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -24,21 +25,26 @@ const (
 	// Socket is where a node answers.
 	Socket = datadir.RunDir + "/policy/gate.sock"
 
-	// The question is a line with the pod's UID. The answer is a line too: admitted, or the reason why not.
+	// The question is a line with the pod's UID, a space, and the result of the plugins before this one.
+	// The answer is a line too: admitted, or the reason why not.
 	admitted = "admitted"
-	maxLine  = 4 << 10
+	maxLine  = 64 << 10
 	patience = 30 * time.Second
 )
 
 // Ask returns nil once the pod may start.
-func Ask(socket, podUID string) error {
+func Ask(socket, podUID string, result json.RawMessage) error {
+	oneLine, err := json.Marshal(result)
+	if err != nil {
+		return err
+	}
 	conn, err := net.Dial("unix", socket)
 	if err != nil {
 		return fmt.Errorf("skerry is not running on this node: %w", err)
 	}
 	defer func() { _ = conn.Close() }()
 	_ = conn.SetDeadline(time.Now().Add(patience))
-	_, writeErr := fmt.Fprintln(conn, podUID)
+	_, writeErr := fmt.Fprintln(conn, podUID, string(oneLine))
 	answer, err := readLine(conn)
 	if err := errors.Join(writeErr, err); err != nil {
 		return fmt.Errorf("skerry did not answer: %w", err)
@@ -52,6 +58,7 @@ func Ask(socket, podUID string) error {
 // Question is a pod that waits.
 type Question struct {
 	PodUID string
+	Result json.RawMessage
 	conn   net.Conn
 }
 
@@ -94,9 +101,10 @@ func Listen(ctx context.Context, socket string) (<-chan Question, error) {
 
 func pass(ctx context.Context, conn net.Conn, questions chan<- Question) {
 	_ = conn.SetDeadline(time.Now().Add(patience))
-	if uid, err := readLine(conn); err == nil {
+	if line, err := readLine(conn); err == nil {
+		uid, result, _ := strings.Cut(line, " ")
 		select {
-		case questions <- Question{PodUID: uid, conn: conn}:
+		case questions <- Question{PodUID: uid, Result: json.RawMessage(result), conn: conn}:
 			return
 		case <-ctx.Done():
 		}

@@ -38,6 +38,7 @@ type Decision struct {
 	Announcers map[netip.Addr][]string
 	// Probed are the peers that ought to answer on the return path.
 	Probed   []string
+	Limits   []Limit
 	Problems []health.Problem
 
 	report Report
@@ -79,6 +80,7 @@ func Decide(in Inputs) Decision {
 	if !d.State.Userspace {
 		d.addPeers(onNodes, own)
 	}
+	d.Limits = d.limits()
 	d.warn()
 	return d.Decision
 }

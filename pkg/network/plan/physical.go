@@ -1,0 +1,86 @@
+package plan
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"skerry/pkg/config"
+	"skerry/pkg/health"
+	"skerry/pkg/network/host"
+)
+
+// SourceIPsAnnotation lists, with commas, the further addresses from which a node may call other nodes' pods.
+const SourceIPsAnnotation = "skerry.io/source-ips"
+
+// maxSourceIPs bounds that list.
+const maxSourceIPs = 32
+
+// Physical is an interface that leads to a network of other machines, and not to guests or into a VPN.
+type Physical struct {
+	Name   string
+	Bridge bool
+}
+
+// wiredKinds are the kinds of device that always lead to other machines.
+var wiredKinds = []string{"device", "bond", "team", "vlan", "macvlan", "ipvlan", "dsa", "ipoib"}
+
+func decidePhysical(in Inputs, p *Plan) ([]health.Problem, error) {
+	for _, device := range in.Facts.Interfaces {
+		if !device.Loopback && !device.Own() && len(device.Addrs) > 0 && isPhysical(in.Facts, device, p.Cluster) {
+			p.Physical = append(p.Physical, Physical{Name: device.Name, Bridge: device.Kind == "bridge"})
+		}
+	}
+	return nil, nil
+}
+
+func isPhysical(facts host.Facts, device host.Interface, cluster config.Cluster) bool {
+	uplink := slices.ContainsFunc(facts.Routes, func(route host.Route) bool {
+		return route.Interface == device.Name && route.Table == host.MainTable && route.Dst.Bits() == 0
+	})
+	switch device.Kind {
+	case "bridge":
+		return uplink || slices.ContainsFunc(facts.Interfaces, func(port host.Interface) bool {
+			return port.Master == device.Index && slices.Contains(wiredKinds, port.Kind)
+		})
+	case "ppp":
+		return uplink
+	case "veth": // A container's own NIC. The host's end of a guest's link has no network of its own.
+		return uplink || slices.ContainsFunc(device.Addrs, func(addr host.Addr) bool {
+			return !addr.Prefix.IsSingleIP() && !slices.ContainsFunc(cluster.PodRanges, addr.Prefix.Overlaps)
+		})
+	}
+	return slices.Contains(wiredKinds, device.Kind)
+}
+
+// Bare reports whether other nodes' packets for pods may arrive on the host's own interfaces, unencapsulated.
+func (o Overlay) Bare() bool {
+	return o.Backend == config.BackendHostGW || o.Backend == config.BackendNone || o.VXLAN.DirectRouting
+}
+
+// annotateSources names what the kernel may pick as a source beside the node's own addresses, such as a
+// temporary IPv6 one. Peers would otherwise take its packets for an outsider's.
+func annotateSources(facts host.Facts, p Plan) {
+	device, _ := facts.Interface(p.Overlay.Interface)
+	var others []netip.Addr
+	for _, addr := range device.Addrs {
+		if ip := addr.Prefix.Addr(); addr.Global && !addr.Deprecated && !slices.Contains(p.Internal, ip) {
+			others = append(others, ip)
+		}
+	}
+	if p.Overlay.Bare() && len(others) > 0 {
+		p.Annotations[SourceIPsAnnotation] = commaList(others[:min(len(others), maxSourceIPs)])
+	}
+}
+
+// Sources returns the addresses from which the node may call pods.
+func (n Node) Sources() []netip.Addr {
+	addrs := slices.Concat(n.Internal, n.External)
+	texts := strings.SplitN(n.Annotations[SourceIPsAnnotation], ",", maxSourceIPs)
+	for _, text := range texts {
+		if addr, err := netip.ParseAddr(text); err == nil {
+			addrs = append(addrs, addr.Unmap().WithZone(""))
+		}
+	}
+	return addrs
+}
