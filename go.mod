@@ -69,6 +69,7 @@ replace k8s.io/sample-controller => k8s.io/sample-controller v0.37.3
 replace k8s.io/streaming => k8s.io/streaming v0.37.3
 
 require (
+	filippo.io/age v1.4.0
 	github.com/cilium/ebpf v0.22.0
 	github.com/containerd/containerd/v2 v2.4.3
 	github.com/containerd/continuity v0.5.0
@@ -132,10 +133,7 @@ require (
 	sigs.k8s.io/metrics-server v0.9.0
 )
 
-require (
-	filippo.io/age v1.4.0 // indirect
-	filippo.io/hpke v0.4.0 // indirect
-)
+require filippo.io/hpke v0.4.0 // indirect
 
 require (
 	cel.dev/expr v0.25.3 // indirect

@@ -70,9 +70,13 @@ func (s *testServer) save(t *testing.T) Info {
 // put writes a snapshot under any name, with any header, and returns its content.
 func (s *testServer) put(t *testing.T, name string, h header) []byte {
 	var content bytes.Buffer
-	must(t, write(t.Context(), &content, h, s.store))
-	must(t, os.WriteFile(filepath.Join(s.Settings.Dir, name), content.Bytes(), 0o600))
-	return content.Bytes()
+	must(t, write(t.Context(), &content, envelope{h, s.store.entries[1].Value}, s.bundle.Client.Key, s.store))
+	whole := content.Bytes()
+	if h.Cluster == "" { // As the first release wrote it.
+		whole = bare(t, whole, s.bundle.Client.Key)
+	}
+	must(t, os.WriteFile(filepath.Join(s.Settings.Dir, name), whole, 0o600))
+	return whole
 }
 
 func TestAClusterPrunesOnlyItsOwnWholeSnapshots(t *testing.T) {

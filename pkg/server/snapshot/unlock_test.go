@@ -48,7 +48,7 @@ func TestWhichTokensOpenASnapshotAndWhichTheClusterKeeps(t *testing.T) {
 	} {
 		file, err := os.Open(c.snapshot.Location)
 		must(t, err)
-		contents, err := inspect(file, ignore)
+		contents, err := identify(file)
 		must(t, err)
 		must(t, file.Close())
 		opened, err := c.on.unlock(t.Context(), contents, c.snapshot.Location, pki.Token{Password: c.given})
