@@ -133,11 +133,10 @@ require (
 	sigs.k8s.io/metrics-server v0.9.0
 )
 
-require filippo.io/hpke v0.4.0 // indirect
-
 require (
 	cel.dev/expr v0.25.3 // indirect
 	cyphar.com/go-pathrs v0.2.5 // indirect
+	filippo.io/hpke v0.4.0 // indirect
 	dario.cat/mergo v1.0.2 // indirect
 	filippo.io/edwards25519 v1.2.0 // indirect
 	github.com/Azure/go-ansiterm v0.0.0-20250102033503-faa5f7b0171c // indirect

@@ -1,6 +1,7 @@
 package datastore
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/netip"
 	"strings"
@@ -18,6 +19,8 @@ type servers struct {
 	store memory
 	dirs  map[string]datadir.Dir
 	last  *Records
+	// backend is what the next server's file says.
+	backend config.Backend
 }
 
 // start starts a server whose file has this cluster-domain.
@@ -27,7 +30,10 @@ func (s *servers) start(name, domain string) (err error) {
 	}
 	records, err := Enter(s.t.Context(), s.store, Arrival{
 		Dir: s.dirs[name], Self: joinapi.Server{Name: name}, Token: pki.Token{Password: "t"},
-		Settings: config.Cluster{Domain: domain, ServiceRanges: []netip.Prefix{netip.MustParsePrefix("10.43.0.0/16")}},
+		Settings: config.Cluster{
+			Domain: domain, ServiceRanges: []netip.Prefix{netip.MustParsePrefix("10.43.0.0/16")},
+			Backend: cmp.Or(s.backend, config.BackendVXLAN), BackendUnset: s.backend == "",
+		},
 	})
 	if err == nil {
 		s.last = records
@@ -80,5 +86,39 @@ func TestAServerOfAnotherBuildKeepsItsSay(t *testing.T) {
 	s.mustHave("old")
 	if !strings.Contains(string(s.store[ProposalsKey].value), "future-key") {
 		t.Error("a later build's key was erased")
+	}
+}
+
+func TestAClusterLeavesWireGuardOnlyWhenAnotherBackendIsWritten(t *testing.T) {
+	s := &servers{t: t, store: memory{}, dirs: map[string]datadir.Dir{}}
+	restart := func(name string, written, want config.Backend) {
+		t.Helper()
+		s.backend = written
+		must(t, s.start(name, "local"))
+		if got := s.last.Current.Get().Settings; got.Backend != want {
+			t.Fatalf("after %s started with %q the cluster has %+v", name, written, got)
+		}
+	}
+	restart("a", "", config.BackendVXLAN)
+	restart("b", config.BackendVXLAN, config.BackendVXLAN)
+	must(t, s.last.ChooseWireGuard(t.Context(), "not against a server's word"))
+	restart("b", "", config.BackendVXLAN)
+
+	must(t, s.last.ChooseWireGuard(t.Context(), "a node is far"))
+	restart("a", "", config.BackendWireGuard)
+	restart("c", "", config.BackendWireGuard)
+	if reason := s.last.Current.Get().Settings.BackendReason; reason != "a node is far" {
+		t.Errorf("the reason is %q", reason)
+	}
+	restart("a", config.BackendVXLAN, config.BackendWireGuard)
+	restart("b", config.BackendVXLAN, config.BackendWireGuard)
+	restart("c", config.BackendVXLAN, config.BackendVXLAN)
+
+	for _, name := range []string{"a", "b"} {
+		restart(name, config.BackendWireGuard, config.BackendVXLAN)
+	}
+	restart("c", config.BackendWireGuard, config.BackendWireGuard)
+	for _, name := range []string{"a", "b", "c"} {
+		restart(name, "", config.BackendWireGuard)
 	}
 }
