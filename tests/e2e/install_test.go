@@ -143,7 +143,7 @@ func (i *installation) reruns(t *testing.T) {
 func (i *installation) failedUpgrade(t *testing.T) {
 	i.release.Publish("next", i.release.NextBinary())
 	_, err := i.install("INSTALL_SKERRY_VERSION=next", "--cluster-cidr 10.99.0.0/16")
-	mustMention(t, fmt.Sprint(err), "database is saved", "Put back the earlier binary, settings and database", "error: the node runs with .* again, because: .*cluster-cidr")
+	mustMention(t, fmt.Sprint(err), "the cluster is saved", "Put back the earlier binary, settings and database", "error: the node runs with .* again, because: .*cluster-cidr")
 	mustMention(t, i.host.Run(t, "skerry version; skerry config show; kubectl get pod web"), `\+skerry\.1`, `cluster-cidr +10\.42\.`, "Running")
 }
 
@@ -164,7 +164,7 @@ func (i *installation) upgrade(t *testing.T) {
 		i.client.Start(t, "sh", "-c", "while probe ask tcp "+i.host.Addrs().At(80)+"; do sleep 0.1; done"),
 		i.host.Start(t, "sh", "-c", "while busybox nslookup -timeout=2 -type=a web.default.svc.cluster.local 10.43.0.10; do sleep 0.1; done"),
 	}
-	i.mustInstall(t, "INSTALL_SKERRY_VERSION=next", "", "database is saved", `skerry\.2: starting`, "is ready")
+	i.mustInstall(t, "INSTALL_SKERRY_VERSION=next", "", "the cluster is saved", `skerry\.2: starting`, "is ready")
 	lab.Eventually(t, "the new CoreDNS alone", func() error {
 		pods := coreDNS()
 		return lab.Expect(len(pods) == 1 && pods[0].Name != old, "there are %d", len(pods))
@@ -225,7 +225,7 @@ func (i *installation) uninstall(t *testing.T) {
 		}
 		return strings.HasPrefix(file, "server/db/snapshots/")
 	})
-	want := slices.Sorted(slices.Values(append(own, "agent/images/careful.tar", "agent/images/probe.tar", "format")))
+	want := slices.Sorted(slices.Values(append(own, "agent/images/careful.tar", "agent/images/probe.tar", "format", "server/retired-tokens")))
 	if !slices.Equal(left, want) || snapshots != 2 {
 		t.Errorf("beside %d files of a last snapshot, left are\n%q, want\n%q", snapshots, left, want)
 	}

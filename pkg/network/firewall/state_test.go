@@ -75,7 +75,12 @@ func TestAnotherCNIKeepsItsPodsTraffic(t *testing.T) {
 	in.plan.Cluster.Backend, in.plan.Overlay = config.BackendNone, plan.Overlay{Backend: config.BackendNone}
 	s := desiredState(in)
 	for _, f := range s.families {
-		if all := fmt.Sprint(acceptChains(s, f), natChains(f), mangleChains(s, f)); strings.Contains(all, "42") || strings.Contains(all, plan.PodBridge) {
+		// The perimeter holds with every CNI.
+		mangle := fmt.Sprint(mangleChains(s, f))
+		if strings.Contains(mangle, "TCPMSS") || strings.Contains(mangle, guardChain) {
+			t.Errorf("rules for the pods: %s", mangle)
+		}
+		if all := fmt.Sprint(acceptChains(s, f), natChains(f)); strings.Contains(all, "42") || strings.Contains(all, plan.PodBridge) {
 			t.Errorf("rules for the pods: %s", all)
 		}
 	}
