@@ -234,5 +234,5 @@ func (i *installation) uninstall(t *testing.T) {
 	if left, want := files(), slices.Sorted(slices.Values(append(usersFiles, "format"))); !slices.Equal(left, want) {
 		t.Errorf("after a purge, left are\n%q, want\n%q", left, want)
 	}
-	i.host.Run(t, "umount "+dir+"agent/disk")
+	i.host.Run(t, "umount "+dir+"agent/disk; rm -r "+dir) // Only the user's files are left in it.
 }

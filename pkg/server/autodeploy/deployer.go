@@ -59,7 +59,17 @@ func (d Deployer) newWatcher() (*watcher, error) {
 
 // Run applies each file at the start and when it has changed, until ctx ends.
 func (d Deployer) Run(ctx context.Context) error {
-	defer d.Board.Set(source)
+	var reported map[string][]health.Problem
+	report := func(now map[string][]health.Problem) {
+		for name := range reported {
+			d.Board.Set(source+"/"+name, now[name]...)
+		}
+		for name, problems := range now {
+			d.Board.Set(source+"/"+name, problems...)
+		}
+		reported = now
+	}
+	defer report(nil)
 	w, err := d.newWatcher()
 	if err != nil {
 		return err
@@ -67,14 +77,15 @@ func (d Deployer) Run(ctx context.Context) error {
 	_ = os.MkdirAll(string(d.Directory), 0o700) // Listing reports what is in its way, and can do without it.
 	for ; ctx.Err() == nil; lifecycle.Sleep(ctx, pollInterval) {
 		if problems := w.step(ctx, time.Now()); ctx.Err() == nil {
-			d.Board.Set(source, problems...)
+			report(problems)
 		}
 	}
 	return nil
 }
 
-// step prunes before it applies, which may take long, so that it prunes by a fresh look at all files.
-func (w *watcher) step(ctx context.Context, now time.Time) []health.Problem {
+// step prunes before it applies, which may take long, so that it prunes by a fresh look at all files. It
+// returns the problems by file, and under "" those of the whole directory.
+func (w *watcher) step(ctx context.Context, now time.Time) map[string][]health.Problem {
 	var problems []health.Problem
 	if err := w.findDisabled(ctx, now); err != nil {
 		problems = append(problems, health.New("manifest", "looking for the objects of disabled manifests: %v", err).
@@ -89,14 +100,15 @@ func (w *watcher) step(ctx context.Context, now time.Time) []health.Problem {
 	}
 	w.prune(ctx, now)
 	w.apply(ctx, now)
+	byFile := map[string][]health.Problem{"": problems}
 	for _, f := range w.present() {
 		for _, problem := range []*health.Problem{f.problem, f.kept} {
 			if problem != nil && !f.skipped {
-				problems = append(problems, *problem)
+				byFile[f.name] = append(byFile[f.name], *problem)
 			}
 		}
 	}
-	return problems
+	return byFile
 }
 
 func (w *watcher) look(now time.Time) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
@@ -88,7 +89,7 @@ func (r *rig) write(files ...string) {
 
 func (r *rig) run(duration time.Duration) {
 	for end := r.now.Add(duration); r.now.Before(end); r.now = r.now.Add(pollInterval) {
-		r.problems = r.step(r.t.Context(), r.now)
+		r.problems = slices.Concat(slices.Collect(maps.Values(r.step(r.t.Context(), r.now)))...)
 	}
 }
 
