@@ -40,7 +40,7 @@ const (
 // keptFiles has a row for every file on a node's disk. The first row that matches counts.
 var keptFiles = []keptFile{
 	{`/etc/skerry/(config\.yaml|registries\.yaml|token)`, "", notSkerrys},
-	{inData + `(agent/images|storage)/.*`, "", notSkerrys},
+	{inData + `(agent/images|storage)/.*|/var/lib/home/.*`, "", notSkerrys},
 
 	{inData + `data/.*`, copiesRound, comesBack},
 	{inData + `logs/.*|/var/log/(pods|containers)/.*`, copiesRound, selfHeals},

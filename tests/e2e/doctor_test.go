@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"cmp"
-	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
@@ -288,13 +287,12 @@ func (c clinic) movingPortOf(service string, port int) func(*testing.T, finding)
 }
 
 func (c clinic) testExpiry(t *testing.T) {
-	public, private, _ := ed25519.GenerateKey(nil) // The system's source never fails.
-	template := &x509.Certificate{NotAfter: time.Now().Add(24 * time.Hour)}
-	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	if err != nil {
-		t.Fatal(err)
-	}
 	c.Agent.WaitStarted(t)
+	// With the node's own key, since it mends a certificate that does not go with that.
+	block, _ := pem.Decode([]byte(c.Agent.ReadFile(t, lab.DataDir+"/agent/pki/client-kube-proxy.key")))
+	key := succeed(x509.ParseECPrivateKey(block.Bytes))(t)
+	template := &x509.Certificate{NotAfter: time.Now().Add(24 * time.Hour)}
+	cert := succeed(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))(t)
 	c.Agent.WriteFile(t, lab.DataDir+"/agent/pki/client-kube-proxy.crt", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})))
 	fault{code: "certificate-expiring", shows: "client-kube-proxy.crt is valid until", mend: func(t *testing.T, _ finding) { c.Agent.Restart(t) }}.
 		mustBeFoundAndMended(t, c.Agent.Host, "skerry doctor")
