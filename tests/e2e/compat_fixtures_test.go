@@ -29,7 +29,7 @@ var jsonOutputs = map[string]string{
 	"member-list":            "skerry member list",
 	"secrets-encrypt-status": "skerry secrets-encrypt status",
 	"doctor-connectivity":    "skerry doctor --connectivity",
-	"doctor": `rule='POSTROUTING -t nat -o eth0 -d 10.42.0.0/16 -j MASQUERADE'; iptables -A $rule
+	"doctor": `rule='POSTROUTING -t nat -d 10.42.0.0/16 -j MASQUERADE'; iptables -A $rule
 		trap 'iptables -D $rule; rm /var/lib/bundle.tar.gz' EXIT; skerry doctor --bundle /var/lib/bundle.tar.gz`,
 }
 
@@ -69,6 +69,7 @@ func shapeOf(text string) (fields, error) {
 var (
 	helpCommands = regexp.MustCompile(`(?s)\nCOMMANDS:\n(.*?)(\n\n[A-Z]|$)`)
 	helpCommand  = regexp.MustCompile(`(?m)^ +([a-z][a-z-]*(?:, [a-z-]+)*)  `)
+	installRole  = regexp.MustCompile(`install (server|agent)`)
 	helpFlag     = regexp.MustCompile(`(?m)^ +(--[a-z0-9-]+)`)
 )
 
@@ -136,7 +137,8 @@ func TestTheReleasedBuildsFilesOpen(t *testing.T) {
 	t.Run("every command and flag is still there", func(t *testing.T) {
 		now := usageOf(t, s.server, "skerry")
 		for _, line := range strings.Split(strings.TrimSpace(readFixture(t, "usage.txt")), "\n") {
-			if !slices.Contains(now, line) {
+			// The installer's role is a word that may stand anywhere, and no longer has a help of its own.
+			if line = installRole.ReplaceAllString(line, "install"); !slices.Contains(now, line) {
 				t.Errorf("the help no longer has `%s`", line)
 			}
 		}

@@ -30,9 +30,11 @@ func compatTest(t *testing.T) (released string) {
 }
 
 // With no cache, a watch resumes from the datastore's own history after a restart.
-const upgradeConfig = "secrets-encryption: true\nkube-apiserver-arg: watch-cache-sizes=configmaps#0\n"
+const upgradeConfig = "kube-apiserver-arg: watch-cache-sizes=configmaps#0\n"
 
-func TestCompatUpgradeOnSQLite(t *testing.T) { startReleased(t, "", "a").upgrade(t) }
+func TestCompatUpgradeOnSQLite(t *testing.T) {
+	startReleased(t, "secrets-encryption: true", "a").upgrade(t)
+}
 
 func TestCompatUpgradeOnEtcd(t *testing.T) {
 	startReleased(t, "cluster-init: true", "a", "b", "c").upgrade(t)
@@ -117,6 +119,7 @@ func (c *releasedCluster) upgrade(t *testing.T) {
 	if starts := c.agent.Run(t, legacyStarts); starts != "started\n" {
 		t.Errorf("the volume says %q", starts)
 	}
+	mustShow(t, c.Server.Host, "skerry secrets-encrypt status -o json", `(?s)"enabled": true.*"rotating": false`, true)
 	if len(c.servers) > 1 {
 		awaitMembers(t, c.servers...)
 	}
@@ -203,6 +206,7 @@ func TestCompatUpgradeByTheInstaller(t *testing.T) {
 	install(lab.Binary(), lab.Checkout())
 	mustNotHaveFailed(t, load)
 	mustHaveLegacyObjects(t, host, objects)
+	settings["secrets-encryption"] = true // The one default that has changed.
 	before, after := fields{}, fields{}
 	before.add("", settings, false)
 	after.add("", succeed(askJSON[map[string]any](host, "skerry config show"))(t), false)
