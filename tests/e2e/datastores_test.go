@@ -49,20 +49,11 @@ func giveCertificates(t *testing.T, server *lab.Host, clients ...*lab.Host) {
 // Each takes only TLS with a client certificate, and returns skerry's endpoint for it.
 var externalDatastores = map[string]func(*testing.T, *lab.Host) string{
 	"PostgreSQL": func(t *testing.T, db *lab.Host) string {
-		const asNobody = "PATH=$(echo /usr/lib/postgresql/*/bin):$PATH; exec setpriv --reuid=nobody --regid=nogroup --clear-groups "
-		db.WriteFile(t, "/etc/password", databasePassword)
-		db.Run(t, "install -d -o nobody /var/lib/pg; "+asNobody+"initdb -N -D /var/lib/pg -U skerry --pwfile /etc/password")
-		db.WriteFile(t, "/var/lib/pg/pg_hba.conf", "hostssl all all all scram-sha-256 clientcert=verify-ca\n")
-		db.Start(t, "sh", "-c", asNobody+"postgres -D /var/lib/pg -h '*' -k '' -l -c dynamic_shared_memory_type=mmap "+
-			"-c ssl_cert_file=/etc/tls/server.crt -c ssl_key_file=/etc/tls/server.key -c ssl_ca_file=/etc/tls/ca.crt").WaitFor(t, "ready to accept")
-		return "postgres://skerry:" + databasePassword + "@" + db.Addrs().At(5432) + "/cluster"
+		return startPostgreSQL(t, db, "hostssl all all all scram-sha-256 clientcert=verify-ca",
+			"-l -c ssl_cert_file=/etc/tls/server.crt -c ssl_key_file=/etc/tls/server.key -c ssl_ca_file=/etc/tls/ca.crt")
 	},
 	"MariaDB": func(t *testing.T, db *lab.Host) string {
-		db.WriteFile(t, "/etc/users.sql", "CREATE USER skerry IDENTIFIED BY '"+databasePassword+"' REQUIRE X509;\nGRANT ALL ON *.* TO skerry;\n")
-		db.Run(t, "mariadb-install-db --no-defaults --force --skip-test-db --user=root --datadir=/var/lib/maria")
-		db.Start(t, "mariadbd", "--no-defaults", "--user=root", "--datadir=/var/lib/maria", "--socket=/run/maria.sock", "--skip-name-resolve",
-			"--init-file=/etc/users.sql", "--ssl-ca=/etc/tls/ca.crt", "--ssl-cert=/etc/tls/server.crt", "--ssl-key=/etc/tls/server.key").WaitFor(t, "ready for connections")
-		return "mysql://skerry:" + databasePassword + "@tcp(" + db.Addrs().At(3306) + ")/cluster"
+		return startMariaDB(t, db, "X509", "--ssl-ca=/etc/tls/ca.crt", "--ssl-cert=/etc/tls/server.crt", "--ssl-key=/etc/tls/server.key")
 	},
 	"etcd": func(t *testing.T, db *lab.Host) string {
 		url := "https://" + db.Addrs().At(2379)
@@ -70,6 +61,43 @@ var externalDatastores = map[string]func(*testing.T, *lab.Host) string{
 			"--trusted-ca-file=/etc/tls/ca.crt", "--cert-file=/etc/tls/server.crt", "--key-file=/etc/tls/server.key").WaitFor(t, "ready to serve client requests")
 		return url
 	},
+}
+
+func startPostgreSQL(t *testing.T, db *lab.Host, access, options string) (endpoint string) {
+	const asNobody = "PATH=$(echo /usr/lib/postgresql/*/bin):$PATH; exec setpriv --reuid=nobody --regid=nogroup --clear-groups "
+	db.WriteFile(t, "/etc/password", databasePassword)
+	db.Run(t, "install -d -o nobody /var/lib/pg; "+asNobody+"initdb -N -D /var/lib/pg -U skerry --pwfile /etc/password")
+	db.WriteFile(t, "/var/lib/pg/pg_hba.conf", access+"\n")
+	db.Start(t, "sh", "-c", asNobody+"postgres -D /var/lib/pg -h '*' -k '' -c dynamic_shared_memory_type=mmap "+options).WaitFor(t, "ready to accept")
+	return "postgres://skerry:" + databasePassword + "@" + db.Addrs().At(5432) + "/cluster"
+}
+
+func startMariaDB(t *testing.T, db *lab.Host, require string, options ...string) (endpoint string) {
+	db.WriteFile(t, "/etc/users.sql", "CREATE USER skerry IDENTIFIED BY '"+databasePassword+"' REQUIRE "+require+";\nGRANT ALL ON *.* TO skerry;\n")
+	db.Run(t, "mariadb-install-db --no-defaults --force --skip-test-db --user=root --datadir=/var/lib/maria")
+	db.Start(t, append([]string{"mariadbd", "--no-defaults", "--user=root", "--datadir=/var/lib/maria", "--socket=/run/maria.sock",
+		"--skip-name-resolve", "--init-file=/etc/users.sql"}, options...)...).WaitFor(t, "ready for connections")
+	return "mysql://skerry:" + databasePassword + "@tcp(" + db.Addrs().At(3306) + ")/cluster"
+}
+
+func TestDatastoreWithoutTLSIsUsedOnlyIfItsURLSaysSo(t *testing.T) {
+	datastoreTest(t)
+	l := lab.New(t)
+	lan := l.LAN(t, "192.168.1.0/24")
+	db := l.Host(t, "db", lan)
+	db.InstallDatastores(t)
+	for decline, endpoint := range map[string]string{
+		"?sslmode=disable": startPostgreSQL(t, db, "host all all all scram-sha-256", ""), "?tls=false": startMariaDB(t, db, "NONE"),
+	} {
+		config := withoutAddons + "disable-agent: true\ndatastore-endpoint: " + endpoint
+		server := lab.NewNode(t, l.Host(t, endpoint[:5], lan), lab.Options{Config: config}, "server")
+		server.Up(t)
+		server.Skerry.WaitFor(t, "unless the URL ends with "+decline)
+		mustMention(t, server.Skerry.Output(), `(refused|does not support) TLS`)
+		server.Options.Config += decline
+		server.Restart(t)
+		server.PowerOff(t)
+	}
 }
 
 func TestDatastoreExternal(t *testing.T) {
