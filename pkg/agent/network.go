@@ -39,7 +39,7 @@ func (n *Node) networkUnits() []lifecycle.Unit {
 func (n *Node) runFirewall(ctx context.Context) error {
 	return firewall.Run(ctx, firewall.Options{
 		Plan: n.Plan(), Nodes: &n.view.Nodes, Pods: &n.view.Pods,
-		Limits: &n.limits, Unrouted: teardown.Unrouted(),
+		Limits: &n.limits, LimitsFile: n.dir.Agent("servicelb", "limits.json"), Unrouted: teardown.Unrouted(),
 		APIServers:   latest.Map(ctx, &n.member.Routes, reachableByPods),
 		RestartProxy: func() { n.proxyRestarts.Set(n.proxyRestarts.Get() + 1) },
 		RunDir:       datadir.Run("firewall"), AlwaysTrack: n.cfg.Network.DisableFastPath, Board: n.env.Problems, Log: n.env.Log,

@@ -38,7 +38,7 @@ const nodeFiles = `
 	agent/pki/client-reader.* agent/pki/kubelet.kubeconfig agent/pki/kube-proxy.kubeconfig agent/pki/rotate
 	agent/etc/containerd/config.toml agent/etc/cni/net.d/10-skerry.conflist
 	agent/etc/kubelet.conf.d/10-kubelet-arg-* agent/etc/kubelet.conf
-	agent/overlay/wireguard.key agent/overlay/tailscale.json agent/servicelb/holders.json
+	agent/overlay/wireguard.key agent/overlay/tailscale.json agent/servicelb/holders.json agent/servicelb/limits.json
 	agent/nodes.json agent/network-policy.json agent/volumes.json agent/volume-dirs.json
 	agent/credentials.json agent/cluster.json
 	logs/control-plane.log logs/etcd.log logs/kubelet.log logs/containerd.log logs/last-containerd.log logs/libraries.log`

@@ -114,6 +114,9 @@ func (d Data) hasSQLite() bool {
 // Served records that this version's API is up. From then on the copy is out of date.
 func (d Data) Served() error { return atomicfile.WriteJSON(d.file(), history{Served: d.Version}) }
 
+// DropCopy removes the copy once it is out of date. It may hold Secrets that the database no longer has in clear.
+func (d Data) DropCopy() error { return os.RemoveAll(d.copyDir()) }
+
 // Undo restores the copy if this version opened the data and never served it, so that no
 // acknowledged write is lost, and reports whether it did. The database must be closed.
 func (d Data) Undo() (bool, error) {

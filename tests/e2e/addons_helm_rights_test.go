@@ -22,6 +22,10 @@ kind: ClusterRole
 metadata: {name: {{ .Release.Namespace }}}
 rules: [{apiGroups: [""], resources: [nodes], verbs: [{{ .Values.verb }}]}]
 {{- end }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: {{ .Release.Namespace }}-farewell, namespace: kube-public, annotations: {helm.sh/hook: pre-delete}}
 {{- range .Values.extraObjects }}
 ---
 {{ toYaml . }}
@@ -56,4 +60,20 @@ func (a *addonSite) testValuesStayInTheirNamespace(t *testing.T) {
 	give("password: two, verb: list")
 	a.Kubectl(t, "-n", ns, "annotate", "helmchart", "open", "skerry.io/trust-values-secrets=true")
 	a.await(t, "/apis/rbac.authorization.k8s.io/v1/clusterroles/"+ns, `"list"`)
+	a.await(t, helmChartAt(ns, "open"), isDeployed, `"revision":2`)
+
+	// An editor rewrites Helm's record, so that the uninstall would plant an object.
+	rewrite := func(from, to string) {
+		a.Server.Run(t, fmt.Sprintf(`k='skerry kubectl -n %s'; name=sh.helm.release.v1.open.v2
+			record=$($k get secret $name -o jsonpath={.data.release} | base64 -d | base64 -d | gzip -d | sed s/%s/%s/g | gzip | base64 -w0)
+			$k patch secret $name -p "{\"stringData\": {\"release\": \"$record\"}}"`, ns, from, to))
+	}
+	rewrite("kube-public", "kube-system")
+	a.Kubectl(t, "-n", ns, "delete", "helmchart", "open", "--wait=false")
+	a.await(t, helmChartAt(ns, "open"), `hooks that skerry has no record of.*ConfigMap kube-system/`)
+	mustMention(t, a.read(t, configMapAt("kube-system", ns+"-farewell")), gone)
+	rewrite("kube-system", "kube-public")
+	a.Kubectl(t, "-n", ns, "annotate", "helmchart", "open", "skerry.io/trust-values-secrets-")
+	a.await(t, helmChartAt(ns, "open"), gone)
+	a.await(t, configMapAt("kube-public", ns+"-farewell"), `"kind"`)
 }

@@ -127,7 +127,7 @@ func TestTheReleasedBuildsFilesOpen(t *testing.T) {
 		// The type of a node's password is only in the Secret's value.
 		const clear = "grep -ac skerry.io/node-password"
 		mustShow(t, s.server, "skerry secrets-encrypt status -o json", `"rotating": false`, true)
-		mustShow(t, s.server, "cat "+lab.DataDir+"/server/db/state.db* | "+clear+" || true", `^0\n`, true)
+		mustShow(t, s.server, "find "+lab.DataDir+"/server -type f -exec cat {} + | "+clear+" || true", `^0\n`, true)
 		if out, _ := s.server.ExecInput(readFixture(t, "server.tar.gz"), "sh", "-c", "gzip -cd | "+clear); strings.HasPrefix(out, "0") { // No match is an error.
 			t.Error("the fixture has no clear Secret to look for")
 		}

@@ -40,8 +40,10 @@ type Options struct {
 	Pods *latest.Value[[]*corev1.Pod]
 	// APIServers are the servers that this node can reach, the best first.
 	APIServers *latest.Value[[]netip.AddrPort]
-	// Limits are the load balancer's. While they are nil, those of the last run stay.
-	Limits *latest.Value[[]model.Limit]
+	// Limits are the load balancer's. While they are nil, those in LimitsFile hold, so that kube-proxy never starts
+	// without them.
+	Limits     *latest.Value[[]model.Limit]
+	LimitsFile string
 	// Unrouted are the families that the host did not forward before skerry.
 	Unrouted []plan.Family
 	RunDir   string
@@ -73,7 +75,7 @@ func Run(ctx context.Context, opts Options) error {
 	if cached, err := atomicfile.ReadJSON[[]hostPort](r.hostPortsFile()); err == nil {
 		r.hostPorts = cached // Otherwise they come with the pods.
 	}
-	if cached, err := atomicfile.ReadJSON[[]model.Limit](r.limitsFile()); err == nil {
+	if cached, err := atomicfile.ReadJSON[[]model.Limit](r.LimitsFile); err == nil {
 		r.limits = cached
 	}
 	loadModules(ctx)
@@ -105,8 +107,6 @@ func Run(ctx context.Context, opts Options) error {
 }
 
 func (r *reconciler) hostPortsFile() string { return filepath.Join(r.RunDir, "hostports.json") }
-
-func (r *reconciler) limitsFile() string { return filepath.Join(r.RunDir, "limits.json") }
 
 func (r *reconciler) reconcile(ctx context.Context, in inputs) {
 	s := desiredState(in)
@@ -180,7 +180,7 @@ func (r *reconciler) noteLimits(now []model.Limit) {
 	if len(now)+len(r.limits) == 0 || reflect.DeepEqual(now, r.limits) {
 		return
 	}
-	if err := errors.Join(endRefusedFlows(now), atomicfile.WriteJSON(r.limitsFile(), now)); err != nil {
+	if err := errors.Join(endRefusedFlows(now), atomicfile.WriteJSON(r.LimitsFile, now)); err != nil {
 		r.Log.Warn("after a change of the Services' source ranges", "error", err)
 	}
 	r.limits = now

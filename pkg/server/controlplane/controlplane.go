@@ -118,7 +118,11 @@ func Main(spec Spec, parent *child.Parent) error {
 	// Before the first answer to a client: from then on the data may hold writes that must be kept.
 	api := &firstUse{Listener: door.API, before: func() error {
 		parent.Reached(Listening)
-		return upgrade.Data{Dir: spec.Dir, Version: version.Build()}.Served()
+		data := upgrade.Data{Dir: spec.Dir, Version: version.Build()}
+		if err := data.Served(); err != nil {
+			return err
+		}
+		return data.DropCopy()
 	}}
 
 	units := []lifecycle.Unit{

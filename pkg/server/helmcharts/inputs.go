@@ -57,7 +57,7 @@ func (in *inputs) digest() string {
 func (in *inputs) release() helm.Task {
 	chart := in.chart
 	task := helm.Task{
-		Name: chart.Name, Owner: chart.Namespace, Driver: chart.Spec.Driver, Timeout: defaultTimeout,
+		Name: chart.Name, Owner: chart.Namespace, Driver: chart.Spec.Driver, Timeout: defaultTimeout, Hooks: chart.Status.Hooks,
 		Namespace: cmp.Or(chart.Status.Namespace, chart.Spec.TargetNamespace, chart.Namespace),
 	}
 	if timeout, err := time.ParseDuration(chart.Spec.Timeout); err == nil && timeout > 0 {

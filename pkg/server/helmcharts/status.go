@@ -42,7 +42,7 @@ func statusAfter(in *inputs, namespace string, outcome helm.Outcome) chartStatus
 		status.Inputs, status.Failures = digest, 0
 	}
 	if outcome.Revision > 0 {
-		status.Namespace, status.Revision = namespace, outcome.Revision
+		status.Namespace, status.Revision, status.Hooks = namespace, outcome.Revision, outcome.Hooks
 	}
 	reason, message := string(outcome.Reason), fmt.Sprintf("%.*s", maxMessage, outcome.Message)
 	switch outcome.Reason {

@@ -88,6 +88,8 @@ type chartStatus struct {
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 	// SecretKeys names the keys of valuesSecrets, as SECRET/KEY, that gave the release values.
 	SecretKeys []string `json:"secretKeys,omitempty"`
+	// Hooks vouches for the hooks that an uninstall finds in the release.
+	Hooks string `json:"hooks,omitempty"`
 }
 
 type helmChart struct {

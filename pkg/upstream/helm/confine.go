@@ -77,7 +77,7 @@ func (o operation) confinement(ctx context.Context, last *release.Release) postr
 }
 
 func (c confinement) Run(rendered *bytes.Buffer) (*bytes.Buffer, error) {
-	editable, err := c.editorsRights()
+	editable, err := c.editorsRights(c.ctx, c.Owner)
 	if err != nil {
 		return nil, err
 	}
@@ -105,25 +105,25 @@ func (c confinement) Run(rendered *bytes.Buffer) (*bytes.Buffer, error) {
 	return rendered, nil
 }
 
-// editorsRights returns the test for the objects that the role edit may write in the HelmChart's namespace.
-func (c confinement) editorsRights() (func(*resource.Info) bool, error) {
-	client, err := kubernetes.NewForConfig(c.Access.REST())
+// editorsRights returns the test for the objects that the role edit may write in a namespace.
+func (o operation) editorsRights(ctx context.Context, namespace string) (func(*resource.Info) bool, error) {
+	client, err := kubernetes.NewForConfig(o.Access.REST())
 	if err != nil {
 		return nil, err
 	}
-	role, err := client.RbacV1().ClusterRoles().Get(c.ctx, "edit", metav1.GetOptions{})
+	role, err := client.RbacV1().ClusterRoles().Get(ctx, "edit", metav1.GetOptions{})
 	return func(object *resource.Info) bool {
 		kind := object.Mapping.Resource
 		covered, _ := validation.Covers(role.Rules, []rbacv1.PolicyRule{{
 			Verbs: []string{"create", "patch", "delete"}, APIGroups: []string{kind.Group}, Resources: []string{kind.Resource},
 		}})
-		return covered && object.Namespaced() && object.Namespace == c.Owner
+		return covered && object.Namespaced() && object.Namespace == namespace
 	}, err
 }
 
 // beyond returns the objects of a manifest that are not editable, by name. A manifest may repeat one.
-func (c confinement) beyond(editable func(*resource.Info) bool, manifest io.Reader) (map[string][]map[string]any, error) {
-	objects, err := c.config.KubeClient.Build(manifest, false)
+func (o operation) beyond(editable func(*resource.Info) bool, manifest io.Reader) (map[string][]map[string]any, error) {
+	objects, err := o.config.KubeClient.Build(manifest, false)
 	found := map[string][]map[string]any{}
 	for _, info := range slices.DeleteFunc(objects, editable) {
 		object, ok := info.Object.(*unstructured.Unstructured)

@@ -25,7 +25,7 @@ type keeper struct {
 
 // Delete serves uninstalls, and the clearing away of hooks.
 func (k *keeper) Delete(resources kube.ResourceList, policy metav1.DeletionPropagation) (*kube.Result, []error) {
-	doomed, err := k.deletable(resources)
+	doomed, err := k.deletable(resources, false)
 	if err != nil {
 		return nil, []error{err}
 	} else if len(doomed) == 0 {
@@ -38,7 +38,7 @@ func (k *keeper) Delete(resources kube.ResourceList, policy metav1.DeletionPropa
 
 // Update deletes the originals that are not among the targets, so it is not told of those that stay.
 func (k *keeper) Update(originals, targets kube.ResourceList, opts ...kube.ClientUpdateOption) (*kube.Result, error) {
-	doomed, err := k.deletable(originals.Difference(targets))
+	doomed, err := k.deletable(originals.Difference(targets), true)
 	if err != nil {
 		return &kube.Result{}, err
 	}
@@ -47,7 +47,8 @@ func (k *keeper) Update(originals, targets kube.ResourceList, opts ...kube.Clien
 	return result, err
 }
 
-func (k *keeper) deletable(resources kube.ResourceList) (kube.ResourceList, error) {
+// deletable, with onlyOwn, does not take the stored release's word for what is its own: editors can rewrite that.
+func (k *keeper) deletable(resources kube.ResourceList, onlyOwn bool) (kube.ResourceList, error) {
 	if len(resources) == 0 {
 		return nil, nil
 	}
@@ -66,6 +67,9 @@ func (k *keeper) deletable(resources kube.ResourceList) (kube.ResourceList, erro
 		reason, err := k.whyKeep(client, *live)
 		if err != nil {
 			return nil, err
+		}
+		if reason == "" && onlyOwn && (live.Release() == "" || live.Meta.Annotations["meta.helm.sh/release-namespace"] != k.Namespace) {
+			reason = "it is not marked as this release's"
 		}
 		if kept := (prune.Kept{Ref: live.Ref, Reason: reason}); reason == "" {
 			doomed = append(doomed, resources[i])

@@ -28,21 +28,24 @@ type operation struct {
 	config *action.Configuration
 	// archive is the chart, once it has been fetched.
 	archive []byte
+	// hooks starts as Task.Hooks, and follows what this task writes.
+	hooks *string
 }
 
 func (t Task) perform(ctx context.Context) Outcome {
 	// The helm command's name, so that either may take over from the other without conflicts.
 	kube.ManagedFieldsManager = "helm"
-	o := operation{Task: t, config: action.NewConfiguration()}
+	o := operation{Task: t, config: action.NewConfiguration(), hooks: new(t.Hooks)}
 	if err := o.config.Init(newClients(t.Access.REST(), t.Namespace), t.Namespace, t.Driver); err != nil {
 		return failure(InvalidInput, err)
 	}
 	client := &keeper{Client: o.config.KubeClient.(*kube.Client), ctx: ctx, config: t.Access.REST(), release: t.Name}
+	client.Namespace = t.Namespace
 	if o.config.KubeClient = client; t.Confined {
 		o.config.RESTClientGetter = confinedClients{o.config.RESTClientGetter, t.Owner}
 	}
 	outcome := o.run(ctx)
-	outcome.Deleted, outcome.Kept = client.deleted, client.kept
+	outcome.Deleted, outcome.Kept, outcome.Hooks = client.deleted, client.kept, *o.hooks
 	return outcome
 }
 
@@ -61,7 +64,7 @@ func (o operation) run(ctx context.Context) Outcome {
 	case t.Uninstall:
 		// A release that this HelmChart never came to manage is someone else's.
 		if last != nil && last.Labels[ownerLabel] == t.Owner {
-			if err := o.uninstall(); err != nil {
+			if err := o.uninstall(ctx); err != nil {
 				return failure(ReleaseFailed, err)
 			}
 		}
@@ -112,7 +115,7 @@ func (o operation) deploy(ctx context.Context, last *release.Release) Outcome {
 			return failure(InvalidInput, err)
 		}
 	}
-	if last, err = o.recover(last); err != nil {
+	if last, err = o.recover(ctx, last); err != nil {
 		return failure(ReleaseFailed, err)
 	}
 	if last == nil {
@@ -128,7 +131,7 @@ func (o operation) deploy(ctx context.Context, last *release.Release) Outcome {
 	if err := errors.Join(loadErr, err); err != nil {
 		return failure(InvalidInput, err)
 	}
-	if err := o.uninstall(); err != nil {
+	if err := o.uninstall(ctx); err != nil {
 		return failure(ReleaseFailed, err)
 	}
 	return o.judge(0, o.install(ctx, loaded, values))
@@ -148,11 +151,11 @@ func (o operation) judge(revisionBefore int, err error) Outcome {
 }
 
 // recover clears what an interrupted run has left, on which Helm would refuse to work.
-func (o operation) recover(last *release.Release) (*release.Release, error) {
+func (o operation) recover(ctx context.Context, last *release.Release) (*release.Release, error) {
 	switch {
 	case last == nil:
 	case last.Info.Status == common.StatusUninstalling || last.Info.Status == common.StatusUninstalled:
-		return nil, o.uninstall()
+		return nil, o.uninstall(ctx)
 	case last.Info.Status.IsPending():
 		if last.Labels[ownerLabel] == "" && time.Since(last.Info.LastDeployed) < o.Timeout {
 			return nil, errors.New("another Helm is at work on this release")
@@ -186,7 +189,8 @@ func (o operation) install(ctx context.Context, loaded *chartv2.Chart, values ma
 	install.ServerSideApply = o.ServerSide != "false"
 	install.ForceConflicts = o.ForceConflicts && install.ServerSideApply
 	install.PostRenderer = o.confinement(ctx, nil)
-	_, err := install.RunWithContext(ctx, loaded, values)
+	written, err := install.RunWithContext(ctx, loaded, values)
+	o.vouchFor(written)
 	return err
 }
 
@@ -199,11 +203,15 @@ func (o operation) upgrade(ctx context.Context, last *release.Release, loaded *c
 	// Otherwise taking away the last value would bring back all the old ones.
 	upgrade.ResetValues, upgrade.MaxHistory = true, maxHistory
 	upgrade.PostRenderer = o.confinement(ctx, last)
-	_, err := upgrade.RunWithContext(ctx, o.Name, loaded, values)
+	written, err := upgrade.RunWithContext(ctx, o.Name, loaded, values)
+	o.vouchFor(written)
 	return err
 }
 
-func (o operation) uninstall() error {
+func (o operation) uninstall(ctx context.Context) error {
+	plain := o.config.Releases.Driver
+	o.config.Releases.Driver = checkedHooks{plain, o, ctx}
+	defer func() { o.config.Releases.Driver = plain }()
 	uninstall := action.NewUninstall(o.config)
 	uninstall.Timeout, uninstall.WaitStrategy, uninstall.DeletionPropagation = o.Timeout, kube.HookOnlyStrategy, "background"
 	_, err := uninstall.Run(o.Name)

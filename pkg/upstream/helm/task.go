@@ -46,6 +46,8 @@ type Task struct {
 	ServerSide string
 	// Confined gives the Values that are Secret only the rights of the role edit in the namespace Owner.
 	Confined bool
+	// Hooks is Outcome.Hooks of the last task.
+	Hooks string
 	// Reinstall allows removing a release whose upgrade has failed.
 	Reinstall bool
 }
@@ -70,6 +72,8 @@ type Outcome struct {
 	// Revision is that of the release, if it exists now, and Chart is the name and version installed.
 	Revision int
 	Chart    string
+	// Hooks is a digest of the release's hooks for an uninstall, as skerry last wrote them.
+	Hooks string
 	// Deleted are the objects that Helm deleted, and Kept those that it was not allowed to.
 	Deleted []prune.Ref
 	Kept    []prune.Kept
