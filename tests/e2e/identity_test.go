@@ -76,7 +76,6 @@ func TestNodesKeepTheirIdentity(t *testing.T) {
 
 func TestRecoveryOfANodesIdentity(t *testing.T) {
 	longRecoveryTest(t)
-	t.Parallel()
 	l := lab.New(t)
 	lan := l.LAN(t, "192.168.1.0/24")
 	cluster, server, agent := startTokenlessPair(t, l, lan)
