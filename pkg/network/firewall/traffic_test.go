@@ -23,6 +23,7 @@ var anyone netip.Addr
 func TestKernelPodsAreMasqueradedOnlyOnTheirWayOut(t *testing.T) {
 	withEachKernel(t, func(t *testing.T, r *rig) {
 		r.outside.Run(t, "ip route add 10.42.0.0/16 via 192.168.1.5; ip route add fd00:42::/56 via 2001:db8::5")
+		r.changePlan(func(p *plan.Plan) { p.Cluster.RoutingFrom = prefixes("192.168.1.0/24", "2001:db8::/64") })
 		r.start(t)
 		for i := range nodeIPs {
 			wantAnswer(t, r.podA, outsideIPs[i], servingPort, "outside", nodeIPs[i])
