@@ -26,6 +26,7 @@ import (
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/overlay/wireguard"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/servicelb/model"
 )
 
 // In the kernel tests this program stands in for skerry on each host: it runs the network's
@@ -150,6 +151,6 @@ func readNodes(api string) (nodes []plan.Node) {
 func firewallOptions(plans *latest.Value[plan.Plan], nodes *latest.Value[[]plan.Node], board *health.Board, log *slog.Logger) firewall.Options {
 	return firewall.Options{
 		Plan: plans, Nodes: nodes, Pods: &latest.Value[[]*corev1.Pod]{}, APIServers: &latest.Value[[]netip.AddrPort]{},
-		RestartProxy: func() {}, RunDir: "/run/firewall", Board: board, Log: log,
+		Limits: latest.Of[[]model.Limit](nil), RestartProxy: func() {}, RunDir: "/run/firewall", Board: board, Log: log,
 	}
 }
