@@ -27,6 +27,7 @@ const serverFiles = `
 	server/tls/server-ca.* server/tls/client-ca.* server/tls/request-header-ca.* server/tls/service.key
 	server/tls/serving-kube-apiserver.* server/tls/serving-localhost.* server/tls/client-kube-*.*
 	server/tls/client-auth-proxy.* server/tls/client-admin.* server/tls/client-controller.* server/tls/rotate
+	server/tls/client-manifests.*
 	server/cred/kube-controller-manager.kubeconfig server/cred/kube-scheduler.kubeconfig
 	server/cred/encryption-config.json server/etc/egress-selector-config.yaml
 	server/etcd-servers.json server/node-name server/restored-settings.yaml server/version.json server/agent-token server/node-token server/token`

@@ -42,6 +42,9 @@ var keptFiles = []keptFile{
 	{`/etc/skerry/(config\.yaml|registries\.yaml|token)`, "", notSkerrys},
 	{inData + `(agent/images|storage)/.*|/var/lib/home/.*`, "", notSkerrys},
 
+	// What an earlier round has set aside.
+	{`.*\.damaged`, "", notSkerrys},
+
 	{inData + `data/.*`, copiesRound, comesBack},
 	{inData + `logs/.*|/var/log/(pods|containers)/.*`, copiesRound, selfHeals},
 	{inData + `agent/etc/.*`, copiesRound, comesBack},

@@ -282,6 +282,7 @@ func TestKernelOnlyNodesSendOnTheReturnPath(t *testing.T) {
 	for _, n := range r.nodes {
 		n.Run(t, "iptables-nft -t nat -A POSTROUTING -s 10.42.0.0/16 ! -d 10.42.0.0/16 -j MASQUERADE")
 	}
+	r.lan.Run(t, "ip route add 10.42.1.0/24 via 192.168.1.11")
 	frame := emptyFrame("a", "b")
 	send := func(from *machine, to string) {
 		target := &net.UDPAddr{IP: net.ParseIP(to), Port: model.PathPort}
