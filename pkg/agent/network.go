@@ -39,12 +39,15 @@ func (n *Node) networkUnits() []lifecycle.Unit {
 func (n *Node) runFirewall(ctx context.Context) error {
 	return firewall.Run(ctx, firewall.Options{
 		Plan: n.Plan(), Nodes: &n.view.Nodes, Pods: &n.view.Pods,
-		Limits: &n.limits, LimitsFile: n.dir.Agent("servicelb", "limits.json"), Unrouted: teardown.Unrouted(),
+		Limits: &n.limits, LimitsFile: limitsFile(n.dir), Unrouted: teardown.Unrouted(),
+		Annotate:     n.writer.Annotator("firewall"),
 		APIServers:   latest.Map(ctx, &n.member.Routes, reachableByPods),
 		RestartProxy: func() { n.proxyRestarts.Set(n.proxyRestarts.Get() + 1) },
 		RunDir:       datadir.Run("firewall"), AlwaysTrack: n.cfg.Network.DisableFastPath, Board: n.env.Problems, Log: n.env.Log,
 	})
 }
+
+func limitsFile(dir datadir.Dir) string { return dir.Agent("servicelb", "limits.json") }
 
 func reachableByPods(routes []apiproxy.Route) []netip.AddrPort {
 	var addrs []netip.AddrPort

@@ -13,6 +13,7 @@ import (
 
 	"skerry/pkg/agent/kubelet"
 	"skerry/pkg/agent/resolver"
+	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/doctor/bundle"
@@ -114,6 +115,7 @@ func describe(cfg config.Config, p plan.Plan, nodes []plan.Node) snapshot.Node {
 		Plan: p, Nodes: nodes, APIPort: cfg.Control.Port, ProxyPort: cfg.Join.ProxyPort, KubeletPort: kubelet.LocalAddr(cfg).Port(),
 		Balancer: servicelb.Recorded(datadir.Run("servicelb")),
 	}
+	node.Limits, _ = atomicfile.ReadJSON[[]model.Limit](limitsFile(node.DataDir)) // Most nodes have none.
 	if cfg.Runtime.Socket == "" {
 		node.Snapshotter = cfg.Runtime.Snapshotter
 	}

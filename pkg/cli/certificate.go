@@ -107,5 +107,6 @@ func rotateCertificates(ctx context.Context, cmd *cli.Command) error {
 	if lifecycle.Poll(ctx, 200*time.Millisecond, func() bool { return !slices.ContainsFunc(folders, pki.Folder.RotationRequested) }) != nil {
 		return health.New("rotation-unfinished", "not every certificate has its new key yet").Fix("skerry goes on trying; its log says what is in the way")
 	}
-	return say(cmd, nil, "The certificates have new keys. The old ones stay valid until they expire.")
+	return say(cmd, nil, "The certificates have new keys. On a server, copies of the admin's kubeconfig no longer work: copy it again.",
+		"Other old certificates stay valid until they expire.")
 }

@@ -85,6 +85,8 @@ type Enrolment struct {
 	Requests map[Credential][]byte `json:"requests"`
 	// Remote says that the node reaches the servers only through a NAT or a public network.
 	Remote bool `json:"remote,omitempty"`
+	// Encrypted says that the node has had WireGuard in this cluster, whose settings have since gone back.
+	Encrypted bool `json:"encrypted,omitempty"`
 }
 
 // Certificates is the answer to an Enrolment, in PEM.

@@ -25,6 +25,8 @@ type perimeterSite struct {
 	ns                 *lab.Namespace
 	near, far          *lab.Pod
 	clusterIPs         lab.Addrs
+	// open is a NodePort with no limits.
+	open int32
 }
 
 func TestOnlyWhatIsPublishedCanBeReached(t *testing.T) {
@@ -42,7 +44,8 @@ func TestOnlyWhatIsPublishedCanBeReached(t *testing.T) {
 	s.ns = s.Namespace(t)
 	s.ns.StartPod(t, "near", s.Server)
 	s.far, s.near = s.ns.Pod(t, "far", s.Agent), s.ns.WaitPod(t, "near")
-	s.clusterIPs = lab.ParseAddrs(s.ns.Service(t, "far", corev1.ServiceTypeLoadBalancer, 80).Spec.ClusterIPs...)
+	service := s.ns.Service(t, "far", corev1.ServiceTypeLoadBalancer, 80)
+	s.clusterIPs, s.open = lab.ParseAddrs(service.Spec.ClusterIPs...), service.Spec.Ports[0].NodePort
 
 	t.Run("pods and ClusterIPs are closed", s.testClosed)
 	t.Run("the node is no router, but for its guests", s.testNoRouter)
@@ -52,10 +55,10 @@ func TestOnlyWhatIsPublishedCanBeReached(t *testing.T) {
 	t.Run("host-gw is closed too, until a network is listed", func(t *testing.T) {
 		reconfigure(t, s.Cluster, dualStack+"flannel-backend: host-gw")
 		s.testClosed(t)
-		reconfigure(t, s.Cluster, dualStack+"allow-routing-from: "+s.client.Addrs().String())
+		reconfigure(t, s.Cluster, dualStack+"flannel-backend: wireguard-native\nallow-routing-from: "+s.client.Addrs().String())
 		mustAnswer(t, "a listed client", s.client, s.near.Addrs, lab.Port, "near", s.client.Addrs())
 		mustAnswer(t, "a listed client", s.client, s.clusterIPs, 80, "far", nil)
-		mustAnswer(t, "a listed client", s.client, s.far.Addrs, lab.Port, "far", s.client.Addrs())
+		mustAnswer(t, "a listed client", s.client, s.far.Addrs, lab.Port, "far", nil)
 		routeVia(t, s.backOffice, server.NICs[1].Addrs, "10.42.0.0/15", "fd00:42::/31")
 		mustBeSilent(t, s.backOffice.DialContext, at(s.near.Addrs, lab.Port)...)
 	})
@@ -121,6 +124,7 @@ func (s *perimeterSite) testClosed(t *testing.T) {
 func (s *perimeterSite) testNoRouter(t *testing.T) {
 	mustAnswer(t, "a pod", s.Server.Enter(t, "near"), s.backOffice.Addrs(), 80, "back-office", nil)
 	mustBeSilent(t, s.client.DialContext, at(s.backOffice.Addrs(), 80)...)
+	mustPredict(t, s.Server.Host, fmt.Sprintf("--from %s --to %s", s.client.IP(), s.backOffice.Addrs().At(80)), "dropped", netip.Addr{})
 	// As Docker sets itself up after skerry: forwarding is on already, so it adds only its bridge and its NAT.
 	s.Server.Run(t, `ip link add docker0 up type bridge; ip address add 172.17.0.1/24 dev docker0
 		ip netns add guest; ip link add veth-guest up master docker0 type veth peer eth0 netns guest
@@ -153,7 +157,18 @@ func (s *perimeterSite) testNodePortLimits(t *testing.T) {
 		awaitSilence(t, s.client.DialContext, slices.Concat(at(s.Server.Addrs(), port), at(s.Agent.Addrs(), port))...)
 	}
 	mustBeSilent(t, s.client.DialContext, s.Server.Addrs().At(81))
+	// The client routes the office's range through the server, but is not on that interface.
+	mustAnswer(t, "a client on the interface", s.backOffice, office, 82, "far", s.backOffice.Addrs())
+	mustBeSilent(t, s.client.DialContext, slices.Concat(at(office, 82), at(office, narrow.Spec.Ports[0].NodePort))...)
+	mustShowStatus(t, s.Server, fmt.Sprintf(`%d/TCP +NodePort of Service \S+ +172\.20\.0\.0/24`, ranged))
 	mustPredict(t, s.Server.Host, fmt.Sprintf("--from %s --to %s", s.client.IP(), s.Server.Addrs().At(ranged)), "dropped", netip.Addr{})
+
+	lan := s.ns.Service(t, "lan", corev1.ServiceTypeLoadBalancer, 85, selecting("far"), func(service *corev1.Service) {
+		service.Spec.LoadBalancerSourceRanges = []string{homeIPv4, homeIPv6}
+	}).Spec.Ports[0].NodePort
+	mustAnswer(t, "a node in the range", s.Server, s.Agent.Addrs(), lan, "far", nil)
+	awaitSilence(t, s.Server.Enter(t, "near").Dial, at(s.Agent.Addrs(), lan)...)
+	mustAnswer(t, "a pod at an open NodePort", s.Server.Enter(t, "near"), s.Agent.Addrs(), s.open, "far", nil)
 
 	s.Server.Skerry.Stop(t)
 	mustBeSilent(t, s.client.DialContext, at(s.Server.Addrs(), ranged)...)
@@ -195,7 +210,9 @@ func (s *perimeterSite) testSpoofing(t *testing.T) {
 }
 
 func (s *perimeterSite) testMasqueradePastPolicy(t *testing.T) {
-	s.ns.Pod(t, "guarded", s.Agent)
+	s.ns.Pod(t, "guarded", s.Agent, func(pod *corev1.Pod) {
+		pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{HostPort: 7101, ContainerPort: lab.Port}}
+	})
 	service := s.ns.Service(t, "guarded", corev1.ServiceTypeLoadBalancer, 83)
 	s.ns.Service(t, "hidden", corev1.ServiceTypeLoadBalancer, 84, selecting("guarded"), annotated("skerry.io/servicelb-masquerade", "true"))
 	ports := []int32{83, 84, service.Spec.Ports[0].NodePort}
@@ -214,4 +231,15 @@ func (s *perimeterSite) testMasqueradePastPolicy(t *testing.T) {
 	mustAnswer(t, "an admitted client", s.backOffice, s.Server.NICs[1].Addrs, 83, "guarded", nil)
 	mustBeSilent(t, s.client.DialContext, at(s.Server.Addrs(), 83)...)
 	s.Agent.Run(t, "iptables -D INPUT -p udp --dport 8473 -j DROP")
+
+	// A pod is not its node, at another node's hostPort or NodePort either.
+	pod := s.Server.Enter(t, "near")
+	mustAnswer(t, "a pod", pod, s.Agent.Addrs(), 7101, "guarded", s.near.Addrs)
+	policy = networkPolicy("inside", "podSelector: {matchLabels: {app: guarded}}, ingress: [{from: [{ipBlock: {cidr: "+homeIPv4+"}}, "+
+		"{ipBlock: {cidr: '"+homeIPv6+"'}}]}]")
+	succeed(s.Server.ExecInput(policy, "skerry", "kubectl", "apply", "-n", s.ns.Name, "-f", "-"))(t)
+	for _, port := range []int32{7101, ports[2]} {
+		mustAnswer(t, "the pod's node", s.Server, s.Agent.Addrs(), port, "guarded", nil)
+		mustBeSilent(t, pod.Dial, at(s.Agent.Addrs(), port)...)
+	}
 }

@@ -42,6 +42,7 @@ func TestNothingLeavesInClear(t *testing.T) {
 		mustShowStatus(t, s.Server, `by vxlan`)
 		capture := s.Server.Start(t, "tcpdump", "-lni", "eth0", "udp port 8472 or udp port 8473")
 		capture.WaitFor(t, "listening on")
+		earlier := strings.Fields(s.Server.Run(t, "skerry snapshot save"))[1]
 		s.Token = chosenPassword
 		s.Agent = s.Join(t, home, lab.Options{})
 		s.WaitReady(t)
@@ -53,6 +54,12 @@ func TestNothingLeavesInClear(t *testing.T) {
 		for _, node := range s.Nodes {
 			mustShowStatus(t, node, `by wireguard-native`, `the servers chose that backend: node home joined`)
 		}
+		// A snapshot from before the choice does not undo it.
+		s.Server.Skerry.Stop(t)
+		s.Server.Run(t, "skerry snapshot restore "+earlier)
+		s.Server.Up(t)
+		s.WaitReady(t)
+		s.Server.Skerry.WaitFor(t, "the pod network changes to WireGuard")
 		capture.Stop(t)
 		mustMention(t, capture.Output(), `\n0 packets captured`)
 	})

@@ -100,7 +100,7 @@ func (m *Member) awaitRenewal(ctx context.Context, changed <-chan struct{}) {
 		case <-ctx.Done():
 		}
 	}()
-	Certificates(m.Dir).AwaitRenewal(ctx, m.identity().Pairs[joinapi.KubeletClient].Cert)
+	Certificates(m.Dir).AwaitRenewal(ctx, m.identity().Pairs[joinapi.KubeletClient].Cert, m.ahead.Load)
 }
 
 func (m *Member) enrol(ctx context.Context, claim Claim) error {
@@ -116,8 +116,9 @@ func (m *Member) enrol(ctx context.Context, claim Claim) error {
 	undecided := m.Settings.Get().Cluster.ClearByDefault()
 	// Twice, since one lost ping must not change a cluster for good.
 	enrolment.Remote = undecided && m.client.Remote(ctx, m.serverAddresses()) && m.client.Remote(ctx, m.serverAddresses())
+	enrolment.Encrypted = m.ahead.Load()
 	certs, err := m.client.Enrol(ctx, routes[0].Address, enrolment)
-	if err == nil && undecided { // This very node may have changed the backend.
+	if err == nil && (undecided || enrolment.Encrypted) { // This very node may have changed the backend.
 		err = m.Refresh(ctx, routes[0])
 	}
 	if err != nil {

@@ -10,10 +10,12 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"skerry/pkg/agent/apiproxy"
 	"skerry/pkg/atomicfile"
+	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
@@ -44,6 +46,8 @@ type Member struct {
 	ca      []byte
 	client  *joinapi.Client
 	offline bool
+	// ahead is true while the node keeps WireGuard although the servers, after a restore, do not know of it.
+	ahead atomic.Bool
 	// files guards the two copies of the node's identity.
 	files sync.Mutex
 }
@@ -73,7 +77,7 @@ func (m *Member) Contact(ctx context.Context, token pki.Token) error {
 		}
 		if err == nil {
 			m.Problems.Set(joinapi.UnreachableSource)
-			m.Settings.Set(settings)
+			m.adopt(settings, cached.Settings.Cluster)
 			return nil
 		}
 		m.Problems.Set(joinapi.UnreachableSource, joinapi.Unreachable(m.Server, err))
@@ -148,9 +152,19 @@ func (m *Member) KeepSettings(ctx context.Context, ready func()) error {
 func (m *Member) Refresh(ctx context.Context, route apiproxy.Route) error {
 	settings, err := m.client.Settings(ctx, route.Address)
 	if err == nil {
-		m.Settings.Set(settings)
+		m.adopt(settings, m.Settings.Get().Cluster)
 	}
 	return err
+}
+
+// adopt takes a server's settings, but leaves WireGuard only for a backend that is written.
+func (m *Member) adopt(settings joinapi.Settings, before config.Cluster) {
+	theirs := settings.Cluster
+	if theirs.ClearByDefault() {
+		settings.Cluster = theirs.Following(before)
+	}
+	m.ahead.Store(settings.Cluster.Backend != theirs.Backend)
+	m.Settings.Set(settings)
 }
 
 func (m *Member) saveSettings() error {

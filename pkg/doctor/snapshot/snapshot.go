@@ -48,7 +48,8 @@ type Node struct {
 	Peers     []overlay.Peer `json:"peers"`
 	Tunnels   []Tunnel       `json:"tunnels"`
 	Balancer  model.State    `json:"balancer"`
-	Resolvers Resolvers      `json:"resolvers"`
+	Limits    []model.Limit
+	Resolvers Resolvers `json:"resolvers"`
 
 	// API is nil if the apiserver did not answer in time.
 	API *API `json:"api"`

@@ -118,7 +118,34 @@ func reserved(node snapshot.Node) (ports []Port) {
 		if !r.Addr.IsUnspecified() {
 			port.Addrs = append(port.Addrs, r.Addr)
 		}
-		ports = append(ports, port)
+		ports = append(ports, limited(port, node.Limits))
 	}
 	return ports
+}
+
+// limited narrows a NodePort to what its Service admits.
+func limited(port Port, limits []model.Limit) Port {
+	var ranges []string
+	var restricted, narrowed bool
+	for _, l := range limits {
+		if l.Entrance != model.NodePorts || !slices.ContainsFunc(l.Sockets, func(s model.Socket) bool { return s.Port == port.Port }) {
+			continue
+		}
+		restricted, narrowed = l.Sources.Restricted, l.Narrowed
+		for _, r := range l.Sources.Ranges {
+			if plan.FamilyOf(r.Addr()) == l.Family {
+				ranges = append(ranges, r.String())
+			}
+		}
+		for _, a := range l.Addrs {
+			port.Addrs = append(port.Addrs, a.Addr)
+		}
+	}
+	switch {
+	case restricted && ranges == nil, narrowed && len(port.Addrs) == 0:
+		port.Clients = []string{"nobody"}
+	case restricted:
+		port.Clients = ranges
+	}
+	return port
 }

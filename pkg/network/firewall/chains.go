@@ -98,7 +98,7 @@ func acceptChains(s state, f familyState) []chain {
 }
 
 // natChains and mangleChains do the work of skerry's table on a kernel with no nf_tables.
-func natChains(f familyState) []chain {
+func natChains(s state, f familyState) []chain {
 	pre, out := chain{table: "nat", name: preroutingChain}, chain{table: "nat", name: outputChain}
 	post := chain{table: "nat", name: postroutingChain}
 	pre.add("-d %s -j RETURN", f.loopback())
@@ -115,6 +115,15 @@ func natChains(f familyState) []chain {
 				only = fmt.Sprintf("-d %s ", h.Host.Addr())
 			}
 			c.add("%s-p %s --dport %d -m addrtype --dst-type LOCAL -j DNAT --to-destination %s", only, strings.ToLower(string(h.Protocol)), h.Host.Port(), h.Pod)
+		}
+	}
+	for _, short := range f.shortcuts {
+		pre.add("-i %s -d %s -p %s --dport %d:%d -j DNAT --to-destination %s",
+			plan.PodBridge, short.node, strings.ToLower(string(short.protocol)), short.ports.First, short.ports.Last, short.target())
+	}
+	for _, network := range f.perimeter.allowed {
+		if f.masqueradesAllowed(s) {
+			post.add("-s %s -d %s ! -o %s -m conntrack ! --ctstate DNAT -j MASQUERADE", network, f.pods, plan.PodBridge)
 		}
 	}
 	if f.apiServer.IsValid() {

@@ -44,6 +44,8 @@ type Options struct {
 	// without them.
 	Limits     *latest.Value[[]model.Limit]
 	LimitsFile string
+	// Annotate replaces the firewall's annotations on the Node.
+	Annotate func(map[string]string)
 	// Unrouted are the families that the host did not forward before skerry.
 	Unrouted []plan.Family
 	RunDir   string
@@ -91,6 +93,7 @@ func Run(ctx context.Context, opts Options) error {
 		}
 		if pods != nil && len(p.PodRanges) > 0 {
 			in.hostPorts = hostPortsOf(pods, p.PodRanges)
+			opts.Annotate(hostPortsMetadata(in.hostPorts))
 		}
 		r.reconcile(ctx, in)
 		select {

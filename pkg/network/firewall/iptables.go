@@ -88,7 +88,7 @@ func (l *listing) wantedChains(s state) []chain {
 		// Every packet for the host would pay for an input chain that has nothing to get it past.
 		return slices.DeleteFunc(acceptChains(s, f), func(c chain) bool { return c.name == inputChain && !c.isBlockedIn(filter) })
 	}
-	return slices.Concat(acceptChains(s, f), natChains(f), mangleChains(s, f))
+	return slices.Concat(acceptChains(s, f), natChains(s, f), mangleChains(s, f))
 }
 
 // hasLegacyTables saves running a command on the many hosts that have none.

@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"skerry/pkg/network/nft"
+	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
 )
 
@@ -55,7 +57,7 @@ func addLimit(table *nft.Table, s state, f familyState, l model.Limit) {
 		}
 		addRule(&chain, nft.FromLocal, nft.Return)
 		addRule(&chain, nft.From(f.pods), nft.Return)
-		addRule(&chain, nft.SrcAddr(f.family).In("hosts-"+string(f.family)), nft.Return)
+		addRule(&chain, nft.SrcAddr(f.family).In(hostsSet(f.family)), nft.Return)
 	}
 	if l.Sources.Restricted {
 		sources := nft.PrefixSet(chain.Name+"/sources", f.family, l.Sources.Ranges)
@@ -63,9 +65,18 @@ func addLimit(table *nft.Table, s state, f familyState, l model.Limit) {
 		addRule(&chain, nft.SrcAddr(f.family).NotIn(sources.Name), nft.Drop)
 	}
 	if l.Narrowed {
-		addrs := nft.AddrSet(chain.Name+"/addresses", f.family, l.Addrs)
-		table.Sets = append(table.Sets, addrs)
-		addRule(&chain, nft.DstAddr(f.family).NotIn(addrs.Name), nft.Drop)
+		// That is where other nodes' pods call.
+		addRule(&chain, nft.To(f.pods), nft.Return)
+		for _, a := range l.Addrs {
+			if a.Via == "" {
+				addRule(&chain, toAddr(a.Addr), nft.Return)
+				continue
+			}
+			for _, from := range []nft.Step{nft.InInterface.Is(nft.Interface(a.Via)), fromPods, nft.FromLocal} {
+				addRule(&chain, toAddr(a.Addr), from, nft.Return)
+			}
+		}
+		addRule(&chain, nft.Drop)
 	}
 	table.Chains = append(table.Chains, chain)
 }
@@ -84,9 +95,9 @@ func limitChains(s state, f familyState, prerouting, output *chain) (chains []ch
 				c.add("-s %s -j RETURN", node)
 			}
 		}
-		for _, source := range matches(l.Sources.Restricted, "-s", l.Sources.Ranges, f) {
-			for _, addr := range matches(l.Narrowed, "-d", hostPrefixes(l.Addrs), f) {
-				c.add("%s%s-j RETURN", source, addr)
+		for _, source := range sourceMatches(l) {
+			for _, destination := range destinationMatches(l, f) {
+				c.add("%s %s -j RETURN", source, destination)
 			}
 		}
 		c.add("-j DROP")
@@ -104,21 +115,31 @@ func limitChains(s state, f familyState, prerouting, output *chain) (chains []ch
 	return chains
 }
 
-func hostPrefixes(addrs []netip.Addr) (prefixes []netip.Prefix) {
-	for _, addr := range addrs {
-		prefixes = append(prefixes, netip.PrefixFrom(addr, addr.BitLen()))
-	}
-	return prefixes
-}
-
-// matches returns the alternatives of an iptables match. Without a limit there is one, which is empty.
-func matches(limited bool, option string, prefixes []netip.Prefix, f familyState) (texts []string) {
-	if !limited {
+// sourceMatches returns the alternatives of an iptables match, as does destinationMatches.
+func sourceMatches(l model.Limit) (texts []string) {
+	if !l.Sources.Restricted {
 		return []string{""}
 	}
-	for _, prefix := range prefixes {
-		if prefix.Addr().Is4() == f.pods.Addr().Is4() {
-			texts = append(texts, fmt.Sprintf("%s %s ", option, prefix))
+	for _, prefix := range l.Sources.Ranges {
+		if plan.FamilyOf(prefix.Addr()) == l.Family {
+			texts = append(texts, "-s "+prefix.String())
+		}
+	}
+	return texts
+}
+
+func destinationMatches(l model.Limit, f familyState) []string {
+	if !l.Narrowed {
+		return []string{""}
+	}
+	texts := []string{"-d " + f.pods.String()}
+	for _, a := range l.Addrs {
+		arrivals := []string{""}
+		if a.Via != "" {
+			arrivals = []string{"-i " + strconv.Quote(a.Via), "-i " + plan.PodBridge, "-m addrtype --src-type LOCAL"}
+		}
+		for _, arrival := range arrivals {
+			texts = append(texts, "-d "+a.Addr.String()+" "+arrival)
 		}
 	}
 	return texts

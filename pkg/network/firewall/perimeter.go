@@ -27,6 +27,8 @@ type perimeter struct {
 	// bare says that peers are known by their source addresses alone, on devices whose names start with bareOn.
 	bare   bool
 	bareOn string
+	// sealed says that the pod network carries only the cluster's own addresses, as a VPN does.
+	sealed bool
 }
 
 // familyPerimeter is the part of the perimeter that names addresses.
@@ -35,6 +37,8 @@ type familyPerimeter struct {
 	// nodes are the sources of the cluster's hosts, and allowed those that allow-routing-from adds.
 	nodes   []netip.Addr
 	allowed []netip.Prefix
+	// own is this node's pod range, once it has one.
+	own netip.Prefix
 	// noRouting says that the host forwards this family only because skerry has asked it to.
 	noRouting bool
 }
@@ -43,6 +47,7 @@ func perimeterOf(p plan.Plan) perimeter {
 	border := perimeter{
 		entrances: []string{plan.PodBridge, "flannel", balancerDevice}, physical: p.Physical,
 		foreignCNI: p.Cluster.Backend == config.BackendNone, bare: p.Overlay.Bare(),
+		sealed: p.Overlay.Backend == config.BackendWireGuard || p.Overlay.Backend == plan.BackendTailscale,
 	}
 	if p.Overlay.Backend == plan.BackendTailscale {
 		border.bare, border.bareOn = true, p.Overlay.Interface
@@ -55,12 +60,21 @@ func familyPerimeterOf(in inputs, family plan.Family) (f familyPerimeter) {
 	ofOthers := func(prefix netip.Prefix) bool { return plan.FamilyOf(prefix.Addr()) != family }
 	f.ranges = slices.DeleteFunc(slices.Concat(cluster.PodRanges, cluster.ServiceRanges), ofOthers)
 	f.allowed = slices.DeleteFunc(slices.Clone(cluster.RoutingFrom), ofOthers)
+	f.own, _ = family.Prefix(in.plan.PodRanges)
 	f.noRouting = slices.Contains(in.unrouted, family)
 	for _, node := range in.nodes {
 		f.nodes = append(f.nodes, node.Sources()...)
 	}
 	f.nodes = slices.DeleteFunc(f.nodes, func(addr netip.Addr) bool { return plan.FamilyOf(addr) != family })
 	return f
+}
+
+func hostsSet(family plan.Family) string   { return "hosts-" + string(family) }
+func allowedSet(family plan.Family) string { return "allow-routing-from-" + string(family) }
+
+// masqueradesAllowed reports whether the listed networks can reach other nodes' pods only under this node's address.
+func (f familyState) masqueradesAllowed(s state) bool {
+	return s.perimeter.sealed && len(f.perimeter.allowed) > 0 && f.perimeter.own.IsValid()
 }
 
 func arrivesOn(prefix string) nft.Step { return nft.InInterface.Is(nft.InterfacePrefix(prefix)) }
@@ -86,8 +100,8 @@ func addPerimeter(table *nft.Table, s state, prerouting, forward *nft.Chain) {
 			continue
 		}
 		source := nft.SrcAddr(f.family)
-		hosts := nft.AddrSet("hosts-"+string(f.family), f.family, f.perimeter.nodes)
-		allowed := nft.PrefixSet("allow-routing-from-"+string(f.family), f.family, f.perimeter.allowed)
+		hosts := nft.AddrSet(hostsSet(f.family), f.family, f.perimeter.nodes)
+		allowed := nft.PrefixSet(allowedSet(f.family), f.family, f.perimeter.allowed)
 		table.Sets = append(table.Sets, hosts, allowed)
 		if s.perimeter.bare {
 			var on nft.Rule
@@ -96,6 +110,9 @@ func addPerimeter(table *nft.Table, s state, prerouting, forward *nft.Chain) {
 			}
 			addRule(&check, slices.Concat(on, nft.Rule{nft.From(f.pods), nft.Return})...)
 			addRule(&check, slices.Concat(on, nft.Rule{source.In(hosts.Name), nft.Return})...)
+		}
+		if f.masqueradesAllowed(s) {
+			addRule(&check, source.In(allowed.Name), nft.To(f.pods), nft.NotTo(f.perimeter.own), nft.SetPacketMark(plan.MasqueradeMark, plan.MasqueradeMark))
 		}
 		addRule(&check, source.In(allowed.Name), nft.NotFrom(f.pods), nft.Return)
 		for _, guarded := range f.perimeter.ranges {
@@ -129,8 +146,10 @@ func perimeterChains(s state, f familyState, prerouting, forward *chain) chain {
 	}
 	check.add("-i lo -j RETURN")
 	if s.perimeter.bare {
-		for _, source := range append(hostPrefixes(f.perimeter.nodes), f.pods) {
-			check.add("-i %s -s %s -j RETURN", strconv.Quote(s.perimeter.bareOn+"+"), source)
+		on := strconv.Quote(s.perimeter.bareOn + "+")
+		check.add("-i %s -s %s -j RETURN", on, f.pods)
+		for _, node := range f.perimeter.nodes {
+			check.add("-i %s -s %s -j RETURN", on, node)
 		}
 	}
 	check.add("-s %s -j DROP", f.pods)

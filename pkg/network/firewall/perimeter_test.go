@@ -96,10 +96,14 @@ func TestKernelLimits(t *testing.T) {
 			r.Limits.Set(limits)
 		}
 		r.start(t)
-		limit(func(l *model.Limit) { l.Narrowed, l.Addrs = true, secondIPs })
+		limit(func(l *model.Limit) {
+			like := l.Sockets[0].Addr
+			l.Narrowed, l.Addrs = true, []model.ListenAddr{{Addr: secondIPs.Like(like), Via: "eth0"}, {Addr: nodeIPs.Like(like), Via: "wg0"}}
+		})
 		for i := range nodeIPs {
 			wantSilence(t, r.outside, nodeIPs[i], servingPort)
 			wantAnswer(t, r.outside, secondIPs[i], servingPort, "node", netip.Addr{})
+			wantAnswer(t, r.podA, nodeIPs[i], servingPort, "node", netip.Addr{})
 		}
 		limit(func(l *model.Limit) {
 			l.Entrance, l.Sources = model.BackendPort, model.Sources{Restricted: true, Ranges: prefixes("198.51.100.0/24")}

@@ -98,7 +98,7 @@ func withRig(t *testing.T, body func(*testing.T, *rig)) {
 		r.Options = Options{
 			Plan: latest.Of(dualStackPlan()), Nodes: latest.Of[[]plan.Node](nil), Pods: latest.Of([]*corev1.Pod{}),
 			APIServers: latest.Of[[]netip.AddrPort](nil), RunDir: t.TempDir(),
-			Limits: latest.Of[[]model.Limit](nil), LimitsFile: t.TempDir() + "/limits.json",
+			Annotate: func(map[string]string) {}, Limits: latest.Of[[]model.Limit](nil), LimitsFile: t.TempDir() + "/limits.json",
 			RestartProxy: func() { r.proxyRestarts.Add(1) }, Board: health.NewBoard(log), Log: log,
 		}
 		t.Cleanup(func() {

@@ -43,6 +43,7 @@ type familyState struct {
 	masquerade bool
 	hostPorts  []hostPort
 	limits     []model.Limit
+	shortcuts  []shortcut
 	perimeter  familyPerimeter
 	nodes      []netip.Addr // what may send to the VXLAN port
 	own        []netip.Addr // those of them that are this node's
@@ -72,6 +73,7 @@ func desiredState(in inputs) state {
 		listeners:     p.Listeners,
 		perimeter:     perimeterOf(p),
 	}
+	shortcuts := shortcutsOf(p, in.nodes)
 	if guarded, _ := p.Overlay.Ports(); len(guarded) > 0 {
 		s.vxlanPort, s.vni = guarded[0], p.Overlay.VXLAN.VNI
 	}
@@ -84,6 +86,7 @@ func desiredState(in inputs) state {
 		}
 		if s.bridged && f.pods.IsValid() {
 			f.masquerade = family == plan.IPv4 || p.Cluster.IPv6Masquerade
+			f.shortcuts = slices.DeleteFunc(slices.Clone(shortcuts), func(s shortcut) bool { return plan.FamilyOf(s.node) != family })
 			f.hostPorts = slices.DeleteFunc(slices.Clone(in.hostPorts), func(h hostPort) bool { return !f.pods.Contains(h.Pod.Addr()) })
 		}
 		if s.vxlanPort != 0 {

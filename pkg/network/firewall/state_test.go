@@ -80,7 +80,7 @@ func TestAnotherCNIKeepsItsPodsTraffic(t *testing.T) {
 		if strings.Contains(mangle, "TCPMSS") || strings.Contains(mangle, guardChain) {
 			t.Errorf("rules for the pods: %s", mangle)
 		}
-		if all := fmt.Sprint(acceptChains(s, f), natChains(f)); strings.Contains(all, "42") || strings.Contains(all, plan.PodBridge) {
+		if all := fmt.Sprint(acceptChains(s, f), natChains(s, f)); strings.Contains(all, "42") || strings.Contains(all, plan.PodBridge) {
 			t.Errorf("rules for the pods: %s", all)
 		}
 	}

@@ -24,8 +24,8 @@ func tableOf(s state) nft.Table {
 	addFilters(&table, s, &forward)
 	addPerimeter(&table, s, &prerouting, &forward)
 	addLimits(&table, s, &prerouting, &output)
-	hostPorts := addRedirects(s, &prerouting, &output)
-	table.Chains = append(table.Chains, forward, hostPorts, prerouting, output, masquerades(s))
+	hostPorts, peerPorts := addRedirects(s, &prerouting, &output), addShortcuts(s, &prerouting)
+	table.Chains = append(table.Chains, forward, hostPorts, peerPorts, prerouting, output, masquerades(s))
 	if s.untracked {
 		table.Chains = append(table.Chains, untrackedVXLAN(s)...)
 	}
@@ -93,6 +93,10 @@ func masquerades(s state) nft.Chain {
 	for _, f := range s.families {
 		if f.masquerade {
 			addRule(&chain, nft.From(f.pods), nft.NotTo(f.pods), nft.NotTo(f.multicast()), nft.Masquerade)
+		}
+		if f.masqueradesAllowed(s) {
+			addRule(&chain, nft.SrcAddr(f.family).In(allowedSet(f.family)), nft.NotFrom(f.pods), nft.ConnNotDNATed,
+				nft.To(f.pods), nft.NotTo(f.perimeter.own), nft.Masquerade)
 		}
 		// The source was chosen for the way to the ClusterIP, not for the way to the server.
 		if f.apiServer.IsValid() {

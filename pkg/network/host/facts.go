@@ -42,6 +42,14 @@ func (i Interface) ForGuests() bool {
 	return i.Kind == "bridge" && (dockerNetwork || i.namedLike("docker", "podman", "cni-", "virbr", "lxcbr", "lxdbr", "incusbr"))
 }
 
+// Wired reports whether the interface is a NIC, or is made of some. In a container those are veths.
+func (i Interface) Wired() bool {
+	return slices.Contains([]string{"device", "bond", "team", "vlan", "macvlan", "ipvlan", "dsa", "ipoib"}, i.Kind) ||
+		i.Kind == "veth" && namedLikeANIC(i.Name)
+}
+
+func namedLikeANIC(name string) bool { return Interface{Name: name}.namedLike("eth", "en") }
+
 // Tunnel reports whether the interface is a VPN's.
 func (i Interface) Tunnel() bool {
 	return i.Kind == "tuntap" || i.Kind == "wireguard"

@@ -86,7 +86,7 @@ func readInterfaces() ([]Interface, error) {
 	var devices []Interface
 	for _, link := range links {
 		attrs := link.Attrs()
-		if (link.Type() == "veth" || link.Type() == "ifb") && len(byLink[attrs.Index]) == 0 {
+		if ofPods := (link.Type() == "veth" && !namedLikeANIC(attrs.Name)) || link.Type() == "ifb"; ofPods && len(byLink[attrs.Index]) == 0 {
 			continue
 		}
 		devices = append(devices, Interface{

@@ -46,7 +46,7 @@ var (
 	ResetTCP = Key{Protocol}.then(compare(expr.CmpOpEq, TCP), &expr.Reject{Type: unix.NFT_REJECT_TCP_RST})
 )
 
-// DNAT sends the connection to target. It does not match packets of the other family.
+// DNAT sends the connection to target, or with port 0 to its address. It does not match packets of the other family.
 func DNAT(target netip.AddrPort) Step {
 	family := plan.FamilyOf(target.Addr())
 	step := OfFamily(family)
@@ -54,6 +54,9 @@ func DNAT(target netip.AddrPort) Step {
 		&expr.Immediate{Register: first, Data: []byte(Addr(target.Addr()))},
 		&expr.Immediate{Register: second, Data: []byte(Port(target.Port()))},
 		&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(familyNumber(family)), RegAddrMin: first, RegProtoMin: second, Specified: true},
+	}
+	if target.Port() == 0 {
+		step.exprs = []expr.Any{step.exprs[0], &expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(familyNumber(family)), RegAddrMin: first}}
 	}
 	return step
 }

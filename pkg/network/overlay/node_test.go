@@ -151,6 +151,7 @@ func readNodes(api string) (nodes []plan.Node) {
 func firewallOptions(plans *latest.Value[plan.Plan], nodes *latest.Value[[]plan.Node], board *health.Board, log *slog.Logger) firewall.Options {
 	return firewall.Options{
 		Plan: plans, Nodes: nodes, Pods: &latest.Value[[]*corev1.Pod]{}, APIServers: &latest.Value[[]netip.AddrPort]{},
-		Limits: latest.Of[[]model.Limit](nil), RestartProxy: func() {}, RunDir: "/run/firewall", Board: board, Log: log,
+		Annotate: func(map[string]string) {}, Limits: latest.Of[[]model.Limit](nil),
+		RestartProxy: func() {}, RunDir: "/run/firewall", Board: board, Log: log,
 	}
 }

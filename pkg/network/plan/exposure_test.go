@@ -44,7 +44,7 @@ func TestWhichInterfacesArePhysical(t *testing.T) {
 	facts := host.Facts{Routes: []host.Route{{Dst: netip.MustParsePrefix("0.0.0.0/0"), Interface: "ppp0", Table: host.MainTable}}}
 	for i, text := range []string{
 		"eth0 device", "eth0.7 vlan", "br0 bridge", "eth1 device br0", "vmbr1 bridge", "tap0 tuntap vmbr1", "docker0 bridge",
-		"wg0 wireguard", "tailscale0 tuntap", "ppp0 ppp", "ppp1 ppp", "cni0 bridge",
+		"wg0 wireguard", "tailscale0 tuntap", "ppp0 ppp", "ppp1 ppp", "cni0 bridge", "veth0 veth docker0", "br2 bridge", "eth2 veth br2",
 	} {
 		words := strings.Fields(text)
 		device := host.Interface{Name: words[0], Kind: words[1], Index: i + 1}
@@ -60,7 +60,7 @@ func TestWhichInterfacesArePhysical(t *testing.T) {
 	if _, err := decidePhysical(Inputs{Facts: facts}, &p); err != nil {
 		t.Fatal(err)
 	}
-	if want := []Physical{{Name: "eth0"}, {Name: "eth0.7"}, {Name: "br0", Bridge: true}, {Name: "ppp0"}}; !slices.Equal(p.Physical, want) {
+	if want := []Physical{{Name: "eth0"}, {Name: "eth0.7"}, {Name: "br0", Bridge: true}, {Name: "ppp0"}, {Name: "br2", Bridge: true}}; !slices.Equal(p.Physical, want) {
 		t.Errorf("they are %v", p.Physical)
 	}
 }

@@ -54,6 +54,7 @@ func decideFirewall(in Inputs, p *Plan) ([]health.Problem, error) {
 		IPTables:      mode,
 		Proxy:         proxy,
 		Reason:        modeReason + "; " + proxyReason,
+		SomeNodePorts: slices.ContainsFunc(in.Config.Node.KubeProxyArgs, func(arg config.Arg) bool { return arg.Name == "nodeport-addresses" }),
 		NFTCommand:    facts.NFT.Command,
 		LegacyCommand: facts.Legacy.Command,
 	}

@@ -22,9 +22,6 @@ type Physical struct {
 	Bridge bool
 }
 
-// wiredKinds are the kinds of device that always lead to other machines.
-var wiredKinds = []string{"device", "bond", "team", "vlan", "macvlan", "ipvlan", "dsa", "ipoib"}
-
 func decidePhysical(in Inputs, p *Plan) ([]health.Problem, error) {
 	for _, device := range in.Facts.Interfaces {
 		if !device.Loopback && !device.Own() && len(device.Addrs) > 0 && isPhysical(in.Facts, device, p.Cluster) {
@@ -41,7 +38,7 @@ func isPhysical(facts host.Facts, device host.Interface, cluster config.Cluster)
 	switch device.Kind {
 	case "bridge":
 		return uplink || slices.ContainsFunc(facts.Interfaces, func(port host.Interface) bool {
-			return port.Master == device.Index && slices.Contains(wiredKinds, port.Kind)
+			return port.Master == device.Index && port.Wired()
 		})
 	case "ppp":
 		return uplink
@@ -50,7 +47,7 @@ func isPhysical(facts host.Facts, device host.Interface, cluster config.Cluster)
 			return !addr.Prefix.IsSingleIP() && !slices.ContainsFunc(cluster.PodRanges, addr.Prefix.Overlaps)
 		})
 	}
-	return slices.Contains(wiredKinds, device.Kind)
+	return device.Wired()
 }
 
 // Bare reports whether other nodes' packets for pods may arrive on the host's own interfaces, unencapsulated.
@@ -73,9 +70,14 @@ func annotateSources(facts host.Facts, p Plan) {
 	}
 }
 
+// Addrs returns the node's internal and external addresses, each once.
+func (n Node) Addrs() []netip.Addr {
+	return slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(n.Internal, n.External)), netip.Addr.Compare))
+}
+
 // Sources returns the addresses from which the node may call pods.
 func (n Node) Sources() []netip.Addr {
-	addrs := slices.Concat(n.Internal, n.External)
+	addrs := n.Addrs()
 	texts := strings.SplitN(n.Annotations[SourceIPsAnnotation], ",", maxSourceIPs)
 	for _, text := range texts {
 		if addr, err := netip.ParseAddr(text); err == nil {

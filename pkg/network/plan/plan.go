@@ -51,6 +51,8 @@ type Firewall struct {
 	IPTables config.IPTablesMode // nft or legacy; empty on a host with no iptables command
 	Proxy    ProxyMode
 	Reason   string
+	// SomeNodePorts says that kube-proxy serves NodePorts only on the addresses that the user has chosen.
+	SomeNodePorts bool
 	// The path of each mode's iptables command; empty where the host lacks it.
 	NFTCommand, LegacyCommand string
 }
@@ -70,6 +72,9 @@ const PodBridge = "cni0"
 
 // FastPathMark is the bit of a packet's mark that puts its connection on the fast path.
 const FastPathMark uint32 = 0x1000
+
+// MasqueradeMark is the bit of a first packet's mark with which kube-proxy, and skerry too, say that it will be masqueraded.
+const MasqueradeMark uint32 = 0x4000
 
 // Gateway returns the address that a node has in one of its own pod ranges.
 func Gateway(podRange netip.Prefix) netip.Addr { return podRange.Masked().Addr().Next() }

@@ -10,11 +10,7 @@ import (
 	"skerry/pkg/network/servicelb/model"
 )
 
-const (
-	masqueradedChain = "masqueraded"
-	// proxyMasqueradeMark is on the packets that kube-proxy will masquerade.
-	proxyMasqueradeMark = 0x4000
-)
+const masqueradedChain = "masqueraded"
 
 // addMasqueraded judges a connection that this node is about to masquerade by the policies of the pod on
 // another node that it goes to. That node will see this one's address, which an ipBlock may admit.
@@ -53,7 +49,7 @@ func (c *compiler) addMasqueraded() {
 	}
 	c.chain(masqueradedChain, rules...)
 	c.table.Chains = append(c.table.Chains, nft.Chain{Name: "to-other-nodes", Hook: nft.Filter(nft.Forward, ingressPriority), Rules: []nft.Rule{
-		{nft.PacketMark.Masked(nft.Bits(proxyMasqueradeMark)).IsNot(nft.Bits(0)), nft.Goto(masqueradedChain)},
+		{nft.PacketMark.Masked(nft.Bits(plan.MasqueradeMark)).IsNot(nft.Bits(0)), nft.Goto(masqueradedChain)},
 		{nft.ConnMark.Masked(nft.Bits(model.MarkMask)).Is(nft.Bits(model.Masqueraded.Mark())), nft.Goto(masqueradedChain)},
 	}})
 }

@@ -204,6 +204,7 @@ var namedFields = map[string]field{
 	"meta mark": packetMark, "ct mark": connMark, "ct state": connState, "ct status": connState, "ct direction": direction,
 	"ct original ip daddr": calledAddr, "ct original ip6 daddr": calledAddr, "ct original proto-dst": calledPort,
 	"ct original ip saddr": srcAddr, "ct original ip6 saddr": srcAddr, "ct original protocol": protocol,
+	"meta ipsec": decrypted, "meta secpath": decrypted,
 	"fib daddr type": dstType, "fib saddr type": srcType,
 }
 

@@ -79,6 +79,9 @@ func (c condition) negated() condition { return func(p *Packet) Match { return c
 // commands: 10.0.0.0/8, 80-90, eth*, 0x4000/0xff00.
 type field func(p *Packet, value string) Match
 
+// decrypted takes a packet for one that did not arrive by IPsec.
+func decrypted(_ *Packet, value string) Match { return when(value == "false" || value == "0") }
+
 func (f field) isOneOf(values ...string) condition {
 	return func(p *Packet) Match {
 		best := Never

@@ -44,7 +44,10 @@ func exposure(e joinapi.Enrolment, shared Shared) string {
 			return reason
 		}
 	}
-	if e.Remote {
+	switch {
+	case e.Encrypted:
+		return "it had WireGuard before the cluster was restored"
+	case e.Remote:
 		return "it reaches the servers only through a NAT or a public network"
 	}
 	return ""

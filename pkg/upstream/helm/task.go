@@ -140,6 +140,6 @@ func Main() error {
 	answer := os.Stdout
 	os.Stdout = os.Stderr
 	outcome := task.perform(context.Background())
-	outcome.Message = strings.TrimSpace(outcome.Message)
+	outcome.Message = strings.TrimPrefix(strings.TrimSpace(outcome.Message), "error while running post render on files: ")
 	return json.NewEncoder(answer).Encode(outcome)
 }

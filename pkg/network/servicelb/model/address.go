@@ -21,6 +21,10 @@ type Address struct {
 
 	// passing addresses come and go by themselves, and are not reported.
 	passing bool
+	// routed addresses are on a device that no packet arrives on.
+	routed bool
+	// via is the interface by whose name alone it was chosen. Packets for it must arrive there.
+	via string
 }
 
 // Selector narrows a list of addresses. The zero Selector takes them all.
@@ -57,13 +61,21 @@ func (s Selector) apply(addresses []Address) []Address {
 	if !s.narrows {
 		return addresses
 	}
-	chosen := map[netip.Addr]bool{}
+	inRange := map[netip.Addr]bool{}
 	for _, a := range addresses {
-		if slices.Contains(s.interfaces, a.Interface) || anyContains(s.ranges, a.Addr) {
-			chosen[a.arrivesAt()] = true
+		inRange[a.arrivesAt()] = inRange[a.arrivesAt()] || anyContains(s.ranges, a.Addr)
+	}
+	var chosen []Address
+	for _, a := range addresses {
+		byName := !inRange[a.arrivesAt()] && slices.Contains(s.interfaces, a.Interface)
+		if byName && !a.routed {
+			a.via = a.Interface
+		}
+		if byName || inRange[a.arrivesAt()] {
+			chosen = append(chosen, a)
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(addresses), func(a Address) bool { return !chosen[a.arrivesAt()] })
+	return chosen
 }
 
 func (a Address) arrivesAt() netip.Addr {
@@ -93,13 +105,14 @@ func hostAddresses(p plan.Plan, facts host.Facts) []Address {
 			addresses = append(addresses, Address{
 				Addr: addr, Interface: device.Name,
 				Private: !named && (!a.Stable() || device.ForGuests()), passing: !named && a.Temporary,
+				routed: device.Loopback || device.Kind == "dummy",
 			})
 		}
 	}
 	for _, external := range p.External {
 		internal, _ := plan.FamilyOf(external).Addr(p.Internal)
 		if i := find(internal); i >= 0 && find(external) < 0 {
-			addresses = append(addresses, Address{Addr: external, Interface: addresses[i].Interface, Behind: internal})
+			addresses = append(addresses, Address{Addr: external, Interface: addresses[i].Interface, Behind: internal, routed: addresses[i].routed})
 		}
 	}
 	return addresses

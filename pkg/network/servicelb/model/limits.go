@@ -20,7 +20,13 @@ type Limit struct {
 	Sources Sources  `json:"sources,omitzero"`
 	// If Narrowed, the ports answer only on Addrs.
 	Narrowed bool         `json:"narrowed,omitempty"`
-	Addrs    []netip.Addr `json:"addresses,omitempty"`
+	Addrs    []ListenAddr `json:"addresses,omitempty"`
+}
+
+// ListenAddr is an address that servicelb-listen has chosen. Via is as in a Frontend.
+type ListenAddr struct {
+	Addr netip.Addr `json:"address"`
+	Via  string     `json:"via,omitempty"`
 }
 
 // Entrance is a kind of way into a Service.
@@ -35,7 +41,7 @@ const (
 
 // Admits reports whether client may connect at addr.
 func (l Limit) Admits(client, addr netip.Addr) bool {
-	return l.Sources.Admit(client) && (!l.Narrowed || slices.Contains(l.Addrs, addr))
+	return l.Sources.Admit(client) && (!l.Narrowed || slices.ContainsFunc(l.Addrs, func(a ListenAddr) bool { return a.Addr == addr }))
 }
 
 // limits returns those of the node, whether or not it serves the Services itself: kube-proxy does.
@@ -47,10 +53,10 @@ func (d *decider) limits() []Limit {
 			continue
 		}
 		for _, family := range s.families {
-			var addrs []netip.Addr
+			var addrs []ListenAddr
 			for _, a := range s.listen.apply(d.self.Addresses) {
 				if narrowed && plan.FamilyOf(a.Addr) == family {
-					addrs = append(addrs, a.Addr)
+					addrs = append(addrs, ListenAddr{a.Addr, a.via})
 				}
 			}
 			nodePorts, external, backend := d.entrances(s, family)

@@ -132,7 +132,7 @@ func (d *decider) addOwn(services []*Service) {
 	for _, c := range d.claims {
 		if c.rival == nil && !c.direct {
 			f := d.frontend(c.service, c.socket())
-			f.Listens = true
+			f.Listens, f.Via = true, c.via
 			d.State.Frontends = append(d.State.Frontends, f)
 		}
 	}

@@ -36,6 +36,8 @@ type Frontend struct {
 	Outside string `json:"outside,omitempty"`
 	// Listens says that the node keeps a socket there.
 	Listens bool `json:"listens,omitempty"`
+	// Via is the only interface on which other machines' connections may arrive. It is empty for any.
+	Via string `json:"via,omitempty"`
 }
 
 // Target is where the connections to one port of a Service go, in one family.

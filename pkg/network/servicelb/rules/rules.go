@@ -111,6 +111,7 @@ func (b *builder) addEntries() {
 		} else if pods, ok := family.Prefix(b.state.PodRanges); ok {
 			arriving = append(arriving, nft.Rule{nft.From(pods), inside})
 		}
+		arriving = append(arriving, b.guardInterfaces(family)...)
 		anyone = append(anyone,
 			nft.Rule{socketKey(family).Dispatch(named("published", family))},
 			nft.Rule{nft.DstAddr(family).In(named("floating", family)), nft.Jump("unpublished")})
@@ -121,6 +122,28 @@ func (b *builder) addEntries() {
 	// The host's own programs are not on a floating address.
 	b.chain("unpublished", nft.Hook{},
 		nft.Rule{nft.ResetTCP}, nft.Rule{nft.Protocol.Is(nft.UDP), nft.Reject}, nft.Rule{nft.Protocol.Is(nft.SCTP), nft.Reject})
+}
+
+// guardInterfaces keeps a neighbour from reaching a port that is served on a VPN by routing the VPN's address to the node.
+func (b *builder) guardInterfaces(family plan.Family) []nft.Rule {
+	bound := nft.Set{Name: named("bound", family), Key: socketKey(family)}
+	via := nft.Set{Name: named("via", family), Key: append(nft.Key{nft.InInterface}, socketKey(family)...)}
+	for _, f := range b.state.Frontends {
+		if f.Via != "" && plan.FamilyOf(f.Addr) == family {
+			key := nft.Concat(nft.Addr(f.Addr), protocols[f.Protocol], nft.Port(f.Number))
+			bound.Elements = append(bound.Elements, nft.Element{Key: key})
+			via.Elements = append(via.Elements, nft.Element{Key: nft.Concat(nft.Interface(f.Via), key)})
+		}
+	}
+	if len(bound.Elements) == 0 {
+		return nil
+	}
+	b.Sets = append(b.Sets, bound, via)
+	rule := nft.Rule{bound.Key.In(bound.Name), via.Key.NotIn(via.Name), nft.InInterface.IsNot(nft.Interface(plan.PodBridge)), nft.Drop}
+	if pods, ok := family.Prefix(b.state.PodRanges); ok && !b.state.OwnCNI {
+		rule = slices.Insert(rule, 0, nft.NotFrom(pods))
+	}
+	return []nft.Rule{rule}
 }
 
 // addFrontends fills two maps: "published" is for everyone, and "inside" has what differs for this
