@@ -97,6 +97,10 @@ func (c *releasedCluster) upgrade(t *testing.T) {
 				t.Fatal("it does not run today's build")
 			}
 			writesFlow(t)
+			if i == len(c.servers)-1 {
+				// The released build's CoreDNS mounts its additions twice.
+				mustShow(t, node.Host, "skerry kubectl -n kube-system get pods -l k8s-app=kube-dns -o yaml", "/etc/coredns-custom", false)
+			}
 			// Each node that is still behind must come through a restart among those that are ahead.
 			if i+1 < len(c.Nodes) {
 				c.Nodes[i+1].Restart(t)

@@ -43,7 +43,7 @@ var keptFiles = []keptFile{
 	{inData + `(agent/images|storage)/.*|/var/lib/home/.*`, "", notSkerrys},
 
 	// What an earlier round has set aside.
-	{`.*\.damaged`, "", notSkerrys},
+	{`.*\.damaged|` + inData + `server/db/replaced-.*`, "", notSkerrys},
 
 	{inData + `data/.*`, copiesRound, comesBack},
 	{inData + `logs/.*|/var/log/(pods|containers)/.*`, copiesRound, selfHeals},
