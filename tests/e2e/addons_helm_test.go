@@ -90,6 +90,8 @@ func (a *addonSite) testChartValues(t *testing.T) {
 	source, target := "chart: note, repo: "+a.repository("charts")+", createNamespace: true, targetNamespace: "+ns+"-target, ", configMapAt(ns+"-target", "note")
 	a.apply(t, ns, secrets("secret")+helmChartConfig("note", tuning("efgh", "config"))+
 		helmChart("note", source+`version: 1.0.0, set: {data.h: "set,too"}, `+tuning("bcdefgh", "chart")))
+	a.await(t, helmChartAt(ns, "note"), `ConfigMap `+ns+`-target/note is not the same without`)
+	a.Kubectl(t, "annotate", "--namespace", ns, "helmchart", "note", "skerry.io/trust-values-secrets=true")
 	a.await(t, target, `"a":"chart","b":"chart-content","c":"chart-values","d":"chart-secret",`+
 		`"e":"config-content","f":"config-values","g":"config-secret","h":"set,too","version":"1.0.0"`)
 	a.apply(t, ns, secrets("changed"))

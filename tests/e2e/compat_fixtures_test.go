@@ -28,10 +28,12 @@ var jsonOutputs = map[string]string{
 	"token-list":             "skerry token list",
 	"member-list":            "skerry member list",
 	"secrets-encrypt-status": "skerry secrets-encrypt status",
-	"doctor-connectivity":    "skerry doctor --connectivity",
-	"doctor": `rule='POSTROUTING -t nat -d 10.42.0.0/16 -j MASQUERADE'; iptables -A $rule
-		trap 'iptables -D $rule; rm /var/lib/bundle.tar.gz' EXIT; skerry doctor --bundle /var/lib/bundle.tar.gz`,
+	"doctor-connectivity":    withAFinding + "skerry doctor --connectivity",
+	"doctor":                 withAFinding + "skerry doctor --bundle /var/lib/bundle.tar.gz",
 }
+
+const withAFinding = `rule='POSTROUTING -t nat -d 10.42.0.0/16 -j MASQUERADE'; iptables -A $rule
+	trap 'iptables -D $rule; rm -f /var/lib/bundle.tar.gz' EXIT; `
 
 // fixtureSite has the hosts of the fixtures, at the addresses that they had.
 type fixtureSite struct {
