@@ -101,4 +101,14 @@ func briefUsageErrors(cmd *cli.Command) {
 	}
 }
 
+// refuseEmpty keeps a shell's variable that was not set from passing for a flag's default.
+func refuseEmpty(cmd *cli.Command, flags ...string) error {
+	for _, name := range flags {
+		if cmd.IsSet(name) && cmd.String(name) == "" {
+			return fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
+		}
+	}
+	return nil
+}
+
 func hostIsIPv6Only() bool { return host.IPv6Only() }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,7 +58,7 @@ func snapshotFlags(own ...cli.Flag) []cli.Flag {
 }
 
 func snapshotConfig(cmd *cli.Command, leastArgs, mostArgs int) (config.Result, error) {
-	if err := takes(cmd, leastArgs, mostArgs); err != nil {
+	if err := cmp.Or(takes(cmd, leastArgs, mostArgs), refuseEmpty(cmd, "etcd-snapshot-dir", "data-dir", "node-name", "token-file")); err != nil {
 		return config.Result{}, err
 	}
 	in, err := command.InputBesideArgs(cmd, config.RoleServer, configProbes)

@@ -100,7 +100,7 @@ func deleteTokens(_ context.Context, cmd *cli.Command) (err error) {
 
 func rotateToken(ctx context.Context, cmd *cli.Command) error {
 	token, err := pki.ParseToken(cmp.Or(config.Secret(cmd.String(newTokenFlag)), pki.NewPassword()))
-	if err := cmp.Or(takes(cmd, 0, 0), err); err != nil {
+	if err := cmp.Or(takes(cmd, 0, 0), refuseEmpty(cmd, newTokenFlag), err); err != nil {
 		return err
 	}
 	file, err := admin.Call[string]("RotateToken", token)

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -78,6 +77,14 @@ func runUninstall(ctx context.Context, cmd *cli.Command) error {
 	if err := cmp.Or(found.doubt, checkFormat(found.dir)); err != nil {
 		return fmt.Errorf("nothing was changed, because: %w", err)
 	}
+	if cfg, err := found.config(); err == nil {
+		if cfg.Node.NameSource == config.NameKept {
+			u.KeptName = cfg.Node.Name
+		}
+		if path := cfg.Cluster.LocalStoragePath; !datadir.Within(string(u.Dir), path) {
+			u.OtherVolumes = path
+		}
+	}
 	if !u.DryRun {
 		if err := found.killall(ctx, cmd); err != nil {
 			return fmt.Errorf("no file was removed, because: %w", err)
@@ -116,6 +123,9 @@ func findInstallation(cmd *cli.Command) (found installation, err error) {
 	if cmd.Args().Present() {
 		return found, fmt.Errorf("%s takes only flags; `%[1]s --help` lists them", cmd.FullName())
 	}
+	if err := refuseEmpty(cmd, "data-dir"); err != nil {
+		return found, err
+	}
 	if found.record, err = install.Installed(); err != nil {
 		return found, err
 	}
@@ -147,9 +157,6 @@ func findInstallation(cmd *cli.Command) (found installation, err error) {
 
 // at puts the directory that the user named in the place of the one that was found.
 func (i installation) at(given string) (installation, error) {
-	if given == "" {
-		return i, errors.New("--data-dir is empty; give it a directory, or leave it out")
-	}
 	dir, err := filepath.Abs(given)
 	if !install.HoldsData(datadir.Dir(dir)) && install.HoldsData(i.dir) {
 		return i, health.New("data-dir-unknown", "%s holds no data of skerry's, and %s does", dir, i.dir).Fix("leave --data-dir out")
@@ -159,6 +166,7 @@ func (i installation) at(given string) (installation, error) {
 }
 
 func (i installation) killall(ctx context.Context, cmd *cli.Command) error {
+	logging.QuietLibraries()
 	if err := i.record.Stop(ctx); err != nil {
 		return err
 	}
@@ -172,15 +180,20 @@ func (i installation) killall(ctx context.Context, cmd *cli.Command) error {
 	return teardown.Run(ctx, i.dir, logging.New(cmd.Root().Writer, false))
 }
 
-func (i installation) lastSnapshot(ctx context.Context, dryRun bool) (string, error) {
+func (i installation) config() (config.Config, error) {
 	i.input.Flags = map[string][]string{"data-dir": {string(i.dir)}}
 	loaded, err := config.Load(i.input)
+	return loaded.Config, err
+}
+
+func (i installation) lastSnapshot(ctx context.Context, dryRun bool) (string, error) {
+	cfg, err := i.config()
 	if err != nil {
 		return "", err
 	}
 	if dryRun {
-		dir := cmp.Or(loaded.Config.Control.Snapshots.Dir, i.dir.Server("db", "snapshots"))
-		return filepath.Join(dir, "last-"+loaded.Config.Node.Name+"-TIME.snapshot"), nil
+		dir := cmp.Or(cfg.Control.Snapshots.Dir, i.dir.Server("db", "snapshots"))
+		return filepath.Join(dir, "last-"+cfg.Node.Name+"-TIME.snapshot"), nil
 	}
-	return server.KeepLastSnapshot(ctx, loaded.Config)
+	return server.KeepLastSnapshot(ctx, cfg)
 }

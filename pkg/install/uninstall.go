@@ -26,6 +26,10 @@ type Uninstaller struct {
 	Dir    datadir.Dir
 	// Snapshot is the server's last one, and lies beside its token. It is empty if none was taken.
 	Snapshot string
+	// KeptName is the node's name, if only the files that are to be removed tell it.
+	KeptName string
+	// OtherVolumes is the configured directory of volumes, if it is not in the data directory.
+	OtherVolumes string
 	// EtcdMember says that the cluster may live on in other servers.
 	EtcdMember bool
 	// KeepDatastore leaves a server whole, for want of that snapshot.

@@ -85,8 +85,14 @@ func (u Uninstaller) report(plan removal) (lines []string) {
 	if !u.Volumes && !u.Purge && take(u.Dir.Storage()) {
 		keep("the volumes in %s; --volumes removes them", u.Dir.Storage())
 	}
+	if u.OtherVolumes != "" && exists(u.OtherVolumes) {
+		keep("the volumes in %s, which other nodes may share", u.OtherVolumes)
+	}
 	if take(datadir.NodePassword) {
 		keep("%s, with which this machine can join again under its name", datadir.NodePassword)
+		if u.KeptName != "" {
+			lines = append(lines, "That name is not the host's, so give --node-name "+u.KeptName+" then.")
+		}
 	}
 	for _, path := range plan.setAside {
 		take(path)
@@ -109,6 +115,9 @@ func (u Uninstaller) wayBack(plan removal) []string {
 	}
 	if u.Dir != config.DefaultDataDir {
 		flags += " --data-dir " + health.Shell(string(u.Dir))
+	}
+	if u.KeptName != "" {
+		flags += " --node-name " + u.KeptName
 	}
 	for _, path := range plan.setAside {
 		if path != u.Record.ServiceFile && path != u.Record.podsServiceFile() {

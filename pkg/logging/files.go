@@ -39,8 +39,12 @@ func (f Files) CaptureLibraries(name string) {
 	logrus.SetOutput(out)
 }
 
-// QuietLibraries is for a command that keeps no log: kine would print its progress among the answer.
-func QuietLibraries() { logrus.SetLevel(logrus.WarnLevel) }
+// QuietLibraries is for a command that keeps no log: kine would print its progress among the answer, and
+// gRPC each failed dial.
+func QuietLibraries() {
+	logrus.SetLevel(logrus.WarnLevel)
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+}
 
 // Rotated returns a writer to path that keeps its size bounded. The first write creates the file.
 func Rotated(path string) io.WriteCloser {

@@ -3,6 +3,7 @@ package server
 import (
 	"bytes"
 	"context"
+	"errors"
 	"os"
 	"strings"
 
@@ -77,7 +78,8 @@ func Restore(ctx context.Context, cfg config.Config, name string) ([]string, err
 	if err != nil {
 		return nil, err
 	}
-	if err := lastrun.Restored(datadir.Dir(cfg.DataDir), cfg.Node); err != nil {
+	// Wherever the cluster was, it is here now.
+	if err := errors.Join(lastrun.Restored(datadir.Dir(cfg.DataDir), cfg.Node), os.RemoveAll(datadir.ClusterLocation)); err != nil {
 		return nil, err
 	}
 	lines := []string{"The cluster as it was at " + restored.Taken.Format("2006-01-02 15:04:05 MST") + " is restored into " + string(kind) + "."}

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"os"
 	"path/filepath"
 
 	"github.com/moby/sys/mountinfo"
@@ -20,13 +21,13 @@ type location struct {
 	Mount string `json:"mount"`
 }
 
-// checkDatastore refuses a start that would make a new cluster in the place of one that is out of reach.
+// checkDatastore refuses a start that would put a new cluster, or an older copy, in the place of one that is out of reach.
 func checkDatastore(cfg config.Config) error {
 	dir, kind := datadir.Dir(cfg.DataDir), datastore.KindOf(cfg)
 	if kind == config.SQLite && datastore.CheckSQLiteFile(dir) != nil {
 		return Archive(cfg).Lost("this server has had a cluster, but its database " + dir.Server("db", datastore.SQLiteName) + " is empty or missing")
 	}
-	if !kind.Local() || cfg.Join.ServerURL != "" || datastore.HadCluster(dir) {
+	if !kind.Local() || cfg.Join.ServerURL != "" {
 		return nil
 	}
 	if last, err := atomicfile.ReadJSON[location](datadir.ClusterLocation); err == nil {
@@ -37,20 +38,30 @@ func checkDatastore(cfg config.Config) error {
 
 // checkUnused takes a wiped directory, and a new one that is named, for the wish for a new cluster.
 func (l location) checkUnused(dir datadir.Dir) error {
-	const anew = "for a new, empty cluster instead, run `%s`"
+	instead := "for a new, empty cluster instead"
+	if datastore.HadCluster(dir) {
+		instead = "to go on with the copy that is now in " + string(dir) + " instead"
+	}
 	forget := health.Shell("rm", datadir.ClusterLocation)
 	if l.DataDir != dir && dir != config.DefaultDataDir {
 		return nil
 	}
 	if mounted, err := mountinfo.Mounted(l.Mount); l.Mount != "" && (err != nil || !mounted) {
 		return health.New(snapshot.DatastoreLost, "this server keeps its cluster in %s, but nothing is mounted at %s", l.DataDir, l.Mount).
-			Fix("mount that disk; "+anew, forget)
+			Fix("mount that disk; %s, run `%s`", instead, forget)
 	}
-	if datastore.HadCluster(l.DataDir) {
+	if !sameDirectory(l.DataDir, dir) && datastore.HadCluster(l.DataDir) {
 		return health.New(snapshot.DatastoreLost, "this server keeps its cluster in %s, but its configuration no longer says so", l.DataDir).
-			Fix("set data-dir: %s; "+anew, l.DataDir, forget)
+			Fix("set data-dir: %s; %s, run `%s`", l.DataDir, instead, forget)
 	}
 	return nil
+}
+
+// sameDirectory sees through links and bind mounts.
+func sameDirectory(a, b datadir.Dir) bool {
+	first, firstErr := os.Stat(string(a))
+	second, secondErr := os.Stat(string(b))
+	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
 }
 
 // recordLocation notes where the cluster is, outside the data directory.

@@ -37,6 +37,9 @@ func TestCompatUpgradeChangesTheDefaults(t *testing.T) {
 		mustAnswer(t, "a NodePort's client", client, server.Addrs(), nodePort, "web", nil)
 	}
 	mustMention(t, agent.Run(t, readAsNobody), "starts")
+	// The type of a node's password is only in the Secret's value.
+	const clearSecrets = "find " + lab.DataDir + "/server -type f -exec cat {} + | grep -ac skerry.io/node-password || true"
+	mustShow(t, server, clearSecrets, `^[1-9]`, true)
 
 	c.Server.Options.Config = config + "allow-routing-from: " + friend.IP().String()
 	for _, node := range c.Nodes {
@@ -57,6 +60,8 @@ func TestCompatUpgradeChangesTheDefaults(t *testing.T) {
 	c.Kubectl(t, "-n", "legacy", "delete", "pod", "--all", "--now")
 	mustShow(t, agent, "cat /var/lib/disk/skerry-volumes/*/starts", "^started\nstarted\n$", true)
 	mustEndCopies(t, c.Server)
+	mustShow(t, server, "skerry secrets-encrypt status -o json", `(?s)"enabled": true.*"rotating": false`, true)
+	mustShow(t, server, clearSecrets, `^0\n`, true)
 
 	t.Run("the way back", func(t *testing.T) {
 		c.Server.Skerry.Stop(t)

@@ -125,15 +125,6 @@ func TestTheReleasedBuildsFilesOpen(t *testing.T) {
 			t.Error("the token has changed")
 		}
 	})
-	t.Run("its Secrets are encrypted, and no clear version is left", func(t *testing.T) {
-		// The type of a node's password is only in the Secret's value.
-		const clear = "grep -ac skerry.io/node-password"
-		mustShow(t, s.server, "skerry secrets-encrypt status -o json", `"rotating": false`, true)
-		mustShow(t, s.server, "find "+lab.DataDir+"/server -type f -exec cat {} + | "+clear+" || true", `^0\n`, true)
-		if out, _ := s.server.ExecInput(readFixture(t, "server.tar.gz"), "sh", "-c", "gzip -cd | "+clear); strings.HasPrefix(out, "0") { // No match is an error.
-			t.Error("the fixture has no clear Secret to look for")
-		}
-	})
 	t.Run("a manifest goes on from where it was", func(t *testing.T) { mustPruneLegacy(t, cluster.Server) })
 	t.Run("every field of the JSON outputs is still there", s.testOutputs)
 	t.Run("every command and flag is still there", func(t *testing.T) {

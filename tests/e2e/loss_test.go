@@ -133,7 +133,10 @@ func TestAServerWhoseDataIsOutOfReachMakesNoNewCluster(t *testing.T) {
 	mustNotStart(t, server, "keeps its cluster in /var/lib/mnt/skerry, but nothing is mounted at /var/lib/mnt")
 	host.Run(t, "test ! -e /var/lib/mnt/skerry/server; "+mount)
 	server.Options.Config = bareServer
-	host.Run(t, mustNotStart(t, server, "its configuration no longer says so; set data-dir: /var/lib/mnt/skerry")[0])
+	mustNotStart(t, server, "its configuration no longer says so; set data-dir: /var/lib/mnt/skerry; for a new")
+
+	host.Run(t, "mkdir -p "+lab.DataDir+"; cp -a /var/lib/mnt/skerry/format /var/lib/mnt/skerry/server "+lab.DataDir)
+	host.Run(t, mustNotStart(t, server, "its configuration no longer says so; .*go on with the copy")[0])
 	server.Up(t)
 	server.WaitStarted(t)
 }

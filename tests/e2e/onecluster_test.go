@@ -234,7 +234,7 @@ func TestRecoveryLoneMember(t *testing.T) {
 	step(t, "without its log, a reset keeps its database", func(t *testing.T) {
 		a.Crash(t)
 		a.Run(t, "rm -r "+dbDir+"/etcd/member/wal")
-		mustRefuseToRun(t, a, `error: \S+/member/wal is damaged.*snapshot restore.*--cluster-reset`)
+		mustRefuseToRun(t, a, `error: \S+/member/wal is damaged.*--cluster-reset.*snapshot restore`)
 		mustMention(t, a.Run(t, "skerry server --cluster-reset"), "last writes may be missing")
 		a.Restart(t)
 		mustHaveMark(t, cluster, mark)

@@ -34,6 +34,7 @@ func TestEachTraceOfANameStandsInForTheOneBefore(t *testing.T) {
 	expect(config.RoleServer, "served", atomicfile.Write(dir.Server("token"), nil, 0o600),
 		pki.Folder(dir.Server("tls")).Write("serving-kube-apiserver", api))
 	expect(config.RoleAgent, "")
+	expect(config.RoleAgent, "cached", atomicfile.Write(dir.Agent("cluster.json"), []byte(`{"node": "cached"}`), 0o600))
 	expect(config.RoleServer, "joined", membership.Certificates(dir).Write(string(joinapi.KubeletClient), node))
 	expect(config.RoleServer, "recorded", SetServerName(dir, "recorded"))
 	expect(config.RoleAgent, "joined")

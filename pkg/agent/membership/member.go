@@ -56,6 +56,9 @@ type Member struct {
 type cache struct {
 	CA       []byte           `json:"ca"`
 	Settings joinapi.Settings `json:"settings"`
+	// Node and Machine keep the node's name if its keys are lost.
+	Node    string `json:"node"`
+	Machine string `json:"machine"`
 }
 
 func (m *Member) cacheFile() string { return m.Dir.Agent("cluster.json") }
@@ -174,7 +177,7 @@ func (m *Member) saveSettings() error {
 		err = atomicfile.Write(m.ClientCAFile(), settings.ClientCA, 0o600)
 	}
 	if err == nil {
-		err = atomicfile.WriteJSON(m.cacheFile(), cache{CA: m.ca, Settings: settings})
+		err = atomicfile.WriteJSON(m.cacheFile(), cache{CA: m.ca, Settings: settings, Node: m.Node, Machine: machineID()})
 	}
 	if err == nil {
 		err = m.mendFiles()

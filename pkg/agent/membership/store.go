@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -93,7 +94,9 @@ func (id identity) nodeName() string {
 // machine did so, of which this one is a clone.
 func NodeName(dir datadir.Dir) (name string, copied bool) {
 	id, machine := storedIdentity(dir), machineID()
-	return id.nodeName(), id.Machine != "" && machine != "" && id.Machine != machine
+	cached, _ := atomicfile.ReadJSON[cache]((&Member{Dir: dir}).cacheFile()) // The keys usually tell.
+	joinedOn := cmp.Or(id.Machine, cached.Machine)
+	return cmp.Or(id.nodeName(), cached.Node), joinedOn != "" && machine != "" && joinedOn != machine
 }
 
 var machineIDFile = "/etc/machine-id"

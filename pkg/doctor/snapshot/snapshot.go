@@ -67,7 +67,7 @@ func (n Node) Standing() []health.Problem {
 		return n.Problems
 	}
 	return append(slices.Clone(n.Problems), health.New(NotRunning, "skerry is not running, so this node follows no change, and its load balancer's ports lapse").
-		Fix("start it, for example with `systemctl start skerry`; `journalctl -u skerry` says why it stopped"))
+		Fix("start it with `systemctl start skerry` or `rc-service skerry start`; `journalctl -u skerry` or /var/log/skerry.log says why it stopped"))
 }
 
 // Owner returns the node that has addr, as its own or in a pod range.

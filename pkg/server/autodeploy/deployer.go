@@ -47,6 +47,8 @@ type watcher struct {
 	started time.Time
 	// deleted names the files that the user was seen to delete, until their histories say so.
 	deleted []string
+	// settled lists the files and their versions, latest first, as they were when clashes were last settled.
+	settled []string
 	// listErr is why the last look at the directory may have missed files.
 	listErr       error
 	foundDisabled bool
@@ -98,11 +100,12 @@ func (w *watcher) step(ctx context.Context, now time.Time) map[string][]health.P
 	if err := w.noteDeleted(ctx); err != nil {
 		w.Log.Debug("a deleted manifest cannot be noted yet", "error", err)
 	}
+	w.settleClashes()
 	w.prune(ctx, now)
 	w.apply(ctx, now)
 	byFile := map[string][]health.Problem{"": problems}
 	for _, f := range w.present() {
-		for _, problem := range []*health.Problem{f.problem, f.kept} {
+		for _, problem := range []*health.Problem{f.problem, f.kept, f.clash} {
 			if problem != nil && !f.skipped {
 				byFile[f.name] = append(byFile[f.name], *problem)
 			}
@@ -239,7 +242,7 @@ func (w *watcher) prepare(ctx context.Context, j *job, histories map[string]hist
 	if err != nil {
 		return err
 	}
-	j.objects = content.objects
+	j.objects = slices.DeleteFunc(content.objects, func(o object) bool { return j.yields[o.ref()] != "" })
 	if err := w.remember(ctx, j.file, histories[j.name]); err != nil {
 		return err
 	}

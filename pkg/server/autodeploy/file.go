@@ -63,6 +63,10 @@ type file struct {
 	// applyAt and pruneAt are when each step is next due. A zero pruneAt means that nothing is left to prune.
 	applyAt, pruneAt time.Time
 	problem, kept    *health.Problem
+
+	// yields maps the objects that a later file declares differently to that file's name. clash reports them.
+	yields map[prune.Ref]string
+	clash  *health.Problem
 }
 
 // displacedBy reports whether a mount has brought or uncovered another file, which is no edit of this one.

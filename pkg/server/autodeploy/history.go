@@ -114,11 +114,26 @@ func (w *watcher) noteDeleted(ctx context.Context) error {
 			h.Deleted = true
 			err = errors.Join(err, w.saveHistory(ctx, h))
 		}
+		if w.files[name] == nil {
+			err = errors.Join(err, w.markDeleted(ctx, name))
+		}
 	}
 	if err == nil {
 		w.deleted = nil
 	}
 	return err
+}
+
+// markDeleted keeps the record, by which the disable key can still find the file's objects.
+func (w *watcher) markDeleted(ctx context.Context, name string) error {
+	s, err := loadSet(ctx, w.api, name)
+	switch {
+	case err != nil:
+		return err
+	case len(s.kinds) == 0:
+		return s.forget(ctx)
+	}
+	return s.save(ctx, "the file was deleted")
 }
 
 func (w *watcher) saveHistory(ctx context.Context, h history) error {
@@ -164,7 +179,7 @@ func (w *watcher) checkFresh(f *file, all map[string]history) error {
 			continue
 		}
 		for _, o := range all[name].Objects {
-			if digest, shared := f.good.objects[o.Ref]; shared && digest != o.Digest {
+			if digest, shared := f.good.objects[o.Ref]; shared && digest != o.Digest && f.yields[o.Ref] == "" {
 				return staleError{fmt.Sprintf("a later version of %s %s, from %s", o.Kind.Kind, o.Name, name)}
 			}
 		}

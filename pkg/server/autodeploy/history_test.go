@@ -92,3 +92,24 @@ func TestRecordsWithoutAHistoryAreHonoured(t *testing.T) {
 	r.mustHaveDeleted("a", "c")
 	r.mustReport()
 }
+
+func TestABackupCopyUndoesNoEdit(t *testing.T) {
+	for _, backup := range []string{"a_old.yaml", "shop_old.yaml", "z/shop.yaml"} {
+		r := newRig(t, "shop.yaml", notes("a", "b"))
+		r.write(backup, notes("a", "b"))
+		r.save("shop.yaml", note("a", "two")+notes("b"))
+		for range 2 {
+			r.mustHaveValue("a", "two")
+			r.mustReport("manifest-clash: .*" + backup + ": its ConfigMap a is not applied, because shop.yaml")
+			r.restart()
+		}
+
+		r.save(backup, note("a", "three"))
+		r.mustHaveValue("a", "three")
+		r.must(os.Remove(r.path(backup)))
+		r.wait()
+		r.mustHaveValue("a", "two")
+		r.mustReport()
+		r.mustHaveDeleted()
+	}
+}

@@ -56,7 +56,7 @@ func (m Members) Add(ctx context.Context, candidate joinapi.Candidate) (joinapi.
 			}
 		case peer.Addr == candidate.Addr:
 			return joinapi.Peers{}, health.New(joinapi.NameTaken, "the address %s is that of the server %s", peer.Addr, peer.Name).
-				Fix("if that one is gone, run `skerry member remove %s` on another", peer.Name)
+				Fix("if this is that machine, set node-name: %s; if that one is gone, run `skerry member remove %[1]s` on another", peer.Name)
 		}
 	}
 	if peers, err = m.Client.AddLearner(ctx, candidate.Addr); err != nil {

@@ -201,7 +201,8 @@ func (p process) strays(own joinapi.Generation, answers []answer, outdatedFor ma
 		if outdatedFor[answer.address] > slowRounds {
 			problems = append(problems, health.New("server-outdated",
 				"the server at https://%s still has the cluster from before a reset or a restore", answer.address).
-				Fix("restart it with this server's URL as its server, and with this server's token"))
+				Fix("if this restore is only a rehearsal, leave that server as it is; to replace its cluster with this one, "+
+					"restart it with this server's URL as its server, and with this server's token"))
 		}
 	}
 	return problems

@@ -128,7 +128,8 @@ func (p process) rejoin(ctx context.Context, peers datastore.Peers, why string) 
 	lost := snapshot.Archive{Dir: p.Dir, Server: p.Node, Settings: p.Snapshots}.Lost(why)
 	lost.Remedy += "; if other servers still have the cluster, set server to the URL of one instead"
 	if stopped, _ := storage.InspectEtcd(p.path()); !stopped.Empty() { // The damage is known.
-		lost.Remedy += "; `skerry server --cluster-reset` keeps what can still be read here"
+		lost.Remedy = "`skerry server --cluster-reset` keeps what can still be read here, which is usually all but the last writes; or " +
+			lost.Remedy
 	}
 	return nil, lost
 }

@@ -48,7 +48,7 @@ func (p process) checkUnclaimed(ctx context.Context) error {
 		return errors.Join(listener.Close(), health.New("member-expected",
 			"the server at %s counts this machine as a member of its cluster, so this one starts no second cluster", caller).
 			Fix("to join it again, set server to its URL (https://%s) and give its token; for a new cluster, "+
-				"stop skerry there or remove this member with its `skerry member remove %s`",
-				netip.AddrPortFrom(caller, p.APIPort), p.Node))
+				"stop skerry there, or remove the member at %s with its `skerry member list` and `skerry member remove`",
+				netip.AddrPortFrom(caller, p.APIPort), p.peerAddr().Addr()))
 	}
 }
