@@ -57,9 +57,10 @@ func Written(root string) (paths []string) {
 	return paths
 }
 
+// isOurs includes a file that damage has cut off within its first line, which holds nothing of the user's.
 func isOurs(dir string) bool {
-	content, _ := os.ReadFile(filepath.Join(dir, hostsFile)) // What cannot be read is not ours to remove.
-	return bytes.HasPrefix(content, []byte(marker))
+	content, err := os.ReadFile(filepath.Join(dir, hostsFile))
+	return err == nil && (bytes.HasPrefix(content, []byte(marker)) || strings.HasPrefix(marker, string(bytes.TrimRight(content, "\x00"))))
 }
 
 // handMade finds the user's own directory for a registry. Bare certificates count: a hosts.toml

@@ -72,7 +72,7 @@ func (m *Member) Reclaim(ctx context.Context, now time.Time) (Space, error) {
 	if space.Full() {
 		err = m.compact(ctx, m.etcd.Server.KV().Rev())
 	} else if now.Sub(m.upkeep.noted) >= crowdedHistory {
-		if space.Crowded() && m.upkeep.revision > 0 {
+		if space.exceeds(space.Used, crowdedPercent) && m.upkeep.revision > 0 {
 			err = m.compact(ctx, m.upkeep.revision)
 		}
 		m.upkeep.revision, m.upkeep.noted = m.etcd.Server.KV().Rev(), now

@@ -230,8 +230,12 @@ func TestTheEndOfTheQuotaIsKeptForDeleting(t *testing.T) {
 		_, err := member.client.Delete(ctx, fmt.Sprint("/registry/configmaps/", i))
 		check(t, err)
 	}
-	_, err = member.Reclaim(ctx, time.Now())
-	check(t, errors.Join(err, write("/registry/configmaps/new", 100<<10)))
+	// A large object is refused a little before the member counts as full, and then it takes the second pass.
+	for _, now := range []time.Time{time.Now(), time.Now().Add(2 * crowdedHistory)} {
+		_, err = member.Reclaim(ctx, now)
+		check(t, err)
+	}
+	check(t, write("/registry/configmaps/new", 100<<10))
 }
 
 func TestEachCopyStartsAheadOfThoseBeforeIt(t *testing.T) {

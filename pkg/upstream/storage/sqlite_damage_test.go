@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 )
@@ -83,7 +85,8 @@ func TestADatabaseThatIsDamagedInUseStops(t *testing.T) {
 			path, whole := builtSQLite(t)
 			store := openSQLite(t, path)
 			harm(t, store, whole)
-			if err := store.Put(t.Context(), "/skerry/new", []byte("x"), 0); !errors.Is(err, ErrDamaged) {
+			// kine keeps only the text of a failed insert's error.
+			if err := store.Put(t.Context(), "/skerry/new", []byte("x"), 0); !strings.Contains(fmt.Sprint(err), ErrDamaged.Error()) {
 				t.Errorf("a write gives %v", err)
 			}
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
