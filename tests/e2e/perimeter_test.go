@@ -152,7 +152,8 @@ func (s *perimeterSite) testNodePortLimits(t *testing.T) {
 	ranged := s.ns.Service(t, "ranged", corev1.ServiceTypeLoadBalancer, 81, selecting("far"), sources).Spec.Ports[0].NodePort
 	narrow := s.ns.Service(t, "narrow", corev1.ServiceTypeLoadBalancer, 82, selecting("far"), annotated("skerry.io/servicelb-listen", "eth1"))
 	office := s.Server.NICs[1].Addrs
-	for _, port := range []int32{ranged, narrow.Spec.Ports[0].NodePort} {
+	plain := s.ns.Service(t, "plain", corev1.ServiceTypeNodePort, 82, selecting("far"), annotated("skerry.io/servicelb-listen", "eth1"))
+	for _, port := range []int32{ranged, narrow.Spec.Ports[0].NodePort, plain.Spec.Ports[0].NodePort} {
 		mustAnswer(t, "an admitted client", s.backOffice, office, port, "far", nil)
 		awaitSilence(t, s.client.DialContext, slices.Concat(at(s.Server.Addrs(), port), at(s.Agent.Addrs(), port))...)
 	}

@@ -177,7 +177,7 @@ func (n *node) decide() {
 	}
 	decision := model.Decide(model.Inputs{
 		Plan: p, Facts: n.Facts.Get(), Listen: selector, Nodes: nodes, Services: model.Services(services, endpoints),
-		Previous: n.Held.record.State.Path, PathDown: n.pathErr != nil, Silent: n.silent,
+		Narrowed: model.Narrowed(services), Previous: n.Held.record.State.Path, PathDown: n.pathErr != nil, Silent: n.silent,
 		Lately: slices.AppendSeq(slices.Clone(announced), maps.Keys(n.dropped)),
 	})
 	n.Limits.Set(decision.Limits)

@@ -44,10 +44,21 @@ func (l Limit) Admits(client, addr netip.Addr) bool {
 	return l.Sources.Admit(client) && (!l.Narrowed || slices.ContainsFunc(l.Addrs, func(a ListenAddr) bool { return a.Addr == addr }))
 }
 
+// Narrowed reads the Services of type NodePort that have the annotation, such as one that was a LoadBalancer.
+func Narrowed(objects []*corev1.Service) (services []*Service) {
+	for _, object := range objects {
+		if object.Spec.Type == corev1.ServiceTypeNodePort && object.Annotations[listenAnnotation] != "" {
+			services = append(services, readService(object))
+		}
+	}
+	slices.SortFunc(services, byAge)
+	return services
+}
+
 // limits returns those of the node, whether or not it serves the Services itself: kube-proxy does.
 func (d *decider) limits() []Limit {
 	limits := []Limit{}
-	for _, s := range d.in.Services {
+	for _, s := range slices.Concat(d.in.Services, d.in.Narrowed) {
 		narrowed := d.in.Listen.narrows || s.listen.narrows
 		if !narrowed && !s.sources.Restricted {
 			continue

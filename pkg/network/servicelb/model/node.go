@@ -23,6 +23,8 @@ type Inputs struct {
 	Listen   Selector
 	Nodes    []plan.Node
 	Services []*Service
+	// Narrowed are the Services of type NodePort that choose their addresses.
+	Narrowed []*Service
 	// Previous is the return path that the kernel holds, and PathDown says that it does not work.
 	Previous Path
 	PathDown bool
