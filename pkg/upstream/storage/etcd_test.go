@@ -188,9 +188,9 @@ func TestAFullMemberTakesWritesAgainOnceObjectsAreDeleted(t *testing.T) {
 	fillUp(func(i int) string { return fmt.Sprint("/live/", i) })
 	member.Close()
 	// A lower quota leaves nothing that could be given back.
-	member = startLone(t, dir, "1500000")
+	member = startLone(t, dir, "1000000")
 	expect(othersPasses, true)
-	for i := range 20 {
+	for i := range 40 {
 		_, err := member.client.Delete(ctx, fmt.Sprint("/live/", i))
 		check(t, err)
 	}

@@ -100,7 +100,12 @@ func TestADatabaseThatIsDamagedInUseStops(t *testing.T) {
 
 func TestAnOlderCopyIsNoticed(t *testing.T) {
 	path, _ := builtSQLite(t)
-	openSQLite(t, path).Close()
+	// Connections that close at the same time leave the log as it is.
+	closeWhole := func(store *SQLite) {
+		check(t, store.emptyLog(t.Context()))
+		store.Close()
+	}
+	closeWhole(openSQLite(t, path))
 	older, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
@@ -116,7 +121,7 @@ func TestAnOlderCopyIsNoticed(t *testing.T) {
 	if lost, err := store.LostWrites(t.Context()); err != nil || lost != 0 {
 		t.Errorf("the whole database has lost %d: %v", lost, err)
 	}
-	store.Close()
+	closeWhole(store)
 	overwrite(t, path, older)
 	if lost, err := openSQLite(t, path).LostWrites(t.Context()); err != nil || lost != 2 {
 		t.Errorf("the older copy has lost %d: %v", lost, err)
