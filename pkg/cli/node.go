@@ -77,7 +77,7 @@ func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer 
 		env.Log.Warn(keptName(cfg))
 	}
 	env.Problems.Set("config", warnings...)
-	if err := install.ExtendEarlierUnit(ctx); err != nil {
+	if err := install.PrepareShutdown(ctx); err != nil {
 		env.Log.Warn(fmt.Sprintf("pods may be cut short at a shutdown: %v; `skerry install` renews the service", err))
 	}
 	run := agent.Run

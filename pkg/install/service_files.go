@@ -1,24 +1,12 @@
 package install
 
 import (
-	"context"
 	"fmt"
-	"os"
 	"regexp"
 	"strings"
 	"time"
 
-	"skerry/pkg/atomicfile"
 	"skerry/pkg/health"
-	"skerry/pkg/podstop"
-)
-
-const (
-	// stopTimeout adds time to reach the container runtime and to unmount. It is well below the 30
-	// minutes after which systemd forces a reboot.
-	stopTimeout = podstop.TotalLimit + 3*time.Minute
-	// stopTimeoutFile sorts before the user's own overrides, and goes with a reboot.
-	stopTimeoutFile = systemdRunning + "/skerry.service.d/10-stop-timeout.conf"
 )
 
 const systemdUnit = `# Written by skerry install. Change it with systemctl edit skerry.
@@ -180,21 +168,4 @@ func (r Record) overrides() []string {
 		return []string{"/etc/conf.d/skerry", "/etc/conf.d/skerry-pods"}
 	}
 	return []string{"/etc/systemd/system/skerry.service.d", "/etc/systemd/system/skerry-pods.service.d"}
-}
-
-// ExtendEarlierUnit gives pods their time on a node whose binary was swapped without the installer.
-// The unit of the first release ends them itself, within systemd's default of 90 s.
-func ExtendEarlierUnit(ctx context.Context) error {
-	if os.Getenv("INVOCATION_ID") == "" || exists(stopTimeoutFile) { // systemd sets the variable
-		return nil
-	}
-	r, err := Installed()
-	if err != nil || r.Init != Systemd || exists(r.podsServiceFile()) {
-		return err
-	}
-	dropIn := fmt.Appendf(nil, "[Unit]\nAfter=remote-fs.target\n\n[Service]\nTimeoutStopSec=%d\n", stopTimeout/time.Second)
-	if err := atomicfile.Write(stopTimeoutFile, dropIn, 0o644); err != nil {
-		return err
-	}
-	return r.Init.do(ctx, reload)
 }

@@ -85,7 +85,10 @@ func (u Uninstaller) plan() (plan removal) {
 		plan = u.planData()
 	}
 	plan.files = append(plan.files, find("/", datadir.AdminKubeconfig[1:])...)
-	plan.files = append(plan.files, datadir.RunDir, stopTimeoutFile)
+	plan.files = append(plan.files, datadir.RunDir)
+	for _, dropIn := range append([]string{stopTimeoutFile}, scopeOrderFiles...) {
+		plan.files, plan.dirsIfEmpty = append(plan.files, dropIn), append(plan.dirsIfEmpty, filepath.Dir(dropIn))
+	}
 	if !u.KeepDatastore {
 		plan.files = append(plan.files, find(etcDir, "node/cluster-location.json")...)
 	}
@@ -95,7 +98,7 @@ func (u Uninstaller) plan() (plan removal) {
 	if u.Purge {
 		plan.program = append(plan.program, etcDir)
 	}
-	plan.dirsIfEmpty = append(plan.dirsIfEmpty, filepath.Dir(stopTimeoutFile), etcDir+"/node", etcDir)
+	plan.dirsIfEmpty = append(plan.dirsIfEmpty, etcDir+"/node", etcDir)
 	missing := func(path string) bool { return !exists(path) }
 	for _, paths := range []*[]string{&plan.setAside, &plan.files, &plan.program} {
 		*paths = slices.DeleteFunc(*paths, missing)
