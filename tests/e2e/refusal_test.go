@@ -96,8 +96,8 @@ func TestAgentsThatCannotJoinAreRefusedUntouched(t *testing.T) {
 	s := plain(t)
 	hash, password, _ := strings.Cut(s.Token, "::server:")
 	for name, c := range map[string]struct{ token, lan, cause, remedy string }{
-		"wrong-token":   {token: hash + "::server:" + strings.Repeat("0", 32), cause: "token", remedy: "server/token"},
-		"wrong-ca-hash": {token: "K10" + strings.Repeat("0", 64) + "::server:" + password, cause: "CA hash", remedy: "server/token"},
+		"wrong-token":   {token: hash + "::server:" + strings.Repeat("0", 32), cause: "token", remedy: "server/agent-token"},
+		"wrong-ca-hash": {token: "K10" + strings.Repeat("0", 64) + "::server:" + password, cause: "CA hash", remedy: "server/agent-token"},
 		"colliding-lan": {token: s.Token, lan: "10.42.7.0/24", cause: `cluster-cidr.*10\.42\.7\.0/24`, remedy: "cluster-cidr"},
 	} {
 		t.Run(name, func(t *testing.T) {
