@@ -190,7 +190,7 @@ func TestExternalAddressesJoinSitesAcrossANarrowHop(t *testing.T) {
 	cloud.NICs[0].Renumber(t) // to the agent's address
 	serverPublic, cloudPublic := homeRouter.OneToOne(t, server), awayRouter.OneToOne(t, cloud)
 
-	base := dualStack + "node-external-ip: " + serverPublic.String() + "\n"
+	base := dualStack + "flannel-backend: vxlan\nnode-external-ip: " + serverPublic.String() + "\n"
 	c := lab.StartServer(t, server, lab.Options{Config: base + "flannel-external-ip: true"})
 	c.Join(t, agent, lab.Options{Config: "node-external-ip: " + homeRouter.OneToOne(t, agent).String()})
 	c.URL = "https://" + serverPublic.At(6443)
