@@ -54,7 +54,9 @@ func newRig(b *testing.B) *rig {
 	home, front := l.LAN(b, "192.168.1.0/24"), l.LAN(b, "192.168.2.0/24")
 	entry := l.Host(b, "entry", home, front)
 	r := &rig{client: l.Host(b, "client", front), front: entry.NICs[1].Addrs[0]}
-	r.Cluster = lab.StartServer(b, entry, lab.Options{Config: "kube-controller-manager-arg: [kube-api-qps=500, kube-api-burst=500]"})
+	r.Cluster = lab.StartServer(b, entry, lab.Options{
+		Config: "allow-routing-from: 192.168.2.0/24\nkube-controller-manager-arg: [kube-api-qps=500, kube-api-burst=500]",
+	})
 	config := rest.CopyConfig(r.Config)
 	config.QPS = -1
 	r.api = kubernetes.NewForConfigOrDie(config)
