@@ -76,6 +76,12 @@ func TestTheInstallerLosesNoSetting(t *testing.T) {
 	t.Run("a rerun drops nothing in silence", h.reruns)
 	t.Run("damaged files", h.damagedFiles)
 	t.Run("the unit of the first release", h.earlierUnit)
+	t.Run("an uninstall tells the name that it forgets", func(t *testing.T) {
+		h.WriteFile(t, lab.DataDir+"/format", "1\n")
+		h.WriteFile(t, lab.DataDir+"/agent/cluster.json", `{"node": "first"}`)
+		h.WriteFile(t, "/etc/skerry/node/password", "0123456789abcdef\n")
+		h.says(t, "skerry uninstall; test ! -e /run/systemd/system/cri-containerd-.scope.d", "skerry install --node-name first")
+	})
 }
 
 func (h idleHost) flagsAnywhere(t *testing.T) {
@@ -124,8 +130,8 @@ func (h idleHost) earlierUnit(t *testing.T) {
 		"serviceFile": "`+unitFile+`", "configFile": "/etc/skerry/config.yaml", "running": "abc"}`)
 	h.WriteFile(t, dropInFile, "role: agent\nserver: https://127.0.0.1:1\n")
 	// For want of a token it ends by itself.
-	h.says(t, "rm /run/systemctl.log; INVOCATION_ID=1 timeout 60 skerry agent || true; cat /run/systemctl.log "+extension,
-		"daemon-reload", "TimeoutStopSec=900")
+	h.says(t, "rm /run/systemctl.log; INVOCATION_ID=1 timeout 60 skerry agent || true; cat /run/systemctl.log /run/systemd/system/*.scope.d/* "+extension,
+		"daemon-reload", "TimeoutStopSec=900", "Before=skerry.service")
 	h.says(t, "skerry install --token secret; test ! -e "+extension+"; cat /run/systemctl.log /etc/systemd/system/skerry*.service",
 		"start skerry-pods", "After=skerry-pods.service", "ExecStop=/usr/local/bin/skerry killall --at-shutdown\nTimeoutStopSec=900")
 }
