@@ -181,7 +181,7 @@ func (i installation) killall(ctx context.Context, cmd *cli.Command) error {
 }
 
 func (i installation) config() (config.Config, error) {
-	i.input.Flags = map[string][]string{"data-dir": {string(i.dir)}}
+	i.input.Role, i.input.Flags = cmp.Or(i.record.Role, config.RoleServer), map[string][]string{"data-dir": {string(i.dir)}}
 	loaded, err := config.Load(i.input)
 	return loaded.Config, err
 }
