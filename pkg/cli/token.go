@@ -88,7 +88,7 @@ func deleteTokens(_ context.Context, cmd *cli.Command) (err error) {
 		// An ID, or a whole token in either form.
 		token, _ := pki.ParseToken(config.Secret(text)) // The check of the ID refuses what is not a token.
 		id, _, _ := strings.Cut(token.Password.Reveal(), ".")
-		if _, _, ok := pki.SplitBootstrap(config.Secret(id + "." + strings.Repeat("0", 16))); !ok {
+		if !pki.IsBootstrapID(id) {
 			err = errors.Join(err, errors.New("a token's ID has 6 lower-case letters or digits; `skerry token list` shows them"))
 			continue
 		}

@@ -148,3 +148,9 @@ func readStart(path string, limit int64) ([]byte, error) {
 	defer func() { _ = file.Close() }() // It was only read.
 	return io.ReadAll(io.LimitReader(file, limit))
 }
+
+// IsBootstrapID reports whether id has the form of an expiring token's public part.
+func IsBootstrapID(id string) bool {
+	_, _, ok := SplitBootstrap(config.Secret(id + ".0000000000000000"))
+	return ok
+}

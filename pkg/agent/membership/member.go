@@ -61,7 +61,7 @@ type cache struct {
 	Machine string `json:"machine"`
 }
 
-func (m *Member) cacheFile() string { return m.Dir.Agent("cluster.json") }
+func cacheFile(dir datadir.Dir) string { return dir.Agent("cluster.json") }
 
 // Client returns the client of the join API, from Contact on.
 func (m *Member) Client() *joinapi.Client { return m.client }
@@ -100,7 +100,7 @@ func (m *Member) knownCluster(token pki.Token) cache {
 		_, err := pki.ParseCert(ca)
 		return err == nil && (token.CAHash == "" || token.CAHash == pki.HashCA(ca))
 	}
-	if cached, err := atomicfile.ReadJSON[cache](m.cacheFile()); err == nil && trusted(cached.CA) {
+	if cached, err := atomicfile.ReadJSON[cache](cacheFile(m.Dir)); err == nil && trusted(cached.CA) {
 		return cached
 	}
 	if ca := m.identity().CA; trusted(ca) {
@@ -115,7 +115,7 @@ func (m *Member) needsToken() error {
 		return health.New("token-missing", "this machine has not joined a cluster yet, and has no token").Fix(remedy)
 	}
 	return health.New("credentials-damaged", "this node has no token, and neither %s nor %s with %s and its key is whole",
-		identityFile(m.Dir), m.cacheFile(), m.CertFile(joinapi.KubeletClient)).Fix(remedy)
+		identityFile(m.Dir), cacheFile(m.Dir), m.CertFile(joinapi.KubeletClient)).Fix(remedy)
 }
 
 func (m *Member) greet(ctx context.Context, token pki.Token, ca []byte) (settings joinapi.Settings, err error) {
@@ -177,7 +177,7 @@ func (m *Member) saveSettings() error {
 		err = atomicfile.Write(m.ClientCAFile(), settings.ClientCA, 0o600)
 	}
 	if err == nil {
-		err = atomicfile.WriteJSON(m.cacheFile(), cache{CA: m.ca, Settings: settings, Node: m.Node, Machine: machineID()})
+		err = atomicfile.WriteJSON(cacheFile(m.Dir), cache{CA: m.ca, Settings: settings, Node: m.Node, Machine: machineID()})
 	}
 	if err == nil {
 		err = m.mendFiles()

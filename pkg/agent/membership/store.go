@@ -94,7 +94,7 @@ func (id identity) nodeName() string {
 // machine did so, of which this one is a clone.
 func NodeName(dir datadir.Dir) (name string, copied bool) {
 	id, machine := storedIdentity(dir), machineID()
-	cached, _ := atomicfile.ReadJSON[cache]((&Member{Dir: dir}).cacheFile()) // The keys usually tell.
+	cached, _ := atomicfile.ReadJSON[cache](cacheFile(dir)) // The keys usually tell.
 	joinedOn := cmp.Or(id.Machine, cached.Machine)
 	return cmp.Or(id.nodeName(), cached.Node), joinedOn != "" && machine != "" && joinedOn != machine
 }

@@ -92,7 +92,7 @@ func TestEachDamagedFileIsRestored(t *testing.T) {
 	files := func(m *Member) []string {
 		all, err := filepath.Glob(m.Dir.Agent("pki", "*"))
 		must(t, err)
-		return append(all, identityFile(m.Dir), m.cacheFile(), passwordFile)
+		return append(all, identityFile(m.Dir), cacheFile(m.Dir), passwordFile)
 	}
 	sample, _, _ := joined(t)
 	for i := range files(sample) {

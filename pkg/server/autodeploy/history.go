@@ -110,13 +110,14 @@ func (w *watcher) noteDeleted(ctx context.Context) error {
 	}
 	all, err := w.histories(ctx)
 	for _, name := range w.deleted {
-		if h, known := all[name]; known && w.files[name] == nil {
+		if w.files[name] != nil {
+			continue
+		}
+		if h, known := all[name]; known {
 			h.Deleted = true
 			err = errors.Join(err, w.saveHistory(ctx, h))
 		}
-		if w.files[name] == nil {
-			err = errors.Join(err, w.markDeleted(ctx, name))
-		}
+		err = errors.Join(err, w.markDeleted(ctx, name))
 	}
 	if err == nil {
 		w.deleted = nil

@@ -34,7 +34,7 @@ func (s *Server) keyBehind(ctx context.Context, challenge joinapi.Challenge) (pk
 	shared := s.Shared.Get()
 	var expiring config.Secret
 	var lookupErr error
-	if _, _, valid := pki.SplitBootstrap(config.Secret(challenge.TokenID + ".0000000000000000")); valid {
+	if pki.IsBootstrapID(challenge.TokenID) {
 		expiring, lookupErr = s.expiringPassword(ctx, challenge.TokenID)
 	}
 	for _, password := range []config.Secret{shared.AgentPassword, shared.Password, expiring} {
