@@ -15,8 +15,8 @@ import (
 	"k8s.io/client-go/tools/record"
 	volumehelpers "k8s.io/component-helpers/storage/volume"
 
+	"skerry/pkg/apicache"
 	"skerry/pkg/health"
-	"skerry/pkg/mirror"
 )
 
 const (
@@ -35,13 +35,13 @@ type Controller struct {
 
 // Run works until ctx ends.
 func (c Controller) Run(ctx context.Context) error {
-	changed := mirror.NewSignal()
+	changed := apicache.NewSignal()
 	api := c.API.CoreV1().RESTClient()
 	ours := volumes(c.API, nodeLabel).Follow(ctx, changed)
-	allClaims := mirror.Source[*corev1.PersistentVolumeClaim]{
+	allClaims := apicache.Source[*corev1.PersistentVolumeClaim]{
 		Client: api, Resource: "persistentvolumeclaims", Kind: &corev1.PersistentVolumeClaim{},
 	}.Follow(ctx, changed)
-	allNodes := mirror.Source[*corev1.Node]{
+	allNodes := apicache.Source[*corev1.Node]{
 		Client: api, Resource: "nodes", Kind: &corev1.Node{},
 		Trim: func(node *corev1.Node) { node.Status = corev1.NodeStatus{Conditions: node.Status.Conditions} },
 	}.Follow(ctx, changed)

@@ -9,11 +9,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"skerry/pkg/apicache"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
-	"skerry/pkg/mirror"
 	"skerry/pkg/network/plan"
 )
 
@@ -32,7 +32,7 @@ type Node struct {
 
 // Run works until ctx ends. It is ready when the kubelet can ask for directories.
 func (n Node) Run(ctx context.Context, ready func()) error {
-	changed := mirror.NewSignal()
+	changed := apicache.NewSignal()
 	d := openDisk(newStorage(n.Plan.Get().Cluster.LocalStoragePath, n.Dir), n.Log)
 	failed, err := d.serveGate(ctx, gateSocket)
 	if err != nil {

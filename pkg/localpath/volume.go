@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	volumehelpers "k8s.io/component-helpers/storage/volume"
 
-	"skerry/pkg/mirror"
+	"skerry/pkg/apicache"
 )
 
 // Provisioner is k3s's name for it, so that users' own StorageClasses keep working.
@@ -44,8 +44,8 @@ const (
 	requestTimeout = 10 * time.Second
 )
 
-func volumes(api kubernetes.Interface, labels string) mirror.Source[*corev1.PersistentVolume] {
-	return mirror.Source[*corev1.PersistentVolume]{
+func volumes(api kubernetes.Interface, labels string) apicache.Source[*corev1.PersistentVolume] {
+	return apicache.Source[*corev1.PersistentVolume]{
 		Client: api.CoreV1().RESTClient(), Resource: "persistentvolumes", Labels: labels, Kind: &corev1.PersistentVolume{},
 	}
 }

@@ -16,9 +16,9 @@ import (
 	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"skerry/pkg/apicache"
 	"skerry/pkg/health"
 	"skerry/pkg/lifecycle"
-	"skerry/pkg/mirror"
 )
 
 // The directory has a ConfigMap for each node, so that a change to one pod rewrites little.
@@ -33,14 +33,14 @@ const (
 
 func pageName(node string) string { return "skerry-pods-" + node }
 
-func pages(api kubernetes.Interface) mirror.Source[*corev1.ConfigMap] {
-	return mirror.Source[*corev1.ConfigMap]{
+func pages(api kubernetes.Interface) apicache.Source[*corev1.ConfigMap] {
+	return apicache.Source[*corev1.ConfigMap]{
 		Client: api.CoreV1().RESTClient(), Resource: "configmaps", Namespace: directoryNamespace, Labels: pageLabel, Kind: &corev1.ConfigMap{},
 	}
 }
 
-func policies(api kubernetes.Interface) mirror.Source[*networkingv1.NetworkPolicy] {
-	return mirror.Source[*networkingv1.NetworkPolicy]{
+func policies(api kubernetes.Interface) apicache.Source[*networkingv1.NetworkPolicy] {
+	return apicache.Source[*networkingv1.NetworkPolicy]{
 		Client: api.NetworkingV1().RESTClient(), Resource: "networkpolicies", Kind: &networkingv1.NetworkPolicy{},
 	}
 }
@@ -55,7 +55,7 @@ type Directory struct {
 // Run keeps the directory until ctx ends. While there is no policy it is empty, and no pod is read.
 func (d Directory) Run(ctx context.Context) error {
 	defer d.Board.Set(source)
-	changed := mirror.NewSignal()
+	changed := apicache.NewSignal()
 	published, policies := pages(d.API).Follow(ctx, changed), policies(d.API).Follow(ctx, changed)
 	needed := func() (needed, known bool) {
 		list, whole := policies.List()
@@ -86,9 +86,9 @@ func (d Directory) Run(ctx context.Context) error {
 	return nil
 }
 
-func (d Directory) followPods(ctx context.Context, changed mirror.Signal) (read func() ([]*corev1.Pod, bool), stop func()) {
+func (d Directory) followPods(ctx context.Context, changed apicache.Signal) (read func() ([]*corev1.Pod, bool), stop func()) {
 	ctx, stop = context.WithCancel(ctx)
-	pods := mirror.Source[*corev1.Pod]{Client: d.API.CoreV1().RESTClient(), Resource: "pods", Kind: &corev1.Pod{}, Trim: trimPod}
+	pods := apicache.Source[*corev1.Pod]{Client: d.API.CoreV1().RESTClient(), Resource: "pods", Kind: &corev1.Pod{}, Trim: trimPod}
 	return pods.Follow(ctx, changed).List, stop
 }
 

@@ -14,10 +14,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"skerry/pkg/apicache"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
-	"skerry/pkg/mirror"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/policy/gate"
@@ -57,8 +57,8 @@ type enforcer struct {
 	// stale is true while the API may have other policies than known does.
 	stale bool
 
-	namespaces *mirror.Mirror[*corev1.Namespace]
-	directory  *mirror.Mirror[*corev1.ConfigMap]
+	namespaces *apicache.Mirror[*corev1.Namespace]
+	directory  *apicache.Mirror[*corev1.ConfigMap]
 
 	// enforcing is true while the kernel may hold the table, as it may at a start.
 	enforcing bool
@@ -105,9 +105,9 @@ func (e *enforcer) run(ctx context.Context, ready func()) {
 	if err == nil {
 		e.known, e.informed = cached, true
 	}
-	changed, policiesChanged := mirror.NewSignal(), mirror.NewSignal()
+	changed, policiesChanged := apicache.NewSignal(), apicache.NewSignal()
 	core := e.API.CoreV1().RESTClient()
-	e.namespaces = mirror.Source[*corev1.Namespace]{Client: core, Resource: "namespaces", Kind: &corev1.Namespace{}}.Follow(ctx, changed)
+	e.namespaces = apicache.Source[*corev1.Namespace]{Client: core, Resource: "namespaces", Kind: &corev1.Namespace{}}.Follow(ctx, changed)
 	e.directory = pages(e.API).Follow(ctx, changed)
 	policies(e.API).Follow(ctx, policiesChanged)
 	watching := e.watchLeases(ctx, changed) == nil
@@ -140,7 +140,7 @@ func (e *enforcer) run(ctx context.Context, ready func()) {
 }
 
 // watchLeases may fail on a host that has used up its inotify instances. Polling then does the job.
-func (e *enforcer) watchLeases(ctx context.Context, changed mirror.Signal) error {
+func (e *enforcer) watchLeases(ctx context.Context, changed apicache.Signal) error {
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {
 		return err

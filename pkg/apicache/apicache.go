@@ -1,5 +1,5 @@
-// Package mirror keeps a copy of one of the API's lists, for a reconciler that reads it whole.
-package mirror
+// Package apicache keeps a copy of one of the API's lists, for a reconciler that reads it whole.
+package apicache
 
 import (
 	"cmp"
