@@ -33,13 +33,13 @@ import (
 	_ "github.com/coredns/coredns/plugin/view"
 
 	"skerry/pkg/doctor/netcheck"
-	"skerry/pkg/lifecycle/rest"
+	"skerry/pkg/lifecycle/idle"
 )
 
 func main() {
 	if len(os.Args) > 1 && os.Args[1] == netcheck.Command {
 		os.Exit(netcheck.Main(os.Args[2:]))
 	}
-	rest.WhenIdle()
+	idle.WhenIdle()
 	coremain.Run()
 }

@@ -22,7 +22,7 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/install"
 	"skerry/pkg/lifecycle/child"
-	"skerry/pkg/lifecycle/rest"
+	"skerry/pkg/lifecycle/idle"
 	"skerry/pkg/logging"
 	"skerry/pkg/network/overlay/wireguard"
 	"skerry/pkg/server"
@@ -68,8 +68,8 @@ func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer 
 		lines, err := server.Reset(ctx, cfg)
 		return say(cmd, err, lines...)
 	}
-	rest.WhenIdle()
-	rest.SkipHeapProfile()
+	idle.WhenIdle()
+	idle.SkipHeapProfile()
 	env := newEnv(cfg, started, installer)
 	env.Ports = ports
 	env.Log.Info(fmt.Sprintf("skerry %s: starting %s %s", version.String(), role, cfg.Node.Name))

@@ -12,7 +12,7 @@ import (
 	"syscall"
 
 	"skerry/pkg/health"
-	"skerry/pkg/lifecycle/rest"
+	"skerry/pkg/lifecycle/idle"
 	"skerry/pkg/logging"
 )
 
@@ -55,7 +55,7 @@ func Serve[S any](name string, run func(spec S, parent *Parent) error) error {
 		return fmt.Errorf("only skerry itself starts this command: read its settings: %w", err)
 	}
 	parent := &Parent{encoder: json.NewEncoder(os.NewFile(reportsFD, "reports"))}
-	rest.WhenIdle()
+	idle.WhenIdle()
 	err := run(spec, parent)
 	if problem, ok := health.As(err); ok {
 		parent.send(report{Refusal: &problem})

@@ -20,7 +20,7 @@ import (
 	"skerry/pkg/joinapi"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/lifecycle/child"
-	"skerry/pkg/lifecycle/rest"
+	"skerry/pkg/lifecycle/idle"
 	"skerry/pkg/pki"
 	"skerry/pkg/server/frontdoor"
 	"skerry/pkg/server/join"
@@ -67,11 +67,11 @@ type Spec struct {
 // Main runs the control plane until the process is ended.
 func Main(spec Spec, parent *child.Parent) error {
 	ctx, log, started := context.Background(), parent.Logger(spec.Logging.Debug), time.Now()
-	rest.PackTightly()
+	idle.PackTightly()
 	if !spec.mayProfile() {
-		rest.SkipHeapProfile()
+		idle.SkipHeapProfile()
 	}
-	rest.GatherTimers() // It has hundreds.
+	idle.GatherTimers() // It has hundreds.
 	kube, err := upstream.NewControlPlane(spec.apiServerArgs(), spec.controllerManagerArgs(), spec.schedulerArgs())
 	if err != nil {
 		return err

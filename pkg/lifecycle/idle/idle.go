@@ -1,9 +1,9 @@
-// Package rest makes an idle process cheap, and leaves a busy one as Go runs it.
+// Package idle makes an idle process cheap, and leaves a busy one as Go runs it.
 //
 // Go lets a heap grow to twice what is in use and keeps the pages, and wakes a second thread for most
 // timers. Both buy speed that an idle process has no use for. So while it rests, a process runs on one
 // thread and gives its garbage back to the kernel.
-package rest
+package idle
 
 import (
 	"os"
