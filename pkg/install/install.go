@@ -14,9 +14,9 @@ import (
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
+	"skerry/pkg/datadir/guard"
 	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/health"
-	"skerry/pkg/upgrade"
 	"skerry/pkg/version"
 )
 
@@ -178,7 +178,7 @@ func (i *Installer) recover(ctx context.Context, cause error, swapped bool) erro
 	restored := "the earlier settings"
 	if swapped {
 		restored = "the earlier binary and settings"
-		undone, err := upgrade.Data{Dir: datadir.Dir(i.cfg.DataDir), Version: version.Build()}.Undo()
+		undone, err := guard.Data{Dir: datadir.Dir(i.cfg.DataDir), Version: version.Build()}.Undo()
 		if err != nil {
 			return errors.Join(cause, fmt.Errorf("restore the database: %w", err))
 		} else if undone {

@@ -13,6 +13,7 @@ import (
 	"skerry/pkg/agent/preflight"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
+	"skerry/pkg/datadir/guard"
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
@@ -21,7 +22,6 @@ import (
 	"skerry/pkg/pki"
 	"skerry/pkg/server/controlplane"
 	"skerry/pkg/server/datastore"
-	"skerry/pkg/upgrade"
 	"skerry/pkg/version"
 )
 
@@ -32,7 +32,7 @@ func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
 		return err
 	}
 	defer claim.Release()
-	data := upgrade.Data{Dir: datadir.Dir(cfg.DataDir), Version: version.Build()}
+	data := guard.Data{Dir: datadir.Dir(cfg.DataDir), Version: version.Build()}
 	if err := data.Check(); err != nil {
 		return err
 	}

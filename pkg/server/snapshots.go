@@ -7,12 +7,12 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
+	"skerry/pkg/datadir/guard"
 	"skerry/pkg/health"
 	"skerry/pkg/logging"
 	"skerry/pkg/pki"
 	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/snapshot"
-	"skerry/pkg/upgrade"
 	"skerry/pkg/upstream/storage"
 	"skerry/pkg/version"
 )
@@ -74,7 +74,7 @@ func KeepLastSnapshot(ctx context.Context, cfg config.Config) (string, error) {
 		if err != nil {
 			return err
 		}
-		served := upgrade.Data{Dir: dir, Version: version.Build()}.LastServed()
+		served := guard.Data{Dir: dir, Version: version.Build()}.LastServed()
 		if saved, err = archive.SaveLocally(ctx, store, snapshot.Last, served); err != nil {
 			return err
 		}

@@ -16,6 +16,7 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
+	"skerry/pkg/datadir/guard"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/lifecycle"
@@ -24,7 +25,6 @@ import (
 	"skerry/pkg/pki"
 	"skerry/pkg/server/frontdoor"
 	"skerry/pkg/server/join"
-	"skerry/pkg/upgrade"
 	"skerry/pkg/upstream"
 	"skerry/pkg/version"
 )
@@ -118,7 +118,7 @@ func Main(spec Spec, parent *child.Parent) error {
 	// Before the first answer to a client: from then on the data may hold writes that must be kept.
 	api := &firstUse{Listener: door.API, before: func() error {
 		parent.Reached(Listening)
-		data := upgrade.Data{Dir: spec.Dir, Version: version.Build()}
+		data := guard.Data{Dir: spec.Dir, Version: version.Build()}
 		if err := data.Served(); err != nil {
 			return err
 		}

@@ -16,12 +16,12 @@ import (
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
+	"skerry/pkg/datadir/guard"
 	"skerry/pkg/health"
 	"skerry/pkg/localpath"
 	"skerry/pkg/pki"
 	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/join"
-	"skerry/pkg/upgrade"
 	"skerry/pkg/upstream/storage"
 	"skerry/pkg/version"
 )
@@ -79,7 +79,7 @@ func (a Archive) Restore(ctx context.Context, name string, to Target) (Restored,
 	}); err != nil {
 		return Restored{}, damaged(err)
 	}
-	if err := upgrade.CheckStep(c.Version, version.Build()); err != nil {
+	if err := guard.CheckStep(c.Version, version.Build()); err != nil {
 		return Restored{}, err
 	}
 	if err := claim.Create(); err != nil {
@@ -149,7 +149,7 @@ func (a Archive) replace(
 	if err := errors.Join(datastore.SaveToken(a.Dir, opened.token), a.saveSettings(settings)); err != nil {
 		return kept, err
 	}
-	if err := (upgrade.Data{Dir: a.Dir, Version: c.Version}).Served(); err != nil {
+	if err := (guard.Data{Dir: a.Dir, Version: c.Version}).Served(); err != nil {
 		return kept, err
 	}
 	return kept, draft.Adopt()

@@ -1,6 +1,6 @@
-// Package upgrade guards a server's data when another version of skerry starts on it. The binary
+// Package guard guards a server's data when another version of skerry starts on it. The binary
 // does this itself, because a plain swap of the file skips the installer.
-package upgrade
+package guard
 
 import (
 	"cmp"
