@@ -53,4 +53,4 @@ bench:
 	@scripts/test bench $(ARGS)
 
 clean:
-	rm -rf dist .build pkg/agent/payload/embedded/*.zst
+	rm -rf dist .build pkg/payload/embedded/*.zst

@@ -7,13 +7,13 @@ import (
 	"io"
 
 	"skerry/pkg/agent/external"
-	"skerry/pkg/agent/payload"
 	"skerry/pkg/agent/runtime"
 	"skerry/pkg/agent/teardown"
 	"skerry/pkg/config"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/payload"
 	"skerry/pkg/registries"
 )
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"skerry/pkg/agent/kubelet"
-	"skerry/pkg/agent/payload"
 	"skerry/pkg/agent/resolver"
 	"skerry/pkg/agent/runtime"
 	"skerry/pkg/atomicfile"
@@ -17,6 +16,7 @@ import (
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/network/firewall"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/payload"
 	"skerry/pkg/podstop"
 )
 

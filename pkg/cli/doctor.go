@@ -13,7 +13,6 @@ import (
 	"github.com/urfave/cli/v3"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"skerry/pkg/agent/payload"
 	"skerry/pkg/config/command"
 	"skerry/pkg/datadir"
 	"skerry/pkg/doctor"
@@ -24,6 +23,7 @@ import (
 	"skerry/pkg/doctor/status"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
+	"skerry/pkg/payload"
 )
 
 // apiPatience, with the time of the checks, leaves the command within five seconds.

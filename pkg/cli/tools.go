@@ -11,11 +11,11 @@ import (
 	"strings"
 	"syscall"
 
-	"skerry/pkg/agent/payload"
 	"skerry/pkg/agent/runtime"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
+	"skerry/pkg/payload"
 	"skerry/pkg/upstream"
 )
 

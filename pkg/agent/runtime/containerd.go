@@ -14,11 +14,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry/pkg/agent/external"
-	"skerry/pkg/agent/payload"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/payload"
 	"skerry/pkg/registries"
 	"skerry/pkg/upstream"
 )

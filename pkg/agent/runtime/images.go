@@ -18,10 +18,10 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 
-	"skerry/pkg/agent/payload"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/lifecycle"
+	"skerry/pkg/payload"
 	"skerry/pkg/upstream"
 )
 

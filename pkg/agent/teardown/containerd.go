@@ -9,12 +9,12 @@ import (
 	"time"
 
 	"skerry/pkg/agent/external"
-	"skerry/pkg/agent/payload"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/logging"
+	"skerry/pkg/payload"
 	"skerry/pkg/upstream"
 )
 

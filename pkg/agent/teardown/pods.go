@@ -20,11 +20,11 @@ import (
 	"github.com/moby/sys/mountinfo"
 
 	"skerry/pkg/agent/external"
-	"skerry/pkg/agent/payload"
 	"skerry/pkg/agent/runtime"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/datadir"
 	"skerry/pkg/lifecycle"
+	"skerry/pkg/payload"
 	"skerry/pkg/podstop"
 )
 

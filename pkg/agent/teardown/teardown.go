@@ -10,7 +10,6 @@ import (
 	"syscall"
 
 	"skerry/pkg/agent/external"
-	"skerry/pkg/agent/payload"
 	"skerry/pkg/datadir"
 	"skerry/pkg/network/cni"
 	"skerry/pkg/network/fastpath"
@@ -20,6 +19,7 @@ import (
 	"skerry/pkg/network/policy"
 	"skerry/pkg/network/servicelb"
 	"skerry/pkg/network/standin"
+	"skerry/pkg/payload"
 )
 
 // Run tears down the node of dir, which must not be running. It goes on past errors, and can be

@@ -18,8 +18,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"skerry/manifests"
-	"skerry/pkg/agent/payload"
 	"skerry/pkg/config"
+	"skerry/pkg/payload"
 )
 
 // Installer applies the built-in objects.
