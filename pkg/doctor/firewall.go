@@ -15,9 +15,9 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/network/firewall"
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/iptables"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/ruleset"
-	"skerry/pkg/network/xtables"
 )
 
 // addOnce appends the items that list lacks.
@@ -58,7 +58,7 @@ func (e exam) bothModes(context.Context) []Finding {
 				note(ruleset.Hit{Chain: chain, Policy: true}.String(), health.Shell(table.Command, "-t", table.Name, "-P", chain.Name, "ACCEPT"))
 			}
 			for _, rule := range chain.Rules {
-				if !xtables.ClusterChain(rule.Target) {
+				if !iptables.ClusterChain(rule.Target) {
 					note(ruleset.Hit{Chain: chain, Rule: rule}.String(), chain.Deletion(rule))
 				}
 			}

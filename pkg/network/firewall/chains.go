@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"skerry/pkg/network/iptables"
 	"skerry/pkg/network/plan"
-	"skerry/pkg/network/xtables"
 )
 
 // Skerry's iptables chains. Each of the first five is entered from the built-in chain in its name.
@@ -42,7 +42,7 @@ func (c chain) hook() (string, bool) {
 
 // mustPrecede reports whether a rule of the hook would decide before skerry's could. Skerry
 // comes after all others, so that what the admin forbids by name stays forbidden.
-func (c chain) mustPrecede(rule xtables.Rule) bool {
+func (c chain) mustPrecede(rule iptables.Rule) bool {
 	target := rule.Target()
 	switch c.table {
 	case "filter":
@@ -53,7 +53,7 @@ func (c chain) mustPrecede(rule xtables.Rule) bool {
 	return false
 }
 
-func refusesAll(rule xtables.Rule) bool {
+func refusesAll(rule iptables.Rule) bool {
 	words := rule.Words()
 	if len(words) > 4 && words[1] == "comment" {
 		words = words[4:]

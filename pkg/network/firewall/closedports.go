@@ -8,13 +8,13 @@ import (
 	"strings"
 
 	"skerry/pkg/health"
+	"skerry/pkg/network/iptables"
 	"skerry/pkg/network/plan"
-	"skerry/pkg/network/xtables"
 )
 
 // closedPorts names the ports that a default-deny INPUT chain keeps from other nodes.
 func closedPorts(l listing, p plan.Plan, ports []PeerPort) []health.Problem {
-	filter := xtables.Named(l.tables, "filter")
+	filter := iptables.Named(l.tables, "filter")
 	input, _ := filter.Chain("INPUT")
 	own, onHost := l.family.Addr(p.Internal)
 	if !onHost || filter.Opaque || input.Policy != "DROP" && !slices.ContainsFunc(input.Rules, refusesAll) {
@@ -22,14 +22,14 @@ func closedPorts(l listing, p plan.Plan, ports []PeerPort) []health.Problem {
 	}
 	accepts := acceptRules(filter, "INPUT", map[string]bool{})
 	closed := slices.DeleteFunc(slices.Clone(ports), func(port PeerPort) bool {
-		return slices.ContainsFunc(accepts, func(rule xtables.Rule) bool { return opens(rule, port, own, p.Overlay.Interface) })
+		return slices.ContainsFunc(accepts, func(rule iptables.Rule) bool { return opens(rule, port, own, p.Overlay.Interface) })
 	})
 	if len(closed) == 0 {
 		return nil
 	}
 	var commands []string
 	for _, port := range closed {
-		if slices.ContainsFunc(input.Rules, func(rule xtables.Rule) bool { return strings.HasPrefix(rule.Target(), "ufw") }) {
+		if slices.ContainsFunc(input.Rules, func(rule iptables.Rule) bool { return strings.HasPrefix(rule.Target(), "ufw") }) {
 			commands = append(commands, "ufw allow "+port.String())
 		} else {
 			commands = append(commands, fmt.Sprintf("%s -I INPUT -p %s --dport %d -j ACCEPT", l.command, port.Protocol, port.Number))
@@ -48,12 +48,12 @@ func portsProblem(where string, closed []PeerPort) health.Problem {
 }
 
 // acceptRules returns the host's ACCEPT rules in a chain and in those that it leads to.
-func acceptRules(table xtables.Table, name string, visited map[string]bool) []xtables.Rule {
-	if visited[name] || xtables.ClusterChain(name) {
+func acceptRules(table iptables.Table, name string, visited map[string]bool) []iptables.Rule {
+	if visited[name] || iptables.ClusterChain(name) {
 		return nil
 	}
 	visited[name] = true
-	var accepts []xtables.Rule
+	var accepts []iptables.Rule
 	chain, _ := table.Chain(name)
 	for _, rule := range chain.Rules {
 		if rule.Target() == "ACCEPT" {
@@ -66,7 +66,7 @@ func acceptRules(table xtables.Table, name string, visited map[string]bool) []xt
 }
 
 // opens reports whether an ACCEPT rule names the port, or trusts the node's network as a whole.
-func opens(rule xtables.Rule, port PeerPort, own netip.Addr, device string) bool {
+func opens(rule iptables.Rule, port PeerPort, own netip.Addr, device string) bool {
 	if words := rule.Words(); len(words) == 4 {
 		source, _ := netip.ParsePrefix(rule.Option("-s")) // A rule with no source matches neither test.
 		return source.Contains(own) || source.IsSingleIP() || rule.Option("-i") == device && device != ""

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"skerry/pkg/network/xtables"
+	"skerry/pkg/network/iptables"
 )
 
 func isOwnChain(name string) bool {
@@ -15,7 +15,7 @@ func isOwnChain(name string) bool {
 
 // edits returns the lines for iptables-restore that give a table the wanted chains and take away
 // the others for which removable is true. There are none if the table is as it should be.
-func edits(table xtables.Table, wanted []chain, removable func(name string) bool) []string {
+func edits(table iptables.Table, wanted []chain, removable func(name string) bool) []string {
 	wanted = slices.DeleteFunc(slices.Clone(wanted), func(c chain) bool { return c.table != table.Name })
 	unwanted := func(name string) bool {
 		return removable(name) && !slices.ContainsFunc(wanted, func(c chain) bool { return c.name == name })
@@ -53,19 +53,19 @@ func (c chain) digest() string {
 	return fmt.Sprintf("skerry-%x", sum[:8])
 }
 
-func (c chain) isIn(table xtables.Table) bool {
+func (c chain) isIn(table iptables.Table) bool {
 	present, _ := table.Chain(c.name)
 	return len(present.Rules) == len(c.rules)+1 && strings.Contains(string(present.Rules[len(c.rules)]), c.digest())
 }
 
 // hookEdits leaves one jump to the chain, ahead of every rule that it must precede.
-func (c chain) hookEdits(table xtables.Table) []string {
+func (c chain) hookEdits(table iptables.Table) []string {
 	name, hooked := c.hook()
 	if !hooked {
 		return nil
 	}
 	hook, _ := table.Chain(name)
-	isJump := func(rule xtables.Rule) bool { return rule.Target() == c.name }
+	isJump := func(rule iptables.Rule) bool { return rule.Target() == c.name }
 	var lines []string
 	for _, rule := range hook.Rules {
 		if isJump(rule) {
@@ -84,7 +84,7 @@ func (c chain) hookEdits(table xtables.Table) []string {
 }
 
 // isBlockedIn reports whether the host's rules would stop traffic that the chain accepts.
-func (c chain) isBlockedIn(filter xtables.Table) bool {
+func (c chain) isBlockedIn(filter iptables.Table) bool {
 	name, _ := c.hook()
 	hook, _ := filter.Chain(name)
 	return hook.Policy == "DROP" || slices.ContainsFunc(hook.Rules, c.mustPrecede)

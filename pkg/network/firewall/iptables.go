@@ -7,18 +7,18 @@ import (
 	"slices"
 
 	"skerry/pkg/config"
+	"skerry/pkg/network/iptables"
 	"skerry/pkg/network/plan"
-	"skerry/pkg/network/xtables"
 )
 
 var iptablesTables = []string{"filter", "nat", "mangle", "raw"}
 
 // listing is what one iptables command showed.
 type listing struct {
-	command xtables.Command
+	command iptables.Command
 	mode    config.IPTablesMode
 	family  plan.Family
-	tables  []xtables.Table
+	tables  []iptables.Table
 	// wiped is true if none of the chains that skerry wants there was there.
 	wiped bool
 }
@@ -32,7 +32,7 @@ func syncIPTables(ctx context.Context, s state, mode config.IPTablesMode) ([]lis
 	var listings []listing
 	var errs []error
 	for _, family := range []plan.Family{plan.IPv4, plan.IPv6} {
-		l := listing{command: xtables.Command{Path: path, IPv6: family == plan.IPv6}, mode: mode, family: family}
+		l := listing{command: iptables.Command{Path: path, IPv6: family == plan.IPv6}, mode: mode, family: family}
 		err := l.sync(ctx, s)
 		// A kernel may lack a mode or a family that the cluster has no use for.
 		if _, used := s.of(family); used && (mode == s.firewall.IPTables || len(l.tables) > 0) {
@@ -57,17 +57,17 @@ func (l *listing) sync(ctx context.Context, s state) (err error) {
 		}
 	}
 	wanted := l.wantedChains(s)
-	l.wiped = len(wanted) > 0 && !slices.ContainsFunc(wanted, func(c chain) bool { return c.isIn(xtables.Named(l.tables, c.table)) })
+	l.wiped = len(wanted) > 0 && !slices.ContainsFunc(wanted, func(c chain) bool { return c.isIn(iptables.Named(l.tables, c.table)) })
 	if _, used := s.of(l.family); used && l.mode == s.firewall.IPTables && s.firewall.NFTables {
 		// The kubelet makes no chains here.
 		wanted = append(wanted, chain{table: "mangle", name: hintChain})
 	}
 	removable := isOwnChain
 	if l.mode != s.firewall.IPTables && s.runsKubeProxy {
-		removable = xtables.ClusterChain
+		removable = iptables.ClusterChain
 	}
 	for _, name := range iptablesTables {
-		if lines := edits(xtables.Named(l.tables, name), wanted, removable); len(lines) > 0 {
+		if lines := edits(iptables.Named(l.tables, name), wanted, removable); len(lines) > 0 {
 			err = errors.Join(err, l.command.Restore(ctx, name, lines))
 		}
 	}
@@ -78,7 +78,7 @@ func (l *listing) sync(ctx context.Context, s state) (err error) {
 // stop the cluster's traffic: the kernel applies both modes.
 func (l *listing) wantedChains(s state) []chain {
 	f, used := s.of(l.family)
-	filter := xtables.Named(l.tables, "filter")
+	filter := iptables.Named(l.tables, "filter")
 	switch {
 	case !used:
 		return nil

@@ -8,8 +8,8 @@ import (
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
+	"skerry/pkg/network/iptables"
 	"skerry/pkg/network/plan"
-	"skerry/pkg/network/xtables"
 )
 
 const proxyTable = "kube-proxy"
@@ -53,8 +53,8 @@ func proxyEntrances(s state, listings []listing) ([]string, error) {
 	}
 	for _, l := range listings {
 		for _, entrance := range [][3]string{{"nat", "PREROUTING", "KUBE-SERVICES"}, {"filter", "FORWARD", "KUBE-FORWARD"}} {
-			hook, _ := xtables.Named(l.tables, entrance[0]).Chain(entrance[1])
-			if slices.ContainsFunc(hook.Rules, func(rule xtables.Rule) bool { return rule.Target() == entrance[2] }) {
+			hook, _ := iptables.Named(l.tables, entrance[0]).Chain(entrance[1])
+			if slices.ContainsFunc(hook.Rules, func(rule iptables.Rule) bool { return rule.Target() == entrance[2] }) {
 				present = append(present, fmt.Sprint(l.family, entrance))
 			}
 		}

@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skerry/pkg/config"
+	"skerry/pkg/network/iptables"
 	"skerry/pkg/network/plan"
-	"skerry/pkg/network/xtables"
 	"skerry/tests/lab"
 )
 
@@ -89,18 +89,18 @@ func TestAnotherCNIKeepsItsPodsTraffic(t *testing.T) {
 func TestWhereTheJumpGoes(t *testing.T) {
 	const jump = "-j SKERRY-FORWARD"
 	for _, c := range []struct {
-		rules []xtables.Rule
+		rules []iptables.Rule
 		want  []string
 	}{
 		{nil, []string{"-A FORWARD " + jump}},
-		{[]xtables.Rule{"-s 10.0.0.1/32 -j DROP"}, []string{"-A FORWARD " + jump}},
-		{[]xtables.Rule{"-j DOCKER-USER", `-m comment --comment "no -j ACCEPT" -j REJECT`}, []string{"-I FORWARD 2 " + jump}},
-		{[]xtables.Rule{"-j ufw-before-forward", "-j ufw-after-logging-forward"}, []string{"-I FORWARD 2 " + jump}},
-		{[]xtables.Rule{"-j DOCKER-USER", jump, "-j DROP"}, nil},
-		{[]xtables.Rule{"-j DROP", jump}, []string{"-D FORWARD " + jump, "-I FORWARD 1 " + jump}},
-		{[]xtables.Rule{jump, jump}, []string{"-D FORWARD " + jump, "-D FORWARD " + jump, "-A FORWARD " + jump}},
+		{[]iptables.Rule{"-s 10.0.0.1/32 -j DROP"}, []string{"-A FORWARD " + jump}},
+		{[]iptables.Rule{"-j DOCKER-USER", `-m comment --comment "no -j ACCEPT" -j REJECT`}, []string{"-I FORWARD 2 " + jump}},
+		{[]iptables.Rule{"-j ufw-before-forward", "-j ufw-after-logging-forward"}, []string{"-I FORWARD 2 " + jump}},
+		{[]iptables.Rule{"-j DOCKER-USER", jump, "-j DROP"}, nil},
+		{[]iptables.Rule{"-j DROP", jump}, []string{"-D FORWARD " + jump, "-I FORWARD 1 " + jump}},
+		{[]iptables.Rule{jump, jump}, []string{"-D FORWARD " + jump, "-D FORWARD " + jump, "-A FORWARD " + jump}},
 	} {
-		table := xtables.Table{Name: "filter", Chains: []xtables.Chain{{Name: "FORWARD", Rules: c.rules}}}
+		table := iptables.Table{Name: "filter", Chains: []iptables.Chain{{Name: "FORWARD", Rules: c.rules}}}
 		if got := (chain{table: "filter", name: forwardChain}).hookEdits(table); !slices.Equal(got, c.want) {
 			t.Errorf("in %q: got %q, want %q", c.rules, got, c.want)
 		}

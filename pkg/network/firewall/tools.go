@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 
 	"skerry/pkg/config"
+	"skerry/pkg/network/iptables"
 	"skerry/pkg/network/plan"
-	"skerry/pkg/network/xtables"
 )
 
 // LinkTools fills dir with iptables commands of the plan's mode. A program that has dir first in
@@ -21,8 +21,8 @@ func LinkTools(dir string, firewall plan.Firewall) error {
 		return nil
 	}
 	for _, ipv6 := range []bool{false, true} {
-		link := xtables.Command{Path: filepath.Join(dir, "iptables"), IPv6: ipv6}
-		target := xtables.Command{Path: commandPath(firewall, firewall.IPTables), IPv6: ipv6}
+		link := iptables.Command{Path: filepath.Join(dir, "iptables"), IPv6: ipv6}
+		target := iptables.Command{Path: commandPath(firewall, firewall.IPTables), IPv6: ipv6}
 		for _, suffix := range []string{"", "-save", "-restore"} {
 			if err := os.Symlink(target.Program(suffix), link.Program(suffix)); err != nil {
 				return fmt.Errorf("link the iptables commands: %w", err)

@@ -5,8 +5,8 @@ import (
 
 	"github.com/google/nftables"
 
+	"skerry/pkg/network/iptables"
 	"skerry/pkg/network/nft"
-	"skerry/pkg/network/xtables"
 )
 
 // untrackedVXLAN keeps VXLAN's outer packets from connection tracking. None is ever answered, so
@@ -41,8 +41,8 @@ func hostHasRules(s state, listings []listing) bool {
 	})
 }
 
-func hasHostsRules(table xtables.Table) bool {
-	return table.Opaque || slices.ContainsFunc(table.Chains, func(c xtables.Chain) bool {
-		return c.Policy != "-" && c.Name != "FORWARD" && slices.ContainsFunc(c.Rules, func(rule xtables.Rule) bool { return !xtables.ClusterChain(rule.Target()) })
+func hasHostsRules(table iptables.Table) bool {
+	return table.Opaque || slices.ContainsFunc(table.Chains, func(c iptables.Chain) bool {
+		return c.Policy != "-" && c.Name != "FORWARD" && slices.ContainsFunc(c.Rules, func(rule iptables.Rule) bool { return !iptables.ClusterChain(rule.Target()) })
 	})
 }

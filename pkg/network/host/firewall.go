@@ -9,7 +9,7 @@ import (
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
-	"skerry/pkg/network/xtables"
+	"skerry/pkg/network/iptables"
 )
 
 var versionPattern = regexp.MustCompile(`v(\d+(\.\d+)+)`)
@@ -25,14 +25,14 @@ func readFirewall() Firewall {
 	}
 	_, err := new(nftables.Conn).ListTables()
 	firewall.NFTables = err == nil
-	if _, banner := xtables.Find(ctx, "nft"); banner != "" {
+	if _, banner := iptables.Find(ctx, "nft"); banner != "" {
 		if match := versionPattern.FindStringSubmatch(banner); match != nil {
 			firewall.NFTVersion = match[1]
 		}
 	}
 
 	for _, name := range []string{"iptables", "iptables-nft", "iptables-legacy"} {
-		path, banner := xtables.Find(ctx, name)
+		path, banner := iptables.Find(ctx, name)
 		isNFT := strings.Contains(banner, "nf_tables")
 		if path == "" || isNFT && !firewall.NFTables {
 			continue
@@ -55,7 +55,7 @@ func (m *IPTables) countRules(ctx context.Context) {
 		return
 	}
 	for _, ipv6 := range []bool{false, true} {
-		tables, _ := xtables.Command{Path: m.Command, IPv6: ipv6}.Save(ctx) // A family that the kernel lacks has no rules.
+		tables, _ := iptables.Command{Path: m.Command, IPv6: ipv6}.Save(ctx) // A family that the kernel lacks has no rules.
 		for _, table := range tables {
 			hosts, own := table.Count()
 			m.HostRules += hosts

@@ -7,15 +7,15 @@ import (
 	"strconv"
 	"strings"
 
-	"skerry/pkg/network/xtables"
+	"skerry/pkg/network/iptables"
 )
 
 var tablePriorities = map[string]int{"raw": -300, "mangle": -150, "filter": 0, "security": 50, "nat": DNATPriority}
 
-func fromIPTables(command, family string, listed xtables.Table) *Table {
+func fromIPTables(command, family string, listed iptables.Table) *Table {
 	table := &Table{Command: command, Family: family, Name: listed.Name}
 	for _, c := range listed.Chains {
-		if strings.HasPrefix(c.Name, "KUBE-") && xtables.ClusterChain(c.Name) {
+		if strings.HasPrefix(c.Name, "KUBE-") && iptables.ClusterChain(c.Name) {
 			continue
 		}
 		chain := &Chain{Table: table, Name: c.Name, NAT: listed.Name == "nat", Drops: c.Policy == "DROP"}
@@ -56,7 +56,7 @@ var portOptions = map[string]field{
 	"--sport": srcPort, "--sports": srcPort, "--dport": dstPort, "--dports": dstPort, "--ports": dstPort, "--ctorigdstport": calledPort,
 }
 
-func parseIPTablesRule(text xtables.Rule) Rule {
+func parseIPTablesRule(text iptables.Rule) Rule {
 	rule := Rule{Text: string(text)}
 	words := text.Words()
 	var module string
@@ -67,7 +67,7 @@ func parseIPTablesRule(text xtables.Rule) Rule {
 			continue
 		}
 		if (option == "-j" || option == "-g") && len(words) > 0 {
-			rule.setTarget(option, words[0], xtables.Rule(strings.Join(words[1:], " ")))
+			rule.setTarget(option, words[0], iptables.Rule(strings.Join(words[1:], " ")))
 			break
 		}
 		count := slices.IndexFunc(words, func(word string) bool { return word == "!" || strings.HasPrefix(word, "-") })
@@ -133,7 +133,7 @@ var targetVerdicts = map[string]Verdict{
 }
 
 // setTarget takes a target that it does not know for a chain. One such as LOG then leads nowhere.
-func (r *Rule) setTarget(option, target string, options xtables.Rule) {
+func (r *Rule) setTarget(option, target string, options iptables.Rule) {
 	var known bool
 	if r.Verdict, known = targetVerdicts[target]; !known {
 		r.Verdict, r.Target = jump, target
@@ -160,7 +160,7 @@ func (r *Rule) setTarget(option, target string, options xtables.Rule) {
 	}
 }
 
-func markSetter(ofConnection bool, options xtables.Rule) func(*Packet) {
+func markSetter(ofConnection bool, options iptables.Rule) func(*Packet) {
 	bits, mask, ok := parseMark(options.Option("--set-xmark"))
 	switch {
 	case !ok:

@@ -9,7 +9,7 @@ import (
 	"github.com/google/nftables"
 
 	"skerry/pkg/network/host"
-	"skerry/pkg/network/xtables"
+	"skerry/pkg/network/iptables"
 )
 
 // FamilyNames spells, as nft does, the families whose tables see IP packets.
@@ -52,7 +52,7 @@ func (r *Ruleset) readIPTables(ctx context.Context, path string) (read []*Table)
 		return nil
 	}
 	for _, family := range []string{"ip", "ip6"} {
-		command := xtables.Command{Path: path, IPv6: family == "ip6"}
+		command := iptables.Command{Path: path, IPv6: family == "ip6"}
 		tables, _ := command.Save(ctx) // A family that the kernel lacks cannot be listed, and has no rules.
 		if ctx.Err() != nil {
 			r.Unread = append(r.Unread, fmt.Sprintf("%s (%v)", command, ctx.Err()))

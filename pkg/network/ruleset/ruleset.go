@@ -14,8 +14,8 @@ import (
 	"strings"
 
 	"skerry/pkg/health"
+	"skerry/pkg/network/iptables"
 	"skerry/pkg/network/plan"
-	"skerry/pkg/network/xtables"
 )
 
 // Hook is a place on a packet's way through the kernel.
@@ -94,7 +94,7 @@ func (c *Chain) Own() bool {
 	if c.Table.Native() && strings.HasPrefix(c.Table.Name, "skerry") {
 		return true
 	}
-	return xtables.ClusterChain(c.Name)
+	return iptables.ClusterChain(c.Name)
 }
 
 func (c *Chain) String() string { return fmt.Sprintf("%s, chain %s", c.Table, c.Name) }
@@ -166,7 +166,7 @@ func (c *Chain) Deletion(rule Rule) string {
 		return fmt.Sprintf("%s handle %d", health.Shell("nft", "delete", "rule", c.Table.Family, c.Table.Name, c.Name), rule.handle)
 	}
 	words := []string{c.Table.Command, "-t", c.Table.Name, "-D", c.Name}
-	for _, word := range xtables.Rule(rule.Text).Words() {
+	for _, word := range iptables.Rule(rule.Text).Words() {
 		words = append(words, unquote(word))
 	}
 	return health.Shell(words...)

@@ -6,12 +6,12 @@ import (
 	"strings"
 	"testing"
 
-	"skerry/pkg/network/xtables"
+	"skerry/pkg/network/iptables"
 	"skerry/tests/lab/bounded"
 )
 
 func parsed(saved string) (r Ruleset) {
-	for _, table := range xtables.Parse(saved) {
+	for _, table := range iptables.Parse(saved) {
 		r.add(fromIPTables("iptables-nft", "ip", table))
 	}
 	return r

@@ -1,5 +1,5 @@
-// Package xtables runs the host's iptables commands, in either mode, and parses what they list.
-package xtables
+// Package iptables runs the host's iptables commands, in either mode, and parses what they list.
+package iptables
 
 import (
 	"bytes"
