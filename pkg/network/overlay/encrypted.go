@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/overlay/echo"
-	"skerry/pkg/network/overlay/kernel"
 	"skerry/pkg/network/overlay/wireguard"
 	"skerry/pkg/network/plan"
 )
@@ -36,11 +36,11 @@ func wireGuardLayout(v view, links []wireguard.Link) layout {
 	if probe.Addr().Is6() {
 		probe = netip.PrefixFrom(probe.Addr(), 64)
 	}
-	device := kernel.Device{Name: wireguard.DeviceName, MTU: v.Overlay.PodMTU, Addrs: []netip.Prefix{probe}}
+	device := netdev.Device{Name: wireguard.DeviceName, MTU: v.Overlay.PodMTU, Addrs: []netip.Prefix{probe}}
 	for _, podRange := range v.PodRanges {
 		device.Addrs = append(device.Addrs, hostPrefix(plan.Gateway(podRange)))
 	}
-	l.kernel.Devices = []kernel.Device{device}
+	l.kernel.Devices = []netdev.Device{device}
 
 	byName := map[string]wireguard.Link{}
 	for _, link := range links {
@@ -50,7 +50,7 @@ func wireGuardLayout(v view, links []wireguard.Link) layout {
 	for _, peer := range v.peers {
 		for _, podRange := range peer.PodRanges {
 			if own, ok := plan.FamilyOf(podRange.Addr()).Prefix(v.PodRanges); ok {
-				l.kernel.Routes = append(l.kernel.Routes, kernel.Route{Dst: podRange, Device: device.Name, Source: plan.Gateway(own), MTU: v.mtus[peer.Name]})
+				l.kernel.Routes = append(l.kernel.Routes, netdev.Route{Dst: podRange, Device: device.Name, Source: plan.Gateway(own), MTU: v.mtus[peer.Name]})
 			}
 		}
 		way := describeLink(byName[peer.Name])

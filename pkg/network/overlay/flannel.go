@@ -18,7 +18,7 @@ import (
 	"github.com/flannel-io/flannel/pkg/subnet"
 	"github.com/vishvananda/netlink"
 
-	"skerry/pkg/network/overlay/kernel"
+	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/plan"
 )
 
@@ -35,7 +35,7 @@ type leases struct {
 type peerLease struct {
 	podRange netip.Prefix
 	addr     netip.Addr
-	mac      kernel.MAC
+	mac      netdev.MAC
 }
 
 // flannel runs one of flannel's backends. These act on events alone and forget nothing, so each

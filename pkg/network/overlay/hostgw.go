@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"skerry/pkg/health"
+	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/overlay/echo"
-	"skerry/pkg/network/overlay/kernel"
 	"skerry/pkg/network/plan"
 )
 
@@ -54,7 +54,7 @@ func (l *layout) routeOnLink(v view, peer plan.Node, toFlannel bool) bool {
 		if !ok {
 			continue
 		}
-		route := kernel.Route{Dst: dst, Device: v.Overlay.Interface, Via: via}
+		route := netdev.Route{Dst: dst, Device: v.Overlay.Interface, Via: via}
 		if toFlannel {
 			l.delegate(v, &route, peer, via)
 		}

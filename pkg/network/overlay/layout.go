@@ -9,14 +9,14 @@ import (
 
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/overlay/echo"
-	"skerry/pkg/network/overlay/kernel"
 	"skerry/pkg/network/overlay/wireguard"
 	"skerry/pkg/network/plan"
 )
 
 // tailscaleMark is on the packets that tailscaled itself sends.
-var tailscaleMark = kernel.Mark{Value: 0x80000, Mask: 0xff0000}
+var tailscaleMark = netdev.Mark{Value: 0x80000, Mask: 0xff0000}
 
 // view is all that the pod network depends on, at one moment.
 type view struct {
@@ -57,7 +57,7 @@ func (v view) onLink(addr netip.Addr) bool {
 
 // layout is what a backend makes of a view.
 type layout struct {
-	kernel      kernel.State
+	kernel      netdev.State
 	leases      leases
 	paths       []path
 	probes      []echo.Probe // besides those that watch the paths
@@ -76,10 +76,10 @@ type path struct {
 // newLayout starts with what every backend has. Packets for pods that have no route are refused:
 // they would otherwise leave by the default route, in the clear.
 func newLayout(v view) layout {
-	l := layout{kernel: kernel.State{Cluster: v.Cluster.PodRanges, Local: v.PodRanges}, annotations: map[string]string{}}
+	l := layout{kernel: netdev.State{Cluster: v.Cluster.PodRanges, Local: v.PodRanges}, annotations: map[string]string{}}
 	for _, all := range v.Cluster.PodRanges {
 		if !slices.Contains(v.PodRanges, all) {
-			l.kernel.Routes = append(l.kernel.Routes, kernel.Route{Dst: all})
+			l.kernel.Routes = append(l.kernel.Routes, netdev.Route{Dst: all})
 		}
 	}
 	if slices.ContainsFunc(v.facts.Interfaces, func(i host.Interface) bool { return strings.HasPrefix(i.Name, "tailscale") }) {
@@ -98,7 +98,7 @@ func newLayout(v view) layout {
 }
 
 // delegate leaves a route to flannel, if it is one that flannel would write.
-func (l *layout) delegate(v view, route *kernel.Route, peer plan.Node, remote netip.Addr) {
+func (l *layout) delegate(v view, route *netdev.Route, peer plan.Node, remote netip.Addr) {
 	local, _ := plan.IPv4.Addr(v.Internal)
 	own, ok := plan.IPv4.Prefix(v.PodRanges)
 	if !ok || !route.Dst.Addr().Is4() || !remote.Is4() || !local.IsValid() || route.MTU != 0 {
@@ -112,10 +112,10 @@ func (l *layout) delegate(v view, route *kernel.Route, peer plan.Node, remote ne
 
 // macOf derives the MAC of a node's VXLAN devices from its pod ranges. Peers thus know it
 // without being told, and it stays the same when a device is made again.
-func macOf(podRanges []netip.Prefix) kernel.MAC {
+func macOf(podRanges []netip.Prefix) netdev.MAC {
 	sum := sha256.Sum256([]byte(podRanges[0].String()))
 	sum[0] = sum[0]&^1 | 2 // unicast, locally administered
-	return kernel.MAC(sum[:6])
+	return netdev.MAC(sum[:6])
 }
 
 func hostPrefix(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }

@@ -20,8 +20,8 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/overlay/echo"
-	"skerry/pkg/network/overlay/kernel"
 	"skerry/pkg/network/overlay/tailscale"
 	"skerry/pkg/network/overlay/wireguard"
 	"skerry/pkg/network/plan"
@@ -102,7 +102,7 @@ type runner struct {
 	wireguard wireguard.Device
 	link      link
 
-	applied      kernel.State
+	applied      netdev.State
 	audited      time.Time
 	failingSince time.Time
 	annotations  map[string]string
@@ -180,7 +180,7 @@ func (r *runner) apply(ctx context.Context, v view, l layout) error {
 	if err := atomicfile.WriteJSON(filepath.Join(r.RunDir, inUseFile), v.Cluster.PodRanges); err != nil {
 		return err
 	}
-	incomplete, err := kernel.Apply(l.kernel)
+	incomplete, err := netdev.Apply(l.kernel)
 	if incomplete {
 		return errors.Join(err, r.flannel.start(ctx, l.leases), errFlannelBusy)
 	}

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 
 	"skerry/pkg/atomicfile"
-	"skerry/pkg/network/overlay/kernel"
+	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/overlay/tailscale"
 )
 
@@ -33,7 +33,7 @@ func removeFromKernel(runDir string) error {
 		return nil
 	}
 	if err == nil {
-		_, err = kernel.Apply(kernel.State{Cluster: podRanges})
+		_, err = netdev.Apply(netdev.State{Cluster: podRanges})
 	}
 	if err != nil {
 		return err

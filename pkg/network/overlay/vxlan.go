@@ -5,8 +5,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/overlay/echo"
-	"skerry/pkg/network/overlay/kernel"
 	"skerry/pkg/network/plan"
 )
 
@@ -14,8 +14,8 @@ import (
 // families of pods.
 func vxlanLayout(v view) layout {
 	l := newLayout(v)
-	devices := map[plan.Family]*kernel.Device{}
-	device := func(underlay plan.Family) *kernel.Device {
+	devices := map[plan.Family]*netdev.Device{}
+	device := func(underlay plan.Family) *netdev.Device {
 		if devices[underlay] == nil {
 			devices[underlay] = vxlanDevice(v, underlay)
 		}
@@ -44,7 +44,7 @@ func vxlanLayout(v view) layout {
 	return l
 }
 
-func vxlanDevice(v view, underlay plan.Family) *kernel.Device {
+func vxlanDevice(v view, underlay plan.Family) *netdev.Device {
 	o := v.Overlay
 	name, anySource, mtu := "flannel.%d", netip.IPv4Unspecified(), o.PodMTU
 	if underlay == plan.IPv6 {
@@ -55,7 +55,7 @@ func vxlanDevice(v view, underlay plan.Family) *kernel.Device {
 	if external, held := underlay.Addr(o.HeldExternal); !ok || v.Cluster.FlannelExternalIP && held && external != local {
 		local = anySource // some peers get the one address, and some the other
 	}
-	device := &kernel.Device{Name: fmt.Sprintf(name, o.VXLAN.VNI), MTU: mtu, VXLAN: &kernel.VXLAN{
+	device := &netdev.Device{Name: fmt.Sprintf(name, o.VXLAN.VNI), MTU: mtu, VXLAN: &netdev.VXLAN{
 		VNI: o.VXLAN.VNI, Port: o.Port, Local: local, MAC: macOf(v.PodRanges), GBP: o.VXLAN.GBP, SoftChecksum: o.SoftChecksum,
 	}}
 	for _, podRange := range v.PodRanges {
@@ -64,16 +64,16 @@ func vxlanDevice(v view, underlay plan.Family) *kernel.Device {
 	return device
 }
 
-func (l *layout) tunnel(v view, device *kernel.Device, peer plan.Node, remote netip.Addr) {
+func (l *layout) tunnel(v view, device *netdev.Device, peer plan.Node, remote netip.Addr) {
 	mac, delegated := macOf(peer.PodRanges), false
 	for _, podRange := range peer.PodRanges {
-		route := kernel.Route{Dst: podRange, Device: device.Name, Via: podRange.Addr(), MTU: v.mtus[peer.Name]}
+		route := netdev.Route{Dst: podRange, Device: device.Name, Via: podRange.Addr(), MTU: v.mtus[peer.Name]}
 		l.delegate(v, &route, peer, remote)
 		delegated = delegated || route.Delegated
 		l.kernel.Routes = append(l.kernel.Routes, route)
-		device.Neighbours = append(device.Neighbours, kernel.Neighbour{MAC: mac, Addr: route.Via, Delegated: route.Delegated})
+		device.Neighbours = append(device.Neighbours, netdev.Neighbour{MAC: mac, Addr: route.Via, Delegated: route.Delegated})
 	}
-	device.Neighbours = append(device.Neighbours, kernel.Neighbour{Forwarding: true, MAC: mac, Addr: remote, Delegated: delegated})
+	device.Neighbours = append(device.Neighbours, netdev.Neighbour{Forwarding: true, MAC: mac, Addr: remote, Delegated: delegated})
 	tried := fmt.Sprintf("UDP %s", netip.AddrPortFrom(remote, v.Overlay.Port))
 	l.paths = append(l.paths, path{echo.Path{Peer: peer.Name, Target: lowest(peer.PodRanges).Addr(), MTU: device.MTU, Way: tried}, tried})
 }

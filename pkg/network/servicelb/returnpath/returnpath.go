@@ -12,7 +12,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"skerry/pkg/network/overlay/kernel"
+	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/sysctl"
 )
@@ -97,7 +97,7 @@ func ensureDevice(path model.Path) (netlink.Link, error) {
 		errs = append(errs, netlink.LinkSetMTU(link, attrs.MTU))
 	}
 	if path.SoftChecksum {
-		errs = append(errs, kernel.StopChecksumOffload(model.Device))
+		errs = append(errs, netdev.StopChecksumOffload(model.Device))
 	}
 	if link.Attrs().Flags&net.FlagUp == 0 {
 		errs = append(errs, netlink.LinkSetUp(link))

@@ -1,6 +1,6 @@
-// Package kernel makes the host's overlay devices and its routes to other nodes' pods match a
+// Package netdev makes the host's overlay devices and its routes to other nodes' pods match a
 // State. It changes only what differs, so applying a State again disturbs no packet.
-package kernel
+package netdev
 
 import (
 	"errors"

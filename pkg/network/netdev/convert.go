@@ -1,4 +1,4 @@
-package kernel
+package netdev
 
 import (
 	"fmt"
