@@ -12,7 +12,7 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/overlay"
-	"skerry/pkg/network/overlay/echo"
+	"skerry/pkg/network/ping"
 	"skerry/pkg/network/plan"
 )
 
@@ -30,7 +30,7 @@ type sounding struct {
 	full, largest int
 }
 
-func (s *sounding) probes(round int) []echo.Probe {
+func (s *sounding) probes(round int) []ping.Probe {
 	// Read each time, since a router's answer or the node's own measurement lowers it.
 	s.full = s.MTU
 	if way, err := host.WayTo(s.Target, netip.Addr{}); err == nil {
@@ -39,10 +39,10 @@ func (s *sounding) probes(round int) []echo.Probe {
 	if !s.Target.IsValid() || s.largest >= s.full {
 		return nil
 	}
-	probes := []echo.Probe{{Target: s.Target}, {Target: s.Target, Size: s.full}}
+	probes := []ping.Probe{{Target: s.Target}, {Target: s.Target, Size: s.full}}
 	for size := ladderBottom; round >= ladderRound && s.largest > 0 && size < s.full; size += max(ladderStep, size/100) {
 		if size > s.largest {
-			probes = append(probes, echo.Probe{Target: s.Target, Size: size})
+			probes = append(probes, ping.Probe{Target: s.Target, Size: size})
 		}
 	}
 	return probes
@@ -50,9 +50,9 @@ func (s *sounding) probes(round int) []echo.Probe {
 
 // sound sends echoes until each peer has answered one of full size, or time is up.
 func sound(ctx context.Context, soundings []sounding) error {
-	pinger := echo.NewPinger(ctx)
+	pinger := ping.NewPinger(ctx)
 	for round := range rounds {
-		var probes []echo.Probe
+		var probes []ping.Probe
 		for i := range soundings {
 			probes = append(probes, soundings[i].probes(round)...)
 		}

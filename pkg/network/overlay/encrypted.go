@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"skerry/pkg/network/netdev"
-	"skerry/pkg/network/overlay/echo"
 	"skerry/pkg/network/overlay/wireguard"
+	"skerry/pkg/network/ping"
 	"skerry/pkg/network/plan"
 )
 
@@ -22,7 +22,7 @@ func (r *runner) syncWireGuard(now time.Time, v view) (layout, error) {
 	l.annotations[wireguard.Annotation] = annotation
 	for _, link := range links {
 		if link.Ping {
-			l.probes = append(l.probes, echo.Probe{Target: link.Probe.WithZone(strconv.Itoa(r.wireguard.Index)), Source: wireguard.ProbeAddr(v.PodRanges)})
+			l.probes = append(l.probes, ping.Probe{Target: link.Probe.WithZone(strconv.Itoa(r.wireguard.Index)), Source: wireguard.ProbeAddr(v.PodRanges)})
 		}
 	}
 	return l, err
@@ -54,7 +54,7 @@ func wireGuardLayout(v view, links []wireguard.Link) layout {
 			}
 		}
 		way := describeLink(byName[peer.Name])
-		l.paths = append(l.paths, path{echo.Path{Peer: peer.Name, Target: plan.Gateway(lowest(peer.PodRanges)), MTU: device.MTU, Way: way}, way})
+		l.paths = append(l.paths, path{ping.Path{Peer: peer.Name, Target: plan.Gateway(lowest(peer.PodRanges)), MTU: device.MTU, Way: way}, way})
 	}
 	return l
 }
@@ -84,7 +84,7 @@ func tailscaleLayout(v view) layout {
 	l := newLayout(v)
 	for _, peer := range v.peers {
 		target := plan.Gateway(lowest(peer.PodRanges))
-		l.paths = append(l.paths, path{echo.Path{Peer: peer.Name, Target: target}, fmt.Sprintf("%s through Tailscale at %v", target, peer.Internal)})
+		l.paths = append(l.paths, path{ping.Path{Peer: peer.Name, Target: target}, fmt.Sprintf("%s through Tailscale at %v", target, peer.Internal)})
 	}
 	return l
 }

@@ -7,7 +7,7 @@ import (
 
 	"skerry/pkg/health"
 	"skerry/pkg/network/netdev"
-	"skerry/pkg/network/overlay/echo"
+	"skerry/pkg/network/ping"
 	"skerry/pkg/network/plan"
 )
 
@@ -20,7 +20,7 @@ func hostGWLayout(v view) layout {
 		if len(peer.Internal) == 0 || l.routeOnLink(v, peer, true) {
 			continue
 		}
-		l.paths = append(l.paths, path{echo.Path{Peer: peer.Name}, fmt.Sprintf("%s is not on the link of %s", peer.Internal[0], v.Overlay.Interface)})
+		l.paths = append(l.paths, path{ping.Path{Peer: peer.Name}, fmt.Sprintf("%s is not on the link of %s", peer.Internal[0], v.Overlay.Interface)})
 		l.problems = append(l.problems, health.New("host-gw-no-link", "flannel-backend is host-gw, but node %s (%s) is not on the link of %s", peer.Name, peer.Internal[0], v.Overlay.Interface).
 			Fix("set flannel-backend to vxlan or wireguard-native on the servers, or set node-ip to addresses on one link"))
 	}
@@ -60,6 +60,6 @@ func (l *layout) routeOnLink(v view, peer plan.Node, toFlannel bool) bool {
 		}
 		l.kernel.Routes = append(l.kernel.Routes, route)
 	}
-	l.paths = append(l.paths, path{echo.Path{Peer: peer.Name, Target: addrs[0]}, fmt.Sprintf("%s on %s", addrs[0], v.Overlay.Interface)})
+	l.paths = append(l.paths, path{ping.Path{Peer: peer.Name, Target: addrs[0]}, fmt.Sprintf("%s on %s", addrs[0], v.Overlay.Interface)})
 	return true
 }

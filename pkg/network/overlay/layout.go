@@ -10,8 +10,8 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/netdev"
-	"skerry/pkg/network/overlay/echo"
 	"skerry/pkg/network/overlay/wireguard"
+	"skerry/pkg/network/ping"
 	"skerry/pkg/network/plan"
 )
 
@@ -60,7 +60,7 @@ type layout struct {
 	kernel      netdev.State
 	leases      leases
 	paths       []path
-	probes      []echo.Probe // besides those that watch the paths
+	probes      []ping.Probe // besides those that watch the paths
 	annotations map[string]string
 	problems    []health.Problem
 	links       map[string]wireguard.Link // by peer, with WireGuard
@@ -68,7 +68,7 @@ type layout struct {
 
 // path is the way to one peer.
 type path struct {
-	echo.Path
+	ping.Path
 	// tried tells a person where its packets go, or why they go nowhere.
 	tried string
 }

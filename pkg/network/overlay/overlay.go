@@ -21,9 +21,9 @@ import (
 	"skerry/pkg/latest"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/netdev"
-	"skerry/pkg/network/overlay/echo"
 	"skerry/pkg/network/overlay/tailscale"
 	"skerry/pkg/network/overlay/wireguard"
+	"skerry/pkg/network/ping"
 	"skerry/pkg/network/plan"
 )
 
@@ -59,7 +59,7 @@ type Options struct {
 
 // Run keeps the pod network as the plan says until ctx ends, and then leaves it working.
 func Run(ctx context.Context, options Options) error {
-	r := &runner{Options: options, pinger: echo.NewPinger(ctx)}
+	r := &runner{Options: options, pinger: ping.NewPinger(ctx)}
 	r.wireguard = wireguard.Device{KeyFile: filepath.Join(r.StateDir, "wireguard.key"), Command: r.WireGuardCommand}
 	defer r.wireguard.Close()
 	var background sync.WaitGroup
@@ -96,8 +96,8 @@ func Run(ctx context.Context, options Options) error {
 // runner holds what lasts from one step to the next.
 type runner struct {
 	Options
-	pinger    *echo.Pinger
-	monitor   echo.Monitor
+	pinger    *ping.Pinger
+	monitor   ping.Monitor
 	flannel   flannel
 	wireguard wireguard.Device
 	link      link
@@ -110,7 +110,7 @@ type runner struct {
 }
 
 // hear reports whether the echo calls for a step at once.
-func (r *runner) hear(now time.Time, heard echo.Echo) bool {
+func (r *runner) hear(now time.Time, heard ping.Echo) bool {
 	r.monitor.Hear(now, heard)
 	return r.wireguard.Hear(now, heard.Addr, heard.Request)
 }
@@ -130,7 +130,7 @@ func (r *runner) step(ctx context.Context, now time.Time, v view) {
 	if audit || !r.failingSince.IsZero() || !reflect.DeepEqual(l.kernel, r.applied) {
 		err = errors.Join(err, r.apply(ctx, v, l))
 	}
-	paths := make([]echo.Path, len(l.paths))
+	paths := make([]ping.Path, len(l.paths))
 	for i, path := range l.paths {
 		paths[i] = path.Path
 		paths[i].Narrow = v.mtus[path.Peer]

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"skerry/pkg/network/host"
-	"skerry/pkg/network/overlay/echo"
 	"skerry/pkg/network/overlay/wireguard"
+	"skerry/pkg/network/ping"
 )
 
 func TestAWireGuardPathIsNamedForWhereItGoes(t *testing.T) {
@@ -19,7 +19,7 @@ func TestAWireGuardPathIsNamedForWhereItGoes(t *testing.T) {
 		NoPath:  {},
 	} {
 		l := layout{links: map[string]wireguard.Link{"peer": link}}
-		if got := l.reach(v, path{Path: echo.Path{Peer: "peer", Target: netip.MustParseAddr("10.42.1.1")}}); got != want {
+		if got := l.reach(v, path{Path: ping.Path{Peer: "peer", Target: netip.MustParseAddr("10.42.1.1")}}); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"skerry/pkg/network/netdev"
-	"skerry/pkg/network/overlay/echo"
+	"skerry/pkg/network/ping"
 	"skerry/pkg/network/plan"
 )
 
@@ -75,11 +75,11 @@ func (l *layout) tunnel(v view, device *netdev.Device, peer plan.Node, remote ne
 	}
 	device.Neighbours = append(device.Neighbours, netdev.Neighbour{Forwarding: true, MAC: mac, Addr: remote, Delegated: delegated})
 	tried := fmt.Sprintf("UDP %s", netip.AddrPortFrom(remote, v.Overlay.Port))
-	l.paths = append(l.paths, path{echo.Path{Peer: peer.Name, Target: lowest(peer.PodRanges).Addr(), MTU: device.MTU, Way: tried}, tried})
+	l.paths = append(l.paths, path{ping.Path{Peer: peer.Name, Target: lowest(peer.PodRanges).Addr(), MTU: device.MTU, Way: tried}, tried})
 }
 
 func noCommonFamily(peer plan.Node) path {
-	return path{echo.Path{Peer: peer.Name}, fmt.Sprintf("none of its addresses %v is of a family that this node has", peer.Internal)}
+	return path{ping.Path{Peer: peer.Name}, fmt.Sprintf("none of its addresses %v is of a family that this node has", peer.Internal)}
 }
 
 // lowest returns the IPv4 range if there is one.

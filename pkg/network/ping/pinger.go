@@ -1,6 +1,6 @@
-// Package echo finds out, with ICMP echoes, whether peers answer and how large a packet gets to
+// Package ping finds out, with ICMP echoes, whether peers answer and how large a packet gets to
 // them. A peer's kernel does the answering, so a peer whose skerry is restarting stays reachable.
-package echo
+package ping
 
 import (
 	"bytes"

@@ -1,4 +1,4 @@
-package echo
+package ping
 
 import (
 	"math/rand/v2"
