@@ -18,8 +18,8 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
+	"skerry/pkg/network/announce"
 	"skerry/pkg/network/plan"
-	"skerry/pkg/network/servicelb/floating"
 	"skerry/pkg/network/servicelb/flows"
 	"skerry/pkg/network/servicelb/listen"
 	"skerry/pkg/network/servicelb/model"
@@ -47,7 +47,7 @@ type node struct {
 	Options
 	cluster  func() cluster
 	sweeper  *flows.Sweeper
-	floating latest.Value[[]floating.Address]
+	floating latest.Value[[]announce.Address]
 
 	// decision is nil until the API has been heard.
 	decision *model.Decision
@@ -275,9 +275,9 @@ func (n *node) publish(changed bool) {
 	if text, err := json.Marshal(report); err == nil {
 		n.Annotate(map[string]string{model.ReportAnnotation: string(text)})
 	}
-	addresses := []floating.Address{}
+	addresses := []announce.Address{}
 	for _, addr := range n.decision.State.Floating {
-		addresses = append(addresses, floating.Address{Addr: addr, Nodes: n.decision.Announcers[addr]})
+		addresses = append(addresses, announce.Address{Addr: addr, Nodes: n.decision.Announcers[addr]})
 	}
 	n.floating.Set(addresses)
 }
@@ -287,7 +287,7 @@ func (n *node) remove(p plan.Plan) {
 	n.prober.Close()
 	n.Annotate(nil)
 	n.Limits.Set([]model.Limit{})
-	n.floating.Set([]floating.Address{})
+	n.floating.Set([]announce.Address{})
 	n.Held.record.State, n.decision = model.State{}, nil
 	err := errors.Join(returnpath.Apply(model.Path{}), os.RemoveAll(recordFile(n.Held.runDir)), os.RemoveAll(n.holdersFile()))
 	if p.Firewall.NFTables {

@@ -20,10 +20,10 @@ import (
 
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
+	"skerry/pkg/network/announce"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
-	"skerry/pkg/network/servicelb/floating"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/servicelb/returnpath"
 	"skerry/pkg/network/servicelb/rules"
@@ -62,7 +62,7 @@ func Run(ctx context.Context, opts Options) error {
 	var parts sync.WaitGroup
 	parts.Go(func() { n.run(ctx) })
 	defer parts.Wait()
-	return floating.Run(ctx, floating.Options{
+	return announce.Run(ctx, announce.Options{
 		Plan: opts.Plan, Nodes: opts.Nodes, Addresses: &n.floating,
 		GossipKey: opts.GossipKey, RunDir: opts.Held.runDir, Board: opts.Board, Log: opts.Log,
 	})
@@ -75,5 +75,5 @@ func Remove(runDir string) error {
 	if errors.Is(err, unix.EPROTONOSUPPORT) || errors.Is(err, unix.EOPNOTSUPP) {
 		err = nil // the kernel has no nf_tables
 	}
-	return errors.Join(err, returnpath.Apply(model.Path{}), floating.Remove(runDir), os.RemoveAll(recordFile(runDir)))
+	return errors.Join(err, returnpath.Apply(model.Path{}), announce.Remove(runDir), os.RemoveAll(recordFile(runDir)))
 }

@@ -1,4 +1,4 @@
-package floating
+package announce
 
 import (
 	"bytes"

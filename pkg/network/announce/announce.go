@@ -1,10 +1,10 @@
-// Package floating makes one node answer ARP and NDP for each address of servicelb-pool.
+// Package announce makes one node answer ARP and NDP for each address of servicelb-pool.
 //
 // The holder gives the address to its kernel as a short lease, so it is answered for while skerry
 // restarts, and given up if skerry stays away. The link itself tells who holds an address: a node
 // takes one only when its probes go unanswered. Gossip tells which nodes are alive, and so whose
 // turn it is. Neither needs a server.
-package floating
+package announce
 
 import (
 	"context"
