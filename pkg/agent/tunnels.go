@@ -15,7 +15,7 @@ import (
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/network/plan"
-	"skerry/pkg/network/tunnel"
+	"skerry/pkg/tunnel"
 )
 
 const tunnelRetry = 500 * time.Millisecond

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"skerry/pkg/health"
-	"skerry/pkg/network/tunnel"
 	"skerry/pkg/pki"
+	"skerry/pkg/tunnel"
 )
 
 const (

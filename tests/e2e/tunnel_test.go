@@ -12,8 +12,8 @@ import (
 
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
-	"skerry/pkg/network/tunnel"
 	"skerry/pkg/pki"
+	"skerry/pkg/tunnel"
 	"skerry/tests/lab"
 	"skerry/tests/lab/bounded"
 	"skerry/tests/lab/probe"

@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"skerry/pkg/config"
-	"skerry/pkg/network/tunnel"
+	"skerry/pkg/tunnel"
 )
 
 // Egress is the server's end of the apiserver's connections into the cluster.

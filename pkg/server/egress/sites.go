@@ -14,7 +14,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/network/plan"
-	"skerry/pkg/network/tunnel"
+	"skerry/pkg/tunnel"
 )
 
 const lookupTimeout = 10 * time.Second

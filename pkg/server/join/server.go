@@ -22,8 +22,8 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
-	"skerry/pkg/network/tunnel"
 	"skerry/pkg/pki"
+	"skerry/pkg/tunnel"
 )
 
 const (

@@ -14,8 +14,8 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/latest"
-	"skerry/pkg/network/tunnel"
 	"skerry/pkg/pki"
+	"skerry/pkg/tunnel"
 	"skerry/tests/lab/bounded"
 )
 
