@@ -11,18 +11,18 @@ import (
 	"skerry/pkg/agent/preflight"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/overlay"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/nodeapi"
 	"skerry/pkg/pki"
 )
 
 // Examine returns the snapshot of a node whose skerry is down, or has never run: what a start with
 // cfg would decide, and what it would refuse. It changes nothing. An agent that has not joined is
 // taken to be in a cluster like usual.
-func Examine(cfg config.Config, usual config.Cluster, facts host.Facts) snapshot.Node {
+func Examine(cfg config.Config, usual config.Cluster, facts host.Facts) nodeapi.Node {
 	dir := datadir.Dir(cfg.DataDir)
 	settings, joined := membership.Cached(dir)
 	if _, err := os.Stat(dir.Server()); joined && err != nil {

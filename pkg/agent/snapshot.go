@@ -18,7 +18,6 @@ import (
 	"skerry/pkg/datadir"
 	"skerry/pkg/doctor/bundle"
 	"skerry/pkg/doctor/metrics"
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
@@ -27,6 +26,7 @@ import (
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb"
 	"skerry/pkg/network/servicelb/model"
+	"skerry/pkg/nodeapi"
 	"skerry/pkg/version"
 )
 
@@ -40,14 +40,14 @@ type observed struct {
 	connected latest.Value[bool]
 
 	mu      sync.Mutex
-	tunnels map[string]snapshot.Tunnel
+	tunnels map[string]nodeapi.Tunnel
 }
 
-func (o *observed) noteTunnel(server string, change func(*snapshot.Tunnel)) {
+func (o *observed) noteTunnel(server string, change func(*nodeapi.Tunnel)) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.tunnels == nil {
-		o.tunnels = map[string]snapshot.Tunnel{}
+		o.tunnels = map[string]nodeapi.Tunnel{}
 	}
 	tunnel := o.tunnels[server]
 	tunnel.Peer = server
@@ -56,11 +56,11 @@ func (o *observed) noteTunnel(server string, change func(*snapshot.Tunnel)) {
 }
 
 func (o *observed) tunnelUp(server string) {
-	o.noteTunnel(server, func(t *snapshot.Tunnel) { t.Up, t.Error = true, "" })
+	o.noteTunnel(server, func(t *nodeapi.Tunnel) { t.Up, t.Error = true, "" })
 }
 
 func (o *observed) tunnelEnded(server string, err error) {
-	o.noteTunnel(server, func(t *snapshot.Tunnel) {
+	o.noteTunnel(server, func(t *nodeapi.Tunnel) {
 		if t.Up, t.Failures = false, t.Failures+1; err != nil {
 			t.Error = err.Error()
 		}
@@ -68,7 +68,7 @@ func (o *observed) tunnelEnded(server string, err error) {
 }
 
 // tunnelsTo leaves out those to servers that have left the cluster.
-func (o *observed) tunnelsTo(servers []joinapi.Server) (tunnels []snapshot.Tunnel) {
+func (o *observed) tunnelsTo(servers []joinapi.Server) (tunnels []nodeapi.Tunnel) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, server := range servers {
@@ -82,7 +82,7 @@ func (o *observed) tunnelsTo(servers []joinapi.Server) (tunnels []snapshot.Tunne
 // reportingUnits never stop the node: what fails to explain it must not break it.
 func (n *Node) reportingUnits() []lifecycle.Unit {
 	units := []lifecycle.Unit{{Name: "status", Run: lifecycle.Background(func(ctx context.Context) error {
-		if err := snapshot.Serve(ctx, snapshot.Socket, n.snapshot, n.redact); err != nil {
+		if err := nodeapi.Serve(ctx, nodeapi.Socket, n.snapshot, n.redact); err != nil {
 			n.env.Problems.Set("status", health.New("status-socket", "`skerry status` cannot reach this node: %v", err).Fix("make room in /run, and restart skerry"))
 		}
 		return nil
@@ -109,8 +109,8 @@ func (n *Node) redact(text string) string {
 }
 
 // describe fills in what does not depend on whether skerry runs.
-func describe(cfg config.Config, p plan.Plan, nodes []plan.Node) snapshot.Node {
-	node := snapshot.Node{
+func describe(cfg config.Config, p plan.Plan, nodes []plan.Node) nodeapi.Node {
+	node := nodeapi.Node{
 		Role: cfg.Role, Version: version.String(), DataDir: datadir.Dir(cfg.DataDir), Agentless: cfg.Control.DisableAgent,
 		Plan: p, Nodes: nodes, APIPort: cfg.Control.Port, ProxyPort: cfg.Join.ProxyPort, KubeletPort: kubelet.LocalAddr(cfg).Port(),
 		Balancer: servicelb.Recorded(datadir.Run("servicelb")),
@@ -125,7 +125,7 @@ func describe(cfg config.Config, p plan.Plan, nodes []plan.Node) snapshot.Node {
 	return node
 }
 
-func (n *Node) snapshot(ctx context.Context) snapshot.Node {
+func (n *Node) snapshot(ctx context.Context) nodeapi.Node {
 	node := describe(n.cfg, n.Plan().Get(), n.view.Nodes.Get())
 	node.Started, node.Member, node.Peers = n.env.Started, true, n.observed.peers.Get()
 	node.Problems = n.env.Problems.Standing()
@@ -149,7 +149,7 @@ func (n *Node) snapshot(ctx context.Context) snapshot.Node {
 	return node
 }
 
-func (n *Node) askAPI(ctx context.Context, node *snapshot.Node) error {
+func (n *Node) askAPI(ctx context.Context, node *nodeapi.Node) error {
 	client, err := kubernetes.NewForConfig(n.access(joinapi.Reader).REST())
 	if err != nil {
 		return err
@@ -160,7 +160,7 @@ func (n *Node) askAPI(ctx context.Context, node *snapshot.Node) error {
 	if err := errors.Join(servicesErr, slicesErr); err != nil {
 		return err
 	}
-	node.API = &snapshot.API{Services: pointers(services.Items), Slices: pointers(endpoints.Items)}
+	node.API = &nodeapi.API{Services: pointers(services.Items), Slices: pointers(endpoints.Items)}
 	for _, service := range node.API.Services {
 		delete(service.Annotations, corev1.LastAppliedConfigAnnotation)
 	}
@@ -176,7 +176,7 @@ func (n *Node) askAPI(ctx context.Context, node *snapshot.Node) error {
 	for _, object := range nodes.Items {
 		for _, c := range object.Status.Conditions {
 			if c.Type == tunnelCondition && object.Name != n.cfg.Node.Name {
-				node.Tunnels = append(node.Tunnels, snapshot.Tunnel{Peer: object.Name, Inbound: true, Up: c.Status == corev1.ConditionTrue})
+				node.Tunnels = append(node.Tunnels, nodeapi.Tunnel{Peer: object.Name, Inbound: true, Up: c.Status == corev1.ConditionTrue})
 			}
 		}
 	}

@@ -15,10 +15,10 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/config/command"
 	"skerry/pkg/doctor/screen"
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/health"
 	"skerry/pkg/install"
 	"skerry/pkg/network/host"
+	"skerry/pkg/nodeapi"
 )
 
 // exitStatus ends a command that has already said why. Any other error exits with 1.
@@ -55,8 +55,8 @@ func beforeDiagnosis(ctx context.Context, cmd *cli.Command) (context.Context, er
 
 // thisNode asks the running skerry, which waits for its API as long as patience says. If that is
 // down, the snapshot is pieced together from the configuration and the disk.
-func thisNode(ctx context.Context, cmd *cli.Command, patience time.Duration, facts func() (host.Facts, error)) (snapshot.Node, error) {
-	node, err := snapshot.Fetch(ctx, snapshot.Socket, patience)
+func thisNode(ctx context.Context, cmd *cli.Command, patience time.Duration, facts func() (host.Facts, error)) (nodeapi.Node, error) {
+	node, err := nodeapi.Fetch(ctx, nodeapi.Socket, patience)
 	if err == nil {
 		return node, nil
 	}

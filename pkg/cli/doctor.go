@@ -19,10 +19,10 @@ import (
 	"skerry/pkg/doctor/bundle"
 	"skerry/pkg/doctor/connectivity"
 	"skerry/pkg/doctor/screen"
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/doctor/status"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
+	"skerry/pkg/nodeapi"
 	"skerry/pkg/payload"
 )
 
@@ -85,7 +85,7 @@ func runDoctor(ctx context.Context, cmd *cli.Command) error {
 	return nil
 }
 
-func nodeAndHost(ctx context.Context, cmd *cli.Command) (snapshot.Node, host.Facts, error) {
+func nodeAndHost(ctx context.Context, cmd *cli.Command) (nodeapi.Node, host.Facts, error) {
 	read := sync.OnceValues(host.Read)
 	go func() { _, _ = read() }() // The second call returns the same error.
 	node, err := thisNode(ctx, cmd, apiPatience, read)
@@ -96,7 +96,7 @@ func nodeAndHost(ctx context.Context, cmd *cli.Command) (snapshot.Node, host.Fac
 	return node, facts, err
 }
 
-func testConnectivity(ctx context.Context, cmd *cli.Command, node snapshot.Node) (*connectivity.Report, error) {
+func testConnectivity(ctx context.Context, cmd *cli.Command, node nodeapi.Node) (*connectivity.Report, error) {
 	loader := clientcmd.NewDefaultClientConfigLoadingRules()
 	if os.Getenv("KUBECONFIG") == "" {
 		loader.ExplicitPath = datadir.AdminKubeconfig
@@ -117,7 +117,7 @@ func testConnectivity(ctx context.Context, cmd *cli.Command, node snapshot.Node)
 	return &report, err
 }
 
-func writeBundle(ctx context.Context, cmd *cli.Command, node snapshot.Node, d diagnosis) error {
+func writeBundle(ctx context.Context, cmd *cli.Command, node nodeapi.Node, d diagnosis) error {
 	result, _ := configOnDisk(cmd) // A configuration that cannot be read is left out.
 	b := bundle.Bundle{
 		Node: node, Reports: map[string]any{"doctor": d, "status": status.Of(node), "config-on-disk": result.Settings},

@@ -7,10 +7,10 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"skerry/pkg/config/command"
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/doctor/status"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
+	"skerry/pkg/nodeapi"
 )
 
 // statusPatience leaves the command within a second when the API is slow or away.
@@ -30,7 +30,7 @@ func runStatus(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	if !node.Member {
-		node.Problems = append(node.Problems, health.New(snapshot.NotRunning, "skerry has not started or joined a cluster on this machine").Fix("`skerry doctor` checks whether it can"))
+		node.Problems = append(node.Problems, health.New(nodeapi.NotRunning, "skerry has not started or joined a cluster on this machine").Fix("`skerry doctor` checks whether it can"))
 	}
 	report := status.Of(node)
 	switch err := printReport(cmd, report); {

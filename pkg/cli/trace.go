@@ -12,10 +12,10 @@ import (
 
 	"skerry/pkg/config/command"
 	"skerry/pkg/doctor/screen"
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/doctor/trace"
 	"skerry/pkg/health"
 	"skerry/pkg/network/ruleset"
+	"skerry/pkg/nodeapi"
 )
 
 func traceCommand() *cli.Command {
@@ -69,7 +69,7 @@ func statusOf(outcomes []trace.Outcome) error {
 	return nil
 }
 
-func followLive(ctx context.Context, cmd *cli.Command, query trace.Query, node snapshot.Node) error {
+func followLive(ctx context.Context, cmd *cli.Command, query trace.Query, node nodeapi.Node) error {
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	defer stop()
 	s, passages := screen.New(cmd.Root().Writer), []trace.Passage{}

@@ -9,10 +9,10 @@ import (
 	"sync"
 	"time"
 
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/ruleset"
+	"skerry/pkg/nodeapi"
 )
 
 // patience bounds the checks, which run side by side.
@@ -39,7 +39,7 @@ type Report struct {
 
 // exam is what the checks look at.
 type exam struct {
-	snapshot.Node
+	nodeapi.Node
 	facts host.Facts
 	rules func() ruleset.Ruleset
 }
@@ -53,7 +53,7 @@ var checks = []check{
 }
 
 // Examine runs every check on this machine, which node and facts describe.
-func Examine(ctx context.Context, node snapshot.Node, facts host.Facts) Report {
+func Examine(ctx context.Context, node nodeapi.Node, facts host.Facts) Report {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	e := exam{Node: node, facts: facts, rules: sync.OnceValue(func() ruleset.Ruleset { return ruleset.Read(ctx, facts.Firewall) })}

@@ -11,13 +11,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"skerry/pkg/config"
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/health"
 	"skerry/pkg/network/firewall"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/iptables"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/ruleset"
+	"skerry/pkg/nodeapi"
 )
 
 // addOnce appends the items that list lacks.
@@ -232,7 +232,7 @@ func (e exam) nodePorts() (ports []corev1.ServicePort) {
 	}
 	for _, service := range e.API.Services {
 		for _, port := range service.Spec.Ports {
-			if port.Name = snapshot.Name(service); service.Spec.Type == corev1.ServiceTypeNodePort {
+			if port.Name = nodeapi.Name(service); service.Spec.Type == corev1.ServiceTypeNodePort {
 				ports = append(ports, port)
 			}
 		}

@@ -3,8 +3,8 @@ package doctor
 import (
 	"slices"
 
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/health"
+	"skerry/pkg/nodeapi"
 )
 
 // The codes that the checks report. The node's own parts use some of them too.
@@ -35,7 +35,7 @@ const (
 
 // causes lists what can lie behind each code, the likeliest first.
 var causes = map[health.Code][]health.Code{
-	snapshot.NotRunning:     {"no-memory-cgroup", codePortTaken, "range-collision", "no-firewall-tool", "no-node-address", "node-ip-missing"},
+	nodeapi.NotRunning:      {"no-memory-cgroup", codePortTaken, "range-collision", "no-firewall-tool", "no-node-address", "node-ip-missing"},
 	codePortTaken:           {codeK3s},
 	codeBothModes:           {codeK3s, codeCNI},
 	codeMasquerade:          {codeK3s, codeCNI},

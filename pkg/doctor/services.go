@@ -9,10 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"skerry/pkg/config"
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/health"
 	"skerry/pkg/network/servicelb/listen"
 	"skerry/pkg/network/servicelb/model"
+	"skerry/pkg/nodeapi"
 )
 
 // takenPorts finds the programs that would be in the way of a start.
@@ -95,7 +95,7 @@ func (e exam) leadsToClusterDNS(addr netip.Addr) string {
 	podsAt := func(addr netip.Addr) (name string, pods []netip.AddrPort) {
 		if port, found := e.API.PortAt(netip.AddrPortFrom(addr, dnsPort), corev1.ProtocolUDP); found {
 			for _, endpoint := range e.API.Endpoints(port, addr) {
-				name, pods = snapshot.Name(port.Service), append(pods, endpoint.Addr)
+				name, pods = nodeapi.Name(port.Service), append(pods, endpoint.Addr)
 			}
 		}
 		return name, pods

@@ -15,8 +15,8 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/datadir/guard"
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/health"
+	"skerry/pkg/nodeapi"
 	"skerry/pkg/version"
 )
 
@@ -97,8 +97,8 @@ func (i *Installer) Run(ctx context.Context) error {
 
 // nodeAnswers tells a running skerry from one that its init system calls active while it restarts it without end.
 func nodeAnswers(ctx context.Context) bool {
-	_, err := snapshot.Fetch(ctx, snapshot.Socket, 0)
-	return !errors.Is(err, snapshot.ErrDown)
+	_, err := nodeapi.Fetch(ctx, nodeapi.Socket, 0)
+	return !errors.Is(err, nodeapi.ErrDown)
 }
 
 // placeBinary reports whether it replaced another binary, which it keeps until the new one is ready.

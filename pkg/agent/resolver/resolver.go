@@ -15,11 +15,11 @@ import (
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/nodeapi"
 )
 
 const (
@@ -51,9 +51,9 @@ func Run(ctx context.Context, configured string, plans *latest.Value[plan.Plan],
 }
 
 // Survey returns the choice that Run makes, and writes nothing.
-func Survey(configured string, cluster config.Cluster) (snapshot.Resolvers, []health.Problem) {
+func Survey(configured string, cluster config.Cluster) (nodeapi.Resolvers, []health.Problem) {
 	chosen, trouble := choose(configured, cluster, os.ReadFile)
-	return snapshot.Resolvers{File: chosen.path, Listed: chosen.listed, Used: chosen.servers}, trouble
+	return nodeapi.Resolvers{File: chosen.path, Listed: chosen.listed, Used: chosen.servers}, trouble
 }
 
 // resolvConf is a resolv.conf, with its other lines kept as they are.

@@ -21,8 +21,8 @@ import (
 	"strings"
 	"time"
 
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/health"
+	"skerry/pkg/nodeapi"
 )
 
 const (
@@ -53,7 +53,7 @@ var commands = map[string]string{
 
 // Bundle is the content of a bug report.
 type Bundle struct {
-	Node snapshot.Node
+	Node nodeapi.Node
 	// Reports are written as JSON, each under its name.
 	Reports map[string]any
 	// Logs are the files that skerry itself may log to.
@@ -114,8 +114,8 @@ func (b Bundle) gather(ctx context.Context) (map[string][]byte, error) {
 		}
 	}
 	for name, content := range files {
-		text, err := snapshot.Redact(ctx, snapshot.Socket, string(content))
-		if errors.Is(err, snapshot.ErrDown) {
+		text, err := nodeapi.Redact(ctx, nodeapi.Socket, string(content))
+		if errors.Is(err, nodeapi.ErrDown) {
 			text = string(content)
 		} else if err != nil {
 			return nil, err

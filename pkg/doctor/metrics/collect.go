@@ -11,16 +11,16 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/doctor/status"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/overlay"
 	"skerry/pkg/network/servicelb/model"
+	"skerry/pkg/nodeapi"
 )
 
 // collector works everything out at a scrape, so that metrics cost nothing between two.
-type collector struct{ source snapshot.Source }
+type collector struct{ source nodeapi.Source }
 
 // Describe sends nothing, which leaves the metrics to be known by what Collect sends.
 func (collector) Describe(chan<- *prometheus.Desc) {}
@@ -105,7 +105,7 @@ func (p servicePort) labels() []string {
 	return []string{"service", p.service, "port", strconv.Itoa(int(p.Number)), "protocol", string(p.Protocol)}
 }
 
-func (s sink) balancer(node snapshot.Node) {
+func (s sink) balancer(node nodeapi.Node) {
 	state := node.Balancer
 	endpoints, owners := map[servicePort]int{}, map[model.Socket]servicePort{}
 	for _, f := range state.Frontends {

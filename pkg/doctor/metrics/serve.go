@@ -22,9 +22,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/health"
 	"skerry/pkg/lifecycle"
+	"skerry/pkg/nodeapi"
 )
 
 const (
@@ -43,7 +43,7 @@ type Options struct {
 	CertFile, KeyFile, ClientCAFile string
 	// API may review tokens and access.
 	API    *rest.Config
-	Source snapshot.Source
+	Source nodeapi.Source
 	Board  *health.Board
 }
 

@@ -9,9 +9,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
+	"skerry/pkg/nodeapi"
 )
 
 // Port is a port that is published on some of this node's addresses.
@@ -30,7 +30,7 @@ type Port struct {
 }
 
 // Ports lists what is published on a node, by number.
-func Ports(node snapshot.Node) []Port {
+func Ports(node nodeapi.Node) []Port {
 	ports := slices.Concat(served(node.Balancer), held(node), reserved(node))
 	slices.SortStableFunc(ports, func(a, b Port) int {
 		return cmp.Or(cmp.Compare(a.Number, b.Number), cmp.Compare(a.Protocol, b.Protocol))
@@ -78,7 +78,7 @@ func clientsOf(inside, outside model.Target) (clients []string) {
 	return clients
 }
 
-func held(node snapshot.Node) (ports []Port) {
+func held(node nodeapi.Node) (ports []Port) {
 	var report model.Report
 	for _, n := range node.Nodes {
 		if n.Name == node.Plan.NodeName {
@@ -92,7 +92,7 @@ func held(node snapshot.Node) (ports []Port) {
 }
 
 // wanting names the oldest LoadBalancer Service that has a port.
-func wanting(node snapshot.Node, port model.Port) string {
+func wanting(node nodeapi.Node, port model.Port) string {
 	if node.API != nil {
 		for _, service := range model.Services(node.API.Services, nil) {
 			if slices.ContainsFunc(service.Object.Spec.Ports, func(p corev1.ServicePort) bool { return p.Protocol == port.Protocol && p.Port == int32(port.Number) }) {
@@ -103,7 +103,7 @@ func wanting(node snapshot.Node, port model.Port) string {
 	return "a Service"
 }
 
-func reserved(node snapshot.Node) (ports []Port) {
+func reserved(node nodeapi.Node) (ports []Port) {
 	if node.API == nil {
 		return nil
 	}

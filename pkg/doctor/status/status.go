@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"skerry/pkg/config"
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/health"
 	"skerry/pkg/network/overlay"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/nodeapi"
 )
 
 // Status is what `skerry status` shows. Scripts rely on its JSON form.
@@ -20,17 +20,17 @@ type Status struct {
 	Running bool        `json:"running"`
 	Started time.Time   `json:"started,omitzero"`
 
-	Addresses    Addresses              `json:"addresses"`
-	Families     []plan.Family          `json:"families"`
-	Firewall     Firewall               `json:"firewall"`
-	PodNetwork   PodNetwork             `json:"podNetwork"`
-	Peers        []overlay.Peer         `json:"peers"`
-	Egress       config.EgressMode      `json:"egressMode"`
-	Tunnels      []snapshot.Tunnel      `json:"tunnels"`
-	Ports        []Port                 `json:"ports"`
-	Datastore    *snapshot.Datastore    `json:"datastore,omitempty"`
-	Certificates []snapshot.Certificate `json:"certificates"`
-	Problems     []health.Problem       `json:"problems"`
+	Addresses    Addresses             `json:"addresses"`
+	Families     []plan.Family         `json:"families"`
+	Firewall     Firewall              `json:"firewall"`
+	PodNetwork   PodNetwork            `json:"podNetwork"`
+	Peers        []overlay.Peer        `json:"peers"`
+	Egress       config.EgressMode     `json:"egressMode"`
+	Tunnels      []nodeapi.Tunnel      `json:"tunnels"`
+	Ports        []Port                `json:"ports"`
+	Datastore    *nodeapi.Datastore    `json:"datastore,omitempty"`
+	Certificates []nodeapi.Certificate `json:"certificates"`
+	Problems     []health.Problem      `json:"problems"`
 	// Partial says that the API did not answer in time, so that NodePorts, hostPorts and the
 	// tunnels of other nodes are missing.
 	Partial bool `json:"partial,omitempty"`
@@ -61,7 +61,7 @@ type PodNetwork struct {
 }
 
 // Of sums up a snapshot of this machine.
-func Of(node snapshot.Node) Status {
+func Of(node nodeapi.Node) Status {
 	p := node.Plan
 	network := PodNetwork{Backend: p.Overlay.Backend, Interface: p.Overlay.Interface, MTU: p.Overlay.PodMTU}
 	if network.Backend == p.Cluster.Backend {

@@ -10,10 +10,10 @@ import (
 	"k8s.io/utils/ptr"
 
 	"skerry/pkg/doctor/screen"
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/servicelb/rules"
+	"skerry/pkg/nodeapi"
 )
 
 // choice is a destination that the packet may get, and what comes with it.
@@ -142,7 +142,7 @@ func (w *walk) offer(choices []choice, affinity bool) ([]choice, Fate) {
 // byProxy follows what Kubernetes documents for kube-proxy.
 func (w *walk) byProxy() ([]choice, Fate) {
 	cluster, addr := w.node.Plan.Cluster, w.To.Addr()
-	isClusterIP := snapshot.Within(cluster.ServiceRanges, addr)
+	isClusterIP := nodeapi.Within(cluster.ServiceRanges, addr)
 	onNode := w.packet.ToHost && !addr.IsLoopback()
 	if w.node.API == nil || cluster.DisableKubeProxy {
 		if !isClusterIP && (!onNode || w.To.Port() < cluster.NodePorts.First || w.To.Port() > cluster.NodePorts.Last) {
@@ -162,16 +162,16 @@ func (w *walk) byProxy() ([]choice, Fate) {
 	if !found {
 		return nil, ""
 	}
-	w.say("service", "kube-proxy has %s as %s of Service %s", w.socket(), kind, snapshot.Name(port.Service))
+	w.say("service", "kube-proxy has %s as %s of Service %s", w.socket(), kind, nodeapi.Name(port.Service))
 	for _, hit := range w.rules.Between(ruleset.DNATPriority, ruleset.DNATPriority).Translate(w.entrance(), &w.packet) {
 		w.doubt(string(w.entrance()), "cannot tell whether kube-proxy's rule comes first, or the one of the same priority in %s", hit)
 	}
 	return w.proxied(port, isClusterIP)
 }
 
-func (w *walk) proxied(port snapshot.ServicePort, isClusterIP bool) ([]choice, Fate) {
+func (w *walk) proxied(port nodeapi.ServicePort, isClusterIP bool) ([]choice, Fate) {
 	spec, cluster := port.Service.Spec, w.node.Plan.Cluster
-	fromPod := snapshot.Within(cluster.PodRanges, w.From)
+	fromPod := nodeapi.Within(cluster.PodRanges, w.From)
 	var onlyLocal bool
 	var why string
 	switch {

@@ -5,13 +5,13 @@ import (
 	"net/netip"
 	"slices"
 
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/listen"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/servicelb/rules"
 	"skerry/pkg/network/sysctl"
+	"skerry/pkg/nodeapi"
 )
 
 // follow takes the packet from the choice of its destination to the end of its way on this node.
@@ -24,7 +24,7 @@ func (w *walk) follow(c choice) Outcome {
 		w.packet = w.packet.Redirected(ruleset.Host(c.to.Addr()), c.to.Port(), way.Local)
 		w.packet.ConnMark |= c.way.Mark()
 		w.say("endpoint", "its destination becomes %s", c.to)
-	} else if snapshot.Within(w.node.Plan.Cluster.ServiceRanges, c.to.Addr()) {
+	} else if nodeapi.Within(w.node.Plan.Cluster.ServiceRanges, c.to.Addr()) {
 		w.doubt("route", "it is in service-cidr, so no endpoint gets it: kube-proxy refuses or drops it, or it leaves by the default route")
 		return Outcome{Fate: Unknown}
 	}
@@ -113,7 +113,7 @@ func (w *walk) send(c choice, way host.Way) (Fate, netip.Addr) {
 }
 
 func (w *walk) fateAt(addr netip.Addr) Fate {
-	if snapshot.Within(w.node.Plan.PodRanges, addr) || onHost(addr) {
+	if nodeapi.Within(w.node.Plan.PodRanges, addr) || onHost(addr) {
 		return Delivered
 	}
 	return Forwarded
@@ -130,7 +130,7 @@ func (w *walk) route(c choice, way *host.Way) {
 	}
 	node, known := w.node.Owner(c.to.Addr())
 	for _, peer := range w.node.Peers {
-		if known && peer.Name == node.Name && snapshot.Within(node.PodRanges, c.to.Addr()) {
+		if known && peer.Name == node.Name && nodeapi.Within(node.PodRanges, c.to.Addr()) {
 			w.say("route", "to node %s by the pod network (%s: %s, %s, MTU %d)", peer.Name, way.Interface, peer.Reach, peer.Via, peer.MTU)
 			if !peer.Up {
 				w.doubt("route", "that node does not answer")

@@ -15,11 +15,11 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/health"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/ruleset"
+	"skerry/pkg/nodeapi"
 )
 
 const (
@@ -47,7 +47,7 @@ type Passage struct {
 // Live follows the first packets of real connections, with the kernel's tracing.
 type Live struct {
 	Query
-	Node     snapshot.Node
+	Node     nodeapi.Node
 	Duration time.Duration
 	// Count ends it early, after this many packets.
 	Count int
@@ -183,7 +183,7 @@ func (l *Live) take(ctx context.Context, e event) {
 		l.end(e.id, Delivered)
 	case ours && e.chain == leaving && e.out != "lo":
 		p.say("route", "out by %s", e.out)
-		if snapshot.Within(l.Node.Plan.PodRanges, p.To.Addr()) {
+		if nodeapi.Within(l.Node.Plan.PodRanges, p.To.Addr()) {
 			l.end(e.id, Delivered)
 		} else {
 			l.end(e.id, Forwarded)

@@ -14,13 +14,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"skerry/pkg/config"
-	"skerry/pkg/doctor/snapshot"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/sysctl"
+	"skerry/pkg/nodeapi"
 )
 
 // Query is the packet to trace.
@@ -101,7 +101,7 @@ const maxOutcomes = 16
 
 // walk is a packet on its way.
 type walk struct {
-	node  snapshot.Node
+	node  nodeapi.Node
 	facts host.Facts
 	rules ruleset.Ruleset
 	Query
@@ -119,7 +119,7 @@ func (w *walk) doubt(stage, format string, args ...any) {
 }
 
 // Predict traces a packet through this machine, which node, facts and rules describe.
-func Predict(q Query, node snapshot.Node, facts host.Facts, rules ruleset.Ruleset) Prediction {
+func Predict(q Query, node nodeapi.Node, facts host.Facts, rules ruleset.Ruleset) Prediction {
 	w := &walk{node: node, facts: facts, rules: rules, Query: q}
 	for _, table := range rules.Unread {
 		w.doubt("rules", "cannot read the %s", table)
@@ -204,7 +204,7 @@ func (w *walk) arrive() Fate {
 // inside reports whether the packet comes from this node or its pods.
 func (w *walk) inside() bool {
 	if w.node.Plan.Cluster.Backend == config.BackendNone {
-		return w.packet.FromHost || snapshot.Within(w.node.Plan.Cluster.PodRanges, w.From)
+		return w.packet.FromHost || nodeapi.Within(w.node.Plan.Cluster.PodRanges, w.From)
 	}
 	return w.packet.FromHost || w.packet.In == plan.PodBridge
 }

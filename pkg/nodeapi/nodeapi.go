@@ -1,6 +1,6 @@
-// Package snapshot is what a node knows about itself at one moment, and the socket on which it
+// Package nodeapi is what a node knows about itself at one moment, and the socket on which it
 // tells root. Status, doctor, trace and the metrics all start from one. It holds no secret.
-package snapshot
+package nodeapi
 
 import (
 	"net/netip"
