@@ -16,7 +16,7 @@ import (
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
-	"skerry/pkg/doctor/bundle"
+	"skerry/pkg/diag/bundle"
 	"skerry/pkg/doctor/metrics"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"

@@ -15,8 +15,8 @@ import (
 
 	"skerry/pkg/config/command"
 	"skerry/pkg/datadir"
+	"skerry/pkg/diag/bundle"
 	"skerry/pkg/doctor"
-	"skerry/pkg/doctor/bundle"
 	"skerry/pkg/doctor/connectivity"
 	"skerry/pkg/doctor/screen"
 	"skerry/pkg/doctor/status"
