@@ -17,7 +17,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/diag/bundle"
-	"skerry/pkg/doctor/metrics"
+	"skerry/pkg/diag/metrics"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
