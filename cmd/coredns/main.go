@@ -32,7 +32,7 @@ import (
 	_ "github.com/coredns/coredns/plugin/template"
 	_ "github.com/coredns/coredns/plugin/view"
 
-	"skerry/pkg/doctor/netcheck"
+	"skerry/pkg/diag/netcheck"
 	"skerry/pkg/lifecycle/idle"
 )
 

@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"skerry/pkg/config"
-	"skerry/pkg/doctor/netcheck"
+	"skerry/pkg/diag/netcheck"
 	"skerry/pkg/network/plan"
 )
 

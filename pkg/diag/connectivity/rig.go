@@ -23,7 +23,7 @@ import (
 	"k8s.io/client-go/tools/remotecommand"
 
 	"skerry/pkg/config"
-	"skerry/pkg/doctor/netcheck"
+	"skerry/pkg/diag/netcheck"
 	"skerry/pkg/health"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/network/plan"
