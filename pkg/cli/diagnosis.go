@@ -14,7 +14,7 @@ import (
 	"skerry/pkg/agent"
 	"skerry/pkg/config"
 	"skerry/pkg/config/command"
-	"skerry/pkg/doctor/screen"
+	"skerry/pkg/diag/screen"
 	"skerry/pkg/health"
 	"skerry/pkg/install"
 	"skerry/pkg/network/host"

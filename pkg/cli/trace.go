@@ -11,7 +11,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"skerry/pkg/config/command"
-	"skerry/pkg/doctor/screen"
+	"skerry/pkg/diag/screen"
 	"skerry/pkg/doctor/trace"
 	"skerry/pkg/health"
 	"skerry/pkg/network/ruleset"

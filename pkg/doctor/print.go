@@ -1,6 +1,6 @@
 package doctor
 
-import "skerry/pkg/doctor/screen"
+import "skerry/pkg/diag/screen"
 
 // Print shows the report to a person.
 func (r Report) Print(s screen.Screen) {

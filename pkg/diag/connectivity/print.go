@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"skerry/pkg/doctor/screen"
+	"skerry/pkg/diag/screen"
 )
 
 // maxListed bounds the failures that are spelled out under the grids.

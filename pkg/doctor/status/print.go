@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"skerry/pkg/doctor/screen"
+	"skerry/pkg/diag/screen"
 )
 
 // Print shows the status to a person.

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"skerry/pkg/doctor/screen"
+	"skerry/pkg/diag/screen"
 	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/servicelb/rules"

@@ -1,6 +1,6 @@
 package trace
 
-import "skerry/pkg/doctor/screen"
+import "skerry/pkg/diag/screen"
 
 // Print shows the prediction to a person.
 func (p Prediction) Print(s screen.Screen) {
