@@ -7,7 +7,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"skerry/pkg/config/command"
-	"skerry/pkg/doctor/status"
+	"skerry/pkg/diag/status"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
 	"skerry/pkg/nodeapi"

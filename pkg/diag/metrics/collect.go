@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
-	"skerry/pkg/doctor/status"
+	"skerry/pkg/diag/status"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/overlay"
