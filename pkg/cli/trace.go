@@ -12,7 +12,7 @@ import (
 
 	"skerry/pkg/config/command"
 	"skerry/pkg/diag/screen"
-	"skerry/pkg/doctor/trace"
+	"skerry/pkg/diag/trace"
 	"skerry/pkg/health"
 	"skerry/pkg/network/ruleset"
 	"skerry/pkg/nodeapi"
