@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"skerry/pkg/agent/apiproxy"
-	"skerry/pkg/agent/membership"
+	"skerry/pkg/agent/bootstrap"
 	"skerry/pkg/agent/nodeview"
 	"skerry/pkg/agent/preflight"
 	"skerry/pkg/agent/runtime"
@@ -48,7 +48,7 @@ type Node struct {
 	env Env
 	dir datadir.Dir
 
-	member  *membership.Member
+	member  *bootstrap.Member
 	view    *nodeview.View
 	writer  *nodeview.Writer
 	planner *planner
@@ -70,7 +70,7 @@ func Run(ctx context.Context, cfg config.Config, env Env) error {
 		return err
 	}
 	defer claim.Release()
-	token, err := pki.LoadJoinToken(cfg.Join, membership.Proof(datadir.Dir(cfg.DataDir)))
+	token, err := pki.LoadJoinToken(cfg.Join, bootstrap.Proof(datadir.Dir(cfg.DataDir)))
 	if err != nil {
 		return err
 	}
@@ -113,7 +113,7 @@ func (n *Node) Begin() (config.Secret, error) {
 	if err := n.planner.holdStandIn(n.Plan().Get()); err != nil || n.cfg.Control.DisableAgent {
 		return "", err
 	}
-	return membership.NodePassword(n.dir)
+	return bootstrap.NodePassword(n.dir)
 }
 
 // Plan returns the node's plan.
@@ -127,7 +127,7 @@ func newNode(ctx context.Context, cfg config.Config, env Env, server string) (*N
 	dir := datadir.Dir(cfg.DataDir)
 	n := &Node{
 		cfg: cfg, env: env, dir: dir,
-		member: &membership.Member{Node: cfg.Node.Name, Dir: dir, Server: server, Log: env.Log, Problems: env.Problems},
+		member: &bootstrap.Member{Node: cfg.Node.Name, Dir: dir, Server: server, Log: env.Log, Problems: env.Problems},
 		view:   &nodeview.View{Name: cfg.Node.Name, Log: env.Log},
 		writer: &nodeview.Writer{},
 	}

@@ -5,8 +5,8 @@ import (
 	"os"
 	"slices"
 
+	"skerry/pkg/agent/bootstrap"
 	"skerry/pkg/agent/lastrun"
-	"skerry/pkg/agent/membership"
 	"skerry/pkg/agent/nodeview"
 	"skerry/pkg/agent/preflight"
 	"skerry/pkg/config"
@@ -24,7 +24,7 @@ import (
 // taken to be in a cluster like usual.
 func Examine(cfg config.Config, usual config.Cluster, facts host.Facts) nodeapi.Node {
 	dir := datadir.Dir(cfg.DataDir)
-	settings, joined := membership.Cached(dir)
+	settings, joined := bootstrap.Cached(dir)
 	if _, err := os.Stat(dir.Server()); joined && err != nil {
 		// An agent that is started with flags has no role in its file.
 		cfg.Role, cfg.Control = config.RoleAgent, config.Control{}

@@ -12,8 +12,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"skerry/pkg/agent/apiproxy"
+	"skerry/pkg/agent/bootstrap"
 	"skerry/pkg/agent/kubelet"
-	"skerry/pkg/agent/membership"
 	"skerry/pkg/agent/teardown"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
@@ -144,8 +144,8 @@ func (n *Node) keepSettings(ctx context.Context, ready func()) error {
 }
 
 func (n *Node) keepCredentials(ctx context.Context, ready func()) error {
-	return n.member.KeepCredentials(ctx, latest.Map2(ctx, n.Plan(), &n.view.Self, func(p plan.Plan, self *corev1.Node) membership.Claim {
-		claim := membership.Claim{Addrs: slices.Concat(p.Internal, p.External)}
+	return n.member.KeepCredentials(ctx, latest.Map2(ctx, n.Plan(), &n.view.Self, func(p plan.Plan, self *corev1.Node) bootstrap.Claim {
+		claim := bootstrap.Claim{Addrs: slices.Concat(p.Internal, p.External)}
 		if self != nil {
 			claim.Incarnation = string(self.UID)
 		}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"skerry/pkg/agent/membership"
+	"skerry/pkg/agent/bootstrap"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/lifecycle"
@@ -36,7 +36,7 @@ func certificateCommand() *cli.Command {
 
 func certificateFolders(cmd *cli.Command) (datadir.Dir, []pki.Folder, error) {
 	dir := cmp.Or(datadir.Dir(cmd.String("data-dir")), currentDataDir())
-	folders := slices.DeleteFunc([]pki.Folder{controlplane.Certificates(dir), etcd.Certificates(dir), membership.Certificates(dir)},
+	folders := slices.DeleteFunc([]pki.Folder{controlplane.Certificates(dir), etcd.Certificates(dir), bootstrap.Certificates(dir)},
 		func(folder pki.Folder) bool {
 			_, err := os.Stat(string(folder))
 			return errors.Is(err, os.ErrNotExist)

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"skerry/pkg/agent"
+	"skerry/pkg/agent/bootstrap"
 	"skerry/pkg/agent/lastrun"
-	"skerry/pkg/agent/membership"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
@@ -29,7 +29,7 @@ import (
 // counts in starts each time that the member has become a voter.
 func etcdUnit(cfg config.Config, token pki.Token, plans *latest.Value[plan.Plan], env agent.Env, starts *latest.Value[int]) lifecycle.Unit {
 	return lifecycle.Unit{Name: etcd.Name, Phase: "embedded etcd", Run: func(ctx context.Context, ready func()) error {
-		password, err := membership.NodePassword(datadir.Dir(cfg.DataDir))
+		password, err := bootstrap.NodePassword(datadir.Dir(cfg.DataDir))
 		if err != nil {
 			return err
 		}

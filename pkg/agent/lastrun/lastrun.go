@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"skerry/pkg/agent/membership"
+	"skerry/pkg/agent/bootstrap"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
@@ -20,7 +20,7 @@ import (
 // Read returns what the node in dataDir last ran as. What is missing or unreadable is left empty.
 func Read(dataDir string, role config.Role) config.LastRun {
 	dir := datadir.Dir(dataDir)
-	joined, copied := membership.NodeName(dir)
+	joined, copied := bootstrap.NodeName(dir)
 	if !exists(dir.Server("token")) && ServerName(dir) == "" || role == config.RoleAgent {
 		if copied { // A clone under a host name of its own is a new node.
 			return config.LastRun{}
@@ -29,7 +29,7 @@ func Read(dataDir string, role config.Role) config.LastRun {
 	}
 	// A server's data is the server, on whichever machine it lies.
 	last := config.LastRun{NodeName: cmp.Or(ServerName(dir), joined, certifiedName(dir)), SettingsFile: SettingsFile(dir)}
-	if settings, cached := membership.Cached(dir); cached {
+	if settings, cached := bootstrap.Cached(dir); cached {
 		last.PodRange = settings.Cluster.PodRanges[0]
 	}
 	return last
@@ -37,7 +37,7 @@ func Read(dataDir string, role config.Role) config.LastRun {
 
 // Exists reports whether a node has run in dir.
 func Exists(dir datadir.Dir) bool {
-	return exists(dir.Server("token")) || exists(membership.Proof(dir))
+	return exists(dir.Server("token")) || exists(bootstrap.Proof(dir))
 }
 
 func exists(path string) bool {

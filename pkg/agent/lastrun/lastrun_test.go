@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"skerry/pkg/agent/membership"
+	"skerry/pkg/agent/bootstrap"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
@@ -35,7 +35,7 @@ func TestEachTraceOfANameStandsInForTheOneBefore(t *testing.T) {
 		pki.Folder(dir.Server("tls")).Write("serving-kube-apiserver", api))
 	expect(config.RoleAgent, "")
 	expect(config.RoleAgent, "cached", atomicfile.Write(dir.Agent("cluster.json"), []byte(`{"node": "cached"}`), 0o600))
-	expect(config.RoleServer, "joined", membership.Certificates(dir).Write(string(joinapi.KubeletClient), node))
+	expect(config.RoleServer, "joined", bootstrap.Certificates(dir).Write(string(joinapi.KubeletClient), node))
 	expect(config.RoleServer, "recorded", SetServerName(dir, "recorded"))
 	expect(config.RoleAgent, "joined")
 	expect(config.RoleServer, "joined", os.Truncate(serverNameFile(dir), 4))

@@ -1,4 +1,4 @@
-package membership
+package bootstrap
 
 import (
 	"skerry/pkg/atomicfile"

@@ -1,7 +1,7 @@
-// Package membership makes a machine a node of a cluster and keeps it one: it checks the server,
+// Package bootstrap makes a machine a node of a cluster and keeps it one: it checks the server,
 // takes the cluster's settings and gets the node's certificates. All of that is cached on disk, so
 // a node can start with its server down.
-package membership
+package bootstrap
 
 import (
 	"context"
