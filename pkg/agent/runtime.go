@@ -6,7 +6,8 @@ import (
 	"errors"
 	"io"
 
-	"skerry/pkg/agent/external"
+	"skerry/pkg/agent/cri"
+
 	"skerry/pkg/agent/runtime"
 	"skerry/pkg/agent/teardown"
 	"skerry/pkg/config"
@@ -23,7 +24,7 @@ func (n *Node) cniConfigDir() string {
 	if n.ownsRuntime() {
 		return runtime.CNIConfigDir(n.dir)
 	}
-	return external.HostCNI.Config
+	return cri.HostCNI.Config
 }
 
 func (n *Node) runtimeSpec(p plan.Plan) runtime.Spec {
@@ -37,11 +38,11 @@ func (n *Node) runRuntime(ctx context.Context, ready func()) error {
 	published := runtime.SocketsOf(n.cfg.Runtime).Publish()
 	if !n.ownsRuntime() {
 		if ownsCNI(n.Plan().Get()) {
-			n.env.Problems.Set("cni files", external.HostCNI.Rivals()...)
+			n.env.Problems.Set("cni files", cri.HostCNI.Rivals()...)
 		}
-		return errors.Join(published, external.HostCNI.Lend(payload.CNIDir(n.dir)))
+		return errors.Join(published, cri.HostCNI.Lend(payload.CNIDir(n.dir)))
 	}
-	if err := errors.Join(published, external.HostCNI.Withdraw(payload.CNIDir(n.dir))); err != nil {
+	if err := errors.Join(published, cri.HostCNI.Withdraw(payload.CNIDir(n.dir))); err != nil {
 		return err
 	}
 	ready()
@@ -62,7 +63,7 @@ func (n *Node) keepImages(ctx context.Context, ready func()) error {
 	name, sockets := runtime.Name, runtime.SocketsOf(n.cfg.Runtime)
 	if !n.ownsRuntime() {
 		var err error
-		if name, err = external.Await(ctx, sockets.Runtime, n.env.Problems); err != nil {
+		if name, err = cri.Await(ctx, sockets.Runtime, n.env.Problems); err != nil {
 			return err
 		}
 	}
@@ -73,7 +74,7 @@ func (n *Node) keepImages(ctx context.Context, ready func()) error {
 	if !n.Plan().Get().Cluster.Enabled(config.CoreDNS) {
 		return nil
 	}
-	return external.Offer(ctx, cmp.Or(sockets.Images, sockets.Runtime), external.Image{
+	return cri.Offer(ctx, cmp.Or(sockets.Images, sockets.Runtime), cri.Image{
 		Name: payload.CoreDNS.Name(), Archive: n.dir.Agent("builtin-images", "coredns.tar"),
 		Write: func(w io.Writer) error { return payload.CoreDNS.WriteArchive(w, n.dir) },
 	}, n.env.Problems)

@@ -16,7 +16,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"skerry/pkg/lifecycle"
 )
@@ -39,7 +39,7 @@ var hookClient = &http.Client{
 }
 
 // preStop runs the container's hook, if it has one, until ctx ends with the grace period.
-func (s Stopper) preStop(ctx context.Context, c *cri.Container, grace time.Duration) error {
+func (s Stopper) preStop(ctx context.Context, c *runtimeapi.Container, grace time.Duration) error {
 	text, has := c.GetAnnotations()[preStopAnnotation]
 	if !has || grace <= 0 {
 		return nil
@@ -50,7 +50,7 @@ func (s Stopper) preStop(ctx context.Context, c *cri.Container, grace time.Durat
 	}
 	switch {
 	case hook.Exec != nil:
-		request := &cri.ExecSyncRequest{ContainerId: c.GetId(), Cmd: hook.Exec.Command, Timeout: seconds(grace)}
+		request := &runtimeapi.ExecSyncRequest{ContainerId: c.GetId(), Cmd: hook.Exec.Command, Timeout: seconds(grace)}
 		result, err := s.Runtime.ExecSync(ctx, request)
 		if err == nil && result.GetExitCode() != 0 {
 			return fmt.Errorf("it exited with %d", result.GetExitCode())
@@ -64,8 +64,8 @@ func (s Stopper) preStop(ctx context.Context, c *cri.Container, grace time.Durat
 	return nil
 }
 
-func (s Stopper) get(ctx context.Context, c *cri.Container, action *corev1.HTTPGetAction) error {
-	sandbox, err := s.Runtime.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: c.GetPodSandboxId()})
+func (s Stopper) get(ctx context.Context, c *runtimeapi.Container, action *corev1.HTTPGetAction) error {
+	sandbox, err := s.Runtime.PodSandboxStatus(ctx, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: c.GetPodSandboxId()})
 	if err != nil {
 		return err
 	}
@@ -98,7 +98,7 @@ func (s Stopper) get(ctx context.Context, c *cri.Container, action *corev1.HTTPG
 	return err
 }
 
-func portOf(c *cri.Container, port intstr.IntOrString) (int, error) {
+func portOf(c *runtimeapi.Container, port intstr.IntOrString) (int, error) {
 	if number := port.IntValue(); number > 0 {
 		return number, nil
 	}

@@ -17,7 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
 const (
@@ -46,7 +46,7 @@ const (
 
 // Stopper stops the pods of one container runtime.
 type Stopper struct {
-	Runtime cri.RuntimeServiceClient
+	Runtime runtimeapi.RuntimeServiceClient
 	Order   Order
 	Log     *slog.Logger
 }
@@ -54,7 +54,7 @@ type Stopper struct {
 type pod struct {
 	podOrder
 	name       string
-	containers []*cri.Container
+	containers []*runtimeapi.Container
 }
 
 // Stop returns when no container runs any more. Critical pods, such as DNS and storage drivers, stop
@@ -81,13 +81,13 @@ func (s Stopper) Stop(ctx context.Context) error {
 func (s Stopper) running(ctx context.Context) ([]pod, error) {
 	ctx, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
-	list, err := s.Runtime.ListContainers(ctx, &cri.ListContainersRequest{})
+	list, err := s.Runtime.ListContainers(ctx, &runtimeapi.ListContainersRequest{})
 	if err != nil {
 		return nil, fmt.Errorf("list the containers: %w", err)
 	}
 	pods := map[string]pod{}
 	for _, c := range list.GetContainers() {
-		if c.GetState() != cri.ContainerState_CONTAINER_RUNNING && c.GetState() != cri.ContainerState_CONTAINER_UNKNOWN {
+		if c.GetState() != runtimeapi.ContainerState_CONTAINER_RUNNING && c.GetState() != runtimeapi.ContainerState_CONTAINER_UNKNOWN {
 			continue
 		}
 		p, labels := pods[c.GetPodSandboxId()], c.GetLabels()
@@ -141,21 +141,21 @@ func (s Stopper) stopPod(ctx context.Context, p pod, limit time.Duration) error 
 }
 
 // stopContainer leaves the choice of signal to the runtime, which knows the image's and the pod's.
-func (s Stopper) stopContainer(ctx context.Context, c *cri.Container, grace time.Duration) error {
+func (s Stopper) stopContainer(ctx context.Context, c *runtimeapi.Container, grace time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, grace+callLimit)
 	defer cancel()
-	_, err := s.Runtime.StopContainer(ctx, &cri.StopContainerRequest{ContainerId: c.GetId(), Timeout: seconds(grace)})
+	_, err := s.Runtime.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: c.GetId(), Timeout: seconds(grace)})
 	return err
 }
 
-func (p pod) startRank(c *cri.Container) int {
+func (p pod) startRank(c *runtimeapi.Container) int {
 	if i := slices.Index(p.Sidecars, c.GetMetadata().GetName()); i >= 0 {
 		return i
 	}
 	return len(p.Sidecars)
 }
 
-func graceOf(c *cri.Container) time.Duration {
+func graceOf(c *runtimeapi.Container) time.Duration {
 	count, err := strconv.ParseInt(c.GetAnnotations()[graceAnnotation], 10, 64)
 	if err != nil {
 		return DefaultGrace

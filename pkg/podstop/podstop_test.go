@@ -13,15 +13,15 @@ import (
 	"google.golang.org/grpc"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"skerry/pkg/lifecycle"
 )
 
 // fakeRuntime has containers that ignore their signal unless they are listed in needs.
 type fakeRuntime struct {
-	cri.RuntimeServiceClient
-	containers []*cri.Container
+	runtimeapi.RuntimeServiceClient
+	containers []*runtimeapi.Container
 	needs      map[string]time.Duration
 	started    time.Time
 
@@ -36,21 +36,21 @@ func (r *fakeRuntime) note(what string) {
 }
 
 func (r *fakeRuntime) ListContainers(
-	context.Context, *cri.ListContainersRequest, ...grpc.CallOption,
-) (*cri.ListContainersResponse, error) {
-	return &cri.ListContainersResponse{Containers: r.containers}, nil
+	context.Context, *runtimeapi.ListContainersRequest, ...grpc.CallOption,
+) (*runtimeapi.ListContainersResponse, error) {
+	return &runtimeapi.ListContainersResponse{Containers: r.containers}, nil
 }
 
 func (r *fakeRuntime) ExecSync(
-	ctx context.Context, _ *cri.ExecSyncRequest, _ ...grpc.CallOption,
-) (*cri.ExecSyncResponse, error) {
+	ctx context.Context, _ *runtimeapi.ExecSyncRequest, _ ...grpc.CallOption,
+) (*runtimeapi.ExecSyncResponse, error) {
 	<-ctx.Done()
 	return nil, ctx.Err()
 }
 
 func (r *fakeRuntime) StopContainer(
-	ctx context.Context, request *cri.StopContainerRequest, _ ...grpc.CallOption,
-) (*cri.StopContainerResponse, error) {
+	ctx context.Context, request *runtimeapi.StopContainerRequest, _ ...grpc.CallOption,
+) (*runtimeapi.StopContainerResponse, error) {
 	id, wait := request.GetContainerId(), time.Duration(request.GetTimeout())*time.Second
 	r.note("signal " + id)
 	if need, ends := r.needs[id]; ends {
@@ -58,15 +58,15 @@ func (r *fakeRuntime) StopContainer(
 	}
 	lifecycle.Sleep(ctx, wait)
 	r.note("end " + id)
-	return &cri.StopContainerResponse{}, ctx.Err()
+	return &runtimeapi.StopContainerResponse{}, ctx.Err()
 }
 
 // container takes an ID of the form namespace/pod/name.
-func container(id, grace, hook string) *cri.Container {
+func container(id, grace, hook string) *runtimeapi.Container {
 	parts := strings.Split(id, "/")
-	c := &cri.Container{
-		Id: id, PodSandboxId: parts[1], State: cri.ContainerState_CONTAINER_RUNNING,
-		Metadata:    &cri.ContainerMetadata{Name: parts[2]},
+	c := &runtimeapi.Container{
+		Id: id, PodSandboxId: parts[1], State: runtimeapi.ContainerState_CONTAINER_RUNNING,
+		Metadata:    &runtimeapi.ContainerMetadata{Name: parts[2]},
 		Labels:      map[string]string{podNamespaceLabel: parts[0], podNameLabel: parts[1], podUIDLabel: parts[1]},
 		Annotations: map[string]string{graceAnnotation: grace},
 	}
@@ -90,7 +90,7 @@ func TestEachContainerStopsOnItsOwnTermsWithinTheLimits(t *testing.T) {
 			needs: map[string]time.Duration{
 				"a/db/main": time.Minute, "a/db/second": time.Second, "a/db/first": time.Second, "kube-system/dns/c": 0,
 			},
-			containers: []*cri.Container{
+			containers: []*runtimeapi.Container{
 				container("a/db/first", "120", ""), container("a/db/second", "120", ""),
 				container("a/db/main", "120", `{"sleep": {"seconds": 5}}`),
 				container("a/stuck/c", "20", `{"exec": {"command": ["hang"]}}`),

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"skerry/pkg/agent/external"
+	"skerry/pkg/agent/cri"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
@@ -161,7 +161,7 @@ func (s Spec) cniBins() []string {
 	if s.OwnCNI {
 		return []string{payload.CNIDir(s.Dir)}
 	}
-	return []string{external.HostCNI.Plugins, payload.CNIDir(s.Dir)}
+	return []string{cri.HostCNI.Plugins, payload.CNIDir(s.Dir)}
 }
 
 func (s Spec) render(dropIns []string, logins map[string]config.RegistryAuth) ([]byte, error) {
@@ -178,7 +178,7 @@ func (s Spec) render(dropIns []string, logins map[string]config.RegistryAuth) ([
 		Systemd: SystemdCgroups(), RestrictOOM: !mayLowerOOMScore(),
 	}
 	if !s.OwnCNI {
-		values.CNIConfig = external.HostCNI.Config
+		values.CNIConfig = cri.HostCNI.Config
 	}
 	var content bytes.Buffer
 	if err := configTemplate.Execute(&content, values); err != nil {

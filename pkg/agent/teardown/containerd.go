@@ -8,7 +8,7 @@ import (
 	"net"
 	"time"
 
-	"skerry/pkg/agent/external"
+	"skerry/pkg/agent/cri"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
@@ -50,10 +50,10 @@ func stopContainers(ctx context.Context, dir datadir.Dir, log *slog.Logger) (err
 	}
 	starting, cancel := context.WithTimeout(ctx, startLimit)
 	defer cancel()
-	if _, err := external.Await(starting, datadir.ContainerdSocket, health.NewBoard(quiet)); err != nil {
+	if _, err := cri.Await(starting, datadir.ContainerdSocket, health.NewBoard(quiet)); err != nil {
 		return fmt.Errorf("containerd did not start within %s; see %s", startLimit, logs.Path(ContainerdName))
 	}
-	return external.StopContainers(ctx, datadir.ContainerdSocket, log)
+	return cri.StopContainers(ctx, datadir.ContainerdSocket, log)
 }
 
 func answers(socket string) bool {

@@ -19,7 +19,7 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
-	"skerry/pkg/agent/external"
+	"skerry/pkg/agent/cri"
 	"skerry/pkg/agent/runtime"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/datadir"
@@ -38,7 +38,7 @@ const (
 // EndPods stops every pod on its own terms, and unmounts what pods had mounted.
 func EndPods(ctx context.Context, dir datadir.Dir, log *slog.Logger) error {
 	if socket := runtime.PublishedSockets().Runtime; socket != datadir.ContainerdSocket {
-		if err := external.EndPods(ctx, socket, log); err != nil {
+		if err := cri.EndPods(ctx, socket, log); err != nil {
 			return err
 		}
 		return errors.Join(unmountSandboxes(), unmountVolumes())

@@ -9,7 +9,7 @@ import (
 	"os"
 	"syscall"
 
-	"skerry/pkg/agent/external"
+	"skerry/pkg/agent/cri"
 	"skerry/pkg/datadir"
 	"skerry/pkg/network/cni"
 	"skerry/pkg/network/fastpath"
@@ -49,7 +49,7 @@ func Run(ctx context.Context, dir datadir.Dir, log *slog.Logger) error {
 		return err
 	}
 	// Only now: a runtime needs the plugins to end its pods.
-	if err := external.HostCNI.Withdraw(payload.CNIDir(dir)); err != nil {
+	if err := cri.HostCNI.Withdraw(payload.CNIDir(dir)); err != nil {
 		return err
 	}
 	removeCgroups(ctx)

@@ -1,4 +1,4 @@
-package external
+package cri
 
 import (
 	"context"
@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"skerry/pkg/health"
 	"skerry/pkg/podstop"
@@ -18,7 +18,7 @@ import (
 // StopContainers stops the containers of the pods of the runtime at socket, each on its pod's terms.
 func StopContainers(ctx context.Context, socket string, log *slog.Logger) error {
 	return call(ctx, socket, podstop.TotalLimit+time.Minute, func(ctx context.Context, conn *grpc.ClientConn) error {
-		return podstop.Stopper{Runtime: cri.NewRuntimeServiceClient(conn), Order: podstop.KeptOrder(), Log: log}.Stop(ctx)
+		return podstop.Stopper{Runtime: runtimeapi.NewRuntimeServiceClient(conn), Order: podstop.KeptOrder(), Log: log}.Stop(ctx)
 	})
 }
 
@@ -32,11 +32,11 @@ func EndPods(ctx context.Context, socket string, log *slog.Logger) error {
 		log.Warn(err.Error()) // Stopping its pod kills a container that is left.
 	}
 	err := call(ctx, socket, time.Minute, func(ctx context.Context, conn *grpc.ClientConn) error {
-		runtime := cri.NewRuntimeServiceClient(conn)
-		pods, err := runtime.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{})
+		runtime := runtimeapi.NewRuntimeServiceClient(conn)
+		pods, err := runtime.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{})
 		for _, pod := range pods.GetItems() {
-			_, stopErr := runtime.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: pod.GetId()})
-			_, removeErr := runtime.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: pod.GetId()})
+			_, stopErr := runtime.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: pod.GetId()})
+			_, removeErr := runtime.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: pod.GetId()})
 			err = errors.Join(err, stopErr, removeErr)
 		}
 		return err

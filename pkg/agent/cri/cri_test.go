@@ -1,4 +1,4 @@
-package external
+package cri
 
 import (
 	"context"
@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/health"
@@ -24,20 +24,20 @@ import (
 )
 
 type otherRuntime struct {
-	cri.UnimplementedRuntimeServiceServer
-	cri.UnimplementedImageServiceServer
+	runtimeapi.UnimplementedRuntimeServiceServer
+	runtimeapi.UnimplementedImageServiceServer
 	loaded atomic.Bool
 }
 
-func (*otherRuntime) Version(context.Context, *cri.VersionRequest) (*cri.VersionResponse, error) {
-	return &cri.VersionResponse{RuntimeName: "cri-o"}, nil
+func (*otherRuntime) Version(context.Context, *runtimeapi.VersionRequest) (*runtimeapi.VersionResponse, error) {
+	return &runtimeapi.VersionResponse{RuntimeName: "cri-o"}, nil
 }
 
-func (r *otherRuntime) ImageStatus(_ context.Context, req *cri.ImageStatusRequest) (*cri.ImageStatusResponse, error) {
+func (r *otherRuntime) ImageStatus(_ context.Context, req *runtimeapi.ImageStatusRequest) (*runtimeapi.ImageStatusResponse, error) {
 	if r.loaded.Load() && req.GetImage().GetImage() == "dns:1" {
-		return &cri.ImageStatusResponse{Image: &cri.Image{}}, nil
+		return &runtimeapi.ImageStatusResponse{Image: &runtimeapi.Image{}}, nil
 	}
-	return &cri.ImageStatusResponse{}, nil
+	return &runtimeapi.ImageStatusResponse{}, nil
 }
 
 func must(t *testing.T, errs ...error) {
@@ -56,8 +56,8 @@ func TestAnotherRuntimeIsAskedToLoadTheImageUntilItHasIt(t *testing.T) {
 	listener, err := net.Listen("unix", socket)
 	must(t, err)
 	server, runtime, board := grpc.NewServer(), &otherRuntime{}, health.NewBoard(slog.New(slog.DiscardHandler))
-	cri.RegisterRuntimeServiceServer(server, runtime)
-	cri.RegisterImageServiceServer(server, runtime)
+	runtimeapi.RegisterRuntimeServiceServer(server, runtime)
+	runtimeapi.RegisterImageServiceServer(server, runtime)
 	go func() { _ = server.Serve(listener) }() // It ends with the test.
 	defer server.Stop()
 

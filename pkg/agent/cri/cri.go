@@ -1,5 +1,5 @@
-// Package external fits a node to a container runtime that skerry does not run.
-package external
+// Package cri fits a node to a container runtime that skerry does not run.
+package cri
 
 import (
 	"context"
@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"skerry/pkg/health"
 	"skerry/pkg/lifecycle"
@@ -42,7 +42,7 @@ func Await(ctx context.Context, socket string, board *health.Board) (name string
 	defer board.Set("runtime")
 	err = lifecycle.Poll(ctx, retryInterval, func() bool {
 		err := call(ctx, socket, callTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
-			version, err := cri.NewRuntimeServiceClient(conn).Version(ctx, &cri.VersionRequest{})
+			version, err := runtimeapi.NewRuntimeServiceClient(conn).Version(ctx, &runtimeapi.VersionRequest{})
 			name = version.GetRuntimeName()
 			return err
 		})
@@ -71,7 +71,7 @@ func Offer(ctx context.Context, socket string, image Image, board *health.Board)
 	}
 	for ; ctx.Err() == nil; lifecycle.Sleep(ctx, imageInterval) {
 		_ = call(ctx, socket, callTimeout, func(ctx context.Context, conn *grpc.ClientConn) error { // Asked again soon.
-			found, err := cri.NewImageServiceClient(conn).ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: image.Name}})
+			found, err := runtimeapi.NewImageServiceClient(conn).ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: image.Name}})
 			if err == nil && found.GetImage() == nil {
 				board.Set("images", health.New("image-missing", "the container runtime lacks %s, and skerry can load images only into containerd", image.Name).
 					Fix("run `podman load -i %s` for CRI-O, or `docker load -i %[1]s`", image.Archive))
