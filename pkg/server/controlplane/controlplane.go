@@ -23,8 +23,8 @@ import (
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/lifecycle/idle"
 	"skerry/pkg/pki"
-	"skerry/pkg/server/frontdoor"
 	"skerry/pkg/server/join"
+	"skerry/pkg/server/portmux"
 	"skerry/pkg/upstream"
 	"skerry/pkg/version"
 )
@@ -175,12 +175,12 @@ func (l *firstUse) Accept() (net.Conn, error) {
 }
 
 // OpenPort takes the server's port, or explains why it cannot.
-func OpenPort(bind netip.Addr, port uint16) (*frontdoor.Door, error) {
-	door, err := frontdoor.Open(bind, port)
+func OpenPort(bind netip.Addr, port uint16) (*portmux.Door, error) {
+	door, err := portmux.Open(bind, port)
 	// The control plane of a skerry that was just killed holds the port while the kernel ends it.
 	for deadline := time.Now().Add(3 * time.Second); errors.Is(err, syscall.EADDRINUSE) && time.Now().Before(deadline); {
 		time.Sleep(50 * time.Millisecond)
-		door, err = frontdoor.Open(bind, port)
+		door, err = portmux.Open(bind, port)
 	}
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):

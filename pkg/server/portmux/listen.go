@@ -1,4 +1,4 @@
-package frontdoor
+package portmux
 
 import (
 	"context"

@@ -1,6 +1,6 @@
-// Package frontdoor shares the server's one port between the apiserver and the join API. It only
+// Package portmux shares the server's one port between the apiserver and the join API. It only
 // looks at the TLS greeting and hands the connection on untouched, so client certificates arrive.
-package frontdoor
+package portmux
 
 import (
 	"bytes"
