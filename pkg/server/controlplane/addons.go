@@ -13,13 +13,13 @@ import (
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/localpath"
 	"skerry/pkg/network/policy"
-	"skerry/pkg/server/autodeploy"
 	"skerry/pkg/server/helmcharts"
+	"skerry/pkg/server/manifests"
 	"skerry/pkg/upstream/helm"
 )
 
-func (s Spec) manifests() autodeploy.Directory {
-	return autodeploy.Directory(s.Dir.Server("manifests"))
+func (s Spec) manifests() manifests.Directory {
+	return manifests.Directory(s.Dir.Server("manifests"))
 }
 
 // addonUnits are what a cluster has beyond Kubernetes and its network. One that is disabled
@@ -31,7 +31,7 @@ func (c *controllers) addonUnits() []lifecycle.Unit {
 	cluster := c.spec.Cluster
 	return []lifecycle.Unit{
 		unit("pod directory", policy.Directory{API: c.client, Disabled: cluster.DisableNetworkPolicy, Board: c.problems}.Run),
-		unit("manifests", autodeploy.Deployer{
+		unit("manifests", manifests.Deployer{
 			Directory: c.spec.manifests(), Server: c.spec.Node, Disabled: cluster.Disabled,
 			Admin: c.ids.admin.REST(), Board: c.problems, Log: c.log,
 		}.Run),

@@ -1,4 +1,4 @@
-package autodeploy
+package manifests
 
 import (
 	"encoding/binary"

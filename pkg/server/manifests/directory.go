@@ -1,5 +1,5 @@
-// Package autodeploy applies the files in a server's manifests directory. It only ever reads them.
-package autodeploy
+// Package manifests applies the files in a server's manifests directory. It only ever reads them.
+package manifests
 
 import (
 	"errors"
