@@ -12,9 +12,9 @@ import (
 
 	"skerry/pkg/agent/apiproxy"
 	"skerry/pkg/agent/bootstrap"
+	"skerry/pkg/agent/containerd"
 	"skerry/pkg/agent/nodeview"
 	"skerry/pkg/agent/preflight"
-	"skerry/pkg/agent/runtime"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
@@ -141,7 +141,7 @@ func newNode(ctx context.Context, cfg config.Config, env Env, server string) (*N
 		}
 	}
 	if n.ownsRuntime() {
-		if _, err := runtime.DropIns(dir); err != nil {
+		if _, err := containerd.DropIns(dir); err != nil {
 			return nil, err
 		}
 	}

@@ -6,9 +6,8 @@ import (
 	"errors"
 	"io"
 
+	"skerry/pkg/agent/containerd"
 	"skerry/pkg/agent/cri"
-
-	"skerry/pkg/agent/runtime"
 	"skerry/pkg/agent/teardown"
 	"skerry/pkg/config"
 	"skerry/pkg/latest"
@@ -22,20 +21,20 @@ func (n *Node) ownsRuntime() bool { return n.cfg.Runtime.Socket == "" }
 
 func (n *Node) cniConfigDir() string {
 	if n.ownsRuntime() {
-		return runtime.CNIConfigDir(n.dir)
+		return containerd.CNIConfigDir(n.dir)
 	}
 	return cri.HostCNI.Config
 }
 
-func (n *Node) runtimeSpec(p plan.Plan) runtime.Spec {
-	return runtime.Spec{
+func (n *Node) runtimeSpec(p plan.Plan) containerd.Spec {
+	return containerd.Spec{
 		Dir: n.dir, Runtime: n.cfg.Runtime, OwnCNI: ownsCNI(p), Path: []string{toolsDir}, Internal: registries.Internal(p.Cluster),
 	}
 }
 
 // runRuntime runs containerd, or gives the host's runtime what it needs for skerry's pod network.
 func (n *Node) runRuntime(ctx context.Context, ready func()) error {
-	published := runtime.SocketsOf(n.cfg.Runtime).Publish()
+	published := containerd.SocketsOf(n.cfg.Runtime).Publish()
 	if !n.ownsRuntime() {
 		if ownsCNI(n.Plan().Get()) {
 			n.env.Problems.Set("cni files", cri.HostCNI.Rivals()...)
@@ -46,29 +45,29 @@ func (n *Node) runRuntime(ctx context.Context, ready func()) error {
 		return err
 	}
 	ready()
-	return child.Process[runtime.Spec]{
-		Name: runtime.Name, Spec: latest.Map(ctx, n.Plan(), n.runtimeSpec), Env: runtime.Spec.Env,
+	return child.Process[containerd.Spec]{
+		Name: containerd.Name, Spec: latest.Map(ctx, n.Plan(), n.runtimeSpec), Env: containerd.Spec.Env,
 		Logs: n.env.Logs, Log: n.env.Log, Problems: n.env.Problems,
 	}.Run(ctx)
 }
 
 // ContainerdMain is the main function of the child process that holds containerd.
-func ContainerdMain(spec runtime.Spec, parent *child.Parent) error {
-	return runtime.Main(spec, parent, teardown.EndContainers)
+func ContainerdMain(spec containerd.Spec, parent *child.Parent) error {
+	return containerd.Main(spec, parent, teardown.EndContainers)
 }
 
 // keepImages fills any containerd with the built-in images. Another runtime brings its own pause
 // image, and its user has to load CoreDNS.
 func (n *Node) keepImages(ctx context.Context, ready func()) error {
-	name, sockets := runtime.Name, runtime.SocketsOf(n.cfg.Runtime)
+	name, sockets := containerd.Name, containerd.SocketsOf(n.cfg.Runtime)
 	if !n.ownsRuntime() {
 		var err error
 		if name, err = cri.Await(ctx, sockets.Runtime, n.env.Problems); err != nil {
 			return err
 		}
 	}
-	if name == runtime.Name {
-		return runtime.KeepImages(ctx, n.runtimeSpec(n.Plan().Get()), n.env.Problems, ready)
+	if name == containerd.Name {
+		return containerd.KeepImages(ctx, n.runtimeSpec(n.Plan().Get()), n.env.Problems, ready)
 	}
 	ready()
 	if !n.Plan().Get().Cluster.Enabled(config.CoreDNS) {

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 
+	"skerry/pkg/agent/containerd"
 	"skerry/pkg/agent/kubelet"
 	"skerry/pkg/agent/resolver"
-	"skerry/pkg/agent/runtime"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
@@ -31,8 +31,8 @@ func (n *Node) workloadUnits() []lifecycle.Unit {
 	}
 	return []lifecycle.Unit{
 		{Name: "programs", Needs: beforePrograms, Run: n.keepPrograms},
-		{Name: runtime.Name, Needs: []string{"programs"}, Run: n.runRuntime},
-		{Name: "images", Needs: []string{runtime.Name}, Phase: "container runtime and images", Run: n.keepImages},
+		{Name: containerd.Name, Needs: []string{"programs"}, Run: n.runRuntime},
+		{Name: "images", Needs: []string{containerd.Name}, Phase: "container runtime and images", Run: n.keepImages},
 		{Name: "resolver", Needs: []string{settingsUnit}, Run: func(ctx context.Context, ready func()) error {
 			return resolver.Run(ctx, n.cfg.Node.ResolvConf, n.Plan(), n.env.Problems, ready)
 		}},
@@ -64,7 +64,7 @@ func (n *Node) kubeletSpec(p plan.Plan, restarts int) kubelet.Spec {
 	spec := kubelet.Spec{
 		Dir: n.dir, Node: n.cfg.Node, Logging: n.cfg.Logging, Bind: n.cfg.Network.BindAddress,
 		Internal: p.Internal, DNS: p.Cluster.DNS, Domain: p.Cluster.Domain, PodRanges: p.Cluster.PodRanges,
-		Runtime: runtime.SocketsOf(n.cfg.Runtime), Path: []string{toolsDir}, Restarts: restarts, NFTables: p.Firewall.NFTables,
+		Runtime: containerd.SocketsOf(n.cfg.Runtime), Path: []string{toolsDir}, Restarts: restarts, NFTables: p.Firewall.NFTables,
 		Kubelet: n.access(joinapi.KubeletClient), Proxy: n.access(joinapi.KubeProxy),
 		ServingCert: n.member.CertFile(joinapi.KubeletServing), ServingKey: n.member.KeyFile(joinapi.KubeletServing),
 		ClientCA: n.member.ClientCAFile(),

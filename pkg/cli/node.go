@@ -14,8 +14,8 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"skerry/pkg/agent"
+	"skerry/pkg/agent/containerd"
 	"skerry/pkg/agent/kubelet"
-	"skerry/pkg/agent/runtime"
 	"skerry/pkg/agent/teardown"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
@@ -135,7 +135,7 @@ func runChild(name string, args []string) error {
 		return child.Serve(name, etcd.Main)
 	case kubelet.Name:
 		return child.Serve(name, kubelet.Main)
-	case runtime.Name:
+	case containerd.Name:
 		return child.Serve(name, agent.ContainerdMain)
 	case teardown.ContainerdName:
 		return child.Serve(name, teardown.ContainerdMain)

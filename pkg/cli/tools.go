@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"skerry/pkg/agent/runtime"
+	"skerry/pkg/agent/containerd"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
@@ -56,7 +56,7 @@ func useAdminKubeconfig() {
 }
 
 func runCtr(ctx context.Context, args []string) error {
-	setDefault("CONTAINERD_ADDRESS", runtime.PublishedSockets().Runtime)
+	setDefault("CONTAINERD_ADDRESS", containerd.PublishedSockets().Runtime)
 	setDefault("CONTAINERD_NAMESPACE", upstream.CRINamespace)
 	return upstream.Ctr(ctx, args)
 }
@@ -65,7 +65,7 @@ func runCtr(ctx context.Context, args []string) error {
 func runCrictl(_ context.Context, args []string) error {
 	if os.Getenv("CRI_CONFIG_FILE") == "" {
 		setDefault("CRI_CONFIG_FILE", os.DevNull)
-		sockets := runtime.PublishedSockets()
+		sockets := containerd.PublishedSockets()
 		if sockets.Images != "" && os.Getenv("CONTAINER_RUNTIME_ENDPOINT") == "" {
 			setDefault("IMAGE_SERVICE_ENDPOINT", "unix://"+sockets.Images)
 		}

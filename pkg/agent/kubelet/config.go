@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 
+	"skerry/pkg/agent/containerd"
 	"skerry/pkg/agent/resolver"
-	"skerry/pkg/agent/runtime"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/health"
@@ -75,7 +75,7 @@ func (s Spec) defaults() kubeletconfig.KubeletConfiguration {
 	if s.Bind.IsValid() {
 		defaults.Address = s.Bind.String()
 	}
-	if runtime.SystemdCgroups() {
+	if containerd.SystemdCgroups() {
 		defaults.CgroupDriver = "systemd"
 	}
 	return defaults

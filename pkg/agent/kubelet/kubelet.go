@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"skerry/pkg/agent/runtime"
+	"skerry/pkg/agent/containerd"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
@@ -38,7 +38,7 @@ type Spec struct {
 	Node    config.Node
 	Logging config.Logging
 	Bind    netip.Addr
-	Runtime runtime.Sockets
+	Runtime containerd.Sockets
 
 	// From the plan.
 	Internal  []netip.Addr

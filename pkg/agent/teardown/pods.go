@@ -19,8 +19,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
+	"skerry/pkg/agent/containerd"
 	"skerry/pkg/agent/cri"
-	"skerry/pkg/agent/runtime"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/datadir"
 	"skerry/pkg/lifecycle"
@@ -37,7 +37,7 @@ const (
 
 // EndPods stops every pod on its own terms, and unmounts what pods had mounted.
 func EndPods(ctx context.Context, dir datadir.Dir, log *slog.Logger) error {
-	if socket := runtime.PublishedSockets().Runtime; socket != datadir.ContainerdSocket {
+	if socket := containerd.PublishedSockets().Runtime; socket != datadir.ContainerdSocket {
 		if err := cri.EndPods(ctx, socket, log); err != nil {
 			return err
 		}

@@ -1,4 +1,4 @@
-package runtime
+package containerd
 
 import (
 	"compress/bzip2"

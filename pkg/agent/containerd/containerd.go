@@ -1,5 +1,5 @@
-// Package runtime runs containerd as a child process, and fills it with images.
-package runtime
+// Package containerd runs containerd as a child process, and fills it with images.
+package containerd
 
 import (
 	"bytes"
