@@ -15,7 +15,7 @@ import (
 
 	"skerry/pkg/health"
 	"skerry/pkg/pki"
-	"skerry/pkg/tunnel"
+	"skerry/pkg/socket"
 )
 
 const (
@@ -91,7 +91,7 @@ func (c *Client) Dial(ctx context.Context, address string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn := tls.Client(tunnel.Batching(raw), c.tls)
+	conn := tls.Client(socket.Batching(raw), c.tls)
 	if err := conn.HandshakeContext(ctx); err != nil {
 		_ = raw.Close()
 		return nil, err

@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/yamux"
 
 	"skerry/pkg/latest"
-	"skerry/pkg/network/splice"
+	"skerry/pkg/socket"
 )
 
 // catchUp is how long an agent waits to hear of a pod that the server already knows.
@@ -91,7 +91,7 @@ func serveStream(ctx context.Context, stream net.Conn, offer *latest.Value[Offer
 		_ = target.Close()
 		return
 	}
-	splice.Join(ctx, stream, target)
+	socket.Splice(ctx, stream, target)
 }
 
 func connect(ctx context.Context, destination Destination, offer *latest.Value[Offer]) (net.Conn, error) {

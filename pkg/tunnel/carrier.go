@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+
+	"skerry/pkg/socket"
 )
 
 // carrier is what a session runs on. in reads from the connection, and may hold some of it already.
@@ -34,8 +36,8 @@ func (c *carrier) Write(p []byte) (int, error) {
 		return err
 	}
 	if secure, ok := c.Conn.(*tls.Conn); ok && len(header) > 0 {
-		if beneath, ok := secure.NetConn().(*batching); ok {
-			return len(p), beneath.together(send)
+		if beneath, ok := secure.NetConn().(*socket.BatchingConn); ok {
+			return len(p), beneath.Together(send)
 		}
 	}
 	return len(p), send()

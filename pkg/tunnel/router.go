@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"skerry/pkg/config"
-	"skerry/pkg/network/splice"
+	"skerry/pkg/socket"
 )
 
 const maxReason = 500
@@ -52,7 +52,7 @@ func (r *Router) serve(ctx context.Context, conn net.Conn) {
 		return
 	}
 	_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\n\r\n") // If the client is gone, Join ends both.
-	splice.Join(ctx, conn, target)
+	socket.Splice(ctx, conn, target)
 }
 
 func (r *Router) connect(ctx context.Context, conn net.Conn) (net.Conn, error) {

@@ -12,8 +12,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"skerry/pkg/network/splice"
 	"skerry/pkg/pki"
+	"skerry/pkg/socket"
 	"skerry/tests/lab"
 )
 
@@ -144,7 +144,7 @@ func (s *registrySite) serveRegistries(t *testing.T, host, node *lab.Host) {
 				return
 			}
 			_, _ = fmt.Fprint(near, "HTTP/1.1 200 OK\r\n\r\n")
-			splice.Join(t.Context(), near, far)
+			socket.Splice(t.Context(), near, far)
 		}
 	}))
 }

@@ -12,7 +12,7 @@ import (
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/network/host"
-	"skerry/pkg/network/splice"
+	"skerry/pkg/socket"
 )
 
 // routeWait is how long a client is held while no server answers.
@@ -62,7 +62,7 @@ func forward(ctx context.Context, client net.Conn, routes *latest.Value[[]Route]
 				awaitAddressLoss(ctx, facts, server)
 				cancel()
 			}()
-			splice.Join(ctx, client, server)
+			socket.Splice(ctx, client, server)
 			return
 		}
 	}

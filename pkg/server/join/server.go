@@ -23,7 +23,7 @@ import (
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
 	"skerry/pkg/pki"
-	"skerry/pkg/tunnel"
+	"skerry/pkg/socket"
 )
 
 const (
@@ -106,7 +106,7 @@ func (s *Server) Serve(listener net.Listener) error {
 		ReadTimeout: readTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: 16 << 10,
 		ErrorLog: log.New(io.Discard, "", 0),
 	}
-	return server.Serve(tls.NewListener(tunnel.BatchingListener{Listener: listener}, &tls.Config{
+	return server.Serve(tls.NewListener(socket.BatchingListener{Listener: listener}, &tls.Config{
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.serving.Load(), nil },
 		NextProtos:     []string{"http/1.1"},
 		MinVersion:     tls.VersionTLS13,

@@ -15,6 +15,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/latest"
 	"skerry/pkg/pki"
+	"skerry/pkg/socket"
 	"skerry/pkg/tunnel"
 	"skerry/tests/lab/bounded"
 )
@@ -50,7 +51,7 @@ func newRig(b *testing.B) *rig {
 	accept := func(w http.ResponseWriter, request *http.Request) {
 		r.router.Hub.Accept(w, request, request.URL.Path[1:])
 	}
-	secure := tls.NewListener(tunnel.BatchingListener{Listener: listener}, r.serverTLS)
+	secure := tls.NewListener(socket.BatchingListener{Listener: listener}, r.serverTLS)
 	go func() { _ = http.Serve(secure, http.HandlerFunc(accept)) }() // It ends with the benchmark.
 	return r
 }
@@ -60,7 +61,7 @@ func (r *rig) agent(ctx context.Context, via, target string) func() net.Conn {
 	site := tunnel.Site{Name: fmt.Sprint("node", len(r.sites)), KubeletPort: 10250}
 	r.sites = append(r.sites, site)
 	offer := latest.Of(tunnel.Offer{Mode: config.EgressAgent, Site: site, Kubelet: netip.MustParseAddrPort(target)})
-	conn := tls.Client(tunnel.Batching(must(net.Dial("tcp", via))), r.clientTLS)
+	conn := tls.Client(socket.Batching(must(net.Dial("tcp", via))), r.clientTLS)
 	go func() { _ = tunnel.Hold(ctx, conn, "https://bench/"+site.Name, offer) }() // It ends with ctx.
 	return func() net.Conn {
 		return bounded.Conn(must(r.router.Dial(ctx, tunnel.Destination{Name: site.Name, Port: 10250})))

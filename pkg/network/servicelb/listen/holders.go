@@ -110,9 +110,9 @@ func ownerOf(inode uint32) model.Holder {
 }
 
 // Holding returns what listens at socket, if anything does. An invalid address stands for any.
-func Holding(socket model.Socket) (Hold, bool) {
-	for _, hold := range listening(socket.Protocol) {
-		if hold.Port == socket.Port && (!socket.Addr.IsValid() || covers(hold.Addr, socket.Addr)) {
+func Holding(at model.Socket) (Hold, bool) {
+	for _, hold := range listening(at.Protocol) {
+		if hold.Port == at.Port && (!at.Addr.IsValid() || covers(hold.Addr, at.Addr)) {
 			hold.Holder = ownerOf(hold.inode)
 			return hold, true
 		}

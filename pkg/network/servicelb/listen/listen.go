@@ -86,24 +86,24 @@ func (s *Set) Sync(wanted []model.Socket, reserved []model.Reservation, now time
 	}
 	keep := make(map[model.Socket]bool, len(wanted))
 	var unbound []model.Socket
-	for _, socket := range wanted {
-		keep[socket] = s.bound[socket] != nil
-		for _, r := range byPort[socket.Port] {
-			if covers(r.Addr, socket.Addr) {
+	for _, at := range wanted {
+		keep[at] = s.bound[at] != nil
+		for _, r := range byPort[at.Port] {
+			if covers(r.Addr, at.Addr) {
 				s.note(Hold{Socket: r.Socket, Holder: r.Holder, until: now.Add(Grace)})
-				keep[socket] = false
+				keep[at] = false
 			}
 		}
-		if !keep[socket] {
-			unbound = append(unbound, socket)
+		if !keep[at] {
+			unbound = append(unbound, at)
 		}
 	}
 	closed := map[model.Socket]bool{}
-	for socket, closer := range s.bound {
-		if !keep[socket] {
+	for at, closer := range s.bound {
+		if !keep[at] {
 			_ = closer.Close() // It holds no data.
-			delete(s.bound, socket)
-			closed[socket] = true
+			delete(s.bound, at)
+			closed[at] = true
 		}
 	}
 	awaitFree(closed)
@@ -111,12 +111,12 @@ func (s *Set) Sync(wanted []model.Socket, reserved []model.Reservation, now time
 	s.forget(now)
 
 	held := map[model.Socket]model.Holder{}
-	for _, socket := range unbound {
-		if i := slices.IndexFunc(s.holds[socket.Port], func(h Hold) bool { return covers(h.Addr, socket.Addr) }); i >= 0 {
-			held[socket] = s.holds[socket.Port][i].Holder
-		} else if err := s.bind(socket); err != nil {
-			held[socket] = unknownHolder(err)
-			s.note(Hold{Socket: socket, Holder: held[socket], until: now.Add(Grace)})
+	for _, at := range unbound {
+		if i := slices.IndexFunc(s.holds[at.Port], func(h Hold) bool { return covers(h.Addr, at.Addr) }); i >= 0 {
+			held[at] = s.holds[at.Port][i].Holder
+		} else if err := s.bind(at); err != nil {
+			held[at] = unknownHolder(err)
+			s.note(Hold{Socket: at, Holder: held[at], until: now.Add(Grace)})
 		}
 	}
 	return held
@@ -162,8 +162,8 @@ func (s *Set) forget(now time.Time) {
 
 func (s *Set) findHolders(unbound []model.Socket, now time.Time) {
 	addrs, protocols := map[model.Port][]netip.Addr{}, map[corev1.Protocol]bool{}
-	for _, socket := range unbound {
-		addrs[socket.Port], protocols[socket.Protocol] = append(addrs[socket.Port], socket.Addr), true
+	for _, at := range unbound {
+		addrs[at.Port], protocols[at.Protocol] = append(addrs[at.Port], at.Addr), true
 	}
 	owners := map[uint32]model.Holder{}
 	for _, holds := range s.holds {
@@ -194,9 +194,9 @@ var anyAddress = net.ListenConfig{Control: func(_, _ string, conn syscall.RawCon
 	return errors.Join(controlErr, err)
 }}
 
-func (s *Set) bind(socket model.Socket) error {
-	address := socket.AddrPort().String()
-	switch socket.Protocol {
+func (s *Set) bind(at model.Socket) error {
+	address := at.AddrPort().String()
+	switch at.Protocol {
 	case corev1.ProtocolTCP:
 		config := anyAddress
 		config.SetMultipathTCP(false)
@@ -204,21 +204,21 @@ func (s *Set) bind(socket model.Socket) error {
 		if err != nil {
 			return err
 		}
-		s.bound[socket] = listener
-		go s.server.ServeStream(socket, listener)
+		s.bound[at] = listener
+		go s.server.ServeStream(at, listener)
 	case corev1.ProtocolUDP:
 		conn, err := anyAddress.ListenPacket(context.Background(), "udp", address)
 		if err != nil {
 			return err
 		}
-		s.bound[socket] = conn
-		go s.server.ServePackets(socket, conn.(*net.UDPConn))
+		s.bound[at] = conn
+		go s.server.ServePackets(at, conn.(*net.UDPConn))
 	default:
-		closer, err := bindSCTP(socket.AddrPort())
+		closer, err := bindSCTP(at.AddrPort())
 		if err != nil {
 			return err
 		}
-		s.bound[socket] = closer
+		s.bound[at] = closer
 	}
 	return nil
 }

@@ -22,10 +22,10 @@ func TestKernelAStartingChildDoesNotPassForAHolder(t *testing.T) {
 	netns.Isolated(t, func(t *testing.T, _ *netns.Namespace) {
 		for _, protocol := range []corev1.Protocol{corev1.ProtocolTCP, corev1.ProtocolUDP} {
 			port := model.Port{Protocol: protocol, Number: 80}
-			socket := model.Socket{Addr: netip.MustParseAddr("127.0.0.1"), Port: port}
-			set, wanted := NewSet(deaf{}), []model.Socket{socket}
+			at := model.Socket{Addr: netip.MustParseAddr("127.0.0.1"), Port: port}
+			set, wanted := NewSet(deaf{}), []model.Socket{at}
 			set.Sync(wanted, nil, time.Now())
-			inherited, err := set.bound[socket].(interface{ File() (*os.File, error) }).File()
+			inherited, err := set.bound[at].(interface{ File() (*os.File, error) }).File()
 			if err != nil {
 				t.Fatal(err)
 			}

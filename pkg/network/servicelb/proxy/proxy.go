@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"skerry/pkg/network/servicelb/model"
-	"skerry/pkg/network/splice"
+	"skerry/pkg/socket"
 )
 
 const (
@@ -33,12 +33,12 @@ type Proxy struct {
 func (p *Proxy) Use(state model.State) { p.index.Store(state.Index()) }
 
 // endpoints returns those that a client may reach through socket, the one to try first at the front.
-func (p *Proxy) endpoints(socket model.Socket, client netip.Addr) []netip.AddrPort {
+func (p *Proxy) endpoints(at model.Socket, client netip.Addr) []netip.AddrPort {
 	index := p.index.Load()
 	if index == nil {
 		return nil
 	}
-	target, _ := index.Target(socket, client)
+	target, _ := index.Target(at, client)
 	if !target.Sources.Admit(client) {
 		return nil
 	}
@@ -69,7 +69,7 @@ func (p *Proxy) admit() bool {
 }
 
 // ServeStream carries a listener's connections until it is closed.
-func (p *Proxy) ServeStream(socket model.Socket, listener net.Listener) {
+func (p *Proxy) ServeStream(at model.Socket, listener net.Listener) {
 	for {
 		conn, err := listener.Accept()
 		switch {
@@ -78,19 +78,19 @@ func (p *Proxy) ServeStream(socket model.Socket, listener net.Listener) {
 		case err != nil:
 			time.Sleep(100 * time.Millisecond) // out of descriptors
 		case p.admit():
-			go p.carry(socket, conn.(*net.TCPConn))
+			go p.carry(at, conn.(*net.TCPConn))
 		default:
 			reset(conn.(*net.TCPConn))
 		}
 	}
 }
 
-func (p *Proxy) carry(socket model.Socket, conn *net.TCPConn) {
+func (p *Proxy) carry(at model.Socket, conn *net.TCPConn) {
 	defer p.sessions.Add(-1)
-	endpoints := p.endpoints(socket, conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap())
+	endpoints := p.endpoints(at, conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap())
 	for _, endpoint := range endpoints[:min(len(endpoints), 3)] {
 		if backend, err := net.DialTimeout("tcp", endpoint.String(), dialTimeout); err == nil {
-			splice.Join(context.Background(), conn, backend)
+			socket.Splice(context.Background(), conn, backend)
 			return
 		}
 	}

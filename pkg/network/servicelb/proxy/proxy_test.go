@@ -14,12 +14,12 @@ import (
 var client = probe.Client{Dial: new(net.Dialer).DialContext}
 
 func listenOn[T interface{ Close() error }](t *testing.T, listen func(string, string) (T, error), network string) T {
-	socket, err := listen(network, "127.0.0.1:0")
+	at, err := listen(network, "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { _ = socket.Close() }) // The test is over.
-	return socket
+	t.Cleanup(func() { _ = at.Close() }) // The test is over.
+	return at
 }
 
 func answer(name string) []byte { return fmt.Appendf(nil, `{"server":%q}`, name) }
@@ -48,16 +48,16 @@ func backend(t *testing.T, network, name string) model.Endpoint {
 func TestProxyFollowsTheState(t *testing.T) {
 	for _, network := range []string{"tcp", "udp"} {
 		var proxy Proxy
-		var socket model.Socket
+		var at model.Socket
 		var address string
 		if network == "tcp" {
 			listener := listenOn(t, net.Listen, network)
 			address = listener.Addr().String()
-			go proxy.ServeStream(socket, listener)
+			go proxy.ServeStream(at, listener)
 		} else {
 			conn := listenOn(t, net.ListenPacket, network)
 			address = conn.LocalAddr().String()
-			go proxy.ServePackets(socket, conn.(*net.UDPConn))
+			go proxy.ServePackets(at, conn.(*net.UDPConn))
 		}
 		servers := func(target model.Target, asks int) map[string]bool {
 			proxy.Use(model.State{Frontends: []model.Frontend{{Inside: "web"}}, Targets: map[string]model.Target{"web": target}})

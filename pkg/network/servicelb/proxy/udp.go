@@ -44,14 +44,14 @@ func receive(conn *net.UDPConn, use func(datagram []byte, from netip.AddrPort)) 
 // flows are the clients of one UDP socket, each with a socket of its own towards a backend.
 type flows struct {
 	*Proxy
-	socket   model.Socket
+	at       model.Socket
 	conn     *net.UDPConn
 	byClient sync.Map // netip.AddrPort to *net.UDPConn
 }
 
 // ServePackets carries a socket's datagrams until it is closed.
-func (p *Proxy) ServePackets(socket model.Socket, conn *net.UDPConn) {
-	f := &flows{Proxy: p, socket: socket, conn: conn}
+func (p *Proxy) ServePackets(at model.Socket, conn *net.UDPConn) {
+	f := &flows{Proxy: p, at: at, conn: conn}
 	for !errors.Is(receive(conn, f.forward), net.ErrClosed) {
 	}
 	for _, backend := range f.byClient.Range {
@@ -67,7 +67,7 @@ func (f *flows) forward(datagram []byte, client netip.AddrPort) {
 }
 
 func (f *flows) backendFor(client netip.AddrPort) *net.UDPConn {
-	endpoints := f.endpoints(f.socket, client.Addr().Unmap())
+	endpoints := f.endpoints(f.at, client.Addr().Unmap())
 	if known, found := f.byClient.Load(client); found {
 		backend := known.(*net.UDPConn)
 		if slices.Contains(endpoints, backend.RemoteAddr().(*net.UDPAddr).AddrPort()) {

@@ -1,5 +1,6 @@
-// Package splice joins two connections into one.
-package splice
+// Package socket holds what listeners and connections share: accepting, splicing and batching. The CNI
+// plugin that runs for every pod links it, so it imports little.
+package socket
 
 import (
 	"context"
@@ -7,9 +8,9 @@ import (
 	"net"
 )
 
-// Join copies both ways until both have ended or ctx does, then closes a and b. The end of one
+// Splice copies both ways until both have ended or ctx does, then closes a and b. The end of one
 // direction is passed on and the other goes on, so that no last words are lost.
-func Join(ctx context.Context, a, b net.Conn) {
+func Splice(ctx context.Context, a, b net.Conn) {
 	closeBoth := func() {
 		_ = a.Close()
 		_ = b.Close()

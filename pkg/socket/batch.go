@@ -1,4 +1,4 @@
-package tunnel
+package socket
 
 import (
 	"bytes"
@@ -13,12 +13,12 @@ const recordSize = 16 << 10
 // More than this no longer stays in the processor's cache.
 const readAhead = 8 * recordSize
 
-// Buffers are borrowed only while data flows, so an idle tunnel holds none.
+// Buffers are borrowed only while data flows, so an idle connection holds none.
 var batches = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
-// Batching wraps the connection beneath a tunnel's TLS, so that a large frame is sent with one
+// Batching wraps the connection beneath TLS, so that a large frame is sent with one
 // system call and received with few.
-func Batching(conn net.Conn) net.Conn { return &batching{Conn: conn} }
+func Batching(conn net.Conn) net.Conn { return &BatchingConn{Conn: conn} }
 
 // BatchingListener applies Batching to each connection.
 type BatchingListener struct {
@@ -34,7 +34,8 @@ func (l BatchingListener) Accept() (net.Conn, error) {
 	return Batching(conn), nil
 }
 
-type batching struct {
+// BatchingConn is what Batching returns.
+type BatchingConn struct {
 	net.Conn
 
 	// ahead was read but not asked for yet. backlog is whether the last read left more waiting.
@@ -49,7 +50,7 @@ type batching struct {
 	failure error
 }
 
-func (b *batching) Read(p []byte) (int, error) {
+func (b *BatchingConn) Read(p []byte) (int, error) {
 	if b.ahead == nil && !b.backlog {
 		n, err := b.Conn.Read(p)
 		b.backlog = n == len(p) && n >= recordSize/2
@@ -73,7 +74,7 @@ func (b *batching) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func (b *batching) Write(p []byte) (int, error) {
+func (b *BatchingConn) Write(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.held != nil {
@@ -87,9 +88,9 @@ func (b *batching) Write(p []byte) (int, error) {
 	return b.Conn.Write(p)
 }
 
-// together sends all that write writes at once, and in the background, so that the next frame is
+// Together sends all that write writes at once, and in the background, so that the next frame is
 // encrypted meanwhile. A failure to send is the next write's error.
-func (b *batching) together(write func() error) error {
+func (b *BatchingConn) Together(write func() error) error {
 	b.mu.Lock()
 	b.held = batches.Get().(*bytes.Buffer)
 	b.mu.Unlock()
