@@ -8,7 +8,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/utils/ptr"
 
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 )
 
 // Name returns a Service's namespace and name.
@@ -41,7 +41,7 @@ func (a *API) PortAt(to netip.AddrPort, protocol corev1.Protocol) (ServicePort, 
 // NodePortAt returns the port that has to's port as its NodePort, in to's family.
 func (a *API) NodePortAt(to netip.AddrPort, protocol corev1.Protocol) (ServicePort, bool) {
 	return a.find(protocol, func(p ServicePort) bool {
-		return p.NodePort == int32(to.Port()) && slices.Contains(p.Service.Spec.IPFamilies, corev1.IPFamily(plan.FamilyOf(to.Addr())))
+		return p.NodePort == int32(to.Port()) && slices.Contains(p.Service.Spec.IPFamilies, corev1.IPFamily(ipfamily.Of(to.Addr())))
 	})
 }
 

@@ -18,6 +18,7 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/nodeapi"
 )
@@ -93,7 +94,7 @@ func choose(configured string, cluster config.Cluster, read func(string) ([]byte
 
 // reachableFromPods also rules out the cluster's own DNS, which would forward to itself.
 func reachableFromPods(addr netip.Addr, cluster config.Cluster) bool {
-	_, podsHaveFamily := plan.FamilyOf(addr).Prefix(cluster.PodRanges)
+	_, podsHaveFamily := ipfamily.Of(addr).Prefix(cluster.PodRanges)
 	// Clouds put their resolvers at IPv4 link-local addresses, which the node routes.
 	routed := addr.IsGlobalUnicast() || addr.Is4() && addr.IsLinkLocalUnicast()
 	return podsHaveFamily && routed && addr.Zone() == "" && !slices.Contains(cluster.DNS, addr)

@@ -7,7 +7,7 @@ import (
 
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/datadir"
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/sysctl"
 )
 
@@ -51,9 +51,9 @@ func NoteSysctls() error {
 }
 
 // Unrouted returns the families that the host did not forward before skerry's first start since it booted.
-func Unrouted() (families []plan.Family) {
+func Unrouted() (families []ipfamily.Family) {
 	settings, _ := atomicfile.ReadJSON[[]setting](sysctlFile) // NoteSysctls has written it.
-	for i, family := range []plan.Family{plan.IPv4, plan.IPv6} {
+	for i, family := range []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6} {
 		if slices.Contains(settings, setting{changed[i], "0"}) {
 			families = append(families, family)
 		}

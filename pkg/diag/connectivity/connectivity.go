@@ -20,7 +20,7 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/diag/netcheck"
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 )
 
 const (
@@ -51,8 +51,8 @@ type Result struct {
 	Path Path   `json:"path"`
 	From string `json:"from"`
 	// To is empty for a path that concerns one node.
-	To     string      `json:"to,omitempty"`
-	Family plan.Family `json:"family,omitempty"`
+	To     string          `json:"to,omitempty"`
+	Family ipfamily.Family `json:"family,omitempty"`
 	// Failure is empty if the path works.
 	Failure string `json:"failure,omitempty"`
 }
@@ -138,7 +138,7 @@ func text(err error) string {
 
 func echo(path Path, from, to member, address netip.AddrPort, keepsSource bool) trial {
 	return trial{
-		Result{Path: path, From: from.Name, To: to.Name, Family: plan.FamilyOf(address.Addr())},
+		Result{Path: path, From: from.Name, To: to.Name, Family: ipfamily.Of(address.Addr())},
 		netcheck.Question{Kind: netcheck.Echo, To: address, KeepsSource: keepsSource},
 	}
 }
@@ -147,7 +147,7 @@ func (r *rig) podTrials(from member) (trials []trial) {
 	for _, to := range r.members {
 		for _, addr := range to.addrs {
 			trials = append(trials, echo(PodToPod, from, to, netip.AddrPortFrom(addr, podPort), true))
-			if clusterIP, ok := plan.FamilyOf(addr).Addr(parseAddrs(r.service.Spec.ClusterIPs)); ok {
+			if clusterIP, ok := ipfamily.Of(addr).Addr(parseAddrs(r.service.Spec.ClusterIPs)); ok {
 				trials = append(trials, echo(PodToService, from, to, netip.AddrPortFrom(clusterIP, to.port), from.Name != to.Name))
 			}
 		}
@@ -156,19 +156,19 @@ func (r *rig) podTrials(from member) (trials []trial) {
 		if r.Cluster.Enabled(config.CoreDNS) {
 			name := r.service.Name + "." + r.namespace + ".svc." + r.Cluster.Domain + "."
 			trials = append(trials, trial{
-				Result{Path: PodToDNS, From: from.Name, Family: plan.FamilyOf(addr)},
+				Result{Path: PodToDNS, From: from.Name, Family: ipfamily.Of(addr)},
 				netcheck.Question{Kind: netcheck.Lookup, Name: name, To: netip.AddrPortFrom(addr, 0)},
 			})
 		}
 	}
 	api := netip.AddrPortFrom(r.Cluster.APIServiceAddr(), 443)
-	return append(trials, trial{Result{Path: PodToAPI, From: from.Name, Family: plan.FamilyOf(api.Addr())}, netcheck.Question{Kind: netcheck.API, To: api}})
+	return append(trials, trial{Result{Path: PodToAPI, From: from.Name, Family: ipfamily.Of(api.Addr())}, netcheck.Question{Kind: netcheck.API, To: api}})
 }
 
 func (r *rig) nodeTrials(from member) (trials []trial) {
 	for _, to := range r.members {
 		for _, addr := range to.addrs {
-			family := plan.FamilyOf(addr)
+			family := ipfamily.Of(addr)
 			if _, onNode := family.Addr(from.Internal); !onNode {
 				continue
 			}

@@ -14,8 +14,8 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/network/firewall"
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/iptables"
-	"skerry/pkg/network/plan"
 	"skerry/pkg/network/ruleset"
 	"skerry/pkg/nodeapi"
 )
@@ -78,7 +78,7 @@ func (e exam) bothModes(context.Context) []Finding {
 // node that it calls. A node that is alone takes a neighbour for its first peer.
 func (e exam) peerSources(serversOnly bool) (pairs [][2]netip.Addr) {
 	for _, node := range e.Nodes {
-		for _, family := range []plan.Family{plan.IPv4, plan.IPv6} {
+		for _, family := range []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6} {
 			own, weHave := family.Addr(e.Plan.Internal)
 			theirs, theyHave := family.Addr(node.Internal)
 			if !weHave || !theyHave || node.Name == e.Plan.NodeName || serversOnly && !node.Server {
@@ -147,7 +147,7 @@ func (e exam) closedForwarding(context.Context) []Finding {
 		for _, packet := range []ruleset.Packet{out, back} {
 			// A start lifts what iptables denies by default.
 			if hit, stopped := e.stopped(packet, ruleset.Prerouting, ruleset.Forward); stopped && (e.Running() || hit.Base.Table.Native()) {
-				pods, _ := plan.FamilyOf(packet.Dst.Addr()).Prefix(e.Plan.Cluster.PodRanges)
+				pods, _ := ipfamily.Of(packet.Dst.Addr()).Prefix(e.Plan.Cluster.PodRanges)
 				finding.Evidence = addOnce(finding.Evidence, hit.String())
 				finding.Commands = addOnce(finding.Commands, admitting(hit.Base, pods)...)
 			}
@@ -201,7 +201,7 @@ func (e exam) bypassedFirewall(context.Context) []Finding {
 		for _, own := range e.Plan.Internal {
 			protocol := strings.ToLower(string(port.Protocol))
 			packet := e.arriving(stranger(own), own, protocol, uint16(port.NodePort))
-			pods, served := plan.FamilyOf(own).Prefix(e.Plan.Cluster.PodRanges)
+			pods, served := ipfamily.Of(own).Prefix(e.Plan.Cluster.PodRanges)
 			onward := packet.Redirected(pods, 0, false)
 			if hit, denied := e.stopped(packet, ruleset.Input); denied && served && e.passes(packet, onward) {
 				open = addOnce(open, fmt.Sprintf("%d/%s (NodePort of Service %s)", port.NodePort, protocol, port.Name))

@@ -8,7 +8,7 @@ import (
 
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/sysctl"
 )
 
@@ -89,7 +89,7 @@ func (e exam) clientsOf(device host.Interface, own netip.Addr) (clients []netip.
 		clients = append(clients, other)
 	}
 	if slices.ContainsFunc(e.facts.Routes, func(r host.Route) bool {
-		return r.Interface == device.Name && r.Dst.Bits() == 0 && plan.FamilyOf(r.Dst.Addr()) == plan.IPv4
+		return r.Interface == device.Name && r.Dst.Bits() == 0 && ipfamily.Of(r.Dst.Addr()) == ipfamily.IPv4
 	}) {
 		clients = append(clients, stranger(own))
 	}

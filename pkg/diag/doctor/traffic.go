@@ -6,6 +6,7 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/model"
@@ -59,7 +60,7 @@ func (e exam) podTraffic() (packets []ruleset.Packet) {
 		return nil
 	}
 	for _, all := range e.Plan.Cluster.PodRanges {
-		family := plan.FamilyOf(all.Addr())
+		family := ipfamily.Of(all.Addr())
 		own, assigned := family.Prefix(e.Plan.PodRanges)
 		if !assigned {
 			own = all

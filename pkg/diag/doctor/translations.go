@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"skerry/pkg/health"
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/rules"
 )
@@ -24,7 +24,7 @@ type flow struct {
 
 func (e exam) flows() (all []flow) {
 	for _, packet := range e.podTraffic() {
-		services, _ := plan.FamilyOf(packet.Dst.Addr()).Prefix(e.Plan.Cluster.ServiceRanges)
+		services, _ := ipfamily.Of(packet.Dst.Addr()).Prefix(e.Plan.Cluster.ServiceRanges)
 		unrouted := ruleset.Packet{Src: packet.Src, Dst: packet.Dst, In: packet.In}
 		toService := ruleset.Packet{Src: packet.Src, Dst: services, In: packet.In}
 		sentOn := packet
@@ -34,7 +34,7 @@ func (e exam) flows() (all []flow) {
 			flow{"between pods", ruleset.Postrouting, packet, math.MaxInt},
 			flow{"from pods to Services", ruleset.Prerouting, toService, ruleset.DNATPriority},
 			flow{"from pods to Services", ruleset.Postrouting, sentOn, math.MaxInt})
-		if own, ok := plan.FamilyOf(services.Addr()).Addr(e.Plan.Internal); ok {
+		if own, ok := ipfamily.Of(services.Addr()).Addr(e.Plan.Internal); ok {
 			fromNode := ruleset.Packet{Src: ruleset.Host(own), Dst: services, Out: e.Plan.Overlay.Interface, FromHost: true}
 			all = append(all, flow{"from this node to Services", ruleset.Output, fromNode, ruleset.DNATPriority})
 		}

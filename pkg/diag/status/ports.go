@@ -9,7 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/nodeapi"
 )
@@ -63,7 +63,7 @@ func served(state model.State) (ports []Port) {
 
 func clientsOf(inside, outside model.Target) (clients []string) {
 	for _, r := range inside.Sources.Ranges {
-		if plan.FamilyOf(r.Addr()) == inside.Family {
+		if ipfamily.Of(r.Addr()) == inside.Family {
 			clients = append(clients, r.String())
 		}
 	}
@@ -133,7 +133,7 @@ func limited(port Port, limits []model.Limit) Port {
 		}
 		restricted, narrowed = l.Sources.Restricted, l.Narrowed
 		for _, r := range l.Sources.Ranges {
-			if plan.FamilyOf(r.Addr()) == l.Family {
+			if ipfamily.Of(r.Addr()) == l.Family {
 				ranges = append(ranges, r.String())
 			}
 		}

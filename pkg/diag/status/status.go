@@ -7,6 +7,7 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/overlay"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/nodeapi"
@@ -21,7 +22,7 @@ type Status struct {
 	Started time.Time   `json:"started,omitzero"`
 
 	Addresses    Addresses             `json:"addresses"`
-	Families     []plan.Family         `json:"families"`
+	Families     []ipfamily.Family     `json:"families"`
 	Firewall     Firewall              `json:"firewall"`
 	PodNetwork   PodNetwork            `json:"podNetwork"`
 	Peers        []overlay.Peer        `json:"peers"`

@@ -16,8 +16,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"skerry/pkg/health"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
-	"skerry/pkg/network/plan"
 	"skerry/pkg/network/ruleset"
 	"skerry/pkg/nodeapi"
 )
@@ -62,7 +62,7 @@ type Live struct {
 
 // rules picks packets by an element that expires, so that tracing ends even if this process is killed.
 func (l *Live) rules() nft.Table {
-	family, protocol := plan.FamilyOf(l.From), nft.TCP
+	family, protocol := ipfamily.Of(l.From), nft.TCP
 	if l.Protocol == corev1.ProtocolUDP {
 		protocol = nft.UDP
 	}

@@ -16,6 +16,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/model"
@@ -49,7 +50,7 @@ func ParseQuery(from, to, in string, udp bool) (Query, error) {
 	case targetErr != nil || !plain(q.To.Addr()) || q.To.Port() == 0:
 		return q, health.New(code, "--to %.60q is not one machine's IP address with a port", to).Fix("write it like 192.168.1.10:80 or [2001:db8::10]:80")
 	case q.From.Is4() != q.To.Addr().Is4():
-		return q, health.New(code, "--from is %s and --to is %s", plan.FamilyOf(q.From), plan.FamilyOf(q.To.Addr())).Fix("give two addresses of one family")
+		return q, health.New(code, "--from is %s and --to is %s", ipfamily.Of(q.From), ipfamily.Of(q.To.Addr())).Fix("give two addresses of one family")
 	}
 	if _, err := net.InterfaceByName(in); in != "" && err != nil {
 		return q, health.New(code, "--in %.20q is no interface of this host", in).Fix("name one that `ip link` shows, or leave it out")
@@ -183,7 +184,7 @@ func (w *walk) arrive() Fate {
 		w.packet.In = back.Interface
 		w.say("interface", "it arrives on %s, which leads to %s", back.Interface, w.From)
 	}
-	internal, _ := plan.FamilyOf(w.From).Addr(w.node.Plan.Internal)
+	internal, _ := ipfamily.Of(w.From).Addr(w.node.Plan.Internal)
 	if addr := w.To.Addr(); slices.Contains(w.node.Plan.External, addr) && !onHost(addr) && !w.inside() && internal.IsValid() {
 		w.To = netip.AddrPortFrom(internal, w.To.Port())
 		w.say("interface", "%s is node-external-ip, which a router has by then translated to %s", addr, internal)

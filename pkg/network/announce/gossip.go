@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 )
 
@@ -87,7 +88,7 @@ func (g *gossip) rejoin(ctx context.Context, nodes func() []plan.Node) {
 		var missing []string
 		alive := g.members()
 		for _, node := range nodes() {
-			addr, reachable := plan.FamilyOf(g.addr).Addr(node.Internal)
+			addr, reachable := ipfamily.Of(g.addr).Addr(node.Internal)
 			if _, known := alive[node.Name]; reachable && !known {
 				missing = append(missing, netip.AddrPortFrom(addr, GossipPort).String())
 			}

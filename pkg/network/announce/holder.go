@@ -11,6 +11,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 )
 
@@ -36,10 +37,10 @@ type holder struct {
 
 type linkKey struct {
 	index  int
-	family plan.Family
+	family ipfamily.Family
 }
 
-func (s segment) linkKey() linkKey { return linkKey{s.device.Index, plan.FamilyOf(s.Range.Addr())} }
+func (s segment) linkKey() linkKey { return linkKey{s.device.Index, ipfamily.Of(s.Range.Addr())} }
 
 // post is all that the node keeps about one address.
 type post struct {

@@ -11,6 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/sysctl"
 )
@@ -53,7 +54,7 @@ func ensureBridge(p plan.Plan) error {
 		}
 	}
 	off := []string{"accept_ra"} // A pod must not become the host's router.
-	if _, ok := plan.IPv6.Prefix(p.PodRanges); ok {
+	if _, ok := ipfamily.IPv6.Prefix(p.PodRanges); ok {
 		off = append(off, "accept_dad", "disable_ipv6")
 	}
 	for _, name := range off {

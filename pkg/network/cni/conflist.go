@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"skerry/pkg/health"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/policy/gate"
 )
@@ -56,7 +57,7 @@ func render(p plan.Plan, leaseDir string) ([]byte, error) {
 	for _, subnet := range p.PodRanges {
 		addresses.Ranges = append(addresses.Ranges, []podRange{{Subnet: subnet}})
 		// This keeps the cluster in reach of a pod whose default route a VPN sidecar has taken.
-		if dst, ok := plan.FamilyOf(subnet.Addr()).Prefix(p.Cluster.PodRanges); ok {
+		if dst, ok := ipfamily.Of(subnet.Addr()).Prefix(p.Cluster.PodRanges); ok {
 			addresses.Routes = append(addresses.Routes, route{Dst: dst})
 		}
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"skerry/pkg/health"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
-	"skerry/pkg/network/plan"
 	"skerry/pkg/network/policy/gate"
 )
 
@@ -87,8 +87,8 @@ func sourceRules(ports map[string]attachment) nft.Table {
 	const routerAdvertisement, neighbourAdvertisement, redirect = "\x86", "\x88", "\x89"
 	sender := func(addr nft.Field) nft.Key { return nft.Key{nft.InInterface, nft.SrcMAC, addr} }
 	guarded := nft.Set{Name: "ports", Key: nft.Key{nft.InInterface}}
-	v4 := nft.Set{Name: "senders-ipv4", Key: sender(nft.FrameSrcAddr(plan.IPv4)), Hot: true}
-	v6 := nft.Set{Name: "senders-ipv6", Key: sender(nft.FrameSrcAddr(plan.IPv6)), Hot: true}
+	v4 := nft.Set{Name: "senders-ipv4", Key: sender(nft.FrameSrcAddr(ipfamily.IPv4)), Hot: true}
+	v6 := nft.Set{Name: "senders-ipv6", Key: sender(nft.FrameSrcAddr(ipfamily.IPv6)), Hot: true}
 	for _, port := range slices.Sorted(maps.Keys(ports)) {
 		guarded.Elements = append(guarded.Elements, nft.Element{Key: nft.Interface(port)})
 		for _, addr := range ports[port].sources() {

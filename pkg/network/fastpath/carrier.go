@@ -7,7 +7,7 @@ import (
 
 	"github.com/cilium/ebpf"
 
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 )
 
 // The sizes of the maps. What finds no room takes the ordinary path.
@@ -27,7 +27,7 @@ func newCarrier(podRanges []netip.Prefix) (*carrier, error) {
 	var err error
 	c.ports, err = ebpf.NewMap(&ebpf.MapSpec{Name: jobPrefix + "ports", Type: ebpf.Hash, KeySize: uint32(len(mac{})), ValueSize: 4, MaxEntries: maxPorts})
 	for i := 0; err == nil && i < len(podRanges); i++ {
-		family := connections{format: formats[plan.FamilyOf(podRanges[i].Addr())]}
+		family := connections{format: formats[ipfamily.Of(podRanges[i].Addr())]}
 		family.notes, err = ebpf.NewMap(&ebpf.MapSpec{
 			Name: jobPrefix + string(family.family), Type: ebpf.LRUHash, KeySize: family.keySize(), ValueSize: noteSize, MaxEntries: maxNotes,
 		})

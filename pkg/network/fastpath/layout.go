@@ -6,6 +6,7 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 )
 
@@ -40,6 +41,6 @@ func layOut(p plan.Plan, facts host.Facts) layout {
 }
 
 func toPeer(p plan.Plan, dst netip.Prefix) bool {
-	all, _ := plan.FamilyOf(dst.Addr()).Prefix(p.Cluster.PodRanges)
+	all, _ := ipfamily.Of(dst.Addr()).Prefix(p.Cluster.PodRanges)
 	return all.Overlaps(dst) && dst.Bits() > all.Bits() && !slices.ContainsFunc(p.PodRanges, dst.Overlaps)
 }

@@ -3,6 +3,7 @@ package fastpath
 import (
 	"github.com/google/nftables"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
 )
@@ -22,7 +23,7 @@ func pickerTable(l layout) nft.Table {
 	pick := nft.Chain{Name: "pick"}
 	bridge, mark := nft.Interface(plan.PodBridge), nft.SetPacketMark(plan.FastPathMark, plan.FastPathMark)
 	for _, own := range l.local {
-		family := plan.FamilyOf(own.Addr())
+		family := ipfamily.Of(own.Addr())
 		remote := nft.PrefixSet("remote-"+string(family), family, l.remote)
 		sets = append(sets, remote)
 		for _, name := range l.exits {

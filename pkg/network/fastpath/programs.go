@@ -9,6 +9,7 @@ import (
 	"github.com/cilium/ebpf/asm"
 	"golang.org/x/sys/unix"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 )
 
@@ -72,14 +73,14 @@ const next = "next"
 // them, and then, written over the sequence number, the device that it enters by. That is 0 for
 // the pods, so none of them can use the note of an arriving connection.
 type format struct {
-	family            plan.Family
+	family            ipfamily.Family
 	etherType         uint16
 	addresses, length int16
 }
 
-var formats = map[plan.Family]format{
-	plan.IPv4: {plan.IPv4, unix.ETH_P_IP, 12, 20},
-	plan.IPv6: {plan.IPv6, unix.ETH_P_IPV6, 8, 40},
+var formats = map[ipfamily.Family]format{
+	ipfamily.IPv4: {ipfamily.IPv4, unix.ETH_P_IP, 12, 20},
+	ipfamily.IPv6: {ipfamily.IPv6, unix.ETH_P_IPV6, 8, 40},
 }
 
 func (f format) keySize() uint32 { return uint32(f.length-f.addresses) + 8 }
@@ -140,7 +141,7 @@ func takeMark() code {
 func (f format) readHeaders(header int32) code {
 	const throughFlags, lastHop, plainIPv4, fragmentBits = 14, 1, 0x45, 0x3fff
 	read := orNext(call(asm.FnSkbLoadBytes, register(packet), number(header), onStack(stackHeaders), number(int32(f.length)+throughFlags)))
-	if f.family == plan.IPv6 {
+	if f.family == ipfamily.IPv6 {
 		return append(read,
 			headerField(6, asm.Byte), asm.JNE.Imm(asm.R0, unix.IPPROTO_TCP, next),
 			headerField(7, asm.Byte), asm.JLE.Imm(asm.R0, lastHop, next))
@@ -227,7 +228,7 @@ func (f format) countHop(header int32) code {
 	store := func(offset int16, flags int32) code {
 		return call(asm.FnSkbStoreBytes, register(packet), number(header+int32(offset)), onStack(stackHeaders+offset), number(4), number(flags))
 	}
-	if f.family == plan.IPv6 {
+	if f.family == ipfamily.IPv6 {
 		return append(lower(7), store(4, unix.BPF_F_RECOMPUTE_CSUM)...)
 	}
 	const checksum = 10

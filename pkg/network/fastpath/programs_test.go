@@ -12,6 +12,7 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/tests/lab"
 	"skerry/tests/lab/netns"
@@ -40,7 +41,7 @@ func randomFrame(random *rand.Rand, f format) frame {
 	}
 	binary.BigEndian.PutUint16(p[12:], f.etherType)
 	hops := byte(3 + random.IntN(253))
-	if f.family == plan.IPv4 {
+	if f.family == ipfamily.IPv4 {
 		return p.with(0, 0x45).with(6, 0x40, 0, hops, unix.IPPROTO_TCP).with(33, ack)
 	}
 	return p.with(0, 0x60).with(6, unix.IPPROTO_TCP, hops).with(53, ack)
@@ -145,7 +146,7 @@ func TestKernelACarriedPacketIsWhatTheOrdinaryPathMakes(t *testing.T) {
 			b.carries(carryIn, p)
 		}
 		// The identifier takes an IPv4 checksum through every value, and so through its carries.
-		for id, p := 0, randomFrame(random, f); f.family == plan.IPv4 && id < 1<<16; id++ {
+		for id, p := 0, randomFrame(random, f); f.family == ipfamily.IPv4 && id < 1<<16; id++ {
 			b.notes(noteOut, p.routed(), 0)
 			b.carries(carryOut, p.with(4, byte(id>>8), byte(id)))
 		}
@@ -157,7 +158,7 @@ func TestKernelOnlyPlainPacketsOfANotedConnectionAreCarried(t *testing.T) {
 		p, ports := randomFrame(random, f), int(f.length)
 		b.notes(noteOut, p.routed(), 0)
 		others := map[string]frame{"UDP": p.with(6, unix.IPPROTO_UDP), "the last hop": p.with(7, 1), "a cut header": p[:ethernetHeader+ports+13]}
-		if f.family == plan.IPv4 {
+		if f.family == ipfamily.IPv4 {
 			others["UDP"], others["the last hop"] = p.with(9, unix.IPPROTO_UDP), p.with(8, 1)
 			others["options"], others["a first fragment"], others["a later one"] = p.with(0, 0x46), p.with(6, 0x20), p.with(7, 1)
 		}

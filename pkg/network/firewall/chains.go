@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/iptables"
 	"skerry/pkg/network/plan"
 )
@@ -81,7 +82,7 @@ func acceptChains(s state, f familyState) []chain {
 		}
 		// A Service whose endpoint is on the host's network.
 		input.add("-i %s -m conntrack --ctstate DNAT -j ACCEPT", plan.PodBridge)
-		if f.family == plan.IPv6 {
+		if f.family == ipfamily.IPv6 {
 			input.add("-i %s -p ipv6-icmp -j ACCEPT", plan.PodBridge)
 		}
 	}
@@ -102,7 +103,7 @@ func natChains(s state, f familyState) []chain {
 	pre, out := chain{table: "nat", name: preroutingChain}, chain{table: "nat", name: outputChain}
 	post := chain{table: "nat", name: postroutingChain}
 	pre.add("-d %s -j RETURN", f.loopback())
-	if f.family == plan.IPv6 {
+	if f.family == ipfamily.IPv6 {
 		out.add("-s %s -j RETURN", f.loopback())
 	}
 	for _, c := range []*chain{&pre, &out} {
@@ -131,7 +132,7 @@ func natChains(s state, f familyState) []chain {
 	}
 	for _, pod := range f.hostPortPods() {
 		post.add("-s %s -d %[1]s -j MASQUERADE", pod)
-		if f.family == plan.IPv4 {
+		if f.family == ipfamily.IPv4 {
 			post.add("-s %s -d %s -j MASQUERADE", f.loopback(), pod)
 		}
 	}
@@ -145,7 +146,7 @@ func natChains(s state, f familyState) []chain {
 func mangleChains(s state, f familyState) []chain {
 	input, forward := chain{table: "mangle", name: inputChain}, chain{table: "mangle", name: forwardChain}
 	prerouting, output := chain{table: "mangle", name: preroutingChain}, chain{table: "mangle", name: outputChain}
-	if f.family == plan.IPv4 && s.bridged {
+	if f.family == ipfamily.IPv4 && s.bridged {
 		input.add("-i %s -s %s -j DROP", plan.PodBridge, f.loopback())
 		input.add("-i %s -d %s -m conntrack ! --ctstate DNAT -j DROP", plan.PodBridge, f.loopback())
 	}

@@ -20,6 +20,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
@@ -47,7 +48,7 @@ type Options struct {
 	// Annotate replaces the firewall's annotations on the Node.
 	Annotate func(map[string]string)
 	// Unrouted are the families that the host did not forward before skerry.
-	Unrouted []plan.Family
+	Unrouted []ipfamily.Family
 	RunDir   string
 	// AlwaysTrack keeps VXLAN's outer packets in connection tracking on every host.
 	AlwaysTrack bool

@@ -7,8 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
-	"skerry/pkg/network/plan"
 )
 
 var protocols = map[corev1.Protocol]nft.Value{corev1.ProtocolTCP: nft.TCP, corev1.ProtocolUDP: nft.UDP, corev1.ProtocolSCTP: nft.SCTP}
@@ -59,7 +59,7 @@ func claimsOf(pod *corev1.Pod, podRanges []netip.Prefix) []hostPort {
 		for _, port := range portsOf(pod) {
 			protocol := cmp.Or(port.Protocol, corev1.ProtocolTCP)
 			_, known := protocols[protocol]
-			if on, ok := hostAddr(port.HostIP, plan.FamilyOf(addr)); ok && known && port.HostPort > 0 {
+			if on, ok := hostAddr(port.HostIP, ipfamily.Of(addr)); ok && known && port.HostPort > 0 {
 				claims = append(claims, hostPort{
 					Protocol: protocol,
 					Host:     netip.AddrPortFrom(on, uint16(port.HostPort)),
@@ -86,13 +86,13 @@ func portsOf(pod *corev1.Pod) []corev1.ContainerPort {
 }
 
 // hostAddr reads a hostIP, which the API does not check.
-func hostAddr(hostIP string, family plan.Family) (netip.Addr, bool) {
-	if hostIP == "" && family == plan.IPv4 {
+func hostAddr(hostIP string, family ipfamily.Family) (netip.Addr, bool) {
+	if hostIP == "" && family == ipfamily.IPv4 {
 		return netip.IPv4Unspecified(), true
 	}
 	if hostIP == "" {
 		return netip.IPv6Unspecified(), true
 	}
 	addr, err := netip.ParseAddr(hostIP)
-	return addr.Unmap(), err == nil && plan.FamilyOf(addr) == family && addr.Zone() == ""
+	return addr.Unmap(), err == nil && ipfamily.Of(addr) == family && addr.Zone() == ""
 }

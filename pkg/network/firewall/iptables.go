@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"skerry/pkg/config"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/iptables"
-	"skerry/pkg/network/plan"
 )
 
 var iptablesTables = []string{"filter", "nat", "mangle", "raw"}
@@ -17,7 +17,7 @@ var iptablesTables = []string{"filter", "nat", "mangle", "raw"}
 type listing struct {
 	command iptables.Command
 	mode    config.IPTablesMode
-	family  plan.Family
+	family  ipfamily.Family
 	tables  []iptables.Table
 	// wiped is true if none of the chains that skerry wants there was there.
 	wiped bool
@@ -31,8 +31,8 @@ func syncIPTables(ctx context.Context, s state, mode config.IPTablesMode) ([]lis
 	}
 	var listings []listing
 	var errs []error
-	for _, family := range []plan.Family{plan.IPv4, plan.IPv6} {
-		l := listing{command: iptables.Command{Path: path, IPv6: family == plan.IPv6}, mode: mode, family: family}
+	for _, family := range []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6} {
+		l := listing{command: iptables.Command{Path: path, IPv6: family == ipfamily.IPv6}, mode: mode, family: family}
 		err := l.sync(ctx, s)
 		// A kernel may lack a mode or a family that the cluster has no use for.
 		if _, used := s.of(family); used && (mode == s.firewall.IPTables || len(l.tables) > 0) {
@@ -92,9 +92,9 @@ func (l *listing) wantedChains(s state) []chain {
 }
 
 // hasLegacyTables saves running a command on the many hosts that have none.
-func hasLegacyTables(family plan.Family) bool {
+func hasLegacyTables(family ipfamily.Family) bool {
 	path := "/proc/thread-self/net/ip_tables_names"
-	if family == plan.IPv6 {
+	if family == ipfamily.IPv6 {
 		path = "/proc/thread-self/net/ip6_tables_names"
 	}
 	names, _ := os.ReadFile(path) // It is missing until the module is loaded.

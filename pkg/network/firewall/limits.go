@@ -12,6 +12,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
@@ -121,7 +122,7 @@ func sourceMatches(l model.Limit) (texts []string) {
 		return []string{""}
 	}
 	for _, prefix := range l.Sources.Ranges {
-		if plan.FamilyOf(prefix.Addr()) == l.Family {
+		if ipfamily.Of(prefix.Addr()) == l.Family {
 			texts = append(texts, "-s "+prefix.String())
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"skerry/pkg/config"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
 )
@@ -55,9 +56,9 @@ func perimeterOf(p plan.Plan) perimeter {
 	return border
 }
 
-func familyPerimeterOf(in inputs, family plan.Family) (f familyPerimeter) {
+func familyPerimeterOf(in inputs, family ipfamily.Family) (f familyPerimeter) {
 	cluster := in.plan.Cluster
-	ofOthers := func(prefix netip.Prefix) bool { return plan.FamilyOf(prefix.Addr()) != family }
+	ofOthers := func(prefix netip.Prefix) bool { return ipfamily.Of(prefix.Addr()) != family }
 	f.ranges = slices.DeleteFunc(slices.Concat(cluster.PodRanges, cluster.ServiceRanges), ofOthers)
 	f.allowed = slices.DeleteFunc(slices.Clone(cluster.RoutingFrom), ofOthers)
 	f.own, _ = family.Prefix(in.plan.PodRanges)
@@ -65,12 +66,12 @@ func familyPerimeterOf(in inputs, family plan.Family) (f familyPerimeter) {
 	for _, node := range in.nodes {
 		f.nodes = append(f.nodes, node.Sources()...)
 	}
-	f.nodes = slices.DeleteFunc(f.nodes, func(addr netip.Addr) bool { return plan.FamilyOf(addr) != family })
+	f.nodes = slices.DeleteFunc(f.nodes, func(addr netip.Addr) bool { return ipfamily.Of(addr) != family })
 	return f
 }
 
-func hostsSet(family plan.Family) string   { return "hosts-" + string(family) }
-func allowedSet(family plan.Family) string { return "allow-routing-from-" + string(family) }
+func hostsSet(family ipfamily.Family) string   { return "hosts-" + string(family) }
+func allowedSet(family ipfamily.Family) string { return "allow-routing-from-" + string(family) }
 
 // masqueradesAllowed reports whether the listed networks can reach other nodes' pods only under this node's address.
 func (f familyState) masqueradesAllowed(s state) bool {

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"skerry/pkg/config"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/tests/lab"
@@ -47,7 +48,7 @@ func TestKernelPerimeter(t *testing.T) {
 		_, office := r.addNetwork(t, "eth1", 20)
 		vpn, _ := r.addNetwork(t, "wg0", 21)
 		r.changePlan(func(p *plan.Plan) { p.Physical = []plan.Physical{{Name: "eth0"}, {Name: "eth1"}} })
-		r.Unrouted = []plan.Family{plan.IPv4, plan.IPv6}
+		r.Unrouted = []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6}
 		r.start(t)
 		for i, pod := range podAIPs {
 			wantAnswer(t, r.podB, pod, servingPort, "a", podBIPs[i])
@@ -87,7 +88,7 @@ func TestKernelLimits(t *testing.T) {
 		limit := func(change func(*model.Limit)) {
 			var limits []model.Limit
 			for _, everywhere := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-				l := model.Limit{Service: "shop/web", Family: plan.FamilyOf(everywhere), Entrance: model.NodePorts, Sockets: []model.Socket{
+				l := model.Limit{Service: "shop/web", Family: ipfamily.Of(everywhere), Entrance: model.NodePorts, Sockets: []model.Socket{
 					{Addr: everywhere, Port: model.Port{Protocol: corev1.ProtocolTCP, Number: uint16(servingPort)}},
 				}}
 				change(&l)

@@ -8,13 +8,14 @@ import (
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/iptables"
 	"skerry/pkg/network/plan"
 )
 
 const proxyTable = "kube-proxy"
 
-var tableFamilies = map[plan.Family]nftables.TableFamily{plan.IPv4: nftables.TableFamilyIPv4, plan.IPv6: nftables.TableFamilyIPv6}
+var tableFamilies = map[ipfamily.Family]nftables.TableFamily{ipfamily.IPv4: nftables.TableFamilyIPv4, ipfamily.IPv6: nftables.TableFamilyIPv6}
 
 // proxyWatch notices that kube-proxy's rules are gone.
 type proxyWatch struct {

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"skerry/pkg/config"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
 )
@@ -57,7 +58,7 @@ func shortcutsOf(p plan.Plan, nodes []plan.Node) (all []shortcut) {
 		var ports []hostPort
 		_ = json.Unmarshal([]byte(node.Annotations[hostPortsAnnotation]), &ports) // Most nodes have none.
 		for _, addr := range node.Addrs() {
-			pods, ok := plan.FamilyOf(addr).Prefix(node.PodRanges)
+			pods, ok := ipfamily.Of(addr).Prefix(node.PodRanges)
 			if !ok || owners[addr] > 1 || node.Name == p.NodeName {
 				continue
 			}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"skerry/pkg/config"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
 )
@@ -38,7 +39,7 @@ type state struct {
 
 // familyState is the part of state for a family that the pods or the node have.
 type familyState struct {
-	family     plan.Family
+	family     ipfamily.Family
 	pods       netip.Prefix // the cluster's range; invalid if the pods lack this family
 	masquerade bool
 	hostPorts  []hostPort
@@ -58,7 +59,7 @@ type inputs struct {
 	hostPorts  []hostPort
 	limits     []model.Limit
 	apiServers []netip.AddrPort
-	unrouted   []plan.Family
+	unrouted   []ipfamily.Family
 }
 
 func desiredState(in inputs) state {
@@ -77,7 +78,7 @@ func desiredState(in inputs) state {
 	if guarded, _ := p.Overlay.Ports(); len(guarded) > 0 {
 		s.vxlanPort, s.vni = guarded[0], p.Overlay.VXLAN.VNI
 	}
-	for _, family := range []plan.Family{plan.IPv4, plan.IPv6} {
+	for _, family := range []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6} {
 		f := familyState{family: family, perimeter: familyPerimeterOf(in, family)}
 		f.limits = slices.DeleteFunc(slices.Clone(in.limits), func(l model.Limit) bool { return l.Family != family })
 		f.pods, _ = family.Prefix(p.Cluster.PodRanges)
@@ -85,14 +86,14 @@ func desiredState(in inputs) state {
 			continue
 		}
 		if s.bridged && f.pods.IsValid() {
-			f.masquerade = family == plan.IPv4 || p.Cluster.IPv6Masquerade
-			f.shortcuts = slices.DeleteFunc(slices.Clone(shortcuts), func(s shortcut) bool { return plan.FamilyOf(s.node) != family })
+			f.masquerade = family == ipfamily.IPv4 || p.Cluster.IPv6Masquerade
+			f.shortcuts = slices.DeleteFunc(slices.Clone(shortcuts), func(s shortcut) bool { return ipfamily.Of(s.node) != family })
 			f.hostPorts = slices.DeleteFunc(slices.Clone(in.hostPorts), func(h hostPort) bool { return !f.pods.Contains(h.Pod.Addr()) })
 		}
 		if s.vxlanPort != 0 {
 			f.nodes, f.own = nodeAddrs(p, in.nodes, family), nodeAddrs(p, nil, family)
 		}
-		if service := p.Cluster.APIServiceAddr(); plan.FamilyOf(service) == family {
+		if service := p.Cluster.APIServiceAddr(); ipfamily.Of(service) == family {
 			f.apiService, f.apiServer = netip.AddrPortFrom(service, apiServicePort), apiServer(in, family)
 		}
 		s.families = append(s.families, f)
@@ -102,18 +103,18 @@ func desiredState(in inputs) state {
 
 func balances(p plan.Plan) bool { return p.Cluster.Enabled(config.ServiceLB) && p.Firewall.NFTables }
 
-func nodeAddrs(p plan.Plan, others []plan.Node, family plan.Family) []netip.Addr {
+func nodeAddrs(p plan.Plan, others []plan.Node, family ipfamily.Family) []netip.Addr {
 	addrs := slices.Concat(p.Internal, p.External)
 	for _, node := range others {
 		addrs = slices.Concat(addrs, node.Internal, node.External)
 	}
-	addrs = slices.DeleteFunc(addrs, func(addr netip.Addr) bool { return plan.FamilyOf(addr) != family })
+	addrs = slices.DeleteFunc(addrs, func(addr netip.Addr) bool { return ipfamily.Of(addr) != family })
 	slices.SortFunc(addrs, netip.Addr.Compare)
 	return slices.Compact(addrs)
 }
 
 // apiServer picks where the kubernetes Service leads. An invalid result leaves it to kube-proxy.
-func apiServer(in inputs, family plan.Family) netip.AddrPort {
+func apiServer(in inputs, family ipfamily.Family) netip.AddrPort {
 	if len(in.apiServers) == 0 {
 		return netip.AddrPort{}
 	}
@@ -126,14 +127,14 @@ func apiServer(in inputs, family plan.Family) netip.AddrPort {
 		}
 	}
 	for _, server := range in.apiServers {
-		if addr := server.Addr().Unmap(); plan.FamilyOf(addr) == family && addr.IsGlobalUnicast() {
+		if addr := server.Addr().Unmap(); ipfamily.Of(addr) == family && addr.IsGlobalUnicast() {
 			return netip.AddrPortFrom(addr, server.Port())
 		}
 	}
 	return netip.AddrPort{}
 }
 
-func (s state) of(family plan.Family) (familyState, bool) {
+func (s state) of(family ipfamily.Family) (familyState, bool) {
 	for _, f := range s.families {
 		if f.family == family {
 			return f, true
@@ -152,14 +153,14 @@ func (f familyState) hostPortPods() []netip.Addr {
 }
 
 func (f familyState) loopback() netip.Prefix {
-	if f.family == plan.IPv4 {
+	if f.family == ipfamily.IPv4 {
 		return netip.MustParsePrefix("127.0.0.0/8")
 	}
 	return netip.MustParsePrefix("::1/128")
 }
 
 func (f familyState) multicast() netip.Prefix {
-	if f.family == plan.IPv4 {
+	if f.family == ipfamily.IPv4 {
 		return netip.MustParsePrefix("224.0.0.0/4")
 	}
 	return netip.MustParsePrefix("ff00::/8")

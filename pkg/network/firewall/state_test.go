@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skerry/pkg/config"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/iptables"
 	"skerry/pkg/network/plan"
 	"skerry/tests/lab"
@@ -60,12 +61,12 @@ func TestWhichPodsGetHostPorts(t *testing.T) {
 
 func TestANodeWithoutThePrimaryFamilyReachesTheAPIThroughThePodNetwork(t *testing.T) {
 	in := inputs{plan: dualStackPlan(), apiServers: []netip.AddrPort{netip.MustParseAddrPort("[2001:db8::1]:6443")}}
-	if got := apiServer(in, plan.IPv4); got.IsValid() {
+	if got := apiServer(in, ipfamily.IPv4); got.IsValid() {
 		t.Errorf("with no server of the family, got %v", got)
 	}
 	in.plan.Internal = nodeIPs[1:]
 	in.nodes = []plan.Node{{Ready: true, PodRanges: prefixes("10.42.1.0/24")}, {Server: true, Ready: true, PodRanges: prefixes("10.42.2.0/24")}}
-	if got := apiServer(in, plan.IPv4); got.String() != "10.42.2.1:6443" {
+	if got := apiServer(in, ipfamily.IPv4); got.String() != "10.42.2.1:6443" {
 		t.Errorf("got %v", got)
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/sysctl"
 )
@@ -43,7 +44,7 @@ func setSysctls(s state) []health.Problem {
 		if !f.pods.IsValid() {
 			continue
 		}
-		if f.family == plan.IPv4 {
+		if f.family == ipfamily.IPv4 {
 			ensure(forwardIPv4, "1")
 			ensure(filterBridgedIPv4, "1")
 			// kube-proxy sets this one itself, for NodePorts on 127.0.0.1, and exits if it cannot.

@@ -3,6 +3,7 @@ package firewall
 import (
 	"net/netip"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
 )
@@ -49,7 +50,7 @@ func keepPodSources(s state) nft.Chain {
 
 func addRule(chain *nft.Chain, steps ...nft.Step) { chain.Rules = append(chain.Rules, steps) }
 
-func toAddr(addr netip.Addr) nft.Step { return nft.DstAddr(plan.FamilyOf(addr)).Is(nft.Addr(addr)) }
+func toAddr(addr netip.Addr) nft.Step { return nft.DstAddr(ipfamily.Of(addr)).Is(nft.Addr(addr)) }
 func toPort(port uint16) nft.Step     { return nft.DstPort.Is(nft.Port(port)) }
 
 var (
@@ -71,7 +72,7 @@ func addRedirects(s state, prerouting, output *nft.Chain) nft.Chain {
 			continue
 		}
 		addRule(prerouting, nft.NotTo(f.loopback()), nft.ToLocal, nft.Jump(hostPorts.Name))
-		if f.family == plan.IPv4 {
+		if f.family == ipfamily.IPv4 {
 			addRule(output, nft.OfFamily(f.family), nft.ToLocal, nft.Jump(hostPorts.Name))
 		} else {
 			// The kernel routes no reply to ::1. Refused at once, a client of localhost goes on to 127.0.0.1.
@@ -105,7 +106,7 @@ func masquerades(s state) nft.Chain {
 		for _, pod := range f.hostPortPods() {
 			addRule(&chain, nft.SrcAddr(f.family).Is(nft.Addr(pod)), toAddr(pod), nft.Masquerade)
 		}
-		if f.family == plan.IPv4 && len(f.hostPorts) > 0 {
+		if f.family == ipfamily.IPv4 && len(f.hostPorts) > 0 {
 			addRule(&chain, nft.From(f.loopback()), nft.To(f.pods), nft.Masquerade)
 		}
 	}
@@ -132,7 +133,7 @@ func addFilters(table *nft.Table, s state, forward *nft.Chain) {
 		if !s.bridged || !f.pods.IsValid() {
 			continue
 		}
-		if f.family == plan.IPv4 {
+		if f.family == ipfamily.IPv4 {
 			// route_localnet, which hostPorts need, switches off the kernel's own check.
 			addRule(&input, fromPods, nft.From(f.loopback()), nft.Drop)
 			addRule(&input, fromPods, nft.To(f.loopback()), nft.ConnNotDNATed, nft.Drop)
@@ -141,7 +142,7 @@ func addFilters(table *nft.Table, s state, forward *nft.Chain) {
 		addRule(forward, nft.To(f.pods), nft.ClampMSSToRoute)
 	}
 	// This stands in for the kubelet's KUBE-FIREWALL, on a host where something has set route_localnet.
-	loopback := familyState{family: plan.IPv4}.loopback()
+	loopback := familyState{family: ipfamily.IPv4}.loopback()
 	addRule(&input, nft.To(loopback), nft.NotFrom(loopback), nft.ConnNotEstablished, nft.ConnNotDNATed, nft.Drop)
 	addRule(&guard, nft.Drop)
 	if s.vxlanPort != 0 {

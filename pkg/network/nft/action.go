@@ -7,7 +7,7 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 )
 
 // Verdict is where a map sends a packet.
@@ -48,7 +48,7 @@ var (
 
 // DNAT sends the connection to target, or with port 0 to its address. It does not match packets of the other family.
 func DNAT(target netip.AddrPort) Step {
-	family := plan.FamilyOf(target.Addr())
+	family := ipfamily.Of(target.Addr())
 	step := OfFamily(family)
 	step.exprs = []expr.Any{
 		&expr.Immediate{Register: first, Data: []byte(Addr(target.Addr()))},

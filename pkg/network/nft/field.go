@@ -10,7 +10,7 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 )
 
 // Value is the content of a field, or of a Key, as the kernel compares it.
@@ -77,13 +77,13 @@ var (
 )
 
 // SrcAddr is the source address. A rule that reads it ends for packets of the other family.
-func SrcAddr(family plan.Family) Field { return addrField(family, 12, 8) }
+func SrcAddr(family ipfamily.Family) Field { return addrField(family, 12, 8) }
 
 // DstAddr is the destination address. A rule that reads it ends for packets of the other family.
-func DstAddr(family plan.Family) Field { return addrField(family, 16, 24) }
+func DstAddr(family ipfamily.Family) Field { return addrField(family, 16, 24) }
 
-func addrField(family plan.Family, offset4, offset6 uint32) Field {
-	if family == plan.IPv4 {
+func addrField(family ipfamily.Family, offset4, offset6 uint32) Field {
+	if family == ipfamily.IPv4 {
 		return payloadField(expr.PayloadBaseNetworkHeader, offset4, nftables.TypeIPAddr, ofFamily(family))
 	}
 	return payloadField(expr.PayloadBaseNetworkHeader, offset6, nftables.TypeIP6Addr, ofFamily(family))
@@ -115,12 +115,12 @@ type precondition struct {
 
 var onEthernet = precondition{expr.MetaKeyIIFTYPE, Value(binary.NativeEndian.AppendUint16(nil, unix.ARPHRD_ETHER))}
 
-func ofFamily(family plan.Family) precondition {
+func ofFamily(family ipfamily.Family) precondition {
 	return precondition{expr.MetaKeyNFPROTO, Value([]byte{familyNumber(family)})}
 }
 
-func familyNumber(family plan.Family) byte {
-	if family == plan.IPv4 {
+func familyNumber(family ipfamily.Family) byte {
+	if family == ipfamily.IPv4 {
 		return unix.NFPROTO_IPV4
 	}
 	return unix.NFPROTO_IPV6

@@ -5,15 +5,15 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 )
 
 func ofEtherType(number uint16) precondition { return precondition{expr.MetaKeyPROTOCOL, Port(number)} }
 
 // FrameSrcAddr is SrcAddr in a bridge's table.
-func FrameSrcAddr(family plan.Family) Field {
+func FrameSrcAddr(family ipfamily.Family) Field {
 	field := SrcAddr(family)
-	if field.needs = ofEtherType(unix.ETH_P_IPV6); family == plan.IPv4 {
+	if field.needs = ofEtherType(unix.ETH_P_IPV6); family == ipfamily.IPv4 {
 		field.needs = ofEtherType(unix.ETH_P_IP)
 	}
 	return field

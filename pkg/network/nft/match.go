@@ -8,7 +8,7 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 )
 
 // Step is a match or an action.
@@ -85,7 +85,7 @@ func dispatch(verdicts string) expr.Any {
 }
 
 // OfFamily matches the packets of one family.
-func OfFamily(family plan.Family) Step { return Step{needs: []precondition{ofFamily(family)}} }
+func OfFamily(family ipfamily.Family) Step { return Step{needs: []precondition{ofFamily(family)}} }
 
 // From matches packets whose source is in prefix.
 func From(prefix netip.Prefix) Step { return within(SrcAddr, prefix, expr.CmpOpEq) }
@@ -99,8 +99,8 @@ func To(prefix netip.Prefix) Step { return within(DstAddr, prefix, expr.CmpOpEq)
 // NotTo matches packets of prefix's family whose destination is outside it.
 func NotTo(prefix netip.Prefix) Step { return within(DstAddr, prefix, expr.CmpOpNeq) }
 
-func within(field func(plan.Family) Field, prefix netip.Prefix, op expr.CmpOp) Step {
-	masked := field(plan.FamilyOf(prefix.Addr())).Masked(Value(prefixMask(prefix)))
+func within(field func(ipfamily.Family) Field, prefix netip.Prefix, op expr.CmpOp) Step {
+	masked := field(ipfamily.Of(prefix.Addr())).Masked(Value(prefixMask(prefix)))
 	return masked.then(compare(op, Addr(prefix.Masked().Addr())))
 }
 

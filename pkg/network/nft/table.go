@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 )
 
 // Table is the whole content of a table. It must not be modified once it is given to a Writer.
@@ -86,10 +86,10 @@ type Element struct {
 }
 
 // AddrSet returns the set of those addrs that are of the family.
-func AddrSet(name string, family plan.Family, addrs []netip.Addr) Set {
+func AddrSet(name string, family ipfamily.Family, addrs []netip.Addr) Set {
 	set := Set{Name: name, Key: Key{SrcAddr(family)}}
 	for _, addr := range addrs {
-		if plan.FamilyOf(addr) == family {
+		if ipfamily.Of(addr) == family {
 			set.Elements = append(set.Elements, Element{Key: Addr(addr)})
 		}
 	}
@@ -98,10 +98,10 @@ func AddrSet(name string, family plan.Family, addrs []netip.Addr) Set {
 
 // PrefixSet returns the set of the addresses in those prefixes that are of the family. The
 // prefixes may overlap.
-func PrefixSet(name string, family plan.Family, prefixes []netip.Prefix) Set {
+func PrefixSet(name string, family ipfamily.Family, prefixes []netip.Prefix) Set {
 	var sorted []netip.Prefix
 	for _, prefix := range prefixes {
-		if plan.FamilyOf(prefix.Addr()) == family {
+		if ipfamily.Of(prefix.Addr()) == family {
 			sorted = append(sorted, prefix.Masked())
 		}
 	}

@@ -8,11 +8,11 @@ import (
 	"testing"
 	"time"
 
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 	"skerry/tests/lab/netns"
 )
 
-var frontend = Key{DstAddr(plan.IPv4), Protocol, DstPort}
+var frontend = Key{DstAddr(ipfamily.IPv4), Protocol, DstPort}
 
 // sample has a chain and a map element for each port from first to last.
 func sample(first, last uint16, ranges ...string) Table {
@@ -27,7 +27,7 @@ func sample(first, last uint16, ranges ...string) Table {
 	for _, text := range ranges {
 		prefixes = append(prefixes, netip.MustParsePrefix(text))
 	}
-	table.Sets = []Set{ports, PrefixSet("ranges", plan.IPv4, prefixes), {Name: "seen", Key: Key{SrcAddr(plan.IPv4)}, Dynamic: true}}
+	table.Sets = []Set{ports, PrefixSet("ranges", ipfamily.IPv4, prefixes), {Name: "seen", Key: Key{SrcAddr(ipfamily.IPv4)}, Dynamic: true}}
 	hot := Set{Name: "hot", Key: Key{DstPort}, Hot: true}
 	for port := first; port <= last; port++ {
 		hot.Elements = append(hot.Elements, Element{Key: Port(port)})
@@ -57,7 +57,7 @@ func TestKernelStepsMeanWhatTheySay(t *testing.T) {
 			`ct mark set ct mark & 0x02ffffff | 0x02000000`:             {SetConnMark(0xff000000, 0x02000000)},
 			`ct original zone set 7`:                                    {SetOriginalZone(7)},
 			`meta l4proto tcp reject with tcp reset`:                    {ResetTCP},
-			`ip saddr != @ranges update @seen { ip saddr timeout 1m }`:  {SrcAddr(plan.IPv4).NotIn("ranges"), Key{SrcAddr(plan.IPv4)}.Remember("seen", time.Minute)},
+			`ip saddr != @ranges update @seen { ip saddr timeout 1m }`:  {SrcAddr(ipfamily.IPv4).NotIn("ranges"), Key{SrcAddr(ipfamily.IPv4)}.Remember("seen", time.Minute)},
 			`numgen random mod 3 0 goto port-80`:                        {OneIn(3), Goto("port-80")},
 			`tcp flags syn tcp option maxseg size set 1400`:             {ClampMSS(1400)},
 			`fib saddr . iif oif 0 ether saddr 02:00:00:00:00:01 drop`:  {OffReversePath, SrcMAC.Is(MAC([]byte{2, 0, 0, 0, 0, 1})), Drop},

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/overlay/wireguard"
 	"skerry/pkg/network/ping"
@@ -49,7 +50,7 @@ func wireGuardLayout(v view, links []wireguard.Link) layout {
 	l.links = byName
 	for _, peer := range v.peers {
 		for _, podRange := range peer.PodRanges {
-			if own, ok := plan.FamilyOf(podRange.Addr()).Prefix(v.PodRanges); ok {
+			if own, ok := ipfamily.Of(podRange.Addr()).Prefix(v.PodRanges); ok {
 				l.kernel.Routes = append(l.kernel.Routes, netdev.Route{Dst: podRange, Device: device.Name, Source: plan.Gateway(own), MTU: v.mtus[peer.Name]})
 			}
 		}

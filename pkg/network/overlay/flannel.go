@@ -18,6 +18,7 @@ import (
 	"github.com/flannel-io/flannel/pkg/subnet"
 	"github.com/vishvananda/netlink"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/plan"
 )
@@ -101,7 +102,7 @@ func (l leases) GetNetworkConfig(context.Context) (*subnet.Config, error) {
 	settings, err := json.Marshal(struct {
 		VNI, Port, MTU int
 		GBP            bool
-	}{l.overlay.VXLAN.VNI, int(l.overlay.Port), l.overlay.PodMTU + plan.IPv4.VXLANOverhead(), l.overlay.VXLAN.GBP})
+	}{l.overlay.VXLAN.VNI, int(l.overlay.Port), l.overlay.PodMTU + plan.VXLANOverhead(ipfamily.IPv4), l.overlay.VXLAN.GBP})
 	return &subnet.Config{EnableIPv4: true, Network: ip4Net(l.cluster), BackendType: string(l.overlay.Backend), Backend: settings}, err
 }
 

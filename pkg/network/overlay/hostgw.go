@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"skerry/pkg/health"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/ping"
 	"skerry/pkg/network/plan"
@@ -40,16 +41,16 @@ func (l *layout) routeOnLink(v view, peer plan.Node, toFlannel bool) bool {
 	destinations := slices.Clone(peer.PodRanges)
 	// The peer masquerades NodePort clients to its own address, which this node must then reach.
 	for _, addr := range peer.Internal {
-		family := plan.FamilyOf(addr)
+		family := ipfamily.Of(addr)
 		_, has := family.Addr(v.Internal)
 		if _, podsHave := family.Prefix(v.PodRanges); podsHave && !has && !v.onLink(addr) {
 			destinations = append(destinations, hostPrefix(addr))
 		}
 	}
 	for _, dst := range destinations {
-		via, ok := plan.FamilyOf(dst.Addr()).Addr(addrs)
+		via, ok := ipfamily.Of(dst.Addr()).Addr(addrs)
 		if !ok {
-			via, ok = plan.IPv6.Addr(addrs)
+			via, ok = ipfamily.IPv6.Addr(addrs)
 		}
 		if !ok {
 			continue

@@ -9,6 +9,7 @@ import (
 
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/overlay/wireguard"
 	"skerry/pkg/network/ping"
@@ -44,7 +45,7 @@ func newView(p plan.Plan, nodes []plan.Node, facts host.Facts) (view, bool) {
 
 // unfit reports whether a route to podRange would take traffic that is not for a peer's pods.
 func (v view) unfit(podRange netip.Prefix) bool {
-	all, ok := plan.FamilyOf(podRange.Addr()).Prefix(v.Cluster.PodRanges)
+	all, ok := ipfamily.Of(podRange.Addr()).Prefix(v.Cluster.PodRanges)
 	return !ok || all.Bits() >= podRange.Bits() || !all.Overlaps(podRange) || slices.ContainsFunc(v.PodRanges, podRange.Overlaps)
 }
 
@@ -99,14 +100,14 @@ func newLayout(v view) layout {
 
 // delegate leaves a route to flannel, if it is one that flannel would write.
 func (l *layout) delegate(v view, route *netdev.Route, peer plan.Node, remote netip.Addr) {
-	local, _ := plan.IPv4.Addr(v.Internal)
-	own, ok := plan.IPv4.Prefix(v.PodRanges)
+	local, _ := ipfamily.IPv4.Addr(v.Internal)
+	own, ok := ipfamily.IPv4.Prefix(v.PodRanges)
 	if !ok || !route.Dst.Addr().Is4() || !remote.Is4() || !local.IsValid() || route.MTU != 0 {
 		return
 	}
 	route.Delegated = true
 	l.leases.overlay, l.leases.own = v.Overlay, peerLease{own, local, macOf(v.PodRanges)}
-	l.leases.cluster, _ = plan.IPv4.Prefix(v.Cluster.PodRanges)
+	l.leases.cluster, _ = ipfamily.IPv4.Prefix(v.Cluster.PodRanges)
 	l.leases.peers = append(l.leases.peers, peerLease{route.Dst, remote, macOf(peer.PodRanges)})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/overlay/tailscale"
 	"skerry/pkg/network/plan"
 )
@@ -36,7 +37,7 @@ func Prepare(ctx context.Context, c config.Config, log *slog.Logger) (config.Con
 	}
 	c.Network.NodeIPs, c.Network.FlannelIface = addrs, ""
 	if c.Role == config.RoleServer {
-		c.Control.AdvertiseAddress, _ = plan.FamilyOf(c.Cluster.APIServiceAddr()).Addr(addrs)
+		c.Control.AdvertiseAddress, _ = ipfamily.Of(c.Cluster.APIServiceAddr()).Addr(addrs)
 	}
 	return c, in, nil
 }

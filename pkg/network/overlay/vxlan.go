@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/ping"
 	"skerry/pkg/network/plan"
@@ -14,17 +15,17 @@ import (
 // families of pods.
 func vxlanLayout(v view) layout {
 	l := newLayout(v)
-	devices := map[plan.Family]*netdev.Device{}
-	device := func(underlay plan.Family) *netdev.Device {
+	devices := map[ipfamily.Family]*netdev.Device{}
+	device := func(underlay ipfamily.Family) *netdev.Device {
 		if devices[underlay] == nil {
 			devices[underlay] = vxlanDevice(v, underlay)
 		}
 		return devices[underlay]
 	}
-	if _, ok := plan.IPv4.Addr(v.Internal); ok {
-		device(plan.IPv4)
+	if _, ok := ipfamily.IPv4.Addr(v.Internal); ok {
+		device(ipfamily.IPv4)
 	} else {
-		device(plan.IPv6)
+		device(ipfamily.IPv6)
 	}
 	for _, peer := range v.peers {
 		carrier, ok := v.CarrierTo(peer)
@@ -33,10 +34,10 @@ func vxlanLayout(v view) layout {
 			l.paths = append(l.paths, noCommonFamily(peer))
 		case v.Overlay.VXLAN.DirectRouting && v.onLink(carrier.Remote) && l.routeOnLink(v, peer, false):
 		default:
-			l.tunnel(v, device(plan.FamilyOf(carrier.Remote)), peer, carrier.Remote)
+			l.tunnel(v, device(ipfamily.Of(carrier.Remote)), peer, carrier.Remote)
 		}
 	}
-	for _, underlay := range []plan.Family{plan.IPv4, plan.IPv6} {
+	for _, underlay := range []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6} {
 		if d := devices[underlay]; d != nil {
 			l.kernel.Devices = append(l.kernel.Devices, *d)
 		}
@@ -44,12 +45,12 @@ func vxlanLayout(v view) layout {
 	return l
 }
 
-func vxlanDevice(v view, underlay plan.Family) *netdev.Device {
+func vxlanDevice(v view, underlay ipfamily.Family) *netdev.Device {
 	o := v.Overlay
 	name, anySource, mtu := "flannel.%d", netip.IPv4Unspecified(), o.PodMTU
-	if underlay == plan.IPv6 {
+	if underlay == ipfamily.IPv6 {
 		const minIPv6MTU = 1280
-		name, anySource, mtu = "flannel-v6.%d", netip.IPv6Unspecified(), min(mtu, max(o.LinkMTU-underlay.VXLANOverhead(), minIPv6MTU))
+		name, anySource, mtu = "flannel-v6.%d", netip.IPv6Unspecified(), min(mtu, max(o.LinkMTU-plan.VXLANOverhead(underlay), minIPv6MTU))
 	}
 	local, ok := underlay.Addr(v.Internal)
 	if external, held := underlay.Addr(o.HeldExternal); !ok || v.Cluster.FlannelExternalIP && held && external != local {

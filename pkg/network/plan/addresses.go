@@ -9,6 +9,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/ipfamily"
 )
 
 // The codes of a host that lacks the node's address.
@@ -114,9 +115,9 @@ func keepOrStop(in Inputs, p *Plan, problem health.Problem) ([]health.Problem, e
 
 // detect returns at most one address a family, the better founded first. It keeps to the
 // cluster's families, unless the host has none of them.
-func detect(in Inputs, families []Family) []candidate {
+func detect(in Inputs, families []ipfamily.Family) []candidate {
 	var found []candidate
-	for _, family := range []Family{families[0], families[0].other()} {
+	for _, family := range []ipfamily.Family{families[0], families[0].Other()} {
 		if c, ok := bestCandidate(in, family); ok {
 			found = append(found, c)
 		}
@@ -131,7 +132,7 @@ func detect(in Inputs, families []Family) []candidate {
 			found = found[:1]
 		}
 	}
-	wanted := slices.DeleteFunc(slices.Clone(found), func(c candidate) bool { return !slices.Contains(families, FamilyOf(c.addr)) })
+	wanted := slices.DeleteFunc(slices.Clone(found), func(c candidate) bool { return !slices.Contains(families, ipfamily.Of(c.addr)) })
 	if len(wanted) == 0 {
 		return found
 	}
@@ -139,7 +140,7 @@ func detect(in Inputs, families []Family) []candidate {
 }
 
 // bestCandidate prefers the address in use, unless that was a guess and a route now says better.
-func bestCandidate(in Inputs, family Family) (candidate, bool) {
+func bestCandidate(in Inputs, family ipfamily.Family) (candidate, bool) {
 	all := candidates(in, family)
 	if len(all) == 0 {
 		return candidate{}, false
@@ -153,7 +154,7 @@ func bestCandidate(in Inputs, family Family) (candidate, bool) {
 	return best, true
 }
 
-func candidates(in Inputs, family Family) []candidate {
+func candidates(in Inputs, family ipfamily.Family) []candidate {
 	var all []candidate
 	for _, device := range in.Facts.Interfaces {
 		named := in.Config.Network.FlannelIface
@@ -164,7 +165,7 @@ func candidates(in Inputs, family Family) []candidate {
 		for _, addr := range device.Addrs {
 			ip := addr.Prefix.Addr()
 			floating := slices.ContainsFunc(in.Cluster.ServiceLBPool, func(pool config.AddrRange) bool { return pool.Contains(ip) })
-			if FamilyOf(ip) != family || !addr.Stable() || floating {
+			if ipfamily.Of(ip) != family || !addr.Stable() || floating {
 				continue
 			}
 			all = append(all, candidate{addr: ip, device: device.Name, standing: standing, metric: route.Metric, flaws: []bool{
@@ -180,7 +181,7 @@ func candidates(in Inputs, family Family) []candidate {
 }
 
 // standingOf also returns the route on which the standing rests, if there is one.
-func standingOf(in Inputs, device host.Interface, family Family) (standing, host.Route) {
+func standingOf(in Inputs, device host.Interface, family ipfamily.Family) (standing, host.Route) {
 	best, because := plainInterface, host.Route{}
 	if device.Tunnel() || device.ForGuests() {
 		best = lastResort
@@ -191,7 +192,7 @@ func standingOf(in Inputs, device host.Interface, family Family) (standing, host
 		switch {
 		case route.Interface != device.Name:
 			continue
-		case route.Table == host.MainTable && route.Dst.Bits() == 0 && FamilyOf(route.Dst.Addr()) == family:
+		case route.Table == host.MainTable && route.Dst.Bits() == 0 && ipfamily.Of(route.Dst.Addr()) == family:
 			earned = hasDefaultRoute
 		case route.Table == host.MainTable && route.Dst.Bits() == 0:
 			earned = hasOtherFamilysDefaultRoute

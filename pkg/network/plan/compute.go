@@ -8,6 +8,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/ipfamily"
 )
 
 // Inputs is all that a plan depends on.
@@ -81,8 +82,8 @@ func decideAdvertise(in Inputs, p *Plan) ([]health.Problem, error) {
 		return nil, nil
 	}
 	control, primary := in.Config.Control, p.Families()[0]
-	if addr := control.AdvertiseAddress; addr.IsValid() && FamilyOf(addr) != primary {
-		return nil, health.New("advertise-family", "advertise-address %s is %s, but the first service-cidr is %s", addr, FamilyOf(addr), primary).
+	if addr := control.AdvertiseAddress; addr.IsValid() && ipfamily.Of(addr) != primary {
+		return nil, health.New("advertise-family", "advertise-address %s is %s, but the first service-cidr is %s", addr, ipfamily.Of(addr), primary).
 			Fix("set advertise-address to an %s address of this host, or remove it", primary)
 	}
 	choices := slices.Concat([]netip.Addr{control.AdvertiseAddress}, p.External, []netip.Addr{in.Config.Network.BindAddress}, p.Internal)
@@ -93,7 +94,7 @@ func decideAdvertise(in Inputs, p *Plan) ([]health.Problem, error) {
 	if !ok {
 		return nil, health.New(codeNoPrimaryAddress, "the first cluster-cidr, %s, is %s, and this server has no %s address",
 			p.Cluster.PodRanges[0], primary, primary).
-			Fix("give the host one, or put %s ranges first in cluster-cidr and service-cidr", primary.other())
+			Fix("give the host one, or put %s ranges first in cluster-cidr and service-cidr", primary.Other())
 	}
 	port := control.AdvertisePort
 	if port == 0 {
@@ -134,7 +135,7 @@ func annotate(_ Inputs, p *Plan) ([]health.Problem, error) {
 func (p Plan) inFamilyOrder(addrs []netip.Addr) []netip.Addr {
 	var ordered []netip.Addr
 	primary := p.Families()[0]
-	for _, family := range []Family{primary, primary.other()} {
+	for _, family := range []ipfamily.Family{primary, primary.Other()} {
 		if addr, ok := family.Addr(addrs); ok {
 			ordered = append(ordered, addr.Unmap())
 		}

@@ -4,13 +4,15 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+
+	"skerry/pkg/network/ipfamily"
 )
 
 // sharedRanges are routed on no public network, although netip does not call them private.
 var sharedRanges = []netip.Prefix{netip.MustParsePrefix("100.64.0.0/10"), netip.MustParsePrefix("198.18.0.0/15")}
 
 func isPublic(addr netip.Addr) bool {
-	return addr.IsGlobalUnicast() && !addr.IsPrivate() && addr != standInAddrs[FamilyOf(addr)] &&
+	return addr.IsGlobalUnicast() && !addr.IsPrivate() && addr != standInAddrs[ipfamily.Of(addr)] &&
 		!slices.ContainsFunc(sharedRanges, func(r netip.Prefix) bool { return r.Contains(addr) })
 }
 
@@ -30,12 +32,12 @@ func Exposure(node, server []netip.Addr, useExternal bool) string {
 		return ""
 	}
 	if useExternal {
-		all := slices.DeleteFunc(slices.Concat(node, server), func(addr netip.Addr) bool { return FamilyOf(addr) != FamilyOf(own) })
+		all := slices.DeleteFunc(slices.Concat(node, server), func(addr netip.Addr) bool { return ipfamily.Of(addr) != ipfamily.Of(own) })
 		if i := slices.IndexFunc(all, func(addr netip.Addr) bool { return !SameSite(own, addr) }); i >= 0 {
 			return fmt.Sprintf("flannel-external-ip leads to %s", all[i])
 		}
 	}
-	if slices.ContainsFunc(server, func(addr netip.Addr) bool { return FamilyOf(addr) == FamilyOf(own) && SameSite(own, addr) }) {
+	if slices.ContainsFunc(server, func(addr netip.Addr) bool { return ipfamily.Of(addr) == ipfamily.Of(own) && SameSite(own, addr) }) {
 		return ""
 	}
 	return fmt.Sprintf("the way from %s to %s is over a public network", own, theirs)

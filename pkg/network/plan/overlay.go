@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"skerry/pkg/config"
+	"skerry/pkg/network/ipfamily"
 )
 
 // BackendTailscale is the backend of a node that has vpn-auth.
@@ -62,9 +63,9 @@ func (o Overlay) Ports() (guarded, open []uint16) {
 	return nil, nil
 }
 
-// VXLANOverhead is what VXLAN adds to a packet that it sends over this family.
-func (f Family) VXLANOverhead() int {
-	if f == IPv4 {
+// VXLANOverhead is what VXLAN adds to a packet that it sends over a family.
+func VXLANOverhead(f ipfamily.Family) int {
+	if f == ipfamily.IPv4 {
 		return 50
 	}
 	return 70
@@ -87,7 +88,7 @@ func (p Plan) CarrierTo(peer Node) (Carrier, bool) {
 		return Carrier{Local: local, Remote: remote, MTU: min(p.Overlay.PodMTU, p.measuredBy(peer)), Authenticated: true}, ok
 	}
 	local, remote, ok := p.underlayTo(peer)
-	mtu := min(p.Overlay.LinkMTU, p.measuredBy(peer)+FamilyOf(remote).VXLANOverhead())
+	mtu := min(p.Overlay.LinkMTU, p.measuredBy(peer)+VXLANOverhead(ipfamily.Of(remote)))
 	return Carrier{Local: local, Remote: remote, MTU: mtu, Authenticated: p.Overlay.Backend == BackendTailscale}, ok
 }
 
@@ -109,7 +110,7 @@ func (p Plan) underlayTo(peer Node) (local, remote netip.Addr, ok bool) {
 	if p.Cluster.FlannelExternalIP && p.Overlay.Backend != BackendTailscale && !p.sharesLANWith(peer) {
 		if local, remote, ok = pair(outside(p.Internal, p.External), outside(peer.Internal, peer.External)); ok {
 			if !slices.Contains(p.Overlay.HeldExternal, local) {
-				local, ok = FamilyOf(local).Addr(p.Internal)
+				local, ok = ipfamily.Of(local).Addr(p.Internal)
 			}
 			if ok {
 				return local, remote, true
@@ -133,7 +134,7 @@ func outside(internal, external []netip.Addr) []netip.Addr {
 
 // pair returns an address of each list, of one family. IPv4 comes first for its smaller header.
 func pair(ours, theirs []netip.Addr) (local, remote netip.Addr, ok bool) {
-	for _, family := range []Family{IPv4, IPv6} {
+	for _, family := range []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6} {
 		local, weHave := family.Addr(ours)
 		remote, theyHave := family.Addr(theirs)
 		if weHave && theyHave {

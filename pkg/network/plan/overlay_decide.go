@@ -7,6 +7,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/ipfamily"
 )
 
 const (
@@ -51,13 +52,13 @@ func decideOverlay(in Inputs, p Plan) (Overlay, []health.Problem, error) {
 		o.Port, o.VXLAN = cmp.Or(conf.Port, defaultVXLANPort), conf.VXLAN
 		o.VXLAN.VNI = cmp.Or(o.VXLAN.VNI, 1)
 		underlay, _, _ := pair(p.Internal, p.Internal)
-		overhead = FamilyOf(underlay).VXLANOverhead()
+		overhead = VXLANOverhead(ipfamily.Of(underlay))
 	case config.BackendWireGuard:
 		o.Port, o.WireGuard = cmp.Or(conf.Port, defaultWireGuardPort), conf.WireGuard
 		o.WireGuard.KeepaliveSeconds = cmp.Or(o.WireGuard.KeepaliveSeconds, defaultKeepalive)
 		overhead = wireGuardOverhead
 	}
-	warnings, err := o.decideMTU(in.Config.Network.FlannelMTU, overhead, slices.Contains(p.Families(), IPv6))
+	warnings, err := o.decideMTU(in.Config.Network.FlannelMTU, overhead, slices.Contains(p.Families(), ipfamily.IPv6))
 	return o, warnings, err
 }
 

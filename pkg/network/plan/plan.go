@@ -6,6 +6,7 @@ import (
 	"net/netip"
 
 	"skerry/pkg/config"
+	"skerry/pkg/network/ipfamily"
 )
 
 // Plan is one node's network. It is immutable: when a fact changes, a new one is computed.
@@ -91,3 +92,12 @@ const (
 	ProxyModeAnnotation      = "skerry.io/proxy-mode"
 	FirewallReasonAnnotation = "skerry.io/firewall-reason"
 )
+
+// Families returns the pod network's families, the primary one first.
+func (p Plan) Families() []ipfamily.Family {
+	families := make([]ipfamily.Family, len(p.Cluster.PodRanges))
+	for i, prefix := range p.Cluster.PodRanges {
+		families[i] = ipfamily.Of(prefix.Addr())
+	}
+	return families
+}

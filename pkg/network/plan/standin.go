@@ -7,6 +7,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/ipfamily"
 )
 
 // StandInDevice holds a node's addresses while its host has no network. It leads nowhere.
@@ -14,9 +15,9 @@ const StandInDevice = "skerry-standin"
 
 // standInAddrs are set aside as dummies, so no network has them. The node's last address would not
 // do: the host would answer ARP for it after a DHCP server had given it to another.
-var standInAddrs = map[Family]netip.Addr{
-	IPv4: netip.MustParseAddr("192.0.0.8"),
-	IPv6: netip.MustParseAddr("100:0:0:1::8"),
+var standInAddrs = map[ipfamily.Family]netip.Addr{
+	ipfamily.IPv4: netip.MustParseAddr("192.0.0.8"),
+	ipfamily.IPv6: netip.MustParseAddr("100:0:0:1::8"),
 }
 
 // awaitsNetwork reports whether a start that was refused with problem only came before the network.
@@ -31,7 +32,7 @@ func awaitsNetwork(in Inputs, problem health.Problem) bool {
 	case in.HasRun:
 		// With a default route the network is there, and it is the configuration that is wrong.
 		return !slices.ContainsFunc(in.Facts.Routes, func(route host.Route) bool {
-			serves := FamilyOf(route.Dst.Addr()) == in.primary() || in.Config.Role == config.RoleAgent
+			serves := ipfamily.Of(route.Dst.Addr()) == in.primary() || in.Config.Role == config.RoleAgent
 			return route.Table == host.MainTable && route.Dst.Bits() == 0 && serves
 		})
 	}
@@ -39,12 +40,12 @@ func awaitsNetwork(in Inputs, problem health.Problem) bool {
 	return in.Config.Role == config.RoleServer && in.Config.Join.ServerURL == "" && !onALAN(in)
 }
 
-func (in Inputs) primary() Family { return FamilyOf(in.Cluster.PodRanges[0].Addr()) }
+func (in Inputs) primary() ipfamily.Family { return ipfamily.Of(in.Cluster.PodRanges[0].Addr()) }
 
 // onALAN reports whether the host has an address that is neither a VPN's nor for its own guests.
 func onALAN(in Inputs) bool {
 	in.Config.Network.FlannelIface = ""
-	found := detect(in, []Family{IPv4, IPv6})
+	found := detect(in, []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6})
 	return len(found) > 0 && found[0].standing != lastResort
 }
 

@@ -13,6 +13,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
 )
@@ -30,18 +31,18 @@ const (
 )
 
 var (
-	families  = []plan.Family{plan.IPv4, plan.IPv6}
+	families  = []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6}
 	protocols = map[corev1.Protocol]nft.Value{corev1.ProtocolTCP: nft.TCP, corev1.ProtocolUDP: nft.UDP, corev1.ProtocolSCTP: nft.SCTP}
 
 	// IPv6 has no ARP: neighbours find each other by types 135 and 136.
-	neighbourDiscovery = nft.Rule{nft.OfFamily(plan.IPv6), nft.Protocol.Is(nft.ICMPv6), nft.ICMPv6Type.Between("\x87", "\x88"), nft.Accept}
+	neighbourDiscovery = nft.Rule{nft.OfFamily(ipfamily.IPv6), nft.Protocol.Is(nft.ICMPv6), nft.ICMPv6Type.Between("\x87", "\x88"), nft.Accept}
 )
 
 // direction says which end of a packet is the pod that is guarded, and which its peer.
 type direction struct {
 	kind      networkingv1.PolicyType
 	bridge    nft.Field
-	pod, peer func(plan.Family) nft.Field
+	pod, peer func(ipfamily.Family) nft.Field
 	hooks     map[string]nft.Hook
 }
 
@@ -120,7 +121,7 @@ func nameOf(parts ...string) string {
 
 // addPods adds the chains of the policies that select any of pods, and returns each address's verdict, and
 // the addresses that are isolated.
-func (c *compiler) addPods(kind string, d direction, pods []Pod) (verdicts map[plan.Family][]nft.Element, isolated []netip.Addr) {
+func (c *compiler) addPods(kind string, d direction, pods []Pod) (verdicts map[ipfamily.Family][]nft.Element, isolated []netip.Addr) {
 	asked := make([][]nft.Rule, len(pods))
 	for _, policy := range c.policies {
 		if !slices.Contains(policy.Spec.PolicyTypes, d.kind) {
@@ -137,10 +138,10 @@ func (c *compiler) addPods(kind string, d direction, pods []Pod) (verdicts map[p
 			c.addPolicy(name, d, policy, selected)
 		}
 	}
-	verdicts = map[plan.Family][]nft.Element{}
+	verdicts = map[ipfamily.Family][]nft.Element{}
 	for i, pod := range pods {
 		for _, addr := range pod.Addrs {
-			family, name := plan.FamilyOf(addr), openChain
+			family, name := ipfamily.Of(addr), openChain
 			if len(asked[i]) > 0 {
 				name = nameOf(kind, "pod", pod.Namespace, pod.Name, strings.ReplaceAll(addr.String(), ":", "-"))
 				isolated = append(isolated, addr)
@@ -171,7 +172,7 @@ func (c *compiler) addDirection(d direction) {
 	}
 }
 
-func isolatedSet(family plan.Family) string { return nameOf("isolated", string(family)) }
+func isolatedSet(family ipfamily.Family) string { return nameOf("isolated", string(family)) }
 
 // offFastPath has every packet of an isolated pod tracked. Seeing only some, the kernel may forget
 // an idle connection after five minutes, and a policy would then take a reply for a new one.
@@ -205,7 +206,7 @@ func (c *compiler) addPolicy(name string, d direction, policy Policy, selected [
 }
 
 // portMatches returns the alternatives that together match ports.
-func (c *compiler) portMatches(setName string, family plan.Family, ports []networkingv1.NetworkPolicyPort, called []Pod) []nft.Rule {
+func (c *compiler) portMatches(setName string, family ipfamily.Family, ports []networkingv1.NetworkPolicyPort, called []Pod) []nft.Rule {
 	if len(ports) == 0 {
 		return []nft.Rule{nil}
 	}
@@ -231,10 +232,10 @@ func (c *compiler) portMatches(setName string, family plan.Family, ports []netwo
 	return matches
 }
 
-func socketsNamed(name string, protocol corev1.Protocol, family plan.Family, pods []Pod) []nft.Element {
+func socketsNamed(name string, protocol corev1.Protocol, family ipfamily.Family, pods []Pod) []nft.Element {
 	var sockets []nft.Element
 	for _, pod := range pods {
-		at := slices.IndexFunc(pod.Addrs, func(addr netip.Addr) bool { return plan.FamilyOf(addr) == family })
+		at := slices.IndexFunc(pod.Addrs, func(addr netip.Addr) bool { return ipfamily.Of(addr) == family })
 		for _, port := range pod.Ports {
 			if at >= 0 && port.Name == name && port.Protocol == protocol {
 				sockets = append(sockets, nft.Element{Key: nft.Concat(nft.Addr(pod.Addrs[at]), protocols[protocol], nft.Port(port.Number))})

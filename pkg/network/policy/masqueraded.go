@@ -5,6 +5,7 @@ import (
 
 	networkingv1 "k8s.io/api/networking/v1"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
@@ -25,21 +26,21 @@ func (c *compiler) addMasqueraded() {
 		return
 	}
 	var atRisk []Pod
-	others := map[plan.Family][]nft.Element{}
+	others := map[ipfamily.Family][]nft.Element{}
 	for _, pod := range c.remote {
 		if slices.ContainsFunc(byAddress, func(selects func(Pod) bool) bool { return selects(pod) }) {
 			atRisk = append(atRisk, pod)
 			continue
 		}
 		for _, addr := range pod.Addrs {
-			family := plan.FamilyOf(addr)
+			family := ipfamily.Of(addr)
 			others[family] = append(others[family], nft.Element{Key: nft.Addr(addr), Verdict: nft.GoTo(openChain)})
 		}
 	}
 	verdicts, _ := c.addPods(masqueradedChain, ingress, atRisk)
 	rules := []nft.Rule{{nft.ConnEstablished, nft.Accept}, {nft.OutInterface.Is(nft.Interface(plan.PodBridge)), nft.Accept}}
 	for _, pods := range c.podRanges {
-		family := plan.FamilyOf(pods.Addr())
+		family := ipfamily.Of(pods.Addr())
 		set := nft.Set{
 			Name: nameOf(masqueradedChain, string(family)), Key: nft.Key{nft.DstAddr(family)},
 			Verdicts: true, Elements: slices.Concat(verdicts[family], others[family]),

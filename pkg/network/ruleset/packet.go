@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 )
 
 // Packet is the first packet of a connection. With ranges for addresses, or with no port or
@@ -37,7 +37,7 @@ func (p Packet) Redirected(to netip.Prefix, port uint16, onHost bool) Packet {
 	return p
 }
 
-func (p *Packet) family() plan.Family { return plan.FamilyOf(p.Dst.Addr()) }
+func (p *Packet) family() ipfamily.Family { return ipfamily.Of(p.Dst.Addr()) }
 
 // Match is how far a condition holds. Of two conditions, the lesser is that of both.
 type Match int

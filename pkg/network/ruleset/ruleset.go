@@ -14,8 +14,8 @@ import (
 	"strings"
 
 	"skerry/pkg/health"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/iptables"
-	"skerry/pkg/network/plan"
 )
 
 // Hook is a place on a packet's way through the kernel.
@@ -67,8 +67,8 @@ func (t *Table) String() string {
 	return t.Command + " table " + t.Name
 }
 
-func (t *Table) serves(family plan.Family) bool {
-	return t.Family == "inet" || (t.Family == "ip") == (family == plan.IPv4)
+func (t *Table) serves(family ipfamily.Family) bool {
+	return t.Family == "inet" || (t.Family == "ip") == (family == ipfamily.IPv4)
 }
 
 func (t *Table) chain(name string) *Chain {

@@ -11,7 +11,7 @@ import (
 	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
 	discoveryapply "k8s.io/client-go/applyconfigurations/discovery/v1"
 
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 )
 
 // APIEndpoints points the kubernetes Service at the server, and at those others that have its port
@@ -43,7 +43,7 @@ func (i *Installer) APIEndpoints(ctx context.Context, server netip.AddrPort, oth
 
 	slice := discoveryapply.EndpointSlice(name, metav1.NamespaceDefault).
 		WithLabels(map[string]string{discoveryv1.LabelServiceName: name}).
-		WithAddressType(discoveryv1.AddressType(plan.FamilyOf(server.Addr()))).
+		WithAddressType(discoveryv1.AddressType(ipfamily.Of(server.Addr()))).
 		WithEndpoints(ready...).
 		WithPorts(discoveryapply.EndpointPort().WithName(portName).WithPort(port).WithProtocol(corev1.ProtocolTCP))
 	slices := i.client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault)

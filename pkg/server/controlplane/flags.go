@@ -9,7 +9,7 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/upstream"
 	"skerry/pkg/upstream/cmdline"
 )
@@ -96,7 +96,7 @@ func (s Spec) controllerManagerArgs() []string {
 		flags["controllers"] = "*,-" + upstream.TypeChecker
 	}
 	for _, prefix := range s.Cluster.PodRanges {
-		flags["node-cidr-mask-size-"+strings.ToLower(string(plan.FamilyOf(prefix.Addr())))] = strconv.Itoa(s.Cluster.NodeMask(prefix))
+		flags["node-cidr-mask-size-"+strings.ToLower(string(ipfamily.Of(prefix.Addr())))] = strconv.Itoa(s.Cluster.NodeMask(prefix))
 	}
 	for _, arg := range s.Control.ControllerArgs {
 		if arg.Name == "node-cidr-mask-size" { // Upstream refuses it beside the flags of one family.

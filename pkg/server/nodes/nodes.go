@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skerry/pkg/config"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 )
 
@@ -72,16 +73,16 @@ func (c Controller) addresses(node *corev1.Node) []corev1.NodeAddress {
 // claimed keeps one address a family, and none that belongs to a pod, a Service or no machine.
 func (c Controller) claimed(kind corev1.NodeAddressType, list string) []corev1.NodeAddress {
 	var addresses []corev1.NodeAddress
-	seen := map[plan.Family]bool{}
+	seen := map[ipfamily.Family]bool{}
 	for text := range strings.SplitSeq(list, ",") {
 		addr, err := netip.ParseAddr(text)
 		addr = addr.Unmap().WithZone("")
 		holds := func(prefix netip.Prefix) bool { return prefix.Contains(addr) }
-		if err != nil || !addr.IsGlobalUnicast() || seen[plan.FamilyOf(addr)] ||
+		if err != nil || !addr.IsGlobalUnicast() || seen[ipfamily.Of(addr)] ||
 			slices.ContainsFunc(c.Cluster.PodRanges, holds) || slices.ContainsFunc(c.Cluster.ServiceRanges, holds) {
 			continue
 		}
-		seen[plan.FamilyOf(addr)] = true
+		seen[ipfamily.Of(addr)] = true
 		addresses = append(addresses, corev1.NodeAddress{Type: kind, Address: addr.String()})
 	}
 	return addresses

@@ -9,6 +9,7 @@ import (
 
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 )
 
@@ -89,7 +90,7 @@ func dialable(p plan.Plan, endpoint netip.AddrPort) bool {
 // ProbeAddr returns a node's probe address: the one before its IPv4 gateway, which no pod gets,
 // or else a link-local address derived from its range.
 func ProbeAddr(podRanges []netip.Prefix) netip.Addr {
-	if podRange, ok := plan.IPv4.Prefix(podRanges); ok {
+	if podRange, ok := ipfamily.IPv4.Prefix(podRanges); ok {
 		return podRange.Addr()
 	}
 	addr, sum := [16]byte{0xfe, 0x80}, sha256.Sum256([]byte(podRanges[0].String()))

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/pool"
 )
@@ -110,7 +111,7 @@ func hostAddresses(p plan.Plan, facts host.Facts) []Address {
 		}
 	}
 	for _, external := range p.External {
-		internal, _ := plan.FamilyOf(external).Addr(p.Internal)
+		internal, _ := ipfamily.Of(external).Addr(p.Internal)
 		if i := find(internal); i >= 0 && find(external) < 0 {
 			addresses = append(addresses, Address{Addr: external, Interface: addresses[i].Interface, Behind: internal, routed: addresses[i].routed})
 		}

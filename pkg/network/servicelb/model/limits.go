@@ -6,15 +6,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 )
 
 // Limit holds a Service's source ranges and servicelb-listen on ways in that the load balancer does not carry.
 // Its JSON form is kept across restarts.
 type Limit struct {
-	Service  string      `json:"service"`
-	Family   plan.Family `json:"family"`
-	Entrance Entrance    `json:"entrance"`
+	Service  string          `json:"service"`
+	Family   ipfamily.Family `json:"family"`
+	Entrance Entrance        `json:"entrance"`
 	// Sockets have the unspecified address for a port on all of the node's.
 	Sockets []Socket `json:"sockets"`
 	Sources Sources  `json:"sources,omitzero"`
@@ -66,7 +66,7 @@ func (d *decider) limits() []Limit {
 		for _, family := range s.families {
 			var addrs []ListenAddr
 			for _, a := range s.listen.apply(d.self.Addresses) {
-				if narrowed && plan.FamilyOf(a.Addr) == family {
+				if narrowed && ipfamily.Of(a.Addr) == family {
 					addrs = append(addrs, ListenAddr{a.Addr, a.via})
 				}
 			}
@@ -86,7 +86,7 @@ func (d *decider) limits() []Limit {
 	return limits
 }
 
-func (d *decider) entrances(s *Service, family plan.Family) (nodePorts, external, backend []Socket) {
+func (d *decider) entrances(s *Service, family ipfamily.Family) (nodePorts, external, backend []Socket) {
 	spec := s.Object.Spec
 	everywhere, _ := family.Addr([]netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()})
 	for i, port := range s.ports {
@@ -97,7 +97,7 @@ func (d *decider) entrances(s *Service, family plan.Family) (nodePorts, external
 			backend = append(backend, Socket{everywhere, port})
 		}
 		for _, text := range spec.ExternalIPs {
-			if addr, err := netip.ParseAddr(text); err == nil && plan.FamilyOf(addr) == family {
+			if addr, err := netip.ParseAddr(text); err == nil && ipfamily.Of(addr) == family {
 				external = append(external, Socket{addr.Unmap(), port})
 			}
 		}

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 )
 
@@ -25,7 +26,7 @@ type Report struct {
 	ReturnPath bool     `json:"returnPath,omitempty"`
 	Strangers  []string `json:"strangers,omitempty"`
 	// Routed are the families in which the node has a default route.
-	Routed []plan.Family `json:"routed,omitempty"`
+	Routed []ipfamily.Family `json:"routed,omitempty"`
 }
 
 // Held is a port that something else has, on some of a node's addresses.
@@ -143,7 +144,7 @@ func (m *member) claims(services []*Service) []claim {
 		for _, port := range s.ports {
 			direct := m.listensItself(s, port)
 			for _, address := range addresses {
-				if !slices.Contains(s.families, plan.FamilyOf(address.Addr)) {
+				if !slices.Contains(s.families, ipfamily.Of(address.Addr)) {
 					continue
 				}
 				c := claim{Address: address, Port: port, service: s, direct: direct}

@@ -12,6 +12,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/pool"
 )
@@ -102,7 +103,7 @@ func (d *decider) describeSelf() {
 	d.report.Addresses = slices.DeleteFunc(slices.Clone(d.self.Addresses), func(a Address) bool { return a.passing })
 	for _, family := range d.in.Plan.Families() {
 		if slices.ContainsFunc(d.in.Facts.Routes, func(r host.Route) bool {
-			return r.Dst.Bits() == 0 && r.Table == host.MainTable && plan.FamilyOf(r.Dst.Addr()) == family
+			return r.Dst.Bits() == 0 && r.Table == host.MainTable && ipfamily.Of(r.Dst.Addr()) == family
 		}) {
 			d.report.Routed = append(d.report.Routed, family)
 		}
@@ -234,7 +235,7 @@ func (d *decider) addPeers(services []*Service, own []Address) {
 }
 
 func (d *decider) frontend(s *Service, socket Socket) Frontend {
-	family := plan.FamilyOf(socket.Addr)
+	family := ipfamily.Of(socket.Addr)
 	if !s.local {
 		name := d.target(s, socket.Port, family, "")
 		return Frontend{Socket: socket, Inside: name, Outside: name}
@@ -248,7 +249,7 @@ func (d *decider) frontend(s *Service, socket Socket) Frontend {
 }
 
 // target makes the Target with the backends on node, or on any if it is empty, and returns its name.
-func (d *decider) target(s *Service, port Port, family plan.Family, node string) string {
+func (d *decider) target(s *Service, port Port, family ipfamily.Family, node string) string {
 	name := s.Name + "/" + string(port.Protocol) + "/" + strconv.Itoa(int(port.Number)) + "/" + string(family)
 	if node != "" {
 		name += "/local"
@@ -283,7 +284,7 @@ func (d *decider) wayTo(s *Service, port Port, b backend) Way {
 		return Masqueraded
 	case m == d.self:
 		return OnThisNode
-	case onHost && !slices.Contains(m.Routed, plan.FamilyOf(addr)):
+	case onHost && !slices.Contains(m.Routed, ipfamily.Of(addr)):
 		return Masqueraded
 	case d.ways[m.Name] != 0:
 		return d.ways[m.Name]

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 )
 
@@ -37,7 +38,7 @@ func Reservations(p plan.Plan, services []*corev1.Service, pods []*corev1.Pod) [
 		holder := "NodePort of Service " + service.Namespace + "/" + service.Name
 		var addrs []netip.Addr
 		for _, family := range service.Spec.IPFamilies {
-			addr, _ := plan.Family(family).Addr(everywhere)
+			addr, _ := ipfamily.Family(family).Addr(everywhere)
 			addrs = append(addrs, addr)
 		}
 		for _, port := range service.Spec.Ports {

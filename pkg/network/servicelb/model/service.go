@@ -16,7 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"skerry/pkg/health"
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 )
 
 // What users write on a Service.
@@ -53,7 +53,7 @@ type Service struct {
 	Name   string // namespace/name
 	Object *corev1.Service
 
-	families   []plan.Family
+	families   []ipfamily.Family
 	ports      []Port
 	backends   map[Port][]backend
 	local      bool // externalTrafficPolicy
@@ -135,7 +135,7 @@ func readService(object *corev1.Service) *Service {
 		contested: len(object.Status.LoadBalancer.Ingress) == 0,
 	}
 	for _, family := range spec.IPFamilies {
-		s.families = append(s.families, plan.Family(family))
+		s.families = append(s.families, ipfamily.Family(family))
 	}
 	for _, port := range spec.Ports {
 		s.ports = append(s.ports, Port{port.Protocol, uint16(port.Port)})
@@ -232,11 +232,11 @@ func (s *Service) addBackends(slice *discoveryv1.EndpointSlice) {
 
 // usable returns the ready backends of a port on a node, or on any if node is empty. If there are
 // none, those that are draining stand in.
-func (s *Service) usable(port Port, family plan.Family, node string) []backend {
+func (s *Service) usable(port Port, family ipfamily.Family, node string) []backend {
 	var ready, draining []backend
 	for _, b := range s.backends[port] {
 		switch {
-		case plan.FamilyOf(b.addr.Addr()) != family || node != "" && b.node != node:
+		case ipfamily.Of(b.addr.Addr()) != family || node != "" && b.node != node:
 		case b.ready:
 			ready = append(ready, b)
 		case b.draining:

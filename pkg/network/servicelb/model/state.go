@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 )
 
 // State is all that one node programs. A node records it under /run and the next skerry resumes
@@ -42,12 +42,12 @@ type Frontend struct {
 
 // Target is where the connections to one port of a Service go, in one family.
 type Target struct {
-	Service   string        `json:"service"`
-	Family    plan.Family   `json:"family"`
-	Port      Port          `json:"port"`
-	Endpoints []Endpoint    `json:"endpoints"`
-	Sources   Sources       `json:"sources,omitzero"`
-	Affinity  time.Duration `json:"affinity,omitempty"`
+	Service   string          `json:"service"`
+	Family    ipfamily.Family `json:"family"`
+	Port      Port            `json:"port"`
+	Endpoints []Endpoint      `json:"endpoints"`
+	Sources   Sources         `json:"sources,omitzero"`
+	Affinity  time.Duration   `json:"affinity,omitempty"`
 }
 
 // Equal reports whether both send the same clients to the same endpoints.

@@ -11,6 +11,7 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/pool"
 )
@@ -147,10 +148,10 @@ func (d *draft) addNode(m *member, claims []claim) {
 // else, where neither is served, all that are.
 func (m *member) listable(claims []claim) []netip.Addr {
 	var listed []netip.Addr
-	for _, family := range []plan.Family{plan.IPv4, plan.IPv6} {
+	for _, family := range []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6} {
 		var served []netip.Addr
 		for _, c := range claims {
-			if plan.FamilyOf(c.Addr) == family && !c.Private && c.Addr.IsGlobalUnicast() && !slices.Contains(served, c.Addr) {
+			if ipfamily.Of(c.Addr) == family && !c.Private && c.Addr.IsGlobalUnicast() && !slices.Contains(served, c.Addr) {
 				served = append(served, c.Addr)
 			}
 		}
@@ -207,7 +208,7 @@ func (d *draft) status(members []*member) Status {
 		}
 	}
 	slices.SortFunc(addrs, func(a, b netip.Addr) int {
-		if order := slices.Index(s.families, plan.FamilyOf(a)) - slices.Index(s.families, plan.FamilyOf(b)); order != 0 {
+		if order := slices.Index(s.families, ipfamily.Of(a)) - slices.Index(s.families, ipfamily.Of(b)); order != 0 {
 			return order
 		}
 		return a.Compare(b)

@@ -9,7 +9,7 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 )
 
 // The codes of the problems in a Grant.
@@ -22,7 +22,7 @@ const (
 // Request is one Service's need.
 type Request struct {
 	Name     string // namespace/name
-	Families []plan.Family
+	Families []ipfamily.Family
 	Wanted   []netip.Addr // spec.loadBalancerIP
 	Held     []netip.Addr // in its status
 }
@@ -39,9 +39,9 @@ func Contains(ranges []config.AddrRange, addr netip.Addr) bool {
 }
 
 // Serves reports whether the pool has a range in any of the families.
-func Serves(ranges []config.AddrRange, families []plan.Family) bool {
+func Serves(ranges []config.AddrRange, families []ipfamily.Family) bool {
 	return slices.ContainsFunc(ranges, func(r config.AddrRange) bool {
-		return slices.Contains(families, plan.FamilyOf(r.First))
+		return slices.Contains(families, ipfamily.Of(r.First))
 	})
 }
 
@@ -53,7 +53,7 @@ func Allocate(ranges []config.AddrRange, reserved []netip.Addr, requests []Reque
 		l.owners[addr] = "a node"
 	}
 	grants := make([]Grant, len(requests))
-	for _, step := range []func(Request, plan.Family, *Grant){l.keep, l.grantWanted, l.grantAny} {
+	for _, step := range []func(Request, ipfamily.Family, *Grant){l.keep, l.grantWanted, l.grantAny} {
 		for i, request := range requests {
 			for _, family := range request.Families {
 				if _, has := family.Addr(grants[i].Addrs); !has {
@@ -64,10 +64,10 @@ func Allocate(ranges []config.AddrRange, reserved []netip.Addr, requests []Reque
 	}
 	for i, request := range requests {
 		slices.SortFunc(grants[i].Addrs, func(a, b netip.Addr) int {
-			return slices.Index(request.Families, plan.FamilyOf(a)) - slices.Index(request.Families, plan.FamilyOf(b))
+			return slices.Index(request.Families, ipfamily.Of(a)) - slices.Index(request.Families, ipfamily.Of(b))
 		})
 		for _, addr := range request.Wanted {
-			if family := plan.FamilyOf(addr); !slices.Contains(request.Families, family) {
+			if family := ipfamily.Of(addr); !slices.Contains(request.Families, family) {
 				grants[i].Problems = append(grants[i].Problems,
 					health.New(Outside, "loadBalancerIP %s is %s, and the Service is not", addr, family).Fix("correct loadBalancerIP or ipFamilies"))
 			}
@@ -88,17 +88,17 @@ func (l *ledger) give(addr netip.Addr, request Request, grant *Grant) {
 	grant.Addrs = append(grant.Addrs, addr)
 }
 
-func (l *ledger) keep(request Request, family plan.Family, grant *Grant) {
+func (l *ledger) keep(request Request, family ipfamily.Family, grant *Grant) {
 	wanted, particular := family.Addr(request.Wanted)
 	for _, addr := range request.Held {
-		if plan.FamilyOf(addr) == family && Contains(l.ranges, addr) && l.owners[addr] == "" && (!particular || addr == wanted) {
+		if ipfamily.Of(addr) == family && Contains(l.ranges, addr) && l.owners[addr] == "" && (!particular || addr == wanted) {
 			l.give(addr, request, grant)
 			return
 		}
 	}
 }
 
-func (l *ledger) grantWanted(request Request, family plan.Family, grant *Grant) {
+func (l *ledger) grantWanted(request Request, family ipfamily.Family, grant *Grant) {
 	addr, particular := family.Addr(request.Wanted)
 	switch {
 	case !particular:
@@ -113,12 +113,12 @@ func (l *ledger) grantWanted(request Request, family plan.Family, grant *Grant) 
 	}
 }
 
-func (l *ledger) grantAny(request Request, family plan.Family, grant *Grant) {
-	if _, particular := family.Addr(request.Wanted); particular || !Serves(l.ranges, []plan.Family{family}) {
+func (l *ledger) grantAny(request Request, family ipfamily.Family, grant *Grant) {
+	if _, particular := family.Addr(request.Wanted); particular || !Serves(l.ranges, []ipfamily.Family{family}) {
 		return
 	}
 	for i, whole := range l.ranges {
-		if plan.FamilyOf(whole.First) != family {
+		if ipfamily.Of(whole.First) != family {
 			continue
 		}
 		for rest := &l.unsearched[i]; rest.First.IsValid() && whole.Contains(rest.First); rest.First = rest.First.Next() {

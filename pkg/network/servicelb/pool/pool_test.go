@@ -10,12 +10,12 @@ import (
 	"testing"
 
 	"skerry/pkg/config"
-	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ipfamily"
 )
 
 var (
-	v4        = []plan.Family{plan.IPv4}
-	sixFirst  = []plan.Family{plan.IPv6, plan.IPv4}
+	v4        = []ipfamily.Family{ipfamily.IPv4}
+	sixFirst  = []ipfamily.Family{ipfamily.IPv6, ipfamily.IPv4}
 	twoAndSix = []config.AddrRange{span("192.0.2.10", "192.0.2.11"), span("fd00::", "fd00::ffff:ffff:ffff:ffff")}
 )
 

@@ -5,8 +5,8 @@ import (
 
 	"github.com/google/nftables"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
-	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
 )
 
@@ -22,7 +22,7 @@ func Holds(socket model.Socket) bool {
 	key := []byte(nft.Concat(nft.Addr(socket.Addr), protocols[socket.Protocol], nft.Port(socket.Number)))
 	table := &nftables.Table{Family: nftables.TableFamilyINet, Name: TableName}
 	return slices.ContainsFunc([]string{"published", "inside"}, func(set string) bool {
-		ofFamily := &nftables.Set{Table: table, Name: named(set, plan.FamilyOf(socket.Addr))}
+		ofFamily := &nftables.Set{Table: table, Name: named(set, ipfamily.Of(socket.Addr))}
 		elements, _ := new(nftables.Conn).GetSetElements(ofFamily) // A missing set holds nothing.
 		return slices.ContainsFunc(elements, func(e nftables.SetElement) bool { return slices.Equal(e.Key, key) })
 	})

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"net/netip"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
-	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
 )
 
@@ -45,7 +45,7 @@ func (b *builder) addSteering() {
 	b.chain("steer-balanced", nft.Hook{},
 		nft.Rule{way.Is(nft.Bits(model.OnThisNode.Mark())), nft.Return},
 		nft.Rule{nft.ConnOriginal, nft.ConnDNATed, way.Dispatch(ways.Name)},
-		nft.Rule{nft.OfFamily(plan.IPv6), nft.Protocol.Is(nft.UDP), nft.ConnReply, nft.ConnNotDNATed, nft.SetPacketMark(model.NarrowMark, model.NarrowMark)},
+		nft.Rule{nft.OfFamily(ipfamily.IPv6), nft.Protocol.Is(nft.UDP), nft.ConnReply, nft.ConnNotDNATed, nft.SetPacketMark(model.NarrowMark, model.NarrowMark)},
 		nft.Rule{nft.ConnReply, nft.ConnNotDNATed, way.Dispatch(ways.Name)})
 	steer := nft.Rule{way.IsNot(nft.Bits(0)), nft.Goto("steer-balanced")}
 	b.chain("steer", nft.Filter(nft.Prerouting, afterDNAT), nft.Rule{fromPath, nft.Goto("remember")}, steer)
@@ -59,15 +59,15 @@ func (b *builder) addSteering() {
 	toPath := nft.OutInterface.Is(nft.Interface(model.Device))
 	b.chain("unmark", nft.Hook{},
 		nft.Rule{nft.SetPacketMark(model.MarkMask|model.NarrowMark, 0)},
-		nft.Rule{toPath, nft.OfFamily(plan.IPv4), nft.ClampMSS(uint16(path.MTU - headers4))},
-		nft.Rule{toPath, nft.OfFamily(plan.IPv6), nft.ClampMSS(uint16(path.MTU - headers6))})
+		nft.Rule{toPath, nft.OfFamily(ipfamily.IPv4), nft.ClampMSS(uint16(path.MTU - headers4))},
+		nft.Rule{toPath, nft.OfFamily(ipfamily.IPv6), nft.ClampMSS(uint16(path.MTU - headers6))})
 }
 
 // addGuard lets only nodes send to the return path's port, since a frame on it names any client it
 // likes. A pod's datagram to another node would be masqueraded as its own node's, so none is forwarded.
 func (b *builder) addGuard() {
 	path := b.state.Path
-	family := plan.FamilyOf(path.Local)
+	family := ipfamily.Of(path.Local)
 	remotes := make([]netip.Addr, len(path.Peers))
 	for i, peer := range path.Peers {
 		remotes[i] = peer.Remote

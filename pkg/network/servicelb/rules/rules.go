@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
@@ -31,7 +32,7 @@ const (
 )
 
 var (
-	families  = []plan.Family{plan.IPv4, plan.IPv6}
+	families  = []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6}
 	protocols = map[corev1.Protocol]nft.Value{corev1.ProtocolTCP: nft.TCP, corev1.ProtocolUDP: nft.UDP, corev1.ProtocolSCTP: nft.SCTP}
 
 	way         = nft.ConnMark.Masked(nft.Bits(model.MarkMask))
@@ -93,9 +94,11 @@ func (b *builder) chain(name string, hook nft.Hook, rules ...nft.Rule) {
 	b.Chains = append(b.Chains, nft.Chain{Name: name, Hook: hook, Rules: rules})
 }
 
-func named(set string, family plan.Family) string { return set + "-" + strings.ToLower(string(family)) }
+func named(set string, family ipfamily.Family) string {
+	return set + "-" + strings.ToLower(string(family))
+}
 
-func socketKey(family plan.Family) nft.Key {
+func socketKey(family ipfamily.Family) nft.Key {
 	return nft.Key{nft.DstAddr(family), nft.Protocol, nft.DstPort}
 }
 
@@ -125,11 +128,11 @@ func (b *builder) addEntries() {
 }
 
 // guardInterfaces keeps a neighbour from reaching a port that is served on a VPN by routing the VPN's address to the node.
-func (b *builder) guardInterfaces(family plan.Family) []nft.Rule {
+func (b *builder) guardInterfaces(family ipfamily.Family) []nft.Rule {
 	bound := nft.Set{Name: named("bound", family), Key: socketKey(family)}
 	via := nft.Set{Name: named("via", family), Key: append(nft.Key{nft.InInterface}, socketKey(family)...)}
 	for _, f := range b.state.Frontends {
-		if f.Via != "" && plan.FamilyOf(f.Addr) == family {
+		if f.Via != "" && ipfamily.Of(f.Addr) == family {
 			key := nft.Concat(nft.Addr(f.Addr), protocols[f.Protocol], nft.Port(f.Number))
 			bound.Elements = append(bound.Elements, nft.Element{Key: key})
 			via.Elements = append(via.Elements, nft.Element{Key: nft.Concat(nft.Interface(f.Via), key)})
@@ -148,11 +151,11 @@ func (b *builder) guardInterfaces(family plan.Family) []nft.Rule {
 
 // addFrontends fills two maps: "published" is for everyone, and "inside" has what differs for this
 // node and its pods.
-func (b *builder) addFrontends(family plan.Family) {
+func (b *builder) addFrontends(family ipfamily.Family) {
 	published := nft.Set{Name: named("published", family), Key: socketKey(family), Verdicts: true, Timeouts: true}
 	inside := nft.Set{Name: named("inside", family), Key: socketKey(family), Verdicts: true, Timeouts: true}
 	for _, f := range b.state.Frontends {
-		if plan.FamilyOf(f.Addr) != family {
+		if ipfamily.Of(f.Addr) != family {
 			continue
 		}
 		add := func(set *nft.Set, chain string) {
@@ -240,7 +243,7 @@ func (b *builder) addSource(targets []string) {
 		itself := nft.Set{Name: named("itself", family), Key: pair}
 		for _, name := range targets {
 			for _, endpoint := range b.state.Targets[name].Endpoints {
-				if addr := endpoint.Addr.Addr(); endpoint.Way == model.OnThisNode && plan.FamilyOf(addr) == family {
+				if addr := endpoint.Addr.Addr(); endpoint.Way == model.OnThisNode && ipfamily.Of(addr) == family {
 					itself.Elements = append(itself.Elements, nft.Element{Key: nft.Concat(nft.Addr(addr), nft.Addr(addr))})
 				}
 			}

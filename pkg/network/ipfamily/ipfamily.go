@@ -1,4 +1,5 @@
-package plan
+// Package ipfamily names the two versions of IP, and picks addresses by them.
+package ipfamily
 
 import "net/netip"
 
@@ -11,15 +12,16 @@ const (
 	IPv6 Family = "IPv6"
 )
 
-// FamilyOf returns addr's family.
-func FamilyOf(addr netip.Addr) Family {
+// Of returns addr's family.
+func Of(addr netip.Addr) Family {
 	if addr.Unmap().Is4() {
 		return IPv4
 	}
 	return IPv6
 }
 
-func (f Family) other() Family {
+// Other returns the family that f is not.
+func (f Family) Other() Family {
 	if f == IPv4 {
 		return IPv6
 	}
@@ -29,7 +31,7 @@ func (f Family) other() Family {
 // Addr returns the first of addrs that is of this family.
 func (f Family) Addr(addrs []netip.Addr) (netip.Addr, bool) {
 	for _, addr := range addrs {
-		if FamilyOf(addr) == f {
+		if Of(addr) == f {
 			return addr, true
 		}
 	}
@@ -39,18 +41,9 @@ func (f Family) Addr(addrs []netip.Addr) (netip.Addr, bool) {
 // Prefix returns the first of prefixes that is of this family.
 func (f Family) Prefix(prefixes []netip.Prefix) (netip.Prefix, bool) {
 	for _, prefix := range prefixes {
-		if FamilyOf(prefix.Addr()) == f {
+		if Of(prefix.Addr()) == f {
 			return prefix, true
 		}
 	}
 	return netip.Prefix{}, false
-}
-
-// Families returns the pod network's families, the primary one first.
-func (p Plan) Families() []Family {
-	families := make([]Family, len(p.Cluster.PodRanges))
-	for i, prefix := range p.Cluster.PodRanges {
-		families[i] = FamilyOf(prefix.Addr())
-	}
-	return families
 }
