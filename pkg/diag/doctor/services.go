@@ -10,7 +10,7 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
-	"skerry/pkg/network/servicelb/listen"
+	"skerry/pkg/network/servicelb/listener"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/nodeapi"
 )
@@ -35,7 +35,7 @@ func (e exam) takenPorts(context.Context) (findings []Finding) {
 	}
 	for _, n := range needs {
 		// An agent that waits for its first answer from a server has its port already.
-		if hold, held := listen.Holding(model.Socket{Port: n.port}); held && n.port.Number != 0 && hold.Holder.Name != "skerry" {
+		if hold, held := listener.Holding(model.Socket{Port: n.port}); held && n.port.Number != 0 && hold.Holder.Name != "skerry" {
 			findings = append(findings, Finding{
 				Problem:  health.New(codePortTaken, "port %s, for %s, is held by %s", n.port, n.purpose, hold.Holder).Fix("stop that, or choose another port with %s", n.key),
 				Evidence: []string{"it listens on " + hold.String()},

@@ -7,7 +7,7 @@ import (
 
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/ruleset"
-	"skerry/pkg/network/servicelb/listen"
+	"skerry/pkg/network/servicelb/listener"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/servicelb/rules"
 	"skerry/pkg/network/sysctl"
@@ -67,7 +67,7 @@ func (w *walk) deliver(c choice) (Fate, netip.Addr) {
 		return fate, netip.Addr{}
 	}
 	socket := model.Socket{Addr: c.to.Addr(), Port: model.Port{Protocol: w.Protocol, Number: c.to.Port()}}
-	hold, listens := listen.Holding(socket)
+	hold, listens := listener.Holding(socket)
 	if !listens {
 		w.say("program", "nothing listens on %s", socket)
 		return Refused, netip.Addr{}

@@ -11,9 +11,8 @@ import (
 
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/network/nft"
-	"skerry/pkg/network/servicelb/listen"
+	"skerry/pkg/network/servicelb/listener"
 	"skerry/pkg/network/servicelb/model"
-	"skerry/pkg/network/servicelb/proxy"
 	"skerry/pkg/network/servicelb/rules"
 )
 
@@ -36,15 +35,15 @@ type Held struct {
 	record  record
 	rules   rules.Compiler
 	table   *nft.Writer
-	proxy   *proxy.Proxy
-	sockets *listen.Set
+	proxy   *listener.Proxy
+	sockets *listener.Set
 }
 
 // Resume binds the ports that the last skerry since boot served, and ends their lease in the
 // kernel. It does nothing if there is no record, or if another skerry is running.
 func Resume(runDir string, log *slog.Logger) *Held {
-	h := &Held{runDir: runDir, log: log, table: nft.NewWriter(rules.TableName), proxy: &proxy.Proxy{}}
-	h.sockets = listen.NewSet(h.proxy)
+	h := &Held{runDir: runDir, log: log, table: nft.NewWriter(rules.TableName), proxy: &listener.Proxy{}}
+	h.sockets = listener.NewSet(h.proxy)
 	if _, err := os.Stat(recordFile(h.runDir)); err == nil {
 		if err := h.take(); err != nil {
 			log.Debug("the load balancer's ports are not resumed", "error", err)

@@ -21,7 +21,7 @@ import (
 	"skerry/pkg/network/announce"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/flows"
-	"skerry/pkg/network/servicelb/listen"
+	"skerry/pkg/network/servicelb/listener"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/servicelb/returnpath"
 	"skerry/pkg/network/servicelb/rules"
@@ -53,7 +53,7 @@ type node struct {
 	decision *model.Decision
 	reserved []model.Reservation
 	held     map[model.Socket]model.Holder
-	holds    []listen.Hold
+	holds    []listener.Hold
 	// dropped has the floating addresses that have just lost their Services, and when.
 	dropped map[netip.Addr]time.Time
 
@@ -121,12 +121,12 @@ func (n *node) start(ctx context.Context, retry <-chan time.Time) bool {
 		case <-retry:
 		}
 	}
-	if holds, err := atomicfile.ReadJSON[[]listen.Hold](n.holdersFile()); err == nil {
+	if holds, err := atomicfile.ReadJSON[[]listener.Hold](n.holdersFile()); err == nil {
 		n.holds = holds
 	} else if !errors.Is(err, os.ErrNotExist) {
 		n.Log.Warn("the load balancer has forgotten which ports other programs had: " + err.Error())
 	}
-	wait := max(listen.Grace, time.Until(n.Held.record.Since.Add(bootGrace)))
+	wait := max(listener.Grace, time.Until(n.Held.record.Since.Add(bootGrace)))
 	n.Held.sockets.Expect(n.holds, time.Now().Add(min(wait, bootGrace)))
 	n.silent = n.Held.record.State.Silent
 	n.prober.Suspect(n.silent)
@@ -202,7 +202,7 @@ func (n *node) bind() bool {
 	n.Held.proxy.Use(n.wanted())
 	n.held = n.Held.sockets.Sync(n.wanted().Sockets(), n.reserved, time.Now())
 	holds := n.Held.sockets.Holds()
-	if !slices.EqualFunc(holds, n.holds, func(a, b listen.Hold) bool { return a.Socket == b.Socket && a.Holder == b.Holder }) {
+	if !slices.EqualFunc(holds, n.holds, func(a, b listener.Hold) bool { return a.Socket == b.Socket && a.Holder == b.Holder }) {
 		if err := atomicfile.WriteJSON(n.holdersFile(), holds); err != nil {
 			n.Log.Debug("the holders of ports are not remembered", "error", err)
 		}

@@ -1,6 +1,4 @@
-// Package proxy carries, in userspace, what reaches a listener: loopback clients, whose packets
-// cannot leave the node, and all clients on a kernel without nf_tables. Backends see the node's address.
-package proxy
+package listener
 
 import (
 	"context"

@@ -1,5 +1,4 @@
-// Package listen holds a real socket on each published port, and finds out who else has one.
-package listen
+package listener
 
 import (
 	"cmp"

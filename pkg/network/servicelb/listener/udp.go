@@ -1,4 +1,4 @@
-package proxy
+package listener
 
 import (
 	"errors"
@@ -41,8 +41,8 @@ func receive(conn *net.UDPConn, use func(datagram []byte, from netip.AddrPort)) 
 	return err
 }
 
-// flows are the clients of one UDP socket, each with a socket of its own towards a backend.
-type flows struct {
+// udpFlows are the clients of one UDP socket, each with a socket of its own towards a backend.
+type udpFlows struct {
 	*Proxy
 	at       model.Socket
 	conn     *net.UDPConn
@@ -51,7 +51,7 @@ type flows struct {
 
 // ServePackets carries a socket's datagrams until it is closed.
 func (p *Proxy) ServePackets(at model.Socket, conn *net.UDPConn) {
-	f := &flows{Proxy: p, at: at, conn: conn}
+	f := &udpFlows{Proxy: p, at: at, conn: conn}
 	for !errors.Is(receive(conn, f.forward), net.ErrClosed) {
 	}
 	for _, backend := range f.byClient.Range {
@@ -59,14 +59,14 @@ func (p *Proxy) ServePackets(at model.Socket, conn *net.UDPConn) {
 	}
 }
 
-func (f *flows) forward(datagram []byte, client netip.AddrPort) {
+func (f *udpFlows) forward(datagram []byte, client netip.AddrPort) {
 	if backend := f.backendFor(client); backend != nil {
 		_ = backend.SetReadDeadline(time.Now().Add(idleTimeout))
 		_, _ = backend.Write(datagram) // It is a lost datagram.
 	}
 }
 
-func (f *flows) backendFor(client netip.AddrPort) *net.UDPConn {
+func (f *udpFlows) backendFor(client netip.AddrPort) *net.UDPConn {
 	endpoints := f.endpoints(f.at, client.Addr().Unmap())
 	if known, found := f.byClient.Load(client); found {
 		backend := known.(*net.UDPConn)
@@ -88,7 +88,7 @@ func (f *flows) backendFor(client netip.AddrPort) *net.UDPConn {
 	return backend
 }
 
-func (f *flows) answer(client netip.AddrPort, backend *net.UDPConn) {
+func (f *udpFlows) answer(client netip.AddrPort, backend *net.UDPConn) {
 	for receive(backend, func(datagram []byte, _ netip.AddrPort) {
 		_ = backend.SetReadDeadline(time.Now().Add(idleTimeout))
 		_, _ = f.conn.WriteToUDPAddrPort(datagram, client) // It is a lost datagram.
