@@ -10,7 +10,7 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/ruleset"
-	"skerry/pkg/network/servicelb/rules"
+	"skerry/pkg/network/servicelb/dataplane"
 )
 
 // flow is a kind of the cluster's traffic at one hook.
@@ -43,9 +43,9 @@ func (e exam) flows() (all []flow) {
 		packet := e.arriving(port.Addr, port.Addr, strings.ToLower(string(port.Protocol)), port.Number)
 		packet.Src = netip.PrefixFrom(port.Addr, 0).Masked()
 		what := "to Service " + port.Service
-		all = append(all, flow{what, ruleset.Prerouting, packet, rules.DNATPriority})
+		all = append(all, flow{what, ruleset.Prerouting, packet, dataplane.DNATPriority})
 		if onward, served := port.balanced(packet); served {
-			all = append(all, flow{what, ruleset.Postrouting, onward, rules.SNATPriority})
+			all = append(all, flow{what, ruleset.Postrouting, onward, dataplane.SNATPriority})
 		}
 	}
 	return all

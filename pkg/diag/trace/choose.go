@@ -11,8 +11,8 @@ import (
 
 	"skerry/pkg/diag/screen"
 	"skerry/pkg/network/ruleset"
+	"skerry/pkg/network/servicelb/dataplane"
 	"skerry/pkg/network/servicelb/model"
-	"skerry/pkg/network/servicelb/rules"
 	"skerry/pkg/nodeapi"
 )
 
@@ -30,9 +30,9 @@ type choice struct {
 // choose asks, in the kernel's order, all who may translate the destination.
 func (w *walk) choose() ([]choice, Fate) {
 	for _, ask := range []func() ([]choice, Fate){
-		func() ([]choice, Fate) { return w.byRules(math.MinInt, rules.DNATPriority) },
+		func() ([]choice, Fate) { return w.byRules(math.MinInt, dataplane.DNATPriority) },
 		w.byBalancer,
-		func() ([]choice, Fate) { return w.byRules(rules.DNATPriority+1, ruleset.DNATPriority-1) },
+		func() ([]choice, Fate) { return w.byRules(dataplane.DNATPriority+1, ruleset.DNATPriority-1) },
 		w.byProxy,
 		func() ([]choice, Fate) { return w.byRules(ruleset.DNATPriority, math.MaxInt) },
 	} {
@@ -81,7 +81,7 @@ func (w *walk) byBalancer() ([]choice, Fate) {
 		return nil, ""
 	}
 	relayed := state.Userspace || socket.Addr.IsLoopback()
-	if relayed && !w.node.Running() || !relayed && !rules.Holds(socket) {
+	if relayed && !w.node.Running() || !relayed && !dataplane.Holds(socket) {
 		w.say("service", "Service %s had %s, but the kernel no longer does: skerry is stopped, or its rules were just flushed", target.Service, socket)
 		return nil, ""
 	}

@@ -7,9 +7,9 @@ import (
 
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/ruleset"
+	"skerry/pkg/network/servicelb/dataplane"
 	"skerry/pkg/network/servicelb/listener"
 	"skerry/pkg/network/servicelb/model"
-	"skerry/pkg/network/servicelb/rules"
 	"skerry/pkg/network/sysctl"
 	"skerry/pkg/nodeapi"
 )
@@ -158,7 +158,7 @@ func (w *walk) source(c choice, way host.Way) netip.Addr {
 	}
 	last := math.MaxInt
 	if c.way != 0 {
-		last = rules.SNATPriority
+		last = dataplane.SNATPriority
 	} else if c.masqueraded != "" {
 		last = ruleset.SNATPriority - 1
 	}

@@ -11,9 +11,9 @@ import (
 
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/network/nft"
+	"skerry/pkg/network/servicelb/dataplane"
 	"skerry/pkg/network/servicelb/listener"
 	"skerry/pkg/network/servicelb/model"
-	"skerry/pkg/network/servicelb/rules"
 )
 
 // leaseTime is how long the kernel goes on serving the ports after a stop.
@@ -33,7 +33,7 @@ type Held struct {
 
 	lock    *os.File // nil while this process holds nothing
 	record  record
-	rules   rules.Compiler
+	rules   dataplane.Compiler
 	table   *nft.Writer
 	proxy   *listener.Proxy
 	sockets *listener.Set
@@ -42,7 +42,7 @@ type Held struct {
 // Resume binds the ports that the last skerry since boot served, and ends their lease in the
 // kernel. It does nothing if there is no record, or if another skerry is running.
 func Resume(runDir string, log *slog.Logger) *Held {
-	h := &Held{runDir: runDir, log: log, table: nft.NewWriter(rules.TableName), proxy: &listener.Proxy{}}
+	h := &Held{runDir: runDir, log: log, table: nft.NewWriter(dataplane.TableName), proxy: &listener.Proxy{}}
 	h.sockets = listener.NewSet(h.proxy)
 	if _, err := os.Stat(recordFile(h.runDir)); err == nil {
 		if err := h.take(); err != nil {
@@ -100,7 +100,7 @@ func (h *Held) Release() {
 		return
 	}
 	if err := h.program(leaseTime); err != nil {
-		h.log.Warn("the load balancer's ports stay taken: " + err.Error() + "; run `nft delete table inet " + rules.TableName + "`")
+		h.log.Warn("the load balancer's ports stay taken: " + err.Error() + "; run `nft delete table inet " + dataplane.TableName + "`")
 	}
 	h.sockets.Close()
 	// Closing alone is not enough: a child process that is being started has a copy of the descriptor.

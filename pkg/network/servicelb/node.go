@@ -20,11 +20,10 @@ import (
 	"skerry/pkg/latest"
 	"skerry/pkg/network/announce"
 	"skerry/pkg/network/plan"
-	"skerry/pkg/network/servicelb/flows"
+	"skerry/pkg/network/servicelb/dataplane"
 	"skerry/pkg/network/servicelb/listener"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/servicelb/returnpath"
-	"skerry/pkg/network/servicelb/rules"
 )
 
 const (
@@ -46,7 +45,7 @@ const (
 type node struct {
 	Options
 	cluster  func() cluster
-	sweeper  *flows.Sweeper
+	sweeper  *dataplane.Sweeper
 	floating latest.Value[[]announce.Address]
 
 	// decision is nil until the API has been heard.
@@ -69,7 +68,7 @@ type node struct {
 }
 
 func newNode(opts Options, cluster func() cluster) *node {
-	return &node{Options: opts, cluster: cluster, sweeper: flows.NewSweeper(), dropped: map[netip.Addr]time.Time{}}
+	return &node{Options: opts, cluster: cluster, sweeper: dataplane.NewSweeper(), dropped: map[netip.Addr]time.Time{}}
 }
 
 func (n *node) holdersFile() string { return filepath.Join(n.StateDir, "holders.json") }
@@ -300,5 +299,5 @@ func (n *node) remove(p plan.Plan) {
 		return
 	}
 	n.Board.Set("servicelb", health.New("servicelb-rules", "servicelb is disabled, but not all of it is removed: %.300v", err).
-		Fix("run `nft delete table inet %s` and `ip link delete %s`", rules.TableName, model.Device))
+		Fix("run `nft delete table inet %s` and `ip link delete %s`", dataplane.TableName, model.Device))
 }

@@ -2,7 +2,7 @@
 // straight to a backend with one DNAT, so the backend sees the client's address, and holds a real
 // socket on each port. A controller on the server writes the Services' status.
 //
-// Package model decides. Packages rules, returnpath, listen, proxy, flows and floating apply.
+// Package model decides. Packages dataplane, returnpath, listener and announce apply.
 package servicelb
 
 import (
@@ -24,9 +24,9 @@ import (
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/servicelb/dataplane"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/servicelb/returnpath"
-	"skerry/pkg/network/servicelb/rules"
 )
 
 // Options are what a node's load balancer needs.
@@ -71,7 +71,7 @@ func Run(ctx context.Context, opts Options) error {
 // Remove deletes all that the load balancer has in the kernel, once skerry has stopped. It needs
 // what Resume's runDir holds, and leaves no record there to resume from.
 func Remove(runDir string) error {
-	err := nft.NewWriter(rules.TableName).Remove()
+	err := nft.NewWriter(dataplane.TableName).Remove()
 	if errors.Is(err, unix.EPROTONOSUPPORT) || errors.Is(err, unix.EOPNOTSUPP) {
 		err = nil // the kernel has no nf_tables
 	}

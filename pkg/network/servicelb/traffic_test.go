@@ -16,9 +16,9 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/servicelb/dataplane"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/servicelb/returnpath"
-	"skerry/pkg/network/servicelb/rules"
 	"skerry/tests/lab"
 	"skerry/tests/lab/probe"
 )
@@ -338,7 +338,7 @@ func TestKernelATunnelsAddressIsNotTakenFromTheLAN(t *testing.T) {
 	r := newRig(t)
 	path := model.Path{Node: "a", Local: vpnSide[0], MTU: 1450, Authenticated: true, Peers: []model.Peer{{Name: "vpn", Number: 1, Remote: r.vpn.addrs[0]}}}
 	if err := r.a.Do(func() error {
-		return errors.Join(r.a.opts.Held.table.Sync(new(rules.Compiler).Table(model.State{Path: path}, 0)), returnpath.Apply(path))
+		return errors.Join(r.a.opts.Held.table.Sync(new(dataplane.Compiler).Table(model.State{Path: path}, 0)), returnpath.Apply(path))
 	}); err != nil {
 		t.Fatal(err)
 	}

@@ -1,6 +1,4 @@
-// Package flows deletes the conntrack entries that a change has made wrong. A flow keeps its first
-// packet's fate for as long as it is busy, so it would stay on a backend that has gone.
-package flows
+package dataplane
 
 import (
 	"context"
@@ -19,7 +17,9 @@ import (
 	"skerry/pkg/network/servicelb/model"
 )
 
-// Sweeper reads the conntrack table apart from the sync, which a large table would hold up.
+// Sweeper deletes the conntrack entries that a change has made wrong. A flow keeps its first packet's fate for as
+// long as it is busy, so it would stay on a backend that has gone. It reads the table apart from the sync, which a
+// large one would hold up.
 type Sweeper struct {
 	wake chan struct{}
 
@@ -94,7 +94,7 @@ type stale struct {
 	touched map[model.Socket]model.Frontend
 }
 
-var protocols = map[uint8]corev1.Protocol{
+var protocolsByNumber = map[uint8]corev1.Protocol{
 	unix.IPPROTO_TCP: corev1.ProtocolTCP, unix.IPPROTO_UDP: corev1.ProtocolUDP, unix.IPPROTO_SCTP: corev1.ProtocolSCTP,
 }
 
@@ -106,7 +106,7 @@ func addrOf(ip net.IP) netip.Addr {
 // MatchConntrackFlow lets an established TCP connection finish on a backend that is no longer
 // chosen, but not at a port that is gone, or from a client that is no longer admitted.
 func (s stale) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
-	socket := model.Socket{Addr: addrOf(flow.Forward.DstIP), Port: model.Port{Protocol: protocols[flow.Forward.Protocol], Number: flow.Forward.DstPort}}
+	socket := model.Socket{Addr: addrOf(flow.Forward.DstIP), Port: model.Port{Protocol: protocolsByNumber[flow.Forward.Protocol], Number: flow.Forward.DstPort}}
 	frontend, touched := s.touched[socket]
 	if !touched || socket.Addr.IsLoopback() {
 		return false

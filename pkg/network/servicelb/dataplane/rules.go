@@ -1,9 +1,9 @@
-// Package rules turns a node's state into the load balancer's nftables table.
+// Package dataplane turns a node's state into the load balancer's nftables table, and keeps conntrack in step.
 //
 // The first packet of a connection finds its Service in a map, and that Service's chain picks an
 // endpoint, writes the way to it into the connection's mark, and changes the destination. The
 // source stays, unless the mark asks for masquerading. Later packets are only steered, by the mark.
-package rules
+package dataplane
 
 import (
 	"maps"

@@ -1,4 +1,4 @@
-package flows
+package dataplane
 
 import (
 	"net"
@@ -19,7 +19,7 @@ func serving(backend, clients string) model.State {
 		Sources:   model.Sources{Restricted: true, Ranges: []netip.Prefix{netip.MustParsePrefix(clients)}},
 	}}}
 	for _, protocol := range []uint8{unix.IPPROTO_TCP, unix.IPPROTO_UDP} {
-		socket := model.Socket{Addr: netip.MustParseAddr("192.0.2.1"), Port: model.Port{Protocol: protocols[protocol], Number: 80}}
+		socket := model.Socket{Addr: netip.MustParseAddr("192.0.2.1"), Port: model.Port{Protocol: protocolsByNumber[protocol], Number: 80}}
 		state.Frontends = append(state.Frontends, model.Frontend{Socket: socket, Inside: "web", Outside: "web"})
 	}
 	return state
