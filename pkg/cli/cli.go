@@ -35,7 +35,7 @@ func Main(args []string) int {
 // dispatch hands the tools their arguments unparsed, whether skerry was called by a link of their
 // name or with it as the first argument.
 func dispatch(ctx context.Context, args []string) error {
-	for _, t := range tools {
+	for _, t := range builtinTools {
 		if filepath.Base(args[0]) == t.name {
 			return t.run(ctx, args[1:])
 		}
@@ -57,7 +57,7 @@ func rootCommand() *cli.Command {
 		statusCommand(), doctorCommand(), traceCommand(),
 	}
 	commands = append(commands, snapshotCommand(), tokenCommand(), certificateCommand(), secretsEncryptCommand(), memberCommand())
-	for _, t := range tools {
+	for _, t := range builtinTools {
 		commands = append(commands, &cli.Command{Name: t.name, Usage: t.usage, SkipFlagParsing: true})
 	}
 	printVersion := func(_ context.Context, cmd *cli.Command) error {

@@ -7,10 +7,10 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/config/command"
 	"skerry/pkg/health"
-	"skerry/pkg/upstream"
+	"skerry/pkg/upstream/tools"
 )
 
-var configProbes = command.Probes{IPv6Only: hostIsIPv6Only, FlagNames: upstream.FlagNames, LastRun: lastrun.Read}
+var configProbes = command.Probes{IPv6Only: hostIsIPv6Only, FlagNames: tools.FlagNames, LastRun: lastrun.Read}
 
 func configCommand() *cli.Command { return command.New(configProbes) }
 

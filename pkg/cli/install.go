@@ -29,7 +29,7 @@ func runInstall(ctx context.Context, cmd *cli.Command) error {
 	installer := install.Installer{
 		Options: options, Input: input, Environ: os.Environ(), Warnings: append(unused, repeated...), Out: cmd.Root().Writer,
 	}
-	for _, t := range tools {
+	for _, t := range builtinTools {
 		installer.Tools = append(installer.Tools, t.name)
 	}
 	return installer.Run(ctx)

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	upstream "skerry/pkg/upstream/containerd"
 	"syscall"
 	"time"
 
@@ -28,7 +29,6 @@ import (
 	"skerry/pkg/server"
 	"skerry/pkg/server/controlplane"
 	"skerry/pkg/server/etcd"
-	"skerry/pkg/upstream"
 	"skerry/pkg/upstream/helm"
 	"skerry/pkg/version"
 )
@@ -140,7 +140,7 @@ func runChild(name string, args []string) error {
 	case teardown.ContainerdName:
 		return child.Serve(name, teardown.ContainerdMain)
 	case "plain-containerd": // stands in for a host's own in the lab
-		return upstream.RunContainerd(context.Background(), "/etc/containerd/config.toml")
+		return upstream.Run(context.Background(), "/etc/containerd/config.toml")
 	case helm.CommandName:
 		return helm.Main()
 	case wireguard.CommandName:

@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	upstream "skerry/pkg/upstream/containerd"
+	"skerry/pkg/upstream/tools"
 	"slices"
 	"strings"
 	"syscall"
@@ -16,7 +18,6 @@ import (
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/payload"
-	"skerry/pkg/upstream"
 )
 
 // tool is an upstream program that skerry carries, aimed at this machine's cluster.
@@ -25,7 +26,7 @@ type tool struct {
 	run         func(ctx context.Context, args []string) error
 }
 
-var tools = []tool{
+var builtinTools = []tool{
 	{"kubectl", "Run kubectl", runKubectl},
 	{"crictl", "Run crictl, the client of the container runtime", runCrictl},
 	{"ctr", "Run ctr, containerd's own client", runCtr},
@@ -36,7 +37,7 @@ func runKubectl(_ context.Context, args []string) error {
 	if !named && os.Getenv("KUBECONFIG") == "" {
 		useAdminKubeconfig()
 	}
-	upstream.Kubectl(args)
+	tools.Kubectl(args)
 	return nil
 }
 
@@ -58,7 +59,7 @@ func useAdminKubeconfig() {
 func runCtr(ctx context.Context, args []string) error {
 	setDefault("CONTAINERD_ADDRESS", containerd.PublishedSockets().Runtime)
 	setDefault("CONTAINERD_NAMESPACE", upstream.CRINamespace)
-	return upstream.Ctr(ctx, args)
+	return tools.Ctr(ctx, args)
 }
 
 // runCrictl runs the copy that the node unpacked: crictl cannot be imported.

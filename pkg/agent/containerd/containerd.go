@@ -20,7 +20,7 @@ import (
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/payload"
 	"skerry/pkg/registries"
-	"skerry/pkg/upstream"
+	upstream "skerry/pkg/upstream/containerd"
 )
 
 // Name is the process's name.
@@ -75,7 +75,7 @@ func Main(spec Spec, parent *child.Parent, end EndContainers) error {
 	if err := spec.repairStore(context.Background(), file, end, parent.Logger(false)); err != nil {
 		return fmt.Errorf("prepare containerd's files: %w", err)
 	}
-	return upstream.RunContainerd(context.Background(), file)
+	return upstream.Run(context.Background(), file)
 }
 
 // SystemdCgroups reports whether systemd owns the host's cgroups, and so must make those of pods.

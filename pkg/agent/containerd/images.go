@@ -22,7 +22,7 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/payload"
-	"skerry/pkg/upstream"
+	upstream "skerry/pkg/upstream/containerd"
 )
 
 const (

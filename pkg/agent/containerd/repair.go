@@ -15,7 +15,7 @@ import (
 
 	"skerry/pkg/datadir"
 	"skerry/pkg/network/cni"
-	"skerry/pkg/upstream"
+	upstream "skerry/pkg/upstream/containerd"
 	"skerry/pkg/upstream/containerdstore"
 )
 

@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"skerry/pkg/upstream"
+	"skerry/pkg/upstream/node"
 )
 
 const defaultRootDir = "/var/lib/kubelet"
@@ -47,7 +47,7 @@ func setAsideDamaged(root string, patterns []string, log *slog.Logger) error {
 			}
 			content, damage := os.ReadFile(path)
 			if damage == nil {
-				damage = upstream.VerifyKubeletCheckpoint(filepath.Base(name), content)
+				damage = node.VerifyKubeletCheckpoint(filepath.Base(name), content)
 			}
 			if damage != nil {
 				log.Warn(fmt.Sprintf("%s is damaged (%v), and is set aside; the kubelet makes a new one", path, damage))

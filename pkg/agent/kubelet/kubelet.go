@@ -23,8 +23,8 @@ import (
 	"skerry/pkg/localpath"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/pki"
-	"skerry/pkg/upstream"
 	"skerry/pkg/upstream/cmdline"
+	"skerry/pkg/upstream/node"
 )
 
 // Name is the process's name.
@@ -93,7 +93,7 @@ func Main(spec Spec, parent *child.Parent) error {
 	if err != nil {
 		return err
 	}
-	return upstream.RunKubelet(ctx, spec.kubeletArgs(), spec.proxyArgs(), func() {
+	return node.RunKubelet(ctx, spec.kubeletArgs(), spec.proxyArgs(), func() {
 		// kube-proxy exits if the Node is missing or its addresses change, so it waits for both.
 		_ = lifecycle.Poll(ctx, 200*time.Millisecond, func() bool { // It fails only when ctx ends.
 			node, err := client.CoreV1().Nodes().Get(ctx, spec.Node.Name, metav1.GetOptions{})

@@ -15,7 +15,7 @@ import (
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/logging"
 	"skerry/pkg/payload"
-	"skerry/pkg/upstream"
+	upstream "skerry/pkg/upstream/containerd"
 )
 
 const (
@@ -26,7 +26,7 @@ const (
 
 // ContainerdMain is that child's main function.
 func ContainerdMain(configFile string, _ *child.Parent) error {
-	return upstream.RunContainerd(context.Background(), configFile)
+	return upstream.Run(context.Background(), configFile)
 }
 
 // stopContainers starts containerd once more, as it last ran. Only it knows the containers' hooks and

@@ -16,7 +16,7 @@ import (
 	"skerry/pkg/server/addons"
 	"skerry/pkg/server/egress"
 	"skerry/pkg/server/join"
-	"skerry/pkg/upstream"
+	upstream "skerry/pkg/upstream/controlplane"
 )
 
 const (

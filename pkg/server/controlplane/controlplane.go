@@ -25,7 +25,7 @@ import (
 	"skerry/pkg/pki"
 	"skerry/pkg/server/join"
 	"skerry/pkg/server/portmux"
-	"skerry/pkg/upstream"
+	upstream "skerry/pkg/upstream/controlplane"
 	"skerry/pkg/version"
 )
 

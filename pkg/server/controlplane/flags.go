@@ -10,8 +10,8 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/network/ipfamily"
-	"skerry/pkg/upstream"
 	"skerry/pkg/upstream/cmdline"
+	upstream "skerry/pkg/upstream/controlplane"
 )
 
 const (

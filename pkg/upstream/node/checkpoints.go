@@ -1,4 +1,4 @@
-package upstream
+package node
 
 import (
 	"encoding/json"

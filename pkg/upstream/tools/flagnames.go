@@ -1,4 +1,4 @@
-package upstream
+package tools
 
 import (
 	"github.com/spf13/pflag"
@@ -7,6 +7,8 @@ import (
 	proxy "k8s.io/kubernetes/cmd/kube-proxy/app"
 	scheduler "k8s.io/kubernetes/cmd/kube-scheduler/app"
 	kubeletoptions "k8s.io/kubernetes/cmd/kubelet/app/options"
+
+	"skerry/pkg/upstream/controlplane"
 )
 
 // FlagNames returns the flags that a Kubernetes component takes, or nil for an unknown component.
@@ -24,7 +26,7 @@ func FlagNames(component string) []string {
 	case "kube-proxy":
 		flags = proxy.NewProxyCommand().Flags()
 	case "kube-apiserver":
-		flags = apiServerFlags(apiserveroptions.NewServerRunOptions())
+		flags = controlplane.APIServerFlags(apiserveroptions.NewServerRunOptions())
 	case "kube-controller-manager":
 		flags = controllermanager.NewControllerManagerCommand().Flags()
 	case "kube-scheduler":

@@ -1,9 +1,10 @@
-package upstream
+// Package controlplane runs the apiserver, the controller manager and the scheduler: options in, a blocking run
+// out. They keep process-wide state and may exit the process, so they run in a child of skerry.
+package controlplane
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"time"
 	_ "time/tzdata" // CronJobs name time zones that the host may lack.
@@ -22,7 +23,6 @@ import (
 	controllermanager "k8s.io/kubernetes/cmd/kube-controller-manager/app"
 	scheduler "k8s.io/kubernetes/cmd/kube-scheduler/app"
 
-	"skerry/pkg/health"
 	"skerry/pkg/upstream/cmdline"
 )
 
@@ -48,17 +48,17 @@ func NewControlPlane(apiArgs, controllerArgs, schedulerArgs []string) (*ControlP
 		scheduler:   scheduler.NewSchedulerCommand(),
 	}
 	if err := errors.Join(
-		badArgument("kube-apiserver-arg", apiServerFlags(plane.api).Parse(apiArgs)),
-		badArgument("kube-controller-manager-arg", plane.controllers.ParseFlags(controllerArgs)),
-		badArgument("kube-scheduler-arg", plane.scheduler.ParseFlags(schedulerArgs)),
+		cmdline.Rejected("kube-apiserver-arg", APIServerFlags(plane.api).Parse(apiArgs)),
+		cmdline.Rejected("kube-controller-manager-arg", plane.controllers.ParseFlags(controllerArgs)),
+		cmdline.Rejected("kube-scheduler-arg", plane.scheduler.ParseFlags(schedulerArgs)),
 	); err != nil {
 		return nil, err
 	}
 	if err := plane.api.GenericServerRunOptions.ComponentGlobalsRegistry.Set(); err != nil {
-		return nil, badArgument("the feature-gates arguments", err)
+		return nil, cmdline.Rejected("the feature-gates arguments", err)
 	}
 	if err := logsapi.ValidateAndApply(plane.api.Logs, feature.DefaultFeatureGate); err != nil {
-		return nil, badArgument("the logging arguments", err)
+		return nil, cmdline.Rejected("the logging arguments", err)
 	}
 	return plane, nil
 }
@@ -78,22 +78,23 @@ func (c *ControlPlane) RunAPIServer(ctx context.Context, listener net.Listener) 
 		err = errors.Join(completed.Validate()...)
 	}
 	if err != nil {
-		return badArgument("kube-apiserver-arg", err)
+		return cmdline.Rejected("kube-apiserver-arg", err)
 	}
 	return runAPIServer(ctx, completed, c.ServeMetrics, c.Revoked)
 }
 
 // RunControllerManager runs until the process ends.
 func (c *ControlPlane) RunControllerManager() error {
-	return stopped("kube-controller-manager", c.controllers.RunE(c.controllers, nil))
+	return cmdline.Stopped("kube-controller-manager", c.controllers.RunE(c.controllers, nil))
 }
 
 // RunScheduler runs until the process ends.
 func (c *ControlPlane) RunScheduler() error {
-	return stopped("kube-scheduler", c.scheduler.RunE(c.scheduler, nil))
+	return cmdline.Stopped("kube-scheduler", c.scheduler.RunE(c.scheduler, nil))
 }
 
-func apiServerFlags(options *apiserveroptions.ServerRunOptions) *pflag.FlagSet {
+// APIServerFlags returns the flags that fill in options.
+func APIServerFlags(options *apiserveroptions.ServerRunOptions) *pflag.FlagSet {
 	sets := options.Flags()
 	options.Flagz = flagz.NamedFlagSetsReader{FlagSets: sets}
 	flags := pflag.NewFlagSet("kube-apiserver", pflag.ContinueOnError)
@@ -101,19 +102,4 @@ func apiServerFlags(options *apiserveroptions.ServerRunOptions) *pflag.FlagSet {
 		flags.AddFlagSet(set)
 	}
 	return flags
-}
-
-func badArgument(key string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return health.New("argument-rejected", "Kubernetes rejects its arguments: %v", err).Fix("check %s", key)
-}
-
-// stopped makes an error of a return that should never have come.
-func stopped(component string, err error) error {
-	if err == nil {
-		return fmt.Errorf("%s stopped", component)
-	}
-	return fmt.Errorf("%s: %w", component, err)
 }

@@ -1,4 +1,4 @@
-package upstream
+package controlplane
 
 import (
 	"crypto/tls"

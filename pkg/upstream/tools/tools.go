@@ -1,10 +1,10 @@
-package upstream
+// Package tools holds upstream's command-line clients, and the names of its components' flags.
+package tools
 
 import (
 	"context"
 	"os"
 
-	containerd "github.com/containerd/containerd/v2/cmd/containerd/command"
 	ctr "github.com/containerd/containerd/v2/cmd/ctr/app"
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // kubeconfigs that use OIDC
 	"k8s.io/component-base/cli"
@@ -12,15 +12,8 @@ import (
 	kubectl "k8s.io/kubectl/pkg/cmd"
 	kubectlutil "k8s.io/kubectl/pkg/cmd/util"
 
-	_ "github.com/containerd/containerd/v2/cmd/containerd/builtins" // containerd's plugins
-
 	_ "skerry/pkg/upstream/untranslated" // a quicker start
 )
-
-// RunContainerd runs containerd until it is signalled.
-func RunContainerd(ctx context.Context, configFile string) error {
-	return containerd.App().Run(ctx, []string{"containerd", "--config", configFile})
-}
 
 // Ctr runs containerd's command-line client.
 func Ctr(ctx context.Context, args []string) error {

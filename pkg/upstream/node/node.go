@@ -1,4 +1,5 @@
-package upstream
+// Package node runs the kubelet and kube-proxy. Neither can be stopped, so they run in a child of skerry.
+package node
 
 import (
 	"context"
@@ -18,14 +19,14 @@ func RunKubelet(ctx context.Context, kubeletArgs, proxyArgs []string, beforeProx
 	cmdline.ShareLogging(&kubeletArgs, &proxyArgs)
 	kubeletCommand, proxyCommand := kubelet.NewKubeletCommand(ctx), proxy.NewProxyCommand()
 	if err := proxyCommand.ParseFlags(proxyArgs); err != nil {
-		return badArgument("kube-proxy-arg", err)
+		return cmdline.Rejected("kube-proxy-arg", err)
 	}
 	failed := make(chan error, 2)
-	go func() { failed <- stopped("kubelet", kubeletCommand.RunE(kubeletCommand, kubeletArgs)) }()
+	go func() { failed <- cmdline.Stopped("kubelet", kubeletCommand.RunE(kubeletCommand, kubeletArgs)) }()
 	if withProxy {
 		go func() {
 			beforeProxy()
-			failed <- stopped("kube-proxy", proxyCommand.RunE(proxyCommand, nil))
+			failed <- cmdline.Stopped("kube-proxy", proxyCommand.RunE(proxyCommand, nil))
 		}()
 	}
 	return <-failed
