@@ -78,7 +78,7 @@ func Run(ctx context.Context, cfg config.Config, env Env) error {
 	if err != nil {
 		return fmt.Errorf("parse the server's URL: %w", err)
 	}
-	node, err := newNode(ctx, cfg, env, server.Host)
+	node, err := newNode(ctx, cfg, env, server.Host, Listeners(cfg))
 	if err != nil {
 		return err
 	}
@@ -99,8 +99,8 @@ func Run(ctx context.Context, cfg config.Config, env Env) error {
 }
 
 // OnServer returns a server's own node. Its units need DatastoreUnit, ListeningUnit and APIUnit before them.
-func OnServer(ctx context.Context, cfg config.Config, env Env) (*Node, error) {
-	node, err := newNode(ctx, cfg, env, apiproxy.Addr(cfg.Control.Port).String())
+func OnServer(ctx context.Context, cfg config.Config, env Env, listeners plan.Listeners) (*Node, error) {
+	node, err := newNode(ctx, cfg, env, apiproxy.Addr(cfg.Control.Port).String(), listeners)
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +119,7 @@ func (n *Node) Begin() (config.Secret, error) {
 // Plan returns the node's plan.
 func (n *Node) Plan() *latest.Value[plan.Plan] { return &n.planner.plan }
 
-func newNode(ctx context.Context, cfg config.Config, env Env, server string) (*Node, error) {
+func newNode(ctx context.Context, cfg config.Config, env Env, server string, listeners plan.Listeners) (*Node, error) {
 	cfg, overlayInputs, err := overlay.Prepare(ctx, cfg, env.Log)
 	if err != nil {
 		return nil, err
@@ -131,7 +131,7 @@ func newNode(ctx context.Context, cfg config.Config, env Env, server string) (*N
 		view:   &nodeview.View{Name: cfg.Node.Name, Log: env.Log},
 		writer: &nodeview.Writer{},
 	}
-	n.planner = &planner{cfg: cfg, overlay: overlayInputs, settings: &n.member.Settings, nodes: &n.view.Nodes, log: env.Log, problems: env.Problems}
+	n.planner = &planner{cfg: cfg, listeners: listeners, overlay: overlayInputs, settings: &n.member.Settings, nodes: &n.view.Nodes, log: env.Log, problems: env.Problems}
 	if cfg.Control.DisableAgent {
 		return n, nil
 	}

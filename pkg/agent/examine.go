@@ -22,7 +22,7 @@ import (
 // Examine returns the snapshot of a node whose skerry is down, or has never run: what a start with
 // cfg would decide, and what it would refuse. It changes nothing. An agent that has not joined is
 // taken to be in a cluster like usual.
-func Examine(cfg config.Config, usual config.Cluster, facts host.Facts) nodeapi.Node {
+func Examine(cfg config.Config, usual config.Cluster, facts host.Facts, listenersOf func(config.Config) plan.Listeners) nodeapi.Node {
 	dir := datadir.Dir(cfg.DataDir)
 	settings, joined := bootstrap.Cached(dir)
 	if _, err := os.Stat(dir.Server()); joined && err != nil {
@@ -49,7 +49,7 @@ func Examine(cfg config.Config, usual config.Cluster, facts host.Facts) nodeapi.
 	}
 	p, problems, planErr := plan.Compute(in)
 	if planErr != nil {
-		p = plan.Plan{NodeName: cfg.Node.Name, Server: cfg.Role == config.RoleServer, Cluster: in.Cluster, PodRanges: in.PodRanges}
+		p = plan.Plan{NodeName: cfg.Node.Name, Server: cfg.Role == config.RoleServer, Cluster: in.Cluster, PodRanges: in.PodRanges, Listeners: in.Listeners}
 	}
 	node := describe(cfg, p, nodes)
 	node.Member, node.Problems = joined, append(problems, node.Problems...)

@@ -38,7 +38,7 @@ func (n *Node) networkUnits() []lifecycle.Unit {
 
 func (n *Node) runFirewall(ctx context.Context) error {
 	return firewall.Run(ctx, firewall.Options{
-		Plan: n.Plan(), Nodes: &n.view.Nodes, Pods: &n.view.Pods,
+		Plan: n.Plan(), Nodes: &n.view.Nodes, Pods: &n.view.Pods, Facts: &n.planner.facts,
 		Limits: &n.limits, LimitsFile: limitsFile(n.dir), Unrouted: teardown.Unrouted(),
 		Annotate:     n.writer.Annotator("firewall"),
 		APIServers:   latest.Map(ctx, &n.member.Routes, reachableByPods),

@@ -17,7 +17,7 @@ import (
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/standin"
-	"skerry/pkg/server/datastore"
+	"skerry/pkg/reconcile"
 )
 
 const firstAddressWait = 10 * time.Second
@@ -44,7 +44,7 @@ func (p *planner) start() error {
 		return fmt.Errorf("read the host's network: %w", err)
 	}
 	p.facts.Set(facts)
-	p.listeners, p.hasRun = listenersOf(p.cfg), lastrun.Exists(datadir.Dir(p.cfg.DataDir))
+	p.hasRun = lastrun.Exists(datadir.Dir(p.cfg.DataDir))
 	first, warnings, err := p.compute()
 	if err == nil {
 		p.publish(first, warnings)
@@ -54,10 +54,8 @@ func (p *planner) start() error {
 
 // run keeps the last good plan while no new one can be made.
 func (p *planner) run(ctx context.Context) error {
-	for ctx.Err() == nil {
-		_, factsChanged := p.facts.Watch()
-		_, settingsChanged := p.settings.Watch()
-		_, nodesChanged := p.nodes.Watch()
+	loop := reconcile.Loop{Inputs: []reconcile.Input{&p.facts, p.settings, p.nodes}}
+	loop.Run(ctx, func(context.Context, bool) reconcile.Next {
 		next, warnings, err := p.compute()
 		if err == nil {
 			err = p.holdStandIn(next)
@@ -67,13 +65,8 @@ func (p *planner) run(ctx context.Context) error {
 		} else if problem, ok := health.As(err); ok {
 			p.problems.Set("plan", problem)
 		}
-		select {
-		case <-ctx.Done():
-		case <-factsChanged:
-		case <-settingsChanged:
-		case <-nodesChanged:
-		}
-	}
+		return reconcile.Done
+	})
 	return nil
 }
 
@@ -90,13 +83,11 @@ func AwaitFirstAddress(ctx context.Context, cfg config.Config) bool {
 	return lifecycle.Poll(ctx, time.Second/4, hasIPv4) == nil || host.Connected()
 }
 
-func listenersOf(cfg config.Config) plan.Listeners {
+// Listeners returns the ports of a node's own programs, and of the API if it has one.
+func Listeners(cfg config.Config) plan.Listeners {
 	listeners := plan.Listeners{API: cfg.Control.Port}
-	if cfg.Role == config.RoleServer && datastore.KindOf(cfg) == config.EmbeddedEtcd {
-		listeners.Etcd = plan.EtcdPeerPort
-	}
 	if !cfg.Control.DisableAgent {
-		listeners.Kubelet = kubelet.LocalAddr(cfg).Port()
+		listeners.Kubelet, listeners.APIProxy = kubelet.LocalAddr(cfg).Port(), cfg.Join.ProxyPort
 	}
 	return listeners
 }

@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"skerry/pkg/agent/kubelet"
 	"skerry/pkg/agent/resolver"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
@@ -112,7 +111,7 @@ func (n *Node) redact(text string) string {
 func describe(cfg config.Config, p plan.Plan, nodes []plan.Node) nodeapi.Node {
 	node := nodeapi.Node{
 		Role: cfg.Role, Version: version.String(), DataDir: datadir.Dir(cfg.DataDir), Agentless: cfg.Control.DisableAgent,
-		Plan: p, Nodes: nodes, APIPort: cfg.Control.Port, ProxyPort: cfg.Join.ProxyPort, KubeletPort: kubelet.LocalAddr(cfg).Port(),
+		Plan: p, Nodes: nodes,
 		Balancer: servicelb.Recorded(datadir.Run("servicelb")),
 	}
 	node.Limits, _ = atomicfile.ReadJSON[[]model.Limit](limitsFile(node.DataDir)) // Most nodes have none.

@@ -15,6 +15,7 @@ import (
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/reconcile"
 	"skerry/pkg/tunnel"
 )
 
@@ -26,25 +27,21 @@ func (n *Node) holdTunnels(ctx context.Context) error {
 	var holders sync.WaitGroup
 	defer holders.Wait()
 	held := map[string]bool{n.cfg.Node.Name: true}
-	for ctx.Err() == nil {
-		routes, changed := n.member.Routes.Watch()
-		for _, route := range routes {
+	reconcile.Loop{Inputs: []reconcile.Input{&n.member.Routes}}.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
+		for _, route := range n.member.Routes.Get() {
 			if !held[route.Server] {
 				held[route.Server] = true
 				holders.Go(func() { n.holdTunnel(ctx, route.Server, offer) })
 			}
 		}
-		select {
-		case <-ctx.Done():
-		case <-changed:
-		}
-	}
+		return reconcile.Done
+	})
 	return nil
 }
 
 func (n *Node) holdTunnel(ctx context.Context, server string, offer *latest.Value[tunnel.Offer]) {
 	toServer := func(route apiproxy.Route) bool { return route.Server == server }
-	for ; ctx.Err() == nil; lifecycle.Sleep(ctx, tunnelRetry) {
+	for retry := reconcile.Backoff(tunnelRetry, tunnelRetry); ctx.Err() == nil; lifecycle.Sleep(ctx, retry.Step()) {
 		if _, err := offer.Await(ctx, func(o tunnel.Offer) bool { return o.Mode != config.EgressDisabled }); err != nil {
 			return
 		}

@@ -1,4 +1,4 @@
-// Package apicache keeps a copy of one of the API's lists, for a reconciler that reads it whole.
+// Package apicache keeps a copy of one of the API's lists, as an input of reconcilers that read it whole.
 package apicache
 
 import (
@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
+
+	"skerry/pkg/latest"
 )
 
 // Object is a pointer to an API type.
@@ -17,73 +19,88 @@ type Object interface {
 	runtime.Object
 }
 
-// Signal wakes one reader, however often it was raised. Several mirrors may share one.
-type Signal chan struct{}
-
-// NewSignal returns a signal that is not raised.
-func NewSignal() Signal { return make(Signal, 1) }
-
-// Raise never blocks.
-func (s Signal) Raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-// Source names a list.
+// Source is a list that is not being copied yet.
 type Source[T Object] struct {
-	Client   cache.Getter
-	Resource string
-	// Namespace and Labels narrow the list, unless they are empty.
-	Namespace, Labels string
+	From cache.ListerWatcher
 	// Kind is an empty object of the list's type.
 	Kind T
-	// Trim drops what the reader does not need. It may be nil.
+	// Trim, if set, drops what no reader needs.
 	Trim func(T)
+	// Same, if set, picks the updates that no reader needs to hear of.
+	Same func(before, after T) bool
 }
 
-// Mirror is the copy.
-type Mirror[T Object] struct {
-	store  cache.Store
-	synced cache.InformerSynced
+// Cache is the copy. It changes when it has become whole, and with each object after that.
+type Cache[T Object] struct {
+	changed latest.Signal
+	store   cache.Store
+	synced  cache.DoneChecker
 }
 
-// Follow copies the list until ctx ends, and raises changed when it is whole and at each change.
-func (s Source[T]) Follow(ctx context.Context, changed Signal) *Mirror[T] {
-	raise := func(any) { changed.Raise() }
+// Follow copies the list until ctx ends.
+func (s Source[T]) Follow(ctx context.Context) *Cache[T] {
+	c := &Cache[T]{}
 	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewFilteredListWatchFromClient(s.Client, s.Resource, s.Namespace,
-			func(options *metav1.ListOptions) { options.LabelSelector = s.Labels }),
-		ObjectType: s.Kind,
-		Handler:    cache.ResourceEventHandlerFuncs{AddFunc: raise, DeleteFunc: raise, UpdateFunc: func(_, _ any) { changed.Raise() }},
+		ListerWatcher: s.From, ObjectType: s.Kind, Handler: c.handler(s.Same),
 		Transform: func(item any) (any, error) {
 			if object, ok := item.(T); ok {
-				object.SetManagedFields(nil)
-				if s.Trim != nil {
+				if object.SetManagedFields(nil); s.Trim != nil {
 					s.Trim(object)
 				}
 			}
 			return item, nil
 		},
 	})
+	c.store, c.synced = store, informer.HasSyncedChecker()
 	go informer.RunWithContext(ctx)
-	go func() {
-		if cache.WaitForCacheSync(ctx.Done(), informer.HasSynced) {
-			changed.Raise()
-		}
-	}()
-	return &Mirror[T]{store: store, synced: informer.HasSynced}
+	go c.announceWhole(ctx)
+	return c
 }
 
-// List returns the objects by namespace and name, and nothing until all have arrived. Nobody may
-// modify them.
-func (m *Mirror[T]) List() (objects []T, whole bool) {
-	if !m.synced() {
+// Shared returns a view of an informer that others use too, and that its owner runs.
+func Shared[T Object](ctx context.Context, informer cache.SharedInformer) (*Cache[T], error) {
+	c := &Cache[T]{store: informer.GetStore(), synced: informer.HasSyncedChecker()}
+	_, err := informer.AddEventHandler(c.handler(nil))
+	go c.announceWhole(ctx)
+	return c, err
+}
+
+func (c *Cache[T]) handler(same func(before, after T) bool) cache.ResourceEventHandler {
+	return cache.ResourceEventHandlerDetailedFuncs{
+		AddFunc: func(_ any, inFirstList bool) {
+			if !inFirstList {
+				c.changed.Raise()
+			}
+		},
+		UpdateFunc: func(before, after any) {
+			if same == nil || !same(before.(T), after.(T)) {
+				c.changed.Raise()
+			}
+		},
+		DeleteFunc: func(any) { c.changed.Raise() },
+	}
+}
+
+func (c *Cache[T]) announceWhole(ctx context.Context) {
+	select {
+	case <-c.synced.Done():
+		c.changed.Raise()
+	case <-ctx.Done():
+	}
+}
+
+// Changed returns a channel that is closed at the next change.
+func (c *Cache[T]) Changed() <-chan struct{} { return c.changed.Changed() }
+
+// List returns the objects by namespace and name, and nil until all have arrived. Nobody may modify them.
+func (c *Cache[T]) List() (objects []T, whole bool) {
+	if !cache.IsDone(c.synced) {
 		return nil, false
 	}
-	for _, item := range m.store.List() {
-		objects = append(objects, item.(T))
+	items := c.store.List()
+	objects = make([]T, len(items))
+	for i, item := range items {
+		objects[i] = item.(T)
 	}
 	slices.SortFunc(objects, func(a, b T) int {
 		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))

@@ -19,6 +19,7 @@ import (
 	"skerry/pkg/install"
 	"skerry/pkg/network/host"
 	"skerry/pkg/nodeapi"
+	"skerry/pkg/server"
 )
 
 // exitStatus ends a command that has already said why. Any other error exits with 1.
@@ -81,7 +82,7 @@ func thisNode(ctx context.Context, cmd *cli.Command, patience time.Duration, fac
 	if !cmd.IsSet("data-dir") {
 		result.Config.DataDir = string(currentDataDir())
 	}
-	node = agent.Examine(result.Config, usual.Cluster, found)
+	node = agent.Examine(result.Config, usual.Cluster, found, server.Listeners)
 	node.Problems = slices.Concat(mistakes, result.Warnings, node.Problems)
 	return node, nil
 }

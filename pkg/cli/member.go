@@ -18,7 +18,7 @@ func memberCommand() *cli.Command {
 				if err := takes(cmd, 1, 1); err != nil {
 					return err
 				}
-				_, err := admin.Call[admin.None]("RemoveMember", cmd.Args().First())
+				_, err := admin.RemoveMember.Call(cmd.Args().First())
 				return say(cmd, err, "Removed "+cmd.Args().First())
 			}},
 		},
@@ -26,7 +26,7 @@ func memberCommand() *cli.Command {
 }
 
 func listMembers(_ context.Context, cmd *cli.Command) error {
-	members, err := admin.Call[[]admin.Member]("ListMembers", admin.None(false))
+	members, err := admin.ListMembers.Call(admin.None{})
 	if err != nil {
 		return err
 	}

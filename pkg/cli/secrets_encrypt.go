@@ -28,7 +28,7 @@ func secretsEncryptCommand() *cli.Command {
 }
 
 func encryptionStatus() (encryption.Status, error) {
-	return admin.Call[encryption.Status]("EncryptionStatus", admin.None(false))
+	return admin.EncryptionStatus.Call(admin.None{})
 }
 
 func describeEncryption(status encryption.Status) string {
@@ -63,7 +63,7 @@ func rotateKeys(ctx context.Context, cmd *cli.Command) error {
 	if _, err := awaitRotation(ctx); err != nil {
 		return err
 	}
-	if _, err := admin.Call[admin.None]("RotateKeys", admin.None(false)); err != nil {
+	if _, err := admin.RotateKeys.Call(admin.None{}); err != nil {
 		return err
 	}
 	status, err := awaitRotation(ctx)

@@ -76,7 +76,7 @@ func archiveOf(cmd *cli.Command, leastArgs, mostArgs int) (snapshot.Archive, err
 		return snapshot.Archive{}, err
 	}
 	own := server.Archive(loaded.Config)
-	archive, err := admin.Call[snapshot.Archive]("SnapshotArchive", admin.None(false))
+	archive, err := admin.SnapshotArchive.Call(admin.None{})
 	if problem, _ := health.As(err); problem.Code == admin.NotRunning || cmd.IsSet("data-dir") && archive.Dir != own.Dir {
 		return own, nil
 	}
@@ -112,7 +112,7 @@ func saveSnapshot(_ context.Context, cmd *cli.Command) error {
 }
 
 func saveTo(cmd *cli.Command, archive snapshot.Archive, name string) error {
-	result, err := admin.Call[admin.SnapshotResult]("SaveSnapshot", admin.SnapshotRequest{Name: name, Archive: archive})
+	result, err := admin.SaveSnapshot.Call(admin.SnapshotRequest{Name: name, Archive: archive})
 	if result.Failure != "" {
 		err = errors.New(result.Failure)
 	}

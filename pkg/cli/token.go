@@ -62,12 +62,12 @@ func createToken(_ context.Context, cmd *cli.Command) error {
 	case len(request.Description) > maxDescription:
 		return errors.New("--description may have at most 1,024 bytes")
 	}
-	full, err := admin.Call[config.Secret]("CreateToken", request)
+	full, err := admin.CreateToken.Call(request)
 	return say(cmd, err, full.Reveal())
 }
 
 func listTokens(_ context.Context, cmd *cli.Command) error {
-	tokens, err := admin.Call[[]join.TokenInfo]("ListTokens", admin.None(false))
+	tokens, err := admin.ListTokens.Call(admin.None{})
 	if err != nil {
 		return err
 	}
@@ -92,7 +92,7 @@ func deleteTokens(_ context.Context, cmd *cli.Command) (err error) {
 			err = errors.Join(err, errors.New("a token's ID has 6 lower-case letters or digits; `skerry token list` shows them"))
 			continue
 		}
-		_, deleteErr := admin.Call[admin.None]("DeleteToken", id)
+		_, deleteErr := admin.DeleteToken.Call(id)
 		err = errors.Join(err, say(cmd, deleteErr, "Deleted "+id))
 	}
 	return err
@@ -103,7 +103,7 @@ func rotateToken(ctx context.Context, cmd *cli.Command) error {
 	if err := cmp.Or(takes(cmd, 0, 0), refuseEmpty(cmd, newTokenFlag), err); err != nil {
 		return err
 	}
-	file, err := admin.Call[string]("RotateToken", token)
+	file, err := admin.RotateToken.Call(token)
 	if err := say(cmd, err, "The new token is in "+file+". The other servers follow by themselves, and nodes that have joined stay.",
 		"Older snapshots still restore on this server. Elsewhere they need the old token, which is in "+
 			filepath.Join(filepath.Dir(file), datastore.RetiredTokensName)+"."); err != nil {
@@ -117,7 +117,7 @@ func rotateToken(ctx context.Context, cmd *cli.Command) error {
 
 // snapshotNewToken leaves the cluster a snapshot that its present token opens.
 func snapshotNewToken(ctx context.Context, cmd *cli.Command) error {
-	archive, err := admin.Call[snapshot.Archive]("SnapshotArchive", admin.None(false))
+	archive, err := admin.SnapshotArchive.Call(admin.None{})
 	if err != nil || archive.Settings.Disabled {
 		return err
 	}

@@ -13,7 +13,7 @@ import (
 type Value[T any] struct {
 	mu      sync.Mutex
 	value   T
-	changed chan struct{}
+	changed Signal
 }
 
 // Of returns a Value that holds initial.
@@ -23,18 +23,19 @@ func Of[T any](initial T) *Value[T] {
 
 // Get returns the current value.
 func (v *Value[T]) Get() T {
-	value, _ := v.Watch()
-	return value
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.value
 }
+
+// Changed returns a channel that is closed when the value is next replaced.
+func (v *Value[T]) Changed() <-chan struct{} { return v.changed.Changed() }
 
 // Watch returns the current value and a channel that is closed when it is replaced.
 func (v *Value[T]) Watch() (T, <-chan struct{}) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.changed == nil {
-		v.changed = make(chan struct{})
-	}
-	return v.value, v.changed
+	return v.value, v.Changed()
 }
 
 // Set stores value and wakes the readers, unless it is deeply equal to the current one.
@@ -45,10 +46,7 @@ func (v *Value[T]) Set(value T) {
 		return
 	}
 	v.value = value
-	if v.changed != nil {
-		close(v.changed)
-		v.changed = nil
-	}
+	v.changed.Raise()
 }
 
 // Await blocks until the value satisfies wanted, and returns it.
@@ -64,4 +62,14 @@ func (v *Value[T]) Await(ctx context.Context, wanted func(T) bool) (T, error) {
 			return value, ctx.Err()
 		}
 	}
+}
+
+// While returns a context that also ends when the value no longer satisfies holds.
+func (v *Value[T]) While(ctx context.Context, holds func(T) bool) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		_, _ = v.Await(ctx, func(value T) bool { return !holds(value) }) // It fails only when ctx has ended.
+	}()
+	return ctx, cancel
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +16,8 @@ import (
 
 	"skerry/pkg/apicache"
 	"skerry/pkg/health"
+	"skerry/pkg/nodemeta"
+	"skerry/pkg/reconcile"
 )
 
 const (
@@ -29,39 +30,24 @@ const (
 // Controller writes and deletes the PersistentVolumes. One server runs it.
 type Controller struct {
 	API    kubernetes.Interface
+	Nodes  *apicache.Cache[*corev1.Node]
 	Events record.EventRecorder
 	Board  *health.Board
 }
 
 // Run works until ctx ends.
 func (c Controller) Run(ctx context.Context) error {
-	changed := apicache.NewSignal()
-	api := c.API.CoreV1().RESTClient()
-	ours := volumes(c.API, nodeLabel).Follow(ctx, changed)
-	allClaims := apicache.Source[*corev1.PersistentVolumeClaim]{
-		Client: api, Resource: "persistentvolumeclaims", Kind: &corev1.PersistentVolumeClaim{},
-	}.Follow(ctx, changed)
-	allNodes := apicache.Source[*corev1.Node]{
-		Client: api, Resource: "nodes", Kind: &corev1.Node{},
-		Trim: func(node *corev1.Node) { node.Status = corev1.NodeStatus{Conditions: node.Status.Conditions} },
-	}.Follow(ctx, changed)
 	defer c.Board.Set(controllerSource)
-	for wait := firstRetry; ; {
-		var retry <-chan time.Time
+	ours := apicache.Volumes(c.API, apicache.Filter{Labels: nodeLabel}).Follow(ctx)
+	allClaims := apicache.Claims(c.API).Follow(ctx)
+	loop := reconcile.Loop{Inputs: []reconcile.Input{ours, allClaims, c.Nodes}, Retry: reconcile.Backoff(firstRetry, lastRetry)}
+	loop.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
 		claims, _ := allClaims.List()
 		volumes, _ := ours.List()
-		if nodes, whole := allNodes.List(); whole && !c.reconcile(ctx, claims, volumes, nodes) {
-			retry = time.After(wait)
-		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-changed:
-			wait = firstRetry
-		case <-retry:
-			wait = min(2*wait, lastRetry)
-		}
-	}
+		nodes, whole := c.Nodes.List()
+		return reconcile.RetryIf(whole && !c.reconcile(ctx, claims, volumes, nodes))
+	})
+	return nil
 }
 
 // reconcile reports whether nothing is left to try again.
@@ -124,13 +110,12 @@ func (c Controller) provision(ctx context.Context, claim *corev1.PersistentVolum
 // followNode records what a node has done with a volume's directory. The volume of a node that is away, which
 // still has its data, stays. A write from a stale cache fails.
 func (c Controller) followNode(ctx context.Context, volume *corev1.PersistentVolume, node *corev1.Node) (err error) {
-	listedIn := func(key string) bool { return slices.Contains(strings.Split(node.Annotations[key], ","), volume.Name) }
 	api := c.API.CoreV1().PersistentVolumes()
 	switch {
-	case discarded(volume) && listedIn(removedAnnotation):
+	case discarded(volume) && nodemeta.VolumesRemoved.Has(node.Annotations, volume.Name):
 		unchanged := &metav1.Preconditions{UID: &volume.UID, ResourceVersion: &volume.ResourceVersion}
 		err = api.Delete(ctx, volume.Name, metav1.DeleteOptions{Preconditions: unchanged})
-	case !knownAsMade(volume) && listedIn(madeAnnotation):
+	case !knownAsMade(volume) && nodemeta.VolumesMade.Has(node.Annotations, volume.Name):
 		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}}}`, volume.UID, stateAnnotation, made)
 		// Under a manager of its own, so that the time of the reclaim policy stays.
 		_, err = api.Patch(ctx, volume.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: "skerry-volumes"})

@@ -17,6 +17,7 @@ import (
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
+	"skerry/pkg/nodemeta"
 )
 
 // rig is a node with one volume, which a server has just written for it.
@@ -132,7 +133,7 @@ func TestANewVolumeIsMade(t *testing.T) {
 			before(r)
 			annotations, problems := r.pass()
 			info, err := os.Stat(r.path)
-			if err != nil || info.Mode().Perm() != 0o777 || len(problems) > 0 || annotations[madeAnnotation] != r.volume.Name {
+			if err != nil || info.Mode().Perm() != 0o777 || len(problems) > 0 || annotations[string(nodemeta.VolumesMade)] != r.volume.Name {
 				t.Fatalf("the directory is %v, %v; the node says %v, %v", info, err, annotations, problems)
 			}
 		})
@@ -306,7 +307,7 @@ func TestOnlyAClearInstructionDeletes(t *testing.T) {
 			r.volume.Status.Phase = corev1.VolumeReleased
 			r.pass()
 			annotations, problems := r.pass()
-			told := annotations[removedAnnotation] == r.volume.Name
+			told := annotations[string(nodemeta.VolumesRemoved)] == r.volume.Name
 			if gone := !exists(r.path + "/rows"); gone != c.deleted || told != c.deleted || len(problems) != c.problems {
 				t.Errorf("deleted: %v, told: %v, problems: %v", gone, told, problems)
 			}
@@ -333,7 +334,7 @@ func TestNothingOutsideAVolumeIsRemoved(t *testing.T) {
 		r.volume.Spec.Local.Path, r.volume.Status.Phase = path, corev1.VolumeBound
 		r.pass()
 		r.volume.Status.Phase = corev1.VolumeReleased
-		if annotations, problems := r.pass(); annotations[removedAnnotation] != "" || len(problems) != 1 {
+		if annotations, problems := r.pass(); annotations[string(nodemeta.VolumesRemoved)] != "" || len(problems) != 1 {
 			t.Errorf("for %s the node says %v, %v", path, annotations, problems)
 		}
 	}

@@ -7,11 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -26,6 +22,7 @@ import (
 
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/datadir"
+	"skerry/pkg/socket/unixhttp"
 )
 
 // The kubelet reads a PersistentVolume just before it mounts it, and would take whatever directory is at its path.
@@ -80,11 +77,8 @@ type gate struct {
 	refused atomic.Int64
 }
 
-func newGate(api http.RoundTripper, socket string) *gate {
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", socket)
-	}
-	return &gate{api: api, node: &http.Client{Transport: &http.Transport{DialContext: dial}, Timeout: requestTimeout}}
+func newGate(api http.RoundTripper, path string) *gate {
+	return &gate{api: api, node: &http.Client{Transport: unixhttp.Transport(path), Timeout: requestTimeout}}
 }
 
 // WrappedRoundTripper lets the kubelet close its connections when a heartbeat fails.
@@ -132,29 +126,6 @@ func (g *gate) ask(ctx context.Context, volume *corev1.PersistentVolume) (*http.
 		g.refused.Store(time.Now().UnixNano())
 	}
 	return answer, nil
-}
-
-// serveGate answers the kubelet until ctx ends, in a directory that only root can enter.
-func (d *disk) serveGate(ctx context.Context, socket string) (failed <-chan error, err error) {
-	if err := os.MkdirAll(filepath.Dir(socket), 0o700); err != nil {
-		return nil, err
-	}
-	if err := os.Remove(socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	listener, err := net.Listen("unix", socket)
-	if err != nil {
-		return nil, err
-	}
-	server := &http.Server{Handler: http.HandlerFunc(d.answer), ReadHeaderTimeout: requestTimeout}
-	context.AfterFunc(ctx, func() { _ = server.Close() }) // nothing is left to do about a failure
-	ended := make(chan error, 1)
-	go func() {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			ended <- err
-		}
-	}()
-	return ended, nil
 }
 
 func (d *disk) answer(w http.ResponseWriter, request *http.Request) {

@@ -10,18 +10,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+
+	"skerry/pkg/socket"
+	"skerry/pkg/socket/unixhttp"
 )
 
 func TestTheKubeletGetsOnlyADirectoryThatTheNodeHasFound(t *testing.T) {
-	r, socket := usedRig(t), t.TempDir()+"/s"
-	_, err := r.serveGate(t.Context(), socket)
+	r, path := usedRig(t), t.TempDir()+"/s"
+	listener, err := socket.ListenPrivate(path)
 	must(t, err)
+	go func() { _ = unixhttp.Serve(t.Context(), listener, http.HandlerFunc(r.answer)) }() // If it fails, so do the requests.
 	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		reply(w, http.StatusOK, r.volume)
 	}))
 	defer api.Close()
 	client, err := kubernetes.NewForConfig(&rest.Config{
-		Host: api.URL, WrapTransport: func(api http.RoundTripper) http.RoundTripper { return newGate(api, socket) },
+		Host: api.URL, WrapTransport: func(api http.RoundTripper) http.RoundTripper { return newGate(api, path) },
 	})
 	must(t, err)
 	get := func() (*corev1.PersistentVolume, error) {

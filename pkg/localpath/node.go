@@ -3,9 +3,10 @@ package localpath
 import (
 	"context"
 	"log/slog"
-	"strings"
+	"net/http"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 
@@ -15,6 +16,10 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/nodemeta"
+	"skerry/pkg/reconcile"
+	"skerry/pkg/socket"
+	"skerry/pkg/socket/unixhttp"
 )
 
 // recheck is how often a node that has volumes looks at their directories.
@@ -32,40 +37,34 @@ type Node struct {
 
 // Run works until ctx ends. It is ready when the kubelet can ask for directories.
 func (n Node) Run(ctx context.Context, ready func()) error {
-	changed := apicache.NewSignal()
 	d := openDisk(newStorage(n.Plan.Get().Cluster.LocalStoragePath, n.Dir), n.Log)
-	failed, err := d.serveGate(ctx, gateSocket)
+	listener, err := socket.ListenPrivate(gateSocket)
 	if err != nil {
 		return err
 	}
 	ready()
-	own := volumes(n.API, nodeLabel+"="+n.Plan.Get().NodeName).Follow(ctx, changed)
-	for {
-		p, planChanged := n.Plan.Watch()
-		d.setStorage(newStorage(p.Cluster.LocalStoragePath, n.Dir))
-		var problems []health.Problem
-		var again <-chan time.Time
-		if list, whole := own.List(); !p.Cluster.Enabled(config.LocalStorage) {
-			n.Annotate(nil)
-		} else if whole {
-			var annotations map[string]string
-			annotations, problems = d.sync(ctx, list, n.API.CoreV1().PersistentVolumes().Get)
-			n.Annotate(annotations)
-			if len(list)+len(problems) > 0 {
-				again = time.After(recheck)
+
+	parts, ctx := errgroup.WithContext(ctx)
+	parts.Go(func() error { return unixhttp.Serve(ctx, listener, http.HandlerFunc(d.answer)) })
+	own := apicache.Volumes(n.API, apicache.Filter{Labels: nodeLabel + "=" + n.Plan.Get().NodeName}).Follow(ctx)
+	reconcile.Loop{Inputs: []reconcile.Input{n.Plan, own}}.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
+		cluster := n.Plan.Get().Cluster
+		d.setStorage(newStorage(cluster.LocalStoragePath, n.Dir))
+		volumes, whole := own.List()
+		if enabled := cluster.Enabled(config.LocalStorage); !enabled || !whole {
+			if n.Board.Set("volumes"); !enabled {
+				n.Annotate(nil)
 			}
+			return reconcile.Done
 		}
-		n.Board.Set("volumes", problems...)
-		select {
-		case <-ctx.Done():
-			return nil
-		case err := <-failed:
-			return err
-		case <-changed:
-		case <-planChanged:
-		case <-again:
+		annotations, problems := d.sync(ctx, volumes, n.API.CoreV1().PersistentVolumes().Get)
+		n.Annotate(annotations)
+		if n.Board.Set("volumes", problems...); len(volumes)+len(problems) == 0 {
+			return reconcile.Done
 		}
-	}
+		return reconcile.After(recheck)
+	})
+	return parts.Wait()
 }
 
 // sync takes all of the node's volumes, and returns what its Node is to tell the servers.
@@ -108,11 +107,10 @@ func (d *disk) sync(ctx context.Context, volumes []*corev1.PersistentVolume, get
 	}
 	d.noteGone(volumes)
 	report(d.save())
-	annotations = map[string]string{rootAnnotation: d.storage.root, ticketAnnotation: d.ledger.Ticket}
-	for key, names := range map[string][]string{madeAnnotation: found, removedAnnotation: removed} {
-		if len(names) > 0 {
-			annotations[key] = strings.Join(names, ",")
-		}
-	}
+	annotations = map[string]string{}
+	nodemeta.VolumeRoot.Write(annotations, d.storage.root)
+	nodemeta.VolumeTicket.Write(annotations, d.ledger.Ticket)
+	nodemeta.VolumesMade.Write(annotations, found)
+	nodemeta.VolumesRemoved.Write(annotations, removed)
 	return annotations, problems
 }

@@ -16,10 +16,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
 	volumehelpers "k8s.io/component-helpers/storage/volume"
 
-	"skerry/pkg/apicache"
+	"skerry/pkg/nodemeta"
 )
 
 // Provisioner is k3s's name for it, so that users' own StorageClasses keep working.
@@ -28,14 +27,6 @@ const Provisioner = "rancher.io/local-path"
 const (
 	// nodeLabel names, on a volume, the node that holds it.
 	nodeLabel = "skerry.io/local-path-node"
-	// rootAnnotation is a Node's directory for new volumes.
-	rootAnnotation = "skerry.io/local-path"
-	// removedAnnotation lists, with commas, the released volumes whose data a Node has removed.
-	removedAnnotation = "skerry.io/local-path-removed"
-	// madeAnnotation lists, with commas, the volumes that a Node has, and that are not yet known as made.
-	madeAnnotation = "skerry.io/local-path-made"
-	// ticketAnnotation is a random name that a Node's machine keeps for as long as it remembers its volumes.
-	ticketAnnotation = "skerry.io/local-path-ticket"
 	// stateAnnotation, on a volume, is the ticket of the one machine that may make its directory, and then made.
 	stateAnnotation = "skerry.io/local-path-state"
 	made            = "made"
@@ -43,12 +34,6 @@ const (
 	maxFileName    = 255
 	requestTimeout = 10 * time.Second
 )
-
-func volumes(api kubernetes.Interface, labels string) apicache.Source[*corev1.PersistentVolume] {
-	return apicache.Source[*corev1.PersistentVolume]{
-		Client: api.CoreV1().RESTClient(), Resource: "persistentvolumes", Labels: labels, Kind: &corev1.PersistentVolume{},
-	}
-}
 
 func volumeName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
 
@@ -104,12 +89,12 @@ func refusal(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass)
 }
 
 func volumeFor(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, node *corev1.Node) (*corev1.PersistentVolume, error) {
-	root := node.Annotations[rootAnnotation]
+	root := nodemeta.VolumeRoot.Read(node.Annotations)
 	if !filepath.IsAbs(root) {
 		return nil, fmt.Errorf("the node %s has not said where it keeps volumes; check that it runs this release of skerry", node.Name)
 	}
 	annotations := map[string]string{volumehelpers.AnnDynamicallyProvisioned: Provisioner}
-	if ticket := node.Annotations[ticketAnnotation]; ticket != "" {
+	if ticket := nodemeta.VolumeTicket.Read(node.Annotations); ticket != "" {
 		annotations[stateAnnotation] = ticket
 	}
 	return &corev1.PersistentVolume{

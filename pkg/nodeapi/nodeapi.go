@@ -38,10 +38,6 @@ type Node struct {
 	Nodes    []plan.Node      `json:"nodes"`
 	Problems []health.Problem `json:"problems"`
 
-	// APIPort is 0 on an agent.
-	APIPort     uint16 `json:"apiPort"`
-	ProxyPort   uint16 `json:"proxyPort"`
-	KubeletPort uint16 `json:"kubeletPort"`
 	// Servers are the other machines' join APIs, as host:port, the one in use first.
 	Servers []string `json:"servers"`
 

@@ -1,13 +1,11 @@
 package pki
 
 import (
-	"context"
 	"crypto/x509"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"k8s.io/client-go/transport"
@@ -18,9 +16,9 @@ import (
 const (
 	// renewalInterval is far below the usual lifetime, so a node may be off for most of that.
 	renewalInterval = 7 * 24 * time.Hour
-	// The wall clock is read this often, because timers notice neither a suspend nor a clock that is set.
-	checkInterval = 2 * time.Second
-	rotateFile    = "rotate"
+	// RenewalCheckInterval is how often the wall clock is read: timers notice neither a suspend nor a clock that is set.
+	RenewalCheckInterval = 2 * time.Second
+	rotateFile           = "rotate"
 )
 
 // A connection keeps the certificate that it began with. client-go ends those of a replaced
@@ -57,19 +55,8 @@ func (f Folder) Rotated() error {
 
 func (f Folder) request() string { return filepath.Join(string(f), rotateFile) }
 
-// AwaitRenewal returns when the certificate is due, when a rotation is requested, when any of outdated
-// reports true, or when ctx ends.
-func (f Folder) AwaitRenewal(ctx context.Context, certPEM []byte, outdated ...func() bool) {
+// NeedsRenewal reports whether the certificate is due, or a rotation is requested.
+func (f Folder) NeedsRenewal(certPEM []byte) bool {
 	cert, err := ParseCert(certPEM)
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(checkInterval):
-		}
-		if err != nil || Due(cert, time.Now()) || f.RotationRequested() ||
-			slices.ContainsFunc(outdated, func(test func() bool) bool { return test() }) {
-			return
-		}
-	}
+	return err != nil || Due(cert, time.Now()) || f.RotationRequested()
 }

@@ -103,12 +103,21 @@ func newNode(ctx context.Context, cfg config.Config, env agent.Env) (*agent.Node
 	} else if problem.Code == "port-taken" {
 		return nil, portErr
 	}
-	node, err := agent.OnServer(ctx, cfg, env)
+	node, err := agent.OnServer(ctx, cfg, env, Listeners(cfg))
 	// A bind-address that waits for the network is there once the node has begun.
 	if err != nil || slices.Contains(node.Plan().Get().StandIn, cfg.Network.BindAddress) {
 		return node, err
 	}
 	return node, portErr
+}
+
+// Listeners returns the ports of a machine's programs, whatever its role.
+func Listeners(cfg config.Config) plan.Listeners {
+	listeners := agent.Listeners(cfg)
+	if cfg.Role == config.RoleServer && datastore.KindOf(cfg) == config.EmbeddedEtcd {
+		listeners.Etcd = plan.EtcdPeerPort
+	}
+	return listeners
 }
 
 // loadToken returns the configured token, or none where the server can do with its own copy.

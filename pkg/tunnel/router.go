@@ -32,15 +32,10 @@ type Router struct {
 	Dialed func(tunneled bool, err error)
 }
 
-// Serve answers on listener until that fails. Whoever can connect to it may ask for any dial.
+// Serve answers on listener until that is closed. Whoever can connect to it may ask for any dial.
 func (r *Router) Serve(ctx context.Context, listener net.Listener) error {
-	for {
-		conn, err := listener.Accept()
-		if err != nil {
-			return err
-		}
-		go r.serve(ctx, conn)
-	}
+	socket.Serve(listener, func(conn net.Conn) { r.serve(ctx, conn) })
+	return net.ErrClosed
 }
 
 func (r *Router) serve(ctx context.Context, conn net.Conn) {

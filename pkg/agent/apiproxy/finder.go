@@ -12,6 +12,7 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
+	"skerry/pkg/reconcile"
 )
 
 const (
@@ -48,27 +49,20 @@ type Finder struct {
 // Run keeps Routes current until ctx ends.
 func (f Finder) Run(ctx context.Context) error {
 	var surveyed time.Time
-	for ctx.Err() == nil {
-		settings, changed := f.Settings.Watch()
-		routes := f.Routes.Get()
+	loop := reconcile.Loop{
+		Inputs: []reconcile.Input{f.Settings}, Resync: checkInterval, Retry: reconcile.Backoff(retryInterval, retryInterval),
+	}
+	loop.Run(ctx, func(ctx context.Context, changed bool) reconcile.Next {
+		routes, servers := f.Routes.Get(), f.Settings.Get().Servers
 		lost := len(routes) > 0 && !f.answers(ctx, routes[0])
 		if lost {
 			f.failOver(routes)
 		}
-		if lost || len(routes) == 0 || time.Since(surveyed) > surveyInterval || misses(routes, settings.Servers) {
-			routes, surveyed = f.survey(ctx, settings.Servers), time.Now()
+		if changed || lost || len(routes) == 0 || time.Since(surveyed) > surveyInterval || misses(routes, servers) {
+			routes, surveyed = f.survey(ctx, servers), time.Now()
 		}
-		wait := checkInterval
-		if len(routes) == 0 {
-			wait = retryInterval
-		}
-		select {
-		case <-ctx.Done():
-		case <-changed:
-			surveyed = time.Time{}
-		case <-time.After(wait):
-		}
-	}
+		return reconcile.RetryIf(len(routes) == 0)
+	})
 	return nil
 }
 

@@ -2,7 +2,6 @@ package apiproxy
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/netip"
 	"slices"
@@ -10,7 +9,6 @@ import (
 
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
-	"skerry/pkg/lifecycle"
 	"skerry/pkg/network/host"
 	"skerry/pkg/socket"
 )
@@ -36,16 +34,8 @@ func Listen(port uint16) (net.Listener, error) {
 // Serve passes the listener's connections to a server, untouched, until ctx ends.
 func Serve(ctx context.Context, listener net.Listener, routes *latest.Value[[]Route], facts *latest.Value[host.Facts]) error {
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
-	for {
-		client, err := listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return nil
-		} else if err != nil {
-			lifecycle.Sleep(ctx, 100*time.Millisecond)
-			continue
-		}
-		go forward(ctx, client, routes, facts)
-	}
+	socket.Serve(listener, func(client net.Conn) { forward(ctx, client, routes, facts) })
+	return nil
 }
 
 func forward(ctx context.Context, client net.Conn, routes *latest.Value[[]Route], facts *latest.Value[host.Facts]) {
@@ -85,10 +75,5 @@ func awaitAddressLoss(ctx context.Context, facts *latest.Value[host.Facts], conn
 // on a dead path does not wait for TCP to notice. While no route answers it goes on: a server
 // that is only slow keeps its connections.
 func WhileRouted(ctx context.Context, routes *latest.Value[[]Route], route Route) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	go func() {
-		_, _ = routes.Await(ctx, func(r []Route) bool { return len(r) > 0 && !slices.Contains(r, route) }) // As above.
-		cancel()
-	}()
-	return ctx, cancel
+	return routes.While(ctx, func(r []Route) bool { return len(r) == 0 || slices.Contains(r, route) })
 }

@@ -9,12 +9,15 @@ import (
 	"path/filepath"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"skerry/pkg/agent/apiproxy"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
 	"skerry/pkg/pki"
+	"skerry/pkg/reconcile"
 )
 
 const startingInterval = 50 * time.Millisecond
@@ -56,51 +59,42 @@ func (m *Member) KeepCredentials(ctx context.Context, claims *latest.Value[Claim
 	if m.offline && m.hasCredentials() {
 		start()
 	}
-	for ctx.Err() == nil {
-		claim, changed := claims.Watch()
-		err := m.enrol(ctx, claim)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var failure error
+	var current bool
+	loop := reconcile.Loop{Inputs: []reconcile.Input{claims}, Retry: reconcile.Backoff(retryInterval, retryInterval)}
+	loop.Run(ctx, func(ctx context.Context, changed bool) reconcile.Next {
+		if current && !changed && !m.needsRenewal() {
+			return reconcile.After(pki.RenewalCheckInterval)
+		}
+		err := m.enrol(ctx, claims.Get())
 		_, refused := health.As(err)
 		if refused && !started {
-			return err
+			failure = err
+			stop()
+			return reconcile.Done
 		}
 		m.report("credentials", err)
-		if err == nil || m.hasCredentials() {
+		if current = err == nil; current || m.hasCredentials() {
 			start()
 		}
 		switch {
+		case current:
+			return reconcile.After(pki.RenewalCheckInterval)
 		case refused:
-			pause(ctx, changed, refreshInterval)
+			return reconcile.After(wait.Jitter(refreshInterval, 0.2))
 		case errors.Is(err, joinapi.ErrStarting):
-			pause(ctx, changed, startingInterval)
-		case err != nil:
-			pause(ctx, changed, retryInterval)
-		default:
-			m.awaitRenewal(ctx, changed)
+			return reconcile.After(wait.Jitter(startingInterval, 1))
 		}
-	}
-	return nil
+		return reconcile.RetryIf(true)
+	})
+	return failure
 }
 
-func pause(ctx context.Context, changed <-chan struct{}, limit time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-changed:
-	case <-time.After(limit):
-	}
-}
-
-// awaitRenewal needs no restart to follow it: the kubelet and client-go reload certificates by themselves.
-func (m *Member) awaitRenewal(ctx context.Context, changed <-chan struct{}) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	go func() {
-		select {
-		case <-changed:
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
-	Certificates(m.Dir).AwaitRenewal(ctx, m.identity().Pairs[joinapi.KubeletClient].Cert, m.ahead.Load)
+// needsRenewal needs no restart to follow it: the kubelet and client-go reload certificates by themselves.
+func (m *Member) needsRenewal() bool {
+	return m.ahead.Load() || Certificates(m.Dir).NeedsRenewal(m.issued)
 }
 
 func (m *Member) enrol(ctx context.Context, claim Claim) error {
@@ -136,6 +130,7 @@ func (m *Member) enrol(ctx context.Context, claim Claim) error {
 	if err := id.save(m.Dir); err != nil {
 		return unwritable(err)
 	}
+	m.issued = certs[joinapi.KubeletClient]
 	m.client.Close() // Its connections hold the old certificate.
 	if rotating {
 		return unwritable(Certificates(m.Dir).Rotated())

@@ -22,6 +22,7 @@ import (
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/pki"
+	"skerry/pkg/reconcile"
 )
 
 const (
@@ -46,6 +47,8 @@ type Member struct {
 	ca      []byte
 	client  *joinapi.Client
 	offline bool
+	// issued is the client certificate that the node last got.
+	issued []byte
 	// ahead is true while the node keeps WireGuard although the servers, after a restore, do not know of it.
 	ahead atomic.Bool
 	// files guards the two copies of the node's identity.
@@ -73,7 +76,7 @@ func (m *Member) Contact(ctx context.Context, token pki.Token) error {
 	if token.Password == "" && (cached.CA == nil || id.nodeName() == "") {
 		return m.needsToken()
 	}
-	for {
+	for retry := reconcile.Backoff(retryInterval, retryInterval); ; lifecycle.Sleep(ctx, retry.Step()) {
 		settings, err := m.greet(ctx, token, cached.CA)
 		if _, refused := health.As(err); refused || ctx.Err() != nil {
 			return err
@@ -89,7 +92,6 @@ func (m *Member) Contact(ctx context.Context, token pki.Token) error {
 			m.Settings.Set(cached.Settings)
 			return nil
 		}
-		lifecycle.Sleep(ctx, retryInterval)
 	}
 }
 
@@ -137,17 +139,13 @@ func (m *Member) KeepSettings(ctx context.Context, ready func()) error {
 		return err
 	}
 	ready()
-	for ctx.Err() == nil {
-		_, routesChanged := m.Routes.Watch()
-		select {
-		case <-ctx.Done():
-		case <-routesChanged:
-		case <-time.After(refreshInterval):
-		}
+	loop := reconcile.Loop{Inputs: []reconcile.Input{&m.Routes}, Resync: refreshInterval}
+	loop.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
 		if routes := m.Routes.Get(); len(routes) > 0 {
 			m.report("settings", errors.Join(m.Refresh(ctx, routes[0]), m.saveSettings()))
 		}
-	}
+		return reconcile.Done
+	})
 	return nil
 }
 

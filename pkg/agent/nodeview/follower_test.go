@@ -12,6 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cachetesting "k8s.io/client-go/tools/cache/testing"
+
+	"skerry/pkg/apicache"
 )
 
 // followed is the view of node-000 on an API that holds some Nodes.
@@ -28,12 +30,10 @@ func followNodes(t *testing.T, count int) *followed {
 	for i := range count {
 		f.api.Add(node(i))
 	}
-	nodes := f.nodeFollower()
-	nodes.publish = func(objects []*corev1.Node) {
+	go f.followNodes(t.Context(), apicache.Source[*corev1.Node]{From: f.api, Kind: &corev1.Node{}}, func(objects []*corev1.Node) {
 		f.passes.Add(1)
 		f.setNodes(objects)
-	}
-	go nodes.follow(t.Context(), f.api)
+	})
 	time.Sleep(time.Minute)
 	synctest.Wait()
 	f.passes.Store(0)

@@ -11,16 +11,18 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/cache"
 
+	"skerry/pkg/apicache"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/latest"
+	"skerry/pkg/lifecycle"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/reconcile"
 )
 
 // Every reader of the Nodes goes through them all. A pause that grows with their number keeps a
 // burst of changes from costing its square.
-const pausePerNode = 2 * time.Millisecond
+const pausePerNode, longestPause = 2 * time.Millisecond, time.Second
 
 // View holds what this node has last heard of the cluster.
 type View struct {
@@ -55,17 +57,23 @@ func (v *View) Restore(file, cluster string) {
 
 // FollowNodes keeps Nodes and Self current until ctx ends.
 func (v *View) FollowNodes(ctx context.Context, client kubernetes.Interface) error {
-	v.nodeFollower().follow(ctx, cache.NewListWatchFromClient(client.CoreV1().RESTClient(), "nodes", "", fields.Everything()))
+	v.followNodes(ctx, apicache.Nodes(client), v.setNodes)
 	return nil
 }
 
-func (v *View) nodeFollower() follower[*corev1.Node] {
-	return follower[*corev1.Node]{
-		kind: &corev1.Node{}, publish: v.setNodes, pauseEach: pausePerNode,
-		same: func(before, after *corev1.Node) bool {
-			return after.Name != v.Name && reflect.DeepEqual(plan.NodeOf(before), plan.NodeOf(after))
-		},
+func (v *View) followNodes(ctx context.Context, source apicache.Source[*corev1.Node], publish func([]*corev1.Node)) {
+	// Every reader goes through all Nodes, so it hears only of changes that the network uses.
+	source.Same = func(before, after *corev1.Node) bool {
+		return after.Name != v.Name && reflect.DeepEqual(plan.NodeOf(before), plan.NodeOf(after))
 	}
+	nodes := source.Follow(ctx)
+	reconcile.Loop{Inputs: []reconcile.Input{nodes}}.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
+		if objects, whole := nodes.List(); whole {
+			publish(objects)
+			lifecycle.Sleep(ctx, min(time.Duration(len(objects))*pausePerNode, longestPause))
+		}
+		return reconcile.Done
+	})
 }
 
 func (v *View) setNodes(objects []*corev1.Node) {
@@ -85,8 +93,12 @@ func (v *View) setNodes(objects []*corev1.Node) {
 
 // FollowPods keeps Pods current until ctx ends.
 func (v *View) FollowPods(ctx context.Context, client kubernetes.Interface) error {
-	own := fields.OneTermEqualSelector("spec.nodeName", v.Name)
-	pods := follower[*corev1.Pod]{kind: &corev1.Pod{}, publish: v.Pods.Set}
-	pods.follow(ctx, cache.NewListWatchFromClient(client.CoreV1().RESTClient(), "pods", "", own))
+	pods := apicache.Pods(client, apicache.Filter{Fields: fields.OneTermEqualSelector("spec.nodeName", v.Name).String()}).Follow(ctx)
+	reconcile.Loop{Inputs: []reconcile.Input{pods}}.Run(ctx, func(context.Context, bool) reconcile.Next {
+		if own, whole := pods.List(); whole {
+			v.Pods.Set(own)
+		}
+		return reconcile.Done
+	})
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
+	"skerry/pkg/reconcile"
 )
 
 const writeRetry = time.Second
@@ -63,13 +64,12 @@ func (w *Writer) set(owner string, wanted wish) {
 func (w *Writer) Run(ctx context.Context, nodes typedcorev1.NodeInterface, self *latest.Value[*corev1.Node], problems *health.Board) error {
 	var uid types.UID
 	written := map[string]wish{}
-	for ctx.Err() == nil {
-		node, nodeChanged := self.Watch()
-		wishes, wishesChanged := w.wishes.Watch()
+	loop := reconcile.Loop{Inputs: []reconcile.Input{self, &w.wishes}, Retry: reconcile.Backoff(writeRetry, writeRetry)}
+	loop.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
+		node, wishes, failed := self.Get(), w.wishes.Get(), false
 		if node != nil && node.UID != uid {
 			uid, written = node.UID, map[string]wish{}
 		}
-		var retry <-chan time.Time
 		for _, owner := range slices.Sorted(maps.Keys(wishes)) {
 			wanted := wishes[owner]
 			if last, done := written[owner]; node == nil || done && reflect.DeepEqual(last, wanted) && wanted.heldBy(node) {
@@ -81,19 +81,14 @@ func (w *Writer) Run(ctx context.Context, nodes typedcorev1.NodeInterface, self 
 				problems.Set("node-" + owner)
 				continue
 			}
-			retry = time.After(writeRetry)
+			failed = true
 			if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
 				problems.Set("node-"+owner, health.New("node-write-refused", "the API refuses a change to this Node: %v", err).
 					Fix("a node may not give itself labels under kubernetes.io: set those with kubectl"))
 			}
 		}
-		select {
-		case <-ctx.Done():
-		case <-nodeChanged:
-		case <-wishesChanged:
-		case <-retry:
-		}
-	}
+		return reconcile.RetryIf(failed)
+	})
 	return nil
 }
 

@@ -18,21 +18,11 @@ import (
 // patience bounds the checks, which run side by side.
 const patience = 3 * time.Second
 
-// Finding is a problem, with what shows it and what mends it.
-type Finding struct {
-	health.Problem
-	Evidence []string `json:"evidence,omitempty"`
-	// Commands carry the remedy out, in a root shell on this node.
-	Commands []string `json:"commands,omitempty"`
-	// Consequences are findings that are likely to go with this one.
-	Consequences []Finding `json:"consequences,omitempty"`
-}
-
 // Report is the result of an examination.
 type Report struct {
-	Node     string    `json:"node"`
-	Running  bool      `json:"running"`
-	Findings []Finding `json:"findings"`
+	Node     string           `json:"node"`
+	Running  bool             `json:"running"`
+	Findings []health.Finding `json:"findings"`
 	// Unchecked says what could not be looked at, and why.
 	Unchecked []string `json:"unchecked"`
 }
@@ -44,7 +34,7 @@ type exam struct {
 	rules func() ruleset.Ruleset
 }
 
-type check func(exam, context.Context) []Finding
+type check func(exam, context.Context) []health.Finding
 
 var checks = []check{
 	exam.kernelFeatures, exam.cgroups, exam.leftovers, exam.takenPorts, exam.clock, exam.certificates, exam.bothModes, exam.forwarding,
@@ -57,7 +47,7 @@ func Examine(ctx context.Context, node nodeapi.Node, facts host.Facts) Report {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	e := exam{Node: node, facts: facts, rules: sync.OnceValue(func() ruleset.Ruleset { return ruleset.Read(ctx, facts.Firewall) })}
-	results := make([][]Finding, len(checks))
+	results := make([][]health.Finding, len(checks))
 	var all sync.WaitGroup
 	for i, run := range checks {
 		all.Go(func() { results[i] = run(e, ctx) })
@@ -66,21 +56,21 @@ func Examine(ctx context.Context, node nodeapi.Node, facts host.Facts) Report {
 	findings := slices.Concat(results...)
 	for _, problem := range node.Standing() {
 		if !e.outdated(problem, findings) {
-			findings = append(findings, Finding{Problem: problem})
+			findings = append(findings, health.Finding{Problem: problem})
 		}
 	}
 	return Report{Node: node.Plan.NodeName, Running: node.Running(), Findings: fold(findings), Unchecked: e.unchecked()}
 }
 
 // outdated reports whether a check has just looked at what the node noticed some time ago.
-func (e exam) outdated(standing health.Problem, fresh []Finding) bool {
+func (e exam) outdated(standing health.Problem, fresh []health.Finding) bool {
 	switch standing.Code {
 	case codePeer, codeTailnet:
 		return true
 	case codePortsClosed, codeForwardingClosed, codeMasquerade:
 		return len(e.rules().Unread) == 0
 	}
-	return slices.ContainsFunc(fresh, func(f Finding) bool { return f.Problem == standing })
+	return slices.ContainsFunc(fresh, func(f health.Finding) bool { return f.Problem == standing })
 }
 
 func (e exam) unchecked() []string {

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"skerry/pkg/health"
+	"skerry/pkg/network/ruleset"
 	"skerry/pkg/nodeapi"
 )
 
@@ -19,9 +20,9 @@ const (
 	codeBothModes        health.Code = "iptables-both-modes"
 	codeForwardingOff    health.Code = "forwarding-off"
 	codeReversePath      health.Code = "rp-filter-strict"
-	codePortsClosed      health.Code = "ports-closed"
-	codeForwardingClosed health.Code = "forwarding-closed"
-	codeMasquerade       health.Code = "stray-masquerade"
+	codePortsClosed                  = ruleset.PortsClosed
+	codeForwardingClosed             = ruleset.ForwardingClosed
+	codeMasquerade                   = ruleset.StrayMasquerade
 	codeDNAT             health.Code = "stray-dnat"
 	codeBypassed         health.Code = "firewall-bypassed"
 	codeResolverLoop     health.Code = "resolver-loop"
@@ -60,12 +61,12 @@ var causes = map[health.Code][]health.Code{
 }
 
 // fold returns the findings that no other explains, each with all that follow from it.
-func fold(findings []Finding) []Finding {
+func fold(findings []health.Finding) []health.Finding {
 	rootOf := func(i int) int {
 		for range findings {
 			next := -1
 			for _, cause := range causes[findings[i].Code] {
-				if next = slices.IndexFunc(findings, func(f Finding) bool { return f.Code == cause }); next >= 0 {
+				if next = slices.IndexFunc(findings, func(f health.Finding) bool { return f.Code == cause }); next >= 0 {
 					break
 				}
 			}
@@ -76,7 +77,7 @@ func fold(findings []Finding) []Finding {
 		}
 		return i
 	}
-	roots := []Finding{}
+	roots := []health.Finding{}
 	for i, root := range findings {
 		if rootOf(i) != i {
 			continue

@@ -17,9 +17,9 @@ func TestConsequencesFoldUnderTheirFirstCause(t *testing.T) {
 		"no-resolver resolver-loop": "resolver-loop[no-resolver] ",
 		"tunnel-down peer-unreachable stray-dnat ports-closed": "stray-dnat[] ports-closed[tunnel-down peer-unreachable] ",
 	} {
-		var findings []Finding
+		var findings []health.Finding
 		for code := range strings.FieldsSeq(codes) {
-			findings = append(findings, Finding{Problem: health.Problem{Code: health.Code(code)}})
+			findings = append(findings, health.Finding{Problem: health.Problem{Code: health.Code(code)}})
 		}
 		var got string
 		for _, root := range fold(findings) {

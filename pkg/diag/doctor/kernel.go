@@ -86,7 +86,7 @@ func unsupported(links []netlink.Link) []string {
 	return <-result
 }
 
-func (e exam) kernelFeatures(context.Context) (findings []Finding) {
+func (e exam) kernelFeatures(context.Context) (findings []health.Finding) {
 	if e.Agentless {
 		return nil
 	}
@@ -97,7 +97,7 @@ func (e exam) kernelFeatures(context.Context) (findings []Finding) {
 		if f.missing == "" || f.onDemand && loadable && !e.Running() {
 			continue
 		}
-		findings = append(findings, Finding{
+		findings = append(findings, health.Finding{
 			Problem: health.New(codeKernel, "the kernel lacks %s, which is needed for %s", f.module, f.purpose).
 				Fix("load the module; if there is none, install the modules of Linux %s, or reboot into a kernel that has them", release),
 			Evidence: []string{f.missing}, Commands: []string{"modprobe " + f.module},
@@ -109,7 +109,7 @@ func (e exam) kernelFeatures(context.Context) (findings []Finding) {
 const cgroupRoot = "/sys/fs/cgroup"
 
 // cgroups leaves the memory controller to the start's own check.
-func (e exam) cgroups(context.Context) []Finding {
+func (e exam) cgroups(context.Context) []health.Finding {
 	unified, err := os.ReadFile(cgroupRoot + "/cgroup.controllers")
 	evidence := fmt.Sprintf("%s/cgroup.controllers has: %s", cgroupRoot, strings.TrimSpace(string(unified)))
 	missing := slices.DeleteFunc([]string{"cpu", "cpuset", "pids"}, func(controller string) bool {
@@ -119,7 +119,7 @@ func (e exam) cgroups(context.Context) []Finding {
 	if len(missing) == 0 || e.Agentless {
 		return nil
 	}
-	finding := Finding{
+	finding := health.Finding{
 		Problem: health.New(codeCgroup, "the kubelet needs the cgroup controllers %s", strings.Join(missing, ", ")).
 			Fix("take cgroup_disable off the kernel's command line; in a container, have the host delegate them"),
 		Evidence: []string{evidence},
@@ -130,5 +130,5 @@ func (e exam) cgroups(context.Context) []Finding {
 			finding.Commands = append(finding.Commands, fmt.Sprintf("mkdir -p %s/%s && mount -t cgroup -o %[2]s cgroup %[1]s/%[2]s", cgroupRoot, controller))
 		}
 	}
-	return []Finding{finding}
+	return []health.Finding{finding}
 }

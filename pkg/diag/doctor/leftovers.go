@@ -32,8 +32,8 @@ func like(name string, prefixes []string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
-func (e exam) leftovers(context.Context) (findings []Finding) {
-	var k3s, cni Finding
+func (e exam) leftovers(context.Context) (findings []health.Finding) {
+	var k3s, cni health.Finding
 	// With flannel-backend none, flannel's and kube-router's rules may be the user's own CNI's.
 	if e.Plan.Cluster.Backend != config.BackendNone {
 		k3s, cni = e.remains(ofK3s), e.remains(ofOtherCNIs)
@@ -62,7 +62,7 @@ func (e exam) leftovers(context.Context) (findings []Finding) {
 	return findings
 }
 
-func (e exam) remains(of footprint) (found Finding) {
+func (e exam) remains(of footprint) (found health.Finding) {
 	note := func(evidence string, commands ...string) {
 		found.Evidence, found.Commands = append(found.Evidence, evidence), append(found.Commands, commands...)
 	}

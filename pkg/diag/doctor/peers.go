@@ -89,15 +89,15 @@ func (e exam) knownPeers() []overlay.Peer {
 	return peers
 }
 
-func (e exam) peers(ctx context.Context) (findings []Finding) {
+func (e exam) peers(ctx context.Context) (findings []health.Finding) {
 	var soundings []sounding
 	for _, peer := range e.knownPeers() {
 		soundings = append(soundings, sounding{Peer: peer})
 	}
 	if err := sound(ctx, soundings); err != nil {
-		return []Finding{{Problem: health.New(codePeer, "no echo can be sent to the peers: %v", err).Fix("give skerry the capability CAP_NET_RAW")}}
+		return []health.Finding{{Problem: health.New(codePeer, "no echo can be sent to the peers: %v", err).Fix("give skerry the capability CAP_NET_RAW")}}
 	}
-	var lost Finding
+	var lost health.Finding
 	var names []string
 	for _, s := range soundings {
 		if s.largest == 0 {
@@ -114,9 +114,9 @@ func (e exam) peers(ctx context.Context) (findings []Finding) {
 	return findings
 }
 
-func (e exam) blackHole(s sounding) Finding {
+func (e exam) blackHole(s sounding) health.Finding {
 	o := e.Plan.Overlay
-	finding := Finding{
+	finding := health.Finding{
 		Problem: health.New(codeBlackHole, "large packets to %s vanish, and nothing on the path says so: connections open and then hang", s.Name).
 			Fix("mend the link, or set flannel-mtu: %d on both nodes; pods take a new MTU when they restart", s.largest),
 		Evidence: []string{fmt.Sprintf("echoes of %d bytes come back from %s, and those of %d do not", s.largest, s.Target, s.full)},

@@ -9,6 +9,7 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/ipfamily"
+	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/sysctl"
 )
 
@@ -17,8 +18,8 @@ func setting(key sysctl.Key, value string) string {
 }
 
 // forwarding lets pass what the next start will turn on by itself.
-func (e exam) forwarding(context.Context) []Finding {
-	var finding Finding
+func (e exam) forwarding(context.Context) []health.Finding {
+	var finding health.Finding
 	remedy := "turn it on, and take what turns it off out of /etc/sysctl.d or the network's configuration"
 	for _, pods := range e.Plan.Cluster.PodRanges {
 		all := sysctl.Forwarding(pods.Addr(), "all")
@@ -43,12 +44,12 @@ func (e exam) forwarding(context.Context) []Finding {
 		return nil
 	}
 	finding.Problem = health.New(codeForwardingOff, "the kernel does not forward packets, which pods and Services need").Fix("%s", remedy)
-	return []Finding{finding}
+	return []health.Finding{finding}
 }
 
 // reversePaths finds the strict filters that drop peers or clients: those on an interface that
 // they reach, while the answer would leave by another.
-func (e exam) reversePaths(context.Context) (findings []Finding) {
+func (e exam) reversePaths(context.Context) (findings []health.Finding) {
 	called := slices.Clone(e.Plan.Internal)
 	for _, port := range e.publishedPorts() {
 		called = append(called, port.Addr)
@@ -68,7 +69,7 @@ func (e exam) reversePaths(context.Context) (findings []Finding) {
 			}
 		}
 		if len(evidence) > 0 {
-			findings = append(findings, Finding{
+			findings = append(findings, health.Finding{
 				Problem: health.New(codeReversePath, "strict rp_filter on %s drops packets for the cluster, because their answers would leave by another interface", device.Name).
 					Fix("make it loose, and keep that in /etc/sysctl.d"),
 				Evidence: evidence, Commands: []string{setting(sysctl.OfInterface("ipv4", device.Name, "rp_filter"), "2")},
@@ -85,13 +86,13 @@ func (e exam) clientsOf(device host.Interface, own netip.Addr) (clients []netip.
 			clients = append(clients, carrier.Remote)
 		}
 	}
-	if other, ok := e.neighbour(own); ok {
+	if other, ok := e.site().Neighbour(own); ok {
 		clients = append(clients, other)
 	}
 	if slices.ContainsFunc(e.facts.Routes, func(r host.Route) bool {
 		return r.Interface == device.Name && r.Dst.Bits() == 0 && ipfamily.Of(r.Dst.Addr()) == ipfamily.IPv4
 	}) {
-		clients = append(clients, stranger(own))
+		clients = append(clients, ruleset.OutsideClient(own))
 	}
 	return clients
 }

@@ -20,7 +20,7 @@ const (
 )
 
 // clock compares this machine's with that of the first server that answers.
-func (e exam) clock(ctx context.Context) []Finding {
+func (e exam) clock(ctx context.Context) []health.Finding {
 	type answer struct {
 		server string
 		skew   time.Duration
@@ -33,13 +33,13 @@ func (e exam) clock(ctx context.Context) []Finding {
 			answers <- answer{server, skew, err}
 		}()
 	}
-	var unreachable []Finding
+	var unreachable []health.Finding
 	for range e.Servers {
 		a := <-answers
 		if a.err != nil {
 			// A running node says so itself.
 			if a.server == e.Servers[0] && e.Role == config.RoleAgent && !e.Running() {
-				unreachable = []Finding{{Problem: joinapi.Unreachable(a.server, a.err)}}
+				unreachable = []health.Finding{{Problem: joinapi.Unreachable(a.server, a.err)}}
 			}
 			continue
 		}
@@ -50,7 +50,7 @@ func (e exam) clock(ctx context.Context) []Finding {
 		if a.skew < 0 {
 			side = "behind"
 		}
-		return []Finding{{
+		return []health.Finding{{
 			Problem: health.New(codeClock, "this machine's clock is %s %s the server's, so certificates, tokens and leases may look expired or not yet valid", a.skew.Abs().Round(time.Second), side).
 				Fix("keep time with NTP on both machines, for example with `timedatectl set-ntp true`"),
 			Evidence: []string{fmt.Sprintf("it is %s UTC here, and %s at %s", now.Format(time.DateTime), now.Add(-a.skew).Format(time.DateTime), a.server)},
@@ -59,7 +59,7 @@ func (e exam) clock(ctx context.Context) []Finding {
 	return unreachable
 }
 
-func (e exam) certificates(context.Context) []Finding {
+func (e exam) certificates(context.Context) []health.Finding {
 	var evidence []string
 	for _, cert := range e.Certificates() {
 		if time.Until(cert.Expires) < expiryWarning {
@@ -69,33 +69,33 @@ func (e exam) certificates(context.Context) []Finding {
 	if len(evidence) == 0 {
 		return nil
 	}
-	return []Finding{{
+	return []health.Finding{{
 		Problem:  health.New(codeCertificate, "certificates of this node have expired, or will within 30 days").Fix("restart skerry while a server can be reached, which renews them"),
 		Evidence: evidence,
 	}}
 }
 
-func (e exam) tunnels(context.Context) (findings []Finding) {
+func (e exam) tunnels(context.Context) (findings []health.Finding) {
 	for _, tunnel := range e.Tunnels {
 		switch {
 		case tunnel.Up:
 		case tunnel.Inbound:
-			findings = append(findings, Finding{Problem: health.New(codeTunnel, "node %s holds no tunnel to a server, so logs and exec fail for its pods", tunnel.Peer).
+			findings = append(findings, health.Finding{Problem: health.New(codeTunnel, "node %s holds no tunnel to a server, so logs and exec fail for its pods", tunnel.Peer).
 				Fix("run `skerry doctor` on that node")})
 		default:
-			findings = append(findings, Finding{Problem: health.New(codeTunnel, "this node holds no tunnel to %s (%s), so logs and exec fail for its pods", tunnel.Peer, tunnel.Error).
+			findings = append(findings, health.Finding{Problem: health.New(codeTunnel, "this node holds no tunnel to %s (%s), so logs and exec fail for its pods", tunnel.Peer, tunnel.Error).
 				Fix("check that skerry runs there, and that nothing between the two cuts long connections to the API's port")})
 		}
 	}
 	return findings
 }
 
-func (e exam) tailnet(ctx context.Context) []Finding {
+func (e exam) tailnet(ctx context.Context) []health.Finding {
 	if e.Plan.Overlay.Backend != plan.BackendTailscale || len(e.Plan.PodRanges) == 0 {
 		return nil
 	}
 	if problem, found := health.As(tailscale.Check(ctx, e.Plan.PodRanges)); found {
-		return []Finding{{Problem: problem}}
+		return []health.Finding{{Problem: problem}}
 	}
 	return nil
 }

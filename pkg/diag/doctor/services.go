@@ -16,7 +16,7 @@ import (
 )
 
 // takenPorts finds the programs that would be in the way of a start.
-func (e exam) takenPorts(context.Context) (findings []Finding) {
+func (e exam) takenPorts(context.Context) (findings []health.Finding) {
 	if e.Running() {
 		return nil
 	}
@@ -25,9 +25,10 @@ func (e exam) takenPorts(context.Context) (findings []Finding) {
 		purpose, key string
 	}
 	tcp := func(number uint16) model.Port { return model.Port{Protocol: corev1.ProtocolTCP, Number: number} }
-	needs := []need{{tcp(e.APIPort), "the API", "https-listen-port"}}
+	ports := e.Plan.Listeners
+	needs := []need{{tcp(ports.API), "the API", "https-listen-port"}}
 	if !e.Agentless {
-		needs = append(needs, need{tcp(e.ProxyPort), "the node's API proxy", "lb-server-port"}, need{tcp(e.KubeletPort), "the kubelet", "kubelet-arg: port=N"})
+		needs = append(needs, need{tcp(ports.APIProxy), "the node's API proxy", "lb-server-port"}, need{tcp(ports.Kubelet), "the kubelet", "kubelet-arg: port=N"})
 	}
 	// Skerry's own devices keep their ports while it is down.
 	if e.networked() && !e.changedHost() {
@@ -36,7 +37,7 @@ func (e exam) takenPorts(context.Context) (findings []Finding) {
 	for _, n := range needs {
 		// An agent that waits for its first answer from a server has its port already.
 		if hold, held := listener.Holding(model.Socket{Port: n.port}); held && n.port.Number != 0 && hold.Holder.Name != "skerry" {
-			findings = append(findings, Finding{
+			findings = append(findings, health.Finding{
 				Problem:  health.New(codePortTaken, "port %s, for %s, is held by %s", n.port, n.purpose, hold.Holder).Fix("stop that, or choose another port with %s", n.key),
 				Evidence: []string{"it listens on " + hold.String()},
 			})
@@ -46,7 +47,7 @@ func (e exam) takenPorts(context.Context) (findings []Finding) {
 }
 
 // services reports what the load balancer's controller tells the owners of Services in Events.
-func (e exam) services(context.Context) (findings []Finding) {
+func (e exam) services(context.Context) (findings []health.Finding) {
 	if e.API == nil || !e.Plan.Cluster.Enabled(config.ServiceLB) {
 		return nil
 	}
@@ -55,14 +56,14 @@ func (e exam) services(context.Context) (findings []Finding) {
 	for _, service := range services {
 		for _, problem := range statuses[service].Problems {
 			problem.Cause = "Service " + service.Name + ": " + problem.Cause
-			findings = append(findings, Finding{Problem: problem})
+			findings = append(findings, health.Finding{Problem: problem})
 		}
 	}
 	return findings
 }
 
 // resolverLoop finds a host that asks the cluster's DNS, which in turn asks the host's resolvers.
-func (e exam) resolverLoop(context.Context) []Finding {
+func (e exam) resolverLoop(context.Context) []health.Finding {
 	asked := e.Resolvers.Used
 	if len(asked) == 0 {
 		asked = e.Resolvers.Listed
@@ -76,7 +77,7 @@ func (e exam) resolverLoop(context.Context) []Finding {
 	if len(evidence) == 0 {
 		return nil
 	}
-	return []Finding{{
+	return []health.Finding{{
 		Problem: health.New(codeResolverLoop, "the resolver that the cluster's DNS would forward to is the cluster's DNS itself").
 			Fix("name a resolver outside the cluster in %s, or set resolv-conf to a file that does", e.Resolvers.File),
 		Evidence: evidence,

@@ -1,84 +1,22 @@
 package doctor
 
 import (
-	"net/netip"
-	"slices"
-
-	"skerry/pkg/config"
-	"skerry/pkg/network/host"
-	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/model"
 )
 
-// stranger returns an address that stands for any client on the internet. Nothing is sent there.
-func stranger(like netip.Addr) netip.Addr {
-	if like.Is4() {
-		return netip.MustParseAddr("198.51.100.254")
-	}
-	return netip.MustParseAddr("2001:db8:ffff::fe")
-}
+func (e exam) site() ruleset.Node { return ruleset.Node{Plan: e.Plan, Nodes: e.Nodes, Facts: e.facts} }
 
-// neighbour returns an address that another machine on the link of own could have.
-func (e exam) neighbour(own netip.Addr) (netip.Addr, bool) {
-	device, _ := e.facts.InterfaceWith(own)
-	for _, addr := range device.Addrs {
-		if addr.Prefix.Addr() != own {
-			continue
-		}
-		for other := addr.Prefix.Masked().Addr().Next(); addr.Prefix.Contains(other); other = other.Next() {
-			if _, held := e.facts.InterfaceWith(other); !held {
-				return other, true
-			}
-		}
-	}
-	return netip.Addr{}, false
-}
-
-// arriving returns a packet from elsewhere to one of the node's addresses.
-func (e exam) arriving(from, to netip.Addr, protocol string, port uint16) ruleset.Packet {
-	device, _ := e.facts.InterfaceWith(to)
-	return ruleset.Packet{Src: ruleset.Host(from), Dst: ruleset.Host(to), Protocol: protocol, Port: port, In: device.Name, ToHost: true}
-}
-
-// stopped returns the rule of the host's that surely stops a packet at one of the hooks.
-func (e exam) stopped(packet ruleset.Packet, hooks ...ruleset.Hook) (ruleset.Hit, bool) {
-	hosts := e.rules().Where(func(c *ruleset.Chain) bool { return !c.Own() })
-	for _, hook := range hooks {
-		if hit, certain := ruleset.Certain(hosts.Filter(hook, &packet)); certain {
-			return hit, true
-		}
-	}
-	return ruleset.Hit{}, false
-}
-
-// podTraffic returns, for each family, the packets from this node's pods to pods here, and to
-// pods behind each interface that leads to a peer.
-func (e exam) podTraffic() (packets []ruleset.Packet) {
-	if !e.networked() || e.Plan.Cluster.Backend == config.BackendNone {
+func (e exam) podTraffic() []ruleset.Packet {
+	if !e.networked() {
 		return nil
 	}
-	for _, all := range e.Plan.Cluster.PodRanges {
-		family := ipfamily.Of(all.Addr())
-		own, assigned := family.Prefix(e.Plan.PodRanges)
-		if !assigned {
-			own = all
-		}
-		packets = append(packets, ruleset.Packet{Src: own, Dst: own, In: plan.PodBridge, Out: plan.PodBridge})
-		seen := []string{plan.PodBridge}
-		for _, node := range e.Nodes {
-			theirs, ok := family.Prefix(node.PodRanges)
-			if !ok || !e.changedHost() || theirs == own {
-				continue
-			}
-			if way, err := host.WayTo(plan.Gateway(theirs), netip.Addr{}); err == nil && !slices.Contains(seen, way.Interface) {
-				seen = append(seen, way.Interface)
-				packets = append(packets, ruleset.Packet{Src: own, Dst: theirs, In: plan.PodBridge, Out: way.Interface})
-			}
-		}
+	node := e.site()
+	if !e.changedHost() { // There are no routes to peers yet.
+		node.Nodes = nil
 	}
-	return packets
+	return node.PodTraffic()
 }
 
 // published is a port that the load balancer serves to other machines.
@@ -104,7 +42,7 @@ func (p published) balanced(packet ruleset.Packet) (ruleset.Packet, bool) {
 	}
 	endpoint := p.Endpoints[0]
 	packet = packet.Redirected(ruleset.Host(endpoint.Addr.Addr()), endpoint.Addr.Port(), false)
-	if packet.ConnMark, packet.Out = endpoint.Way.Mark(), model.Device; endpoint.Way > model.LastPeer {
+	if packet.ConnMark, packet.Out = endpoint.Way.Mark(), plan.ReturnPathDevice; endpoint.Way > model.LastPeer {
 		packet.Out = plan.PodBridge
 	}
 	return packet, true

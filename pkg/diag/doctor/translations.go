@@ -40,7 +40,7 @@ func (e exam) flows() (all []flow) {
 		}
 	}
 	for _, port := range e.publishedPorts() {
-		packet := e.arriving(port.Addr, port.Addr, strings.ToLower(string(port.Protocol)), port.Number)
+		packet := e.site().Arriving(port.Addr, port.Addr, strings.ToLower(string(port.Protocol)), port.Number)
 		packet.Src = netip.PrefixFrom(port.Addr, 0).Masked()
 		what := "to Service " + port.Service
 		all = append(all, flow{what, ruleset.Prerouting, packet, dataplane.DNATPriority})
@@ -52,7 +52,7 @@ func (e exam) flows() (all []flow) {
 }
 
 // strayTranslations finds the NAT rules of others that take the cluster's traffic, or a part of it.
-func (e exam) strayTranslations(context.Context) (findings []Finding) {
+func (e exam) strayTranslations(context.Context) (findings []health.Finding) {
 	type stray struct {
 		hit   ruleset.Hit
 		takes []string
@@ -76,7 +76,7 @@ func (e exam) strayTranslations(context.Context) (findings []Finding) {
 		if s.hit.Verdict == ruleset.DNAT {
 			problem = health.New(codeDNAT, "a rule that is not the cluster's redirects connections %s", few(s.takes))
 		}
-		findings = append(findings, Finding{
+		findings = append(findings, health.Finding{
 			Problem:  problem.Fix("narrow the rule to the traffic that it is meant for, or delete it, also from whatever writes it"),
 			Evidence: []string{s.hit.String()}, Commands: []string{s.hit.Chain.Deletion(s.hit.Rule)},
 		})

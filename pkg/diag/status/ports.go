@@ -2,7 +2,6 @@ package status
 
 import (
 	"cmp"
-	"encoding/json"
 	"net/netip"
 	"slices"
 	"strings"
@@ -82,7 +81,7 @@ func held(node nodeapi.Node) (ports []Port) {
 	var report model.Report
 	for _, n := range node.Nodes {
 		if n.Name == node.Plan.NodeName {
-			_ = json.Unmarshal([]byte(n.Annotations[model.ReportAnnotation]), &report) // without one, nothing is held
+			report = model.ReportOf(n)
 		}
 	}
 	for _, h := range report.Held {

@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"skerry/pkg/diag/screen"
+	"skerry/pkg/network/plan"
 	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/dataplane"
 	"skerry/pkg/network/servicelb/model"
@@ -69,7 +70,7 @@ func (w *walk) byBalancer() ([]choice, Fate) {
 		w.say("service", "%s is a floating address, and its Service has no port %s", socket.Addr, socket.Port)
 		return nil, Refused
 	}
-	if i < 0 || w.packet.In == model.Device {
+	if i < 0 || w.packet.In == plan.ReturnPathDevice {
 		return nil, ""
 	}
 	name := state.Frontends[i].Outside

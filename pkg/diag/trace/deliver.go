@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/plan"
 	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/dataplane"
 	"skerry/pkg/network/servicelb/listener"
@@ -73,7 +74,7 @@ func (w *walk) deliver(c choice) (Fate, netip.Addr) {
 		return Refused, netip.Addr{}
 	}
 	w.say("program", "%s listens there", hold.Holder)
-	if socket.Port == (model.Port{Protocol: "UDP", Number: model.PathPort}) {
+	if socket.Port == (model.Port{Protocol: "UDP", Number: plan.ReturnPathPort}) {
 		w.doubt("program", "this is the return path's port, which takes only other nodes' packets")
 	}
 	if c.way == model.Masqueraded {
@@ -123,9 +124,9 @@ func (w *walk) fateAt(addr netip.Addr) Fate {
 func (w *walk) route(c choice, way *host.Way) {
 	path := w.node.Balancer.Path
 	if i := slices.IndexFunc(path.Peers, func(p model.Peer) bool { return p.Number == c.way }); i >= 0 {
-		way.Interface = model.Device
+		way.Interface = plan.ReturnPathDevice
 		w.say("route", "to node %s by the return path (%s to UDP %s, MTU %d), which also brings the replies back",
-			path.Peers[i].Name, model.Device, netip.AddrPortFrom(path.Peers[i].Remote, model.PathPort), path.MTU)
+			path.Peers[i].Name, plan.ReturnPathDevice, netip.AddrPortFrom(path.Peers[i].Remote, plan.ReturnPathPort), path.MTU)
 		return
 	}
 	node, known := w.node.Owner(c.to.Addr())
@@ -153,7 +154,7 @@ func (w *walk) source(c choice, way host.Way) netip.Addr {
 	}
 	ofInterface := w.addressOf(way.Interface, nextHop)
 	// The kernel picks an IPv6 source as for its own connections.
-	if w.From.Is6() && way.Interface != model.Device {
+	if w.From.Is6() && way.Interface != plan.ReturnPathDevice {
 		ofInterface = way.Source
 	}
 	last := math.MaxInt

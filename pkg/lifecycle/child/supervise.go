@@ -23,6 +23,7 @@ import (
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/logging"
+	"skerry/pkg/reconcile"
 )
 
 // Command is the hidden subcommand under which children run.
@@ -54,7 +55,7 @@ type Process[S any] struct {
 func (p Process[S]) Run(ctx context.Context) error {
 	output := p.Logs.Open(p.Name)
 	defer func() { _ = output.Close() }() // A log is not worth a failure.
-	backoff := firstBackoff
+	backoff := reconcile.Backoff(firstBackoff, maxBackoff)
 	for first := true; ctx.Err() == nil; first = false {
 		spec, changed := p.Spec.Watch()
 		runCtx, cancel := context.WithCancel(ctx)
@@ -71,7 +72,7 @@ func (p Process[S]) Run(ctx context.Context) error {
 		wanted := runCtx.Err() != nil
 		cancel()
 		if !steady.Stop() {
-			backoff = firstBackoff
+			backoff = reconcile.Backoff(firstBackoff, maxBackoff)
 		}
 		switch {
 		case wanted:
@@ -84,8 +85,7 @@ func (p Process[S]) Run(ctx context.Context) error {
 			p.Problems.Set(p.Name, health.New("process-exited", "%s stopped (%v) and is being restarted; its last line: %s",
 				p.Name, err, tail).Fix("if this repeats, read %s", p.Logs.Path(p.Name)))
 		}
-		lifecycle.Sleep(ctx, backoff)
-		backoff = min(2*backoff, maxBackoff)
+		lifecycle.Sleep(ctx, backoff.Step())
 	}
 	return nil
 }

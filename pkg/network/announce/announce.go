@@ -22,6 +22,7 @@ import (
 	"skerry/pkg/latest"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/reconcile"
 )
 
 // Address is a floating address and the nodes that may answer for it. Its JSON form is a stored format.
@@ -107,9 +108,7 @@ func serve(ctx context.Context, opts Options, cache *addressCache, lease time.Du
 	h := newHolder(opts, lease)
 	defer h.close()
 	h.adopt(facts.Get(), cache.addresses)
-	ticker := time.NewTicker(round)
-	defer ticker.Stop()
-	for {
+	reconcile.Loop{Resync: round}.Run(ctx, func(context.Context, bool) reconcile.Next {
 		p, addresses := opts.Plan.Get(), opts.Addresses.Get()
 		pooled := len(poolOf(p)) > 0
 		if !pooled {
@@ -123,14 +122,10 @@ func serve(ctx context.Context, opts Options, cache *addressCache, lease time.Du
 		}
 		opts.Board.Set(boardSource, problems...)
 		if !pooled && len(cache.addresses) == 0 {
-			return
+			cancel()
 		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
-	}
+		return reconcile.Done
+	})
 }
 
 // addressCache lives in /run like the load balancer's rules. After a reboot there are no rules,

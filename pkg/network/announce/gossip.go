@@ -17,9 +17,6 @@ import (
 	"skerry/pkg/network/plan"
 )
 
-// GossipPort is the TCP and UDP port on which nodes watch each other while there is a pool.
-const GossipPort = 8474
-
 // card is what a node tells the others about itself. Nodes of different versions exchange it.
 type card struct {
 	Segments []segment `json:"segments"`
@@ -61,8 +58,8 @@ func startGossip(id identity, key []byte, nodes func() []plan.Node, log *slog.Lo
 	g := &gossip{identity: id, alive: map[string]card{}}
 	c := memberlist.DefaultLANConfig()
 	c.Name, c.SecretKey, c.Label = id.name, key, "skerry"
-	c.BindAddr, c.BindPort = id.addr.String(), GossipPort
-	c.AdvertiseAddr, c.AdvertisePort = c.BindAddr, GossipPort
+	c.BindAddr, c.BindPort = id.addr.String(), plan.GossipPort
+	c.AdvertiseAddr, c.AdvertisePort = c.BindAddr, plan.GossipPort
 	// A node counts as dead after about two seconds. A mistake costs nothing: it changes only
 	// who probes, and an address moves only when its holder's kernel has stopped answering.
 	c.ProbeInterval, c.ProbeTimeout, c.TCPTimeout = 400*time.Millisecond, 200*time.Millisecond, time.Second
@@ -90,7 +87,7 @@ func (g *gossip) rejoin(ctx context.Context, nodes func() []plan.Node) {
 		for _, node := range nodes() {
 			addr, reachable := ipfamily.Of(g.addr).Addr(node.Internal)
 			if _, known := alive[node.Name]; reachable && !known {
-				missing = append(missing, netip.AddrPortFrom(addr, GossipPort).String())
+				missing = append(missing, netip.AddrPortFrom(addr, plan.GossipPort).String())
 			}
 		}
 		for _, i := range rand.Perm(len(missing))[:min(atOnce, len(missing))] {

@@ -49,7 +49,7 @@ func (ps *peers) update(now time.Time, p plan.Plan, segments []segment) []health
 	}
 	if ps.startErr != nil {
 		return []health.Problem{health.New(codeGossip, "this node cannot watch the others for floating addresses: %v", ps.startErr).
-			Fix("free TCP and UDP port %d on %s", GossipPort, id.addr)}
+			Fix("free TCP and UDP port %d on %s", plan.GossipPort, id.addr)}
 	}
 	if ps.gossip == nil {
 		return nil
@@ -69,7 +69,7 @@ func (ps *peers) unheard(now time.Time, segments []segment) (problems []health.P
 		neighbour := slices.ContainsFunc(segments, func(s segment) bool { return slices.ContainsFunc(node.Internal, s.Range.Contains) })
 		if neighbour && now.Sub(last) > unheardLimit {
 			problems = append(problems, health.New(codeGossip, "node %s does not answer the gossip about floating addresses", node.Name).
-				Fix("if it is running, let TCP and UDP port %d pass between the nodes", GossipPort))
+				Fix("if it is running, let TCP and UDP port %d pass between the nodes", plan.GossipPort))
 		}
 	}
 	ps.lastHeard = lastHeard

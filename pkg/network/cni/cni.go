@@ -15,6 +15,7 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/reconcile"
 )
 
 const checkInterval = 5 * time.Second
@@ -33,23 +34,17 @@ type Options struct {
 
 // Run keeps the configuration and the bridge as the plan has them, until ctx ends.
 func Run(ctx context.Context, opts Options) error {
-	check := time.NewTicker(checkInterval)
-	defer check.Stop()
-	for {
-		p, changed := opts.Plan.Watch()
+	loop := reconcile.Loop{Inputs: []reconcile.Input{opts.Plan}, Resync: checkInterval}
+	loop.Run(ctx, func(context.Context, bool) reconcile.Next {
 		var problems []health.Problem
-		if err := apply(p, opts); err != nil {
+		if err := apply(opts.Plan.Get(), opts); err != nil {
 			problems = append(problems, health.New("pod-bridge", "setting up the pods' network: %v", err).
 				Fix("check that the kernel has the bridge and veth modules, and that %s can be written", opts.ConfDir))
 		}
 		opts.Board.Set("cni", problems...)
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-changed:
-		case <-check.C:
-		}
-	}
+		return reconcile.Done
+	})
+	return nil
 }
 
 func apply(p plan.Plan, opts Options) error {

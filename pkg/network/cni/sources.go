@@ -12,6 +12,7 @@ import (
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/policy/gate"
+	"skerry/pkg/reconcile"
 )
 
 // sourcesTable is in the bridge family, where a frame's port is known.
@@ -34,28 +35,26 @@ func (g *SourceGuard) Run(ctx context.Context, waiting <-chan gate.Question, gua
 	for _, a := range cachedAttachments(g.ResultsDir) {
 		g.ports[a.port] = a
 	}
-	g.sync()
-	check := time.NewTicker(time.Second)
-	defer check.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-check.C:
-			if !g.table.Intact() {
-				g.sync()
-			}
-		case question := <-waiting:
+	inbox := reconcile.Collect(ctx, waiting)
+	loop := reconcile.Loop{Inputs: []reconcile.Input{inbox}, Resync: time.Second}
+	loop.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
+		questions, added := inbox.Take(), false
+		for _, question := range questions {
 			if a, ok := parseAttachment(question.Result); ok {
-				g.ports[a.port] = a
-				g.sync()
+				g.ports[a.port], added = a, true
 			}
+		}
+		if !g.table.Intact() || added {
+			g.sync()
+		}
+		for _, question := range questions {
 			select {
 			case guarded <- question:
 			case <-ctx.Done():
 			}
 		}
-	}
+		return reconcile.Done
+	})
 }
 
 func (g *SourceGuard) sync() {

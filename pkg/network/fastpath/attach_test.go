@@ -43,7 +43,7 @@ func TestKernelProgramsOutliveTheirKeeperAndLeaveOthersAlone(t *testing.T) {
 		for _, name := range []string{"pod", "exit"} {
 			netns.Veth(t, netns.End{NS: ns, Name: name}, netns.End{NS: netns.New(t), Name: "eth0"})
 		}
-		ns.Run(t, "ip link add cni0 type bridge; ip link set pod master cni0; ip link add uplink type bridge; nft add table netdev skerry-fast")
+		ns.Run(t, "ip link add cni0 type bridge; ip link set pod master cni0; ip link add uplink type bridge")
 		foreign, exit := must(ebpf.NewProgram(&ebpf.ProgramSpec{
 			Name: "foreign", Type: ebpf.SchedCLS, Instructions: code{asm.Mov.Imm(asm.R0, -1), asm.Return()},
 		})), onDevice("exit", ingress)

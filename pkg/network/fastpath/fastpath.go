@@ -15,19 +15,21 @@ import (
 	"github.com/vishvananda/netlink"
 	corev1 "k8s.io/api/core/v1"
 
+	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/sysctl"
+	"skerry/pkg/reconcile"
 )
 
 const (
 	auditEvery = 5 * time.Second
 	// pause gathers the changes of pods that start together, since a pass looks at every device.
 	pause = 500 * time.Millisecond
-	// patience is how many failures in a row show that the host is the cause, and not a pod that has just ended.
-	patience = 3
+	// gracePeriod of failures shows that the host is the cause, and not a pod that has just ended.
+	gracePeriod = 2 * auditEvery
 )
 
 // Options are what Run needs.
@@ -51,39 +53,31 @@ func Run(ctx context.Context, options Options) error {
 	}
 	k := newKeeper()
 	defer k.close()
-	for {
-		p, planChanged := options.Plan.Watch()
-		facts, factsChanged := options.Facts.Watch()
-		_, podsChanged := options.Pods.Watch()
+	grace, gaveUp := health.Grace{Period: gracePeriod}, false
+	loop := reconcile.Loop{Inputs: []reconcile.Input{options.Plan, options.Facts, options.Pods}, Debounce: pause}
+	loop.Run(ctx, func(context.Context, bool) reconcile.Next {
+		p := options.Plan.Get()
 		var l layout
 		var obstacle error
 		if suits(p) {
 			// This comes before the node has peers, since kube-proxy's rules depend on it when it starts.
 			if obstacle = tolerateGaps(); obstacle == nil {
-				l = layOut(p, facts)
+				l = layOut(p, options.Facts.Get())
 			}
 		}
-		if len(p.PodRanges) > 0 {
-			k.report(options.Log, errors.Join(obstacle, k.keep(l)))
+		if len(p.PodRanges) == 0 {
+			return reconcile.After(auditEvery)
 		}
-		var audit <-chan time.Time
-		if k.failures < patience {
-			audit = time.After(auditEvery)
+		err, said := errors.Join(obstacle, k.keep(l)), gaveUp
+		if gaveUp = grace.Over(time.Now(), err != nil); !gaveUp {
+			return reconcile.After(auditEvery)
 		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-planChanged:
-		case <-factsChanged:
-		case <-podsChanged:
-		case <-audit:
+		if !said {
+			options.Log.Info("pods' traffic takes the ordinary path: the fast path needs Linux 6.6, BPF and writable conntrack sysctls", "cause", err)
 		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(pause):
-		}
-	}
+		return reconcile.Done
+	})
+	return nil
 }
 
 // Remove takes the fast path away. Its connections go on by the ordinary one.
@@ -93,12 +87,10 @@ type keeper struct {
 	picker  *nft.Writer
 	carrier *carrier // nil until there is something to carry
 	// absent is true while the kernel is known to have no part of the fast path.
-	absent   bool
-	failures int
+	absent bool
 }
 
 func newKeeper() *keeper {
-	removeDeviceTable()
 	return &keeper{picker: nft.NewWriter(tableName)}
 }
 
@@ -170,12 +162,4 @@ func tolerateGaps() error {
 	return errors.Join(
 		sysctl.Ensure("net/netfilter/nf_conntrack_tcp_be_liberal", "1"),
 		sysctl.Ensure("net/netfilter/nf_conntrack_tcp_ignore_invalid_rst", "1"))
-}
-
-func (k *keeper) report(log *slog.Logger, err error) {
-	if err == nil {
-		k.failures = 0
-	} else if k.failures++; k.failures == patience {
-		log.Info("pods' traffic takes the ordinary path: the fast path needs Linux 6.6, BPF and writable conntrack sysctls", "cause", err)
-	}
 }

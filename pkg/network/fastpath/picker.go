@@ -1,8 +1,6 @@
 package fastpath
 
 import (
-	"github.com/google/nftables"
-
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
@@ -39,14 +37,4 @@ func pickerTable(l layout) nft.Table {
 	}
 	forward := nft.Chain{Name: "forward", Hook: nft.Filter(nft.Forward, pickPriority), Rules: []nft.Rule{untouched}}
 	return nft.Table{Sets: sets, Chains: []nft.Chain{pick, forward}}
-}
-
-// removeDeviceTable is for a node that is upgraded in place from a version that carried packets by
-// nftables. That table would take the marks first.
-func removeDeviceTable() {
-	conn := new(nftables.Conn)
-	if table, err := conn.ListTableOfFamily(tableName, nftables.TableFamilyNetdev); err == nil {
-		conn.DelTable(table)
-		_ = conn.Flush() // While it stays, packets take the ordinary path.
-	}
 }

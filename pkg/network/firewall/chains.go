@@ -8,6 +8,7 @@ import (
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/iptables"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/servicelb/model"
 )
 
 // Skerry's iptables chains. Each of the first five is entered from the built-in chain in its name.
@@ -78,7 +79,7 @@ func acceptChains(s state, f familyState) []chain {
 			input.add("-i %s -s %s -p tcp --dport %d -j ACCEPT", overlayDevices, f.pods, s.listeners.API)
 		}
 		if s.balancing {
-			input.add("-i %s -p udp --dport %d -j ACCEPT", wireGuardDevice, balancerPort)
+			input.add("-i %s -p udp --dport %d -j ACCEPT", plan.WireGuardDevice, plan.ReturnPathPort)
 		}
 		// A Service whose endpoint is on the host's network.
 		input.add("-i %s -m conntrack --ctstate DNAT -j ACCEPT", plan.PodBridge)
@@ -88,8 +89,8 @@ func acceptChains(s state, f familyState) []chain {
 	}
 	for _, c := range []*chain{&input, &forward} {
 		if s.balancing {
-			c.add("-i %s -j ACCEPT", balancerDevice)
-			c.add("-m connmark ! --mark 0x0/%#x -j ACCEPT", balancerMarks)
+			c.add("-i %s -j ACCEPT", plan.ReturnPathDevice)
+			c.add("-m connmark ! --mark 0x0/%#x -j ACCEPT", model.MarkMask)
 		}
 		if s.nodePorts.Last != 0 {
 			c.add("-m conntrack --ctstate DNAT --ctorigdstport %d:%d -j ACCEPT", s.nodePorts.First, s.nodePorts.Last)

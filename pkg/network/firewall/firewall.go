@@ -20,10 +20,14 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
+	"skerry/pkg/network/host"
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ruleset"
+	"skerry/pkg/network/servicelb/dataplane"
 	"skerry/pkg/network/servicelb/model"
+	"skerry/pkg/reconcile"
 )
 
 const (
@@ -37,6 +41,8 @@ const (
 type Options struct {
 	Plan  *latest.Value[plan.Plan]
 	Nodes *latest.Value[[]plan.Node]
+	// Facts only help to judge the host's own rules.
+	Facts *latest.Value[host.Facts]
 	// Pods are this node's own. While they are nil, the hostPorts of the last run stay.
 	Pods *latest.Value[[]*corev1.Pod]
 	// APIServers are the servers that this node can reach, the best first.
@@ -70,6 +76,8 @@ type reconciler struct {
 	failed     bool
 	listings   map[config.IPTablesMode][]listing
 	proxy      proxyWatch
+	// hosts are the host's rules in nftables, as of generation.
+	hosts ruleset.Ruleset
 }
 
 // Run keeps the node's firewall as the plan has it, until ctx ends. It leaves the rules in place.
@@ -82,38 +90,41 @@ func Run(ctx context.Context, opts Options) error {
 		r.limits = cached
 	}
 	loadModules(ctx)
-	for {
-		p, planChanged := opts.Plan.Watch()
-		nodes, nodesChanged := opts.Nodes.Watch()
-		pods, podsChanged := opts.Pods.Watch()
-		apiServers, apiServersChanged := opts.APIServers.Watch()
-		limits, limitsChanged := opts.Limits.Watch()
-		in := inputs{plan: p, nodes: nodes, hostPorts: r.hostPorts, limits: r.limits, apiServers: apiServers, unrouted: opts.Unrouted}
-		if limits != nil {
-			in.limits = limits
-		}
-		if pods != nil && len(p.PodRanges) > 0 {
-			in.hostPorts = hostPortsOf(pods, p.PodRanges)
-			opts.Annotate(hostPortsMetadata(in.hostPorts))
-		}
-		r.reconcile(ctx, in)
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-planChanged:
-		case <-nodesChanged:
-		case <-podsChanged:
-		case <-apiServersChanged:
-		case <-limitsChanged:
-		case <-time.After(checkInterval):
-		}
+	var in inputs
+	var desired state
+	loop := reconcile.Loop{
+		Inputs: []reconcile.Input{opts.Plan, opts.Nodes, opts.Pods, opts.APIServers, opts.Limits}, Resync: checkInterval,
 	}
+	loop.Run(ctx, func(ctx context.Context, changed bool) reconcile.Next {
+		if changed {
+			in = r.readInputs()
+			desired = desiredState(in)
+		}
+		r.apply(ctx, in, desired)
+		return reconcile.Done
+	})
+	return nil
+}
+
+// readInputs also tells the other nodes of the hostPorts among them.
+func (r *reconciler) readInputs() inputs {
+	in := inputs{
+		plan: r.Plan.Get(), nodes: r.Nodes.Get(), apiServers: r.APIServers.Get(),
+		hostPorts: r.hostPorts, limits: r.limits, unrouted: r.Unrouted,
+	}
+	if limits := r.Limits.Get(); limits != nil {
+		in.limits = limits
+	}
+	if pods := r.Pods.Get(); pods != nil && len(in.plan.PodRanges) > 0 {
+		in.hostPorts = hostPortsOf(pods, in.plan.PodRanges)
+		r.Annotate(hostPortsMetadata(in.hostPorts))
+	}
+	return in
 }
 
 func (r *reconciler) hostPortsFile() string { return filepath.Join(r.RunDir, "hostports.json") }
 
-func (r *reconciler) reconcile(ctx context.Context, in inputs) {
-	s := desiredState(in)
+func (r *reconciler) apply(ctx context.Context, in inputs, s state) {
 	s.untracked = r.applied.untracked && r.mayUntrack(s)
 	// Forwarding goes on only behind the rules.
 	defer func() { r.Board.Set("firewall-sysctls", setSysctls(s)...) }()
@@ -125,10 +136,11 @@ func (r *reconciler) reconcile(ctx context.Context, in inputs) {
 	if !changed && !due && !checkNFT {
 		return
 	}
-	var wiped bool
+	var wiped, relisted bool
 	var errs []error
 	sync := func(mode config.IPTablesMode) {
 		listings, err := syncIPTables(ctx, s, mode)
+		relisted = relisted || !reflect.DeepEqual(listings, r.listings[mode])
 		r.listings[mode], errs = listings, append(errs, err)
 		wiped = wiped || slices.ContainsFunc(listings, func(l listing) bool { return l.wiped })
 	}
@@ -136,7 +148,7 @@ func (r *reconciler) reconcile(ctx context.Context, in inputs) {
 		wiped = !r.table.Intact()
 		errs = append(errs, r.table.Sync(tableOf(s)), removeUnusedProxyTables(s))
 		sync(config.IPTablesNFT)
-		r.Board.Set("firewall-nftables", foreignTableProblems(ctx, in, s)...)
+		r.hosts = rulesOf(ruleset.Ruleset{}, r.listings[config.IPTablesNFT]).WithHostsNFTables(ctx, dataplane.SNATPriority)
 	}
 	if changed || due || r.failed {
 		sync(config.IPTablesLegacy)
@@ -145,7 +157,7 @@ func (r *reconciler) reconcile(ctx context.Context, in inputs) {
 	if ctx.Err() != nil {
 		return
 	}
-	if untracked := r.mayUntrack(s) && errors.Join(errs...) == nil && !hostHasRules(s, r.allListings()); untracked != s.untracked {
+	if untracked := r.mayUntrack(s) && errors.Join(errs...) == nil && !hostHasRules(r.hosts, r.allListings()); untracked != s.untracked {
 		s.untracked = untracked
 		errs = append(errs, r.table.Sync(tableOf(s)))
 	}
@@ -159,7 +171,10 @@ func (r *reconciler) reconcile(ctx context.Context, in inputs) {
 	r.applied, r.generation, r.failed = s, generation, err != nil
 	r.noteHostPorts(in.hostPorts)
 	r.noteLimits(in.limits)
-	r.report(in, s, err)
+	if changed || checkNFT || relisted {
+		r.Board.Set("firewall-host", r.judgeHost(in, s)...)
+	}
+	r.report(err)
 }
 
 func (r *reconciler) mayUntrack(s state) bool {
@@ -190,18 +205,11 @@ func (r *reconciler) noteLimits(now []model.Limit) {
 	r.limits = now
 }
 
-func (r *reconciler) report(in inputs, s state, err error) {
+func (r *reconciler) report(err error) {
 	var problems []health.Problem
 	if err != nil {
 		problems = append(problems, health.New("firewall-rules", "writing the node's packet rules: %v", err).
 			Fix("check that the kernel has its netfilter modules for NAT and connection tracking; skerry keeps trying"))
-	}
-	for _, l := range r.allListings() {
-		// A firewall such as ufw is the same in both families: once is enough.
-		if closed := closedPorts(l, in.plan, PeerPorts(in.plan)); closed != nil {
-			problems = append(problems, closed...)
-			break
-		}
 	}
 	r.Board.Set("firewall", problems...)
 }

@@ -9,6 +9,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/iptables"
+	"skerry/pkg/network/ruleset"
 )
 
 var iptablesTables = []string{"filter", "nat", "mangle", "raw"}
@@ -51,7 +52,7 @@ func (l *listing) sync(ctx context.Context, s state) (err error) {
 	}
 	for i, table := range l.tables {
 		if table.Opaque {
-			if l.tables[i], err = l.command.Outline(ctx, table.Name, isOwnChain); err != nil {
+			if l.tables[i], err = ruleset.OutlineOpaque(ctx, l.command, table.Name, isOwnChain); err != nil {
 				return err
 			}
 		}

@@ -46,7 +46,7 @@ type familyPerimeter struct {
 
 func perimeterOf(p plan.Plan) perimeter {
 	border := perimeter{
-		entrances: []string{plan.PodBridge, "flannel", balancerDevice}, physical: p.Physical,
+		entrances: []string{plan.PodBridge, "flannel", plan.ReturnPathDevice}, physical: p.Physical,
 		foreignCNI: p.Cluster.Backend == config.BackendNone, bare: p.Overlay.Bare(),
 		sealed: p.Overlay.Backend == config.BackendWireGuard || p.Overlay.Backend == plan.BackendTailscale,
 	}

@@ -14,6 +14,7 @@ import (
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
+	"skerry/pkg/nodemeta"
 	"skerry/tests/lab"
 	"skerry/tests/lab/netns"
 )
@@ -68,7 +69,7 @@ func TestKernelPerimeter(t *testing.T) {
 			if backend == config.BackendVXLAN {
 				r.changePlan(func(p *plan.Plan) { p.Cluster.RoutingFrom = prefixes("192.168.1.0/24", "2001:db8::/64") })
 			} else {
-				r.Nodes.Set([]plan.Node{{Internal: outsideIPs[:1], Annotations: map[string]string{plan.SourceIPsAnnotation: outsideIPs[1].String()}}})
+				r.Nodes.Set([]plan.Node{{Internal: outsideIPs[:1], Annotations: map[string]string{string(nodemeta.SourceIPs): outsideIPs[1].String()}}})
 			}
 			for i, pod := range podAIPs {
 				wantAnswer(t, r.outside, pod, servingPort, "a", outsideIPs[i])

@@ -5,17 +5,15 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/iptables"
+	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
 )
 
 const proxyTable = "kube-proxy"
-
-var tableFamilies = map[ipfamily.Family]nftables.TableFamily{ipfamily.IPv4: nftables.TableFamilyIPv4, ipfamily.IPv6: nftables.TableFamilyIPv6}
 
 // proxyWatch notices that kube-proxy's rules are gone.
 type proxyWatch struct {
@@ -41,12 +39,11 @@ func proxyEntrances(s state, listings []listing) ([]string, error) {
 	var present []string
 	if s.firewall.Proxy == plan.ProxyNFTables {
 		for _, f := range s.families {
-			table := &nftables.Table{Family: tableFamilies[f.family], Name: proxyTable}
-			rules, err := new(nftables.Conn).GetRules(table, &nftables.Chain{Name: "nat-prerouting"})
+			count, err := nft.NewFamilyWriter(f.family, proxyTable).CountRules("nat-prerouting")
 			if err != nil && !errors.Is(err, unix.ENOENT) {
 				return nil, err
 			}
-			if len(rules) > 0 {
+			if count > 0 {
 				present = append(present, string(f.family))
 			}
 		}
@@ -68,19 +65,11 @@ func removeUnusedProxyTables(s state) error {
 	if !s.runsKubeProxy || s.firewall.Proxy == plan.ProxyNFTables {
 		return nil
 	}
-	conn := new(nftables.Conn)
-	tables, err := conn.ListTables()
-	if err != nil {
-		return err
-	}
-	for _, table := range tables {
-		if table.Name == proxyTable {
-			conn.DelTable(table)
+	var errs []error
+	for _, family := range []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6} {
+		if table := nft.NewFamilyWriter(family, proxyTable); table.Exists() {
+			errs = append(errs, table.Remove())
 		}
 	}
-	// kube-proxy may get there first.
-	if err := conn.Flush(); err != nil && !errors.Is(err, unix.ENOENT) {
-		return fmt.Errorf("remove kube-proxy's nftables tables: %w", err)
-	}
-	return nil
+	return errors.Join(errs...)
 }

@@ -14,6 +14,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
+	"skerry/pkg/network/host"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/tests/lab"
@@ -95,8 +96,13 @@ func withRig(t *testing.T, body func(*testing.T, *rig)) {
 			ip link add cni0 up type bridge mcast_snooping 0; ip address add 10.42.0.1/24 dev cni0; ip address add fd00:42::1/64 dev cni0`)
 		r.podA, r.podB = r.addPod(t, "a", podAIPs), r.addPod(t, "b", podBIPs)
 		log := slog.New(slog.NewTextHandler(t.Output(), nil))
+		facts, err := host.Read()
+		if err != nil {
+			t.Fatal(err)
+		}
 		r.Options = Options{
-			Plan: latest.Of(dualStackPlan()), Nodes: latest.Of[[]plan.Node](nil), Pods: latest.Of([]*corev1.Pod{}),
+			Facts: latest.Of(facts),
+			Plan:  latest.Of(dualStackPlan()), Nodes: latest.Of[[]plan.Node](nil), Pods: latest.Of([]*corev1.Pod{}),
 			APIServers: latest.Of[[]netip.AddrPort](nil), RunDir: t.TempDir(),
 			Annotate: func(map[string]string) {}, Limits: latest.Of[[]model.Limit](nil), LimitsFile: t.TempDir() + "/limits.json",
 			RestartProxy: func() { r.proxyRestarts.Add(1) }, Board: health.NewBoard(log), Log: log,

@@ -1,7 +1,6 @@
 package firewall
 
 import (
-	"encoding/json"
 	"maps"
 	"net/netip"
 	"slices"
@@ -12,13 +11,12 @@ import (
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/nodemeta"
 )
 
 const (
-	// hostPortsAnnotation tells the other nodes of a node's hostPorts.
-	hostPortsAnnotation = "skerry.io/host-ports"
-	maxSharedHostPorts  = 256
-	lowestNodePort      = 20000
+	maxSharedHostPorts = 256
+	lowestNodePort     = 20000
 )
 
 // shortcut takes a pod's calls to another node's NodePort or hostPort over the pod network. On the way to that node's
@@ -39,11 +37,10 @@ func (s shortcut) target() string {
 }
 
 func hostPortsMetadata(ports []hostPort) map[string]string {
-	encoded, err := json.Marshal(ports[:min(len(ports), maxSharedHostPorts)])
-	if err != nil || len(ports) == 0 {
+	if len(ports) == 0 {
 		return nil
 	}
-	return map[string]string{hostPortsAnnotation: string(encoded)}
+	return nodemeta.Encode(nodemeta.HostPorts, ports[:min(len(ports), maxSharedHostPorts)])
 }
 
 // shortcutsOf leaves out an address that several nodes have, as they do behind one NAT.
@@ -55,8 +52,7 @@ func shortcutsOf(p plan.Plan, nodes []plan.Node) (all []shortcut) {
 		}
 	}
 	for _, node := range nodes {
-		var ports []hostPort
-		_ = json.Unmarshal([]byte(node.Annotations[hostPortsAnnotation]), &ports) // Most nodes have none.
+		ports := nodemeta.Decode[[]hostPort](nodemeta.HostPorts, node.Annotations)
 		for _, addr := range node.Addrs() {
 			pods, ok := ipfamily.Of(addr).Prefix(node.PodRanges)
 			if !ok || owners[addr] > 1 || node.Name == p.NodeName {

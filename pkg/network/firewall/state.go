@@ -10,15 +10,9 @@ import (
 	"skerry/pkg/network/servicelb/model"
 )
 
-// What the rules must know of skerry's other parts.
 const (
-	apiServicePort  = 443
-	balancerDevice  = "skerry-lb"
-	balancerMarks   = 0xff000000
-	balancerPort    = 8473
-	wireGuardDevice = "flannel-wg"
-	overlayDevices  = "flannel+"
-	gossipPort      = 8474
+	apiServicePort = 443
+	overlayDevices = "flannel+"
 )
 
 // state is the firewall that a node should have.
@@ -67,7 +61,7 @@ func desiredState(in inputs) state {
 	s := state{
 		firewall:      p.Firewall,
 		bridged:       p.Cluster.Backend != config.BackendNone,
-		balancing:     balances(p),
+		balancing:     p.Balances(),
 		runsKubeProxy: !p.Cluster.DisableKubeProxy,
 		tailscale:     p.Overlay.Backend == plan.BackendTailscale,
 		nodePorts:     p.Cluster.NodePorts,
@@ -100,8 +94,6 @@ func desiredState(in inputs) state {
 	}
 	return s
 }
-
-func balances(p plan.Plan) bool { return p.Cluster.Enabled(config.ServiceLB) && p.Firewall.NFTables }
 
 func nodeAddrs(p plan.Plan, others []plan.Node, family ipfamily.Family) []netip.Addr {
 	addrs := slices.Concat(p.Internal, p.External)

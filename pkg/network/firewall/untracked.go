@@ -3,10 +3,9 @@ package firewall
 import (
 	"slices"
 
-	"github.com/google/nftables"
-
 	"skerry/pkg/network/iptables"
 	"skerry/pkg/network/nft"
+	"skerry/pkg/network/ruleset"
 )
 
 // untrackedVXLAN keeps VXLAN's outer packets from connection tracking. None is ever answered, so
@@ -28,16 +27,14 @@ func untrackedVXLAN(s state) []nft.Chain {
 
 // hostHasRules reports whether others than the cluster have rules for the host's own packets. They
 // may translate them, or admit them by their state, and so need them tracked.
-func hostHasRules(s state, listings []listing) bool {
+func hostHasRules(hosts ruleset.Ruleset, listings []listing) bool {
 	for _, l := range listings {
 		if slices.ContainsFunc(l.tables, hasHostsRules) {
 			return true
 		}
 	}
-	chains, err := new(nftables.Conn).ListChains()
-	return err != nil || slices.ContainsFunc(chains, func(raw *nftables.Chain) bool {
-		c := foreignChain{raw}
-		return c.isForeign() && *c.Hooknum != *nftables.ChainHookForward && !c.ofIPTables(s)
+	return len(hosts.Unread) > 0 || slices.ContainsFunc(hosts.Hooked(), func(c *ruleset.Chain) bool {
+		return c.Table.Native() && c.Hook != ruleset.Forward
 	})
 }
 

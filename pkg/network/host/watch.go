@@ -11,12 +11,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry/pkg/latest"
+	"skerry/pkg/reconcile"
 )
 
 const (
-	// settleTime lets a burst of changes, such as a new DHCP lease, be seen as one.
-	settleTime = 200 * time.Millisecond
-	retryTime  = time.Second
+	// debounce lets a burst of changes, such as a new DHCP lease, be seen as one.
+	debounce  = 200 * time.Millisecond
+	retryTime = time.Second
 )
 
 // Watch keeps the interfaces and routes in facts current until ctx ends. It leaves the facts
@@ -27,30 +28,20 @@ func Watch(ctx context.Context, facts *latest.Value[Facts], log *slog.Logger) er
 		return fmt.Errorf("watch the host's network: %w", err)
 	}
 	defer func() { _ = events.Close() }() // It was only read.
-	changed := make(chan struct{}, 1)
-	go relay(events, changed)
-
-	due := time.After(0)
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-changed:
-			if due == nil {
-				due = time.After(settleTime)
-			}
-		case <-due:
-			due = nil
-			current, err := readNetwork()
-			if err != nil {
-				log.Debug("reading the host's network", "error", err)
-				due = time.After(retryTime)
-				continue
-			}
-			current.Firewall = facts.Get().Firewall
-			facts.Set(current)
+	var changes latest.Signal
+	go relay(events, &changes)
+	loop := reconcile.Loop{Inputs: []reconcile.Input{&changes}, Debounce: debounce, Retry: reconcile.Backoff(retryTime, retryTime)}
+	loop.Run(ctx, func(context.Context, bool) reconcile.Next {
+		current, err := readNetwork()
+		if err != nil {
+			log.Debug("reading the host's network", "error", err)
+			return reconcile.RetryIf(true)
 		}
-	}
+		current.Firewall = facts.Get().Firewall
+		facts.Set(current)
+		return reconcile.Done
+	})
+	return nil
 }
 
 func subscribe() (*os.File, error) {
@@ -67,15 +58,12 @@ func subscribe() (*os.File, error) {
 }
 
 // relay does not parse the messages: each, like the error for lost ones, means "read again".
-func relay(events *os.File, changed chan<- struct{}) {
+func relay(events *os.File, changes *latest.Signal) {
 	header := make([]byte, unix.SizeofNlMsghdr)
 	for {
 		if _, err := events.Read(header); err != nil && !errors.Is(err, unix.ENOBUFS) {
 			return
 		}
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
+		changes.Raise()
 	}
 }

@@ -48,6 +48,18 @@ func (c Command) Save(ctx context.Context) ([]Table, error) {
 	return Parse(out), err
 }
 
+// List returns the rules of one chain, which it can even if the rest of the table is opaque.
+func (c Command) List(ctx context.Context, table, chain string) ([]Rule, error) {
+	out, err := c.run(ctx, "", "", "-t", table, "-S", chain)
+	var rules []Rule
+	for line := range strings.Lines(out) {
+		if text, ok := strings.CutPrefix(strings.TrimSpace(line), "-A "+chain+" "); ok {
+			rules = append(rules, Rule(text))
+		}
+	}
+	return rules, err
+}
+
 // Restore applies lines, in iptables-save's syntax, to one table in one step. It leaves the
 // chains that they do not name as they are.
 func (c Command) Restore(ctx context.Context, table string, lines []string) error {

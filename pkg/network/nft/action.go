@@ -36,8 +36,6 @@ var (
 	Count      = do(&expr.Counter{})
 	NoTrack    = do(&expr.Notrack{})
 	Masquerade = do(&expr.Masq{FullyRandom: true})
-	// MasqueradeKeepingPort changes the source port only if it is taken.
-	MasqueradeKeepingPort = do(&expr.Masq{})
 	// Trace has the kernel report each rule that the packet meets from here on.
 	Trace = do(&expr.Immediate{Register: first, Data: []byte{1}}, &expr.Meta{Key: expr.MetaKeyNFTRACE, SourceRegister: true, Register: first})
 	// Reject answers that the port is unreachable.

@@ -26,7 +26,7 @@ const (
 // Addr is a value of SrcAddr and DstAddr.
 func Addr(addr netip.Addr) Value { return Value(addr.Unmap().AsSlice()) }
 
-// Port is a value of SrcPort and DstPort.
+// Port is a value of DstPort.
 func Port(port uint16) Value { return Value(binary.BigEndian.AppendUint16(nil, port)) }
 
 // MAC is a value of SrcMAC.
@@ -67,7 +67,6 @@ type Field struct {
 // have it in the same Key.
 var (
 	Protocol     = metaField(expr.MetaKeyL4PROTO, nftables.TypeInetProto)
-	SrcPort      = payloadField(expr.PayloadBaseTransportHeader, 0, nftables.TypeInetService, precondition{})
 	DstPort      = payloadField(expr.PayloadBaseTransportHeader, 2, nftables.TypeInetService, precondition{})
 	InInterface  = metaField(expr.MetaKeyIIFNAME, nftables.TypeIFName)
 	OutInterface = metaField(expr.MetaKeyOIFNAME, nftables.TypeIFName)

@@ -8,6 +8,8 @@ import (
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"skerry/pkg/network/ipfamily"
 )
 
 // tableHandleAttribute is NFTA_TABLE_HANDLE: a number that no later table of the same name has.
@@ -28,6 +30,14 @@ func NewWriter(name string) *Writer { return &Writer{tableID: tableID{unix.NFPRO
 // NewBridgeWriter returns the writer of a table that sees the frames of bridges. Its rules read the Frame fields.
 func NewBridgeWriter(name string) *Writer {
 	return &Writer{tableID: tableID{unix.NFPROTO_BRIDGE, name}}
+}
+
+// NewFamilyWriter returns the writer of a table that sees one family, as kube-proxy's do.
+func NewFamilyWriter(family ipfamily.Family, name string) *Writer {
+	if family == ipfamily.IPv4 {
+		return &Writer{tableID: tableID{unix.NFPROTO_IPV4, name}}
+	}
+	return &Writer{tableID: tableID{unix.NFPROTO_IPV6, name}}
 }
 
 // Sync makes the kernel hold table, in one transaction. The first call rewrites whatever is there,
@@ -59,6 +69,20 @@ func (w *Writer) Remove() error {
 
 // Exists reports whether the kernel has a table of this name.
 func (w *Writer) Exists() bool { return w.readHandle() != "" }
+
+// CountRules returns how many rules the kernel has in one of the table's chains.
+func (w *Writer) CountRules(chain string) (int, error) {
+	rules, err := w.query(unix.NFT_MSG_GETRULE, netlink.Dump, w.named().text(unix.NFTA_RULE_CHAIN, chain))
+	return len(rules), err
+}
+
+// Holds reports whether one of the table's sets has key in the kernel.
+func (w *Writer) Holds(set string, key Value) bool {
+	element := attributes{}.nest(unix.NFTA_LIST_ELEM, Element{Key: key}.encode())
+	question := w.named().text(unix.NFTA_SET_ELEM_LIST_SET, set).nest(unix.NFTA_SET_ELEM_LIST_ELEMENTS, element)
+	answers, err := w.query(unix.NFT_MSG_GETSETELEM, 0, question)
+	return err == nil && len(answers) > 0
+}
 
 // Intact reports whether the kernel still holds what the last Sync wrote: the same table, with as
 // many rules and elements. If not, the next Sync rewrites it. While nobody changes any table it

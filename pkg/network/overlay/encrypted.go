@@ -1,6 +1,7 @@
 package overlay
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"strconv"
@@ -12,15 +13,13 @@ import (
 	"skerry/pkg/network/overlay/wireguard"
 	"skerry/pkg/network/ping"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/nodemeta"
 )
 
 func (r *runner) syncWireGuard(now time.Time, v view) (layout, error) {
 	links, annotation, err := r.wireguard.Sync(now, v.Plan, v.peers)
 	l := wireGuardLayout(v, links)
-	if annotation == "" {
-		annotation = v.self.Annotations[wireguard.Annotation]
-	}
-	l.annotations[wireguard.Annotation] = annotation
+	nodemeta.WireGuard.Write(l.annotations, cmp.Or(annotation, nodemeta.WireGuard.Read(v.self.Annotations)))
 	for _, link := range links {
 		if link.Ping {
 			l.probes = append(l.probes, ping.Probe{Target: link.Probe.WithZone(strconv.Itoa(r.wireguard.Index)), Source: wireguard.ProbeAddr(v.PodRanges)})
@@ -37,7 +36,7 @@ func wireGuardLayout(v view, links []wireguard.Link) layout {
 	if probe.Addr().Is6() {
 		probe = netip.PrefixFrom(probe.Addr(), 64)
 	}
-	device := netdev.Device{Name: wireguard.DeviceName, MTU: v.Overlay.PodMTU, Addrs: []netip.Prefix{probe}}
+	device := netdev.Device{Name: plan.WireGuardDevice, MTU: v.Overlay.PodMTU, Addrs: []netip.Prefix{probe}}
 	for _, podRange := range v.PodRanges {
 		device.Addrs = append(device.Addrs, hostPrefix(plan.Gateway(podRange)))
 	}

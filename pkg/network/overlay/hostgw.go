@@ -10,6 +10,7 @@ import (
 	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/ping"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/nodemeta"
 )
 
 func hostGWLayout(v view) layout {
@@ -35,7 +36,7 @@ func (l *layout) routeOnLink(v view, peer plan.Node, toFlannel bool) bool {
 		return false
 	}
 	// A link-local address stands in for a family that one of the two nodes has no address of.
-	if linkLocal, err := netip.ParseAddr(peer.Annotations[linkLocalAnnotation]); err == nil && linkLocal.Is6() && linkLocal.IsLinkLocalUnicast() {
+	if linkLocal, _ := ipfamily.IPv6.Addr(nodemeta.LinkLocalIP.Read(peer.Annotations)); linkLocal.IsLinkLocalUnicast() {
 		addrs = append(addrs, linkLocal.WithZone(""))
 	}
 	destinations := slices.Clone(peer.PodRanges)

@@ -2,7 +2,6 @@ package overlay
 
 import (
 	"crypto/sha256"
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"skerry/pkg/network/overlay/wireguard"
 	"skerry/pkg/network/ping"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/nodemeta"
 )
 
 // tailscaleMark is on the packets that tailscaled itself sends.
@@ -86,15 +86,7 @@ func newLayout(v view) layout {
 	if slices.ContainsFunc(v.facts.Interfaces, func(i host.Interface) bool { return strings.HasPrefix(i.Name, "tailscale") }) {
 		l.kernel.VPNMark = tailscaleMark
 	}
-	var narrow []string
-	for _, peer := range v.peers {
-		if mtu := v.mtus[peer.Name]; mtu > 0 {
-			narrow = append(narrow, fmt.Sprintf("%s=%d", peer.Name, mtu))
-		}
-	}
-	if len(narrow) > 0 {
-		l.annotations[plan.PathMTUAnnotation] = strings.Join(narrow, ",")
-	}
+	nodemeta.PathMTUs.Write(l.annotations, v.mtus)
 	return l
 }
 

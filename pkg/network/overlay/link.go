@@ -4,18 +4,12 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/vishvananda/netlink"
 
 	"skerry/pkg/config"
 	"skerry/pkg/network/plan"
-)
-
-// What a node tells its peers about the device that carries the overlay.
-const (
-	macAnnotation       = "skerry.io/mac"
-	linkLocalAnnotation = "skerry.io/link-local-ip"
+	"skerry/pkg/nodemeta"
 )
 
 // link is what the kernel knows about the overlay's parent device, beyond the host's facts.
@@ -54,23 +48,23 @@ func readLink(name string) link {
 // annotations returns what peers need to know of the link, and the addresses to look for on it.
 func (l link) annotations(v view) (annotations map[string]string, unknown []netip.Addr) {
 	annotations = map[string]string{}
-	keep := func(key, value string) {
-		if value == "" && l.neighbours == nil {
-			value = v.self.Annotations[key]
-		}
-		if value != "" {
-			annotations[key] = value
+	keep := func(keys ...nodemeta.Text) {
+		for _, key := range keys {
+			if key.Read(annotations) == "" && l.neighbours == nil {
+				key.Write(annotations, key.Read(v.self.Annotations))
+			}
 		}
 	}
 	if v.Overlay.Backend == config.BackendHostGW || v.Overlay.VXLAN.DirectRouting {
-		linkLocal, _ := l.linkLocal.MarshalText() // It never fails.
-		keep(linkLocalAnnotation, string(linkLocal))
+		nodemeta.LinkLocalIP.Write(annotations, l.linkLocal)
+		keep(nodemeta.Text(nodemeta.LinkLocalIP))
 	}
 	if v.Cluster.FlannelExternalIP && v.Overlay.Backend != config.BackendWireGuard && v.Overlay.Backend != plan.BackendTailscale {
 		var names []string
 		names, unknown = l.lanPeers(v)
-		keep(macAnnotation, l.mac)
-		keep(plan.LANPeersAnnotation, strings.Join(names, ","))
+		nodemeta.MAC.Write(annotations, l.mac)
+		nodemeta.LANPeers.Write(annotations, names)
+		keep(nodemeta.MAC, nodemeta.Text(nodemeta.LANPeers))
 	}
 	return annotations, unknown
 }
@@ -79,14 +73,13 @@ func (l link) annotations(v view) (annotations map[string]string, unknown []neti
 // same private range: the device that answers for the address must have the peer's MAC. A peer
 // that was found stays on the list while nothing answers.
 func (l link) lanPeers(v view) (names []string, unknown []netip.Addr) {
-	before := strings.Split(v.self.Annotations[plan.LANPeersAnnotation], ",")
 	for _, peer := range v.peers {
 		i := slices.IndexFunc(peer.Internal, func(addr netip.Addr) bool { return v.onLink(addr) && !slices.Contains(v.Internal, addr) })
 		if i < 0 {
 			continue
 		}
 		mac, answered := l.neighbours[peer.Internal[i]]
-		if answered && mac == peer.Annotations[macAnnotation] || !answered && slices.Contains(before, peer.Name) {
+		if answered && mac == nodemeta.MAC.Read(peer.Annotations) || !answered && nodemeta.LANPeers.Has(v.self.Annotations, peer.Name) {
 			names = append(names, peer.Name)
 		} else {
 			unknown = append(unknown, peer.Internal[i])

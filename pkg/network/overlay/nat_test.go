@@ -9,6 +9,8 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/network/overlay/wireguard"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/nodemeta"
 	"skerry/tests/lab"
 )
 
@@ -18,7 +20,7 @@ type advert struct {
 }
 
 func (n *node) advert() (a advert) {
-	_ = json.Unmarshal([]byte(n.object().Annotations[wireguard.Annotation]), &a) // There is none at first.
+	_ = json.Unmarshal([]byte(n.object().Annotations[string(nodemeta.WireGuard)]), &a) // There is none at first.
 	return a
 }
 
@@ -106,7 +108,7 @@ func TestKernelWireGuardKindsMixAndKeysLast(t *testing.T) {
 	r := newRig(t, config.BackendWireGuard, pods4)
 	lan := r.LAN(t, lan4)
 	a, host := r.join(r.Host(t, "a", lan), config.Network{}), r.Host(t, "b", lan)
-	embedded := host.Start(t, r.program(), wireguard.CommandName, wireguard.DeviceName)
+	embedded := host.Start(t, r.program(), wireguard.CommandName, plan.WireGuardDevice)
 	embedded.WaitFor(t, "ready")
 	b := r.join(host, config.Network{})
 	r.connected("at first")

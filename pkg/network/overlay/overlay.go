@@ -31,8 +31,8 @@ const (
 	tick = time.Second
 	// auditEvery bounds the life of damage that the host's facts do not show, as to a neighbour.
 	auditEvery = 5 * time.Second
-	// grace is how long an error may last before it is reported. Most come from a passing change.
-	grace = 5 * time.Second
+	// gracePeriod is how long an error may last before it is reported. Most come from a passing change.
+	gracePeriod = 5 * time.Second
 )
 
 var errFlannelBusy = errors.New("flannel has not added all of its routes")
@@ -59,7 +59,7 @@ type Options struct {
 
 // Run keeps the pod network as the plan says until ctx ends, and then leaves it working.
 func Run(ctx context.Context, options Options) error {
-	r := &runner{Options: options, pinger: ping.NewPinger(ctx)}
+	r := &runner{Options: options, pinger: ping.NewPinger(ctx), failing: health.Grace{Period: gracePeriod}}
 	r.wireguard = wireguard.Device{KeyFile: filepath.Join(r.StateDir, "wireguard.key"), Command: r.WireGuardCommand}
 	defer r.wireguard.Close()
 	var background sync.WaitGroup
@@ -102,11 +102,11 @@ type runner struct {
 	wireguard wireguard.Device
 	link      link
 
-	applied      netdev.State
-	audited      time.Time
-	failingSince time.Time
-	annotations  map[string]string
-	condition    corev1.NodeCondition
+	applied     netdev.State
+	audited     time.Time
+	failing     health.Grace
+	annotations map[string]string
+	condition   corev1.NodeCondition
 }
 
 // hear reports whether the echo calls for a step at once.
@@ -127,7 +127,7 @@ func (r *runner) step(ctx context.Context, now time.Time, v view) {
 	if maps.Copy(l.annotations, annotations); audit {
 		solicit(v.Overlay.Interface, unknown)
 	}
-	if audit || !r.failingSince.IsZero() || !reflect.DeepEqual(l.kernel, r.applied) {
+	if audit || r.failing.Troubled() || !reflect.DeepEqual(l.kernel, r.applied) {
 		err = errors.Join(err, r.apply(ctx, v, l))
 	}
 	paths := make([]ping.Path, len(l.paths))

@@ -26,13 +26,10 @@ func (r *runner) report(now time.Time, v view, l layout, err error) {
 	}
 	r.showPeers(now, v, l)
 	problems := l.problems
-	switch {
-	case err == nil:
-		r.failingSince = time.Time{}
-	case r.failingSince.IsZero():
-		r.failingSince = now
+	if err != nil && !r.failing.Troubled() {
 		r.Log.Debug("setting up the pod network", "error", err)
-	case now.Sub(r.failingSince) >= grace:
+	}
+	if r.failing.Over(now, err != nil) {
 		problems = append(problems, setupProblem(v, err))
 	}
 

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"skerry/pkg/config"
+	"skerry/pkg/nodemeta"
 )
 
 const (
@@ -37,7 +38,7 @@ func TestDetectedAddresses(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if p, _ := mustCompute(t, c.in); p.Annotations[InternalIPAnnotation] != c.want {
+			if p, _ := mustCompute(t, c.in); p.Annotations[string(nodemeta.InternalIPs)] != c.want {
 				t.Errorf("got %v, want %s", p.Internal, c.want)
 			}
 		})

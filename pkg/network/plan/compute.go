@@ -9,6 +9,7 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/ipfamily"
+	"skerry/pkg/nodemeta"
 )
 
 // Inputs is all that a plan depends on.
@@ -119,15 +120,12 @@ func decideServiceRoutes(in Inputs, p *Plan) ([]health.Problem, error) {
 }
 
 func annotate(_ Inputs, p *Plan) ([]health.Problem, error) {
-	p.Annotations = map[string]string{
-		InternalIPAnnotation:     commaList(p.Internal),
-		IPTablesModeAnnotation:   p.Firewall.iptablesName(),
-		ProxyModeAnnotation:      string(p.Firewall.Proxy),
-		FirewallReasonAnnotation: p.Firewall.Reason,
-	}
-	if len(p.External) > 0 {
-		p.Annotations[ExternalIPAnnotation] = commaList(p.External)
-	}
+	p.Annotations = map[string]string{}
+	nodemeta.InternalIPs.Write(p.Annotations, p.Internal...)
+	nodemeta.ExternalIPs.Write(p.Annotations, p.External...)
+	nodemeta.IPTablesMode.Write(p.Annotations, p.Firewall.iptablesName())
+	nodemeta.ProxyMode.Write(p.Annotations, string(p.Firewall.Proxy))
+	nodemeta.FirewallReason.Write(p.Annotations, p.Firewall.Reason)
 	return nil, nil
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/network/host"
+	"skerry/pkg/nodemeta"
 )
 
 func withBothModes(change func(*host.Firewall, *config.Config)) Inputs {
@@ -38,8 +39,8 @@ func TestFirewallModes(t *testing.T) {
 		{func(_ facts, c cfg) { c.Node.KubeProxyArgs = []config.Arg{{Name: "proxy-mode", Value: "ipvs"}} }, "nft ipvs", "kube-proxy-arg"},
 	} {
 		p, _ := mustCompute(t, withBothModes(c.change))
-		got := p.Annotations[IPTablesModeAnnotation] + " " + p.Annotations[ProxyModeAnnotation]
-		if got != c.want || !strings.Contains(p.Annotations[FirewallReasonAnnotation], c.reason) {
+		got := p.Annotations[string(nodemeta.IPTablesMode)] + " " + p.Annotations[string(nodemeta.ProxyMode)]
+		if got != c.want || !strings.Contains(p.Annotations[string(nodemeta.FirewallReason)], c.reason) {
 			t.Errorf("got %v, want %s because %q", p.Firewall, c.want, c.reason)
 		}
 	}

@@ -2,9 +2,10 @@ package plan
 
 import (
 	"net/netip"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"skerry/pkg/nodemeta"
 )
 
 // ControlPlaneLabel is on the Nodes of servers.
@@ -14,7 +15,7 @@ const ControlPlaneLabel = "node-role.kubernetes.io/control-plane"
 func NodeOf(object *corev1.Node) Node {
 	node := Node{
 		Name: object.Name, Server: object.Labels[ControlPlaneLabel] == "true",
-		Labels: object.Labels, Annotations: map[string]string{},
+		Labels: object.Labels, Annotations: nodemeta.Own(object.Annotations),
 	}
 	for _, address := range object.Status.Addresses {
 		addr, err := netip.ParseAddr(address.Address)
@@ -34,11 +35,6 @@ func NodeOf(object *corev1.Node) Node {
 	for _, condition := range object.Status.Conditions {
 		if condition.Type == corev1.NodeReady {
 			node.Ready = condition.Status == corev1.ConditionTrue
-		}
-	}
-	for key, value := range object.Annotations {
-		if domain, _, _ := strings.Cut(key, "/"); domain == "skerry.io" || strings.HasSuffix(domain, ".skerry.io") {
-			node.Annotations[key] = value
 		}
 	}
 	return node

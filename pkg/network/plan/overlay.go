@@ -4,23 +4,14 @@ import (
 	"math"
 	"net/netip"
 	"slices"
-	"strconv"
-	"strings"
 
 	"skerry/pkg/config"
 	"skerry/pkg/network/ipfamily"
+	"skerry/pkg/nodemeta"
 )
 
 // BackendTailscale is the backend of a node that has vpn-auth.
 const BackendTailscale config.Backend = "tailscale"
-
-// LANPeersAnnotation lists, with commas, the nodes that a node has found on its own LAN. They
-// reach it at its internal address although it has an external one.
-const LANPeersAnnotation = "skerry.io/lan-peers"
-
-// PathMTUAnnotation lists, as NODE=MTU with commas, the nodes to which a node has measured that
-// pods' packets must be smaller than usual.
-const PathMTUAnnotation = "skerry.io/path-mtu"
 
 // Overlay is this node's end of the pod network.
 type Overlay struct {
@@ -95,11 +86,8 @@ func (p Plan) CarrierTo(peer Node) (Carrier, bool) {
 // measuredBy returns the largest packet between this node's pods and peer's, as far as peer knows.
 func (p Plan) measuredBy(peer Node) int {
 	const least = 1024 // no smaller size is ever measured
-	for entry := range strings.SplitSeq(peer.Annotations[PathMTUAnnotation], ",") {
-		name, text, _ := strings.Cut(entry, "=")
-		if mtu, err := strconv.ParseUint(text, 10, 16); err == nil && name == p.NodeName {
-			return max(int(mtu), least)
-		}
+	if mtu, measured := nodemeta.PathMTUs.Read(peer.Annotations, p.NodeName); measured {
+		return max(mtu, least)
 	}
 	return math.MaxUint16
 }
@@ -121,7 +109,7 @@ func (p Plan) underlayTo(peer Node) (local, remote netip.Addr, ok bool) {
 }
 
 func (p Plan) sharesLANWith(peer Node) bool {
-	return slices.Contains(strings.Split(peer.Annotations[LANPeersAnnotation], ","), p.NodeName)
+	return nodemeta.LANPeers.Has(peer.Annotations, p.NodeName)
 }
 
 // outside returns the addresses at which other sites find a node.

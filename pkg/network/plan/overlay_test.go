@@ -8,6 +8,7 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/network/host"
+	"skerry/pkg/nodemeta"
 )
 
 const (
@@ -83,7 +84,7 @@ func TestCarriers(t *testing.T) {
 		}
 		carrier, ok := p.CarrierTo(Node{
 			Internal: addrs(c.peer), External: addrs(c.peerExternal), PodRanges: listOf("10.42.1.0/24", netip.MustParsePrefix),
-			Annotations: map[string]string{LANPeersAnnotation: c.peerFound, PathMTUAnnotation: c.measured},
+			Annotations: map[string]string{string(nodemeta.LANPeers): c.peerFound, string(nodemeta.PathMTUs): c.measured},
 		})
 		if got := fmt.Sprint(carrier.Local, carrier.Remote, carrier.MTU, carrier.Authenticated); ok != (c.want != "") || ok && got != c.want {
 			t.Errorf("%s: got %s (%t), want %q", name, got, ok, c.want)

@@ -3,18 +3,12 @@ package plan
 import (
 	"net/netip"
 	"slices"
-	"strings"
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
+	"skerry/pkg/nodemeta"
 )
-
-// SourceIPsAnnotation lists, with commas, the further addresses from which a node may call other nodes' pods.
-const SourceIPsAnnotation = "skerry.io/source-ips"
-
-// maxSourceIPs bounds that list.
-const maxSourceIPs = 32
 
 // Physical is an interface that leads to a network of other machines, and not to guests or into a VPN.
 type Physical struct {
@@ -65,8 +59,8 @@ func annotateSources(facts host.Facts, p Plan) {
 			others = append(others, ip)
 		}
 	}
-	if p.Overlay.Bare() && len(others) > 0 {
-		p.Annotations[SourceIPsAnnotation] = commaList(others[:min(len(others), maxSourceIPs)])
+	if p.Overlay.Bare() {
+		nodemeta.SourceIPs.Write(p.Annotations, others...)
 	}
 }
 
@@ -77,12 +71,5 @@ func (n Node) Addrs() []netip.Addr {
 
 // Sources returns the addresses from which the node may call pods.
 func (n Node) Sources() []netip.Addr {
-	addrs := n.Addrs()
-	texts := strings.SplitN(n.Annotations[SourceIPsAnnotation], ",", maxSourceIPs)
-	for _, text := range texts {
-		if addr, err := netip.ParseAddr(text); err == nil {
-			addrs = append(addrs, addr.Unmap().WithZone(""))
-		}
-	}
-	return addrs
+	return append(n.Addrs(), nodemeta.SourceIPs.Read(n.Annotations)...)
 }

@@ -40,12 +40,6 @@ type Plan struct {
 	guessed bool
 }
 
-// Listeners are the TCP ports on which the node's programs serve other nodes, or 0 for one that does not run.
-type Listeners struct{ API, Etcd, Kubelet uint16 }
-
-// EtcdPeerPort is where the members of embedded etcd reach each other.
-const EtcdPeerPort = 2380
-
 // Firewall says which kernel interface each writer of rules uses.
 type Firewall struct {
 	NFTables bool                // the kernel has nf_tables
@@ -68,8 +62,14 @@ const (
 	ProxyIPVS     ProxyMode = "ipvs"
 )
 
-// PodBridge is the device that a node's pods are attached to.
-const PodBridge = "cni0"
+// The devices that more than one part must know.
+const (
+	// PodBridge is the device that a node's pods are attached to.
+	PodBridge = "cni0"
+	// ReturnPathDevice carries the load balancer's connections to other nodes, and their replies.
+	ReturnPathDevice = "skerry-lb"
+	WireGuardDevice  = "flannel-wg"
+)
 
 // FastPathMark is the bit of a packet's mark that puts its connection on the fast path.
 const FastPathMark uint32 = 0x1000
@@ -79,19 +79,6 @@ const MasqueradeMark uint32 = 0x4000
 
 // Gateway returns the address that a node has in one of its own pod ranges.
 func Gateway(podRange netip.Prefix) netip.Addr { return podRange.Masked().Addr().Next() }
-
-// Annotations by which a node asks the servers for its addresses. Each is a comma-separated list.
-const (
-	InternalIPAnnotation = "skerry.io/internal-ip"
-	ExternalIPAnnotation = "skerry.io/external-ip"
-)
-
-// Annotations that show a node's firewall modes to people.
-const (
-	IPTablesModeAnnotation   = "skerry.io/iptables-mode" // nft, legacy or none
-	ProxyModeAnnotation      = "skerry.io/proxy-mode"
-	FirewallReasonAnnotation = "skerry.io/firewall-reason"
-)
 
 // Families returns the pod network's families, the primary one first.
 func (p Plan) Families() []ipfamily.Family {

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
@@ -19,6 +18,7 @@ import (
 	"skerry/pkg/apicache"
 	"skerry/pkg/health"
 	"skerry/pkg/lifecycle"
+	"skerry/pkg/reconcile"
 )
 
 // The directory has a ConfigMap for each node, so that a change to one pod rewrites little.
@@ -34,15 +34,7 @@ const (
 func pageName(node string) string { return "skerry-pods-" + node }
 
 func pages(api kubernetes.Interface) apicache.Source[*corev1.ConfigMap] {
-	return apicache.Source[*corev1.ConfigMap]{
-		Client: api.CoreV1().RESTClient(), Resource: "configmaps", Namespace: directoryNamespace, Labels: pageLabel, Kind: &corev1.ConfigMap{},
-	}
-}
-
-func policies(api kubernetes.Interface) apicache.Source[*networkingv1.NetworkPolicy] {
-	return apicache.Source[*networkingv1.NetworkPolicy]{
-		Client: api.NetworkingV1().RESTClient(), Resource: "networkpolicies", Kind: &networkingv1.NetworkPolicy{},
-	}
+	return apicache.ConfigMaps(api, apicache.Filter{Namespace: directoryNamespace, Labels: pageLabel})
 }
 
 // Directory publishes the cluster's pods to its nodes. One server runs it.
@@ -55,41 +47,36 @@ type Directory struct {
 // Run keeps the directory until ctx ends. While there is no policy it is empty, and no pod is read.
 func (d Directory) Run(ctx context.Context) error {
 	defer d.Board.Set(source)
-	changed := apicache.NewSignal()
-	published, policies := pages(d.API).Follow(ctx, changed), policies(d.API).Follow(ctx, changed)
-	needed := func() (needed, known bool) {
+	published, policies := pages(d.API).Follow(ctx), apicache.NetworkPolicies(d.API).Follow(ctx)
+	needsPods := func() (needs, known bool) {
 		list, whole := policies.List()
 		return len(list) > 0 && !d.Disabled, whole
 	}
 	for ctx.Err() == nil {
-		withPods, _ := needed()
-		readPods, stop := func() ([]*corev1.Pod, bool) { return nil, true }, func() {}
+		ctx, stop := context.WithCancel(ctx)
+		loop := reconcile.Loop{Inputs: []reconcile.Input{published, policies}, Retry: reconcile.Backoff(checkInterval, checkInterval)}
+		listPods := func() ([]*corev1.Pod, bool) { return nil, true }
+		withPods, _ := needsPods()
 		if withPods {
-			readPods, stop = d.followPods(ctx, changed)
+			source := apicache.Pods(d.API, apicache.Filter{})
+			source.Trim = trimPod
+			pods := source.Follow(ctx)
+			listPods, loop.Inputs = pods.List, append(loop.Inputs, pods)
 		}
-		for now, known := needed(); now == withPods && ctx.Err() == nil; now, known = needed() {
-			pods, podsWhole := readPods()
+		loop.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
+			needs, known := needsPods()
+			if needs != withPods {
+				stop()
+				return reconcile.Done
+			}
+			defer lifecycle.Sleep(ctx, publishInterval)
+			pods, podsWhole := listPods()
 			have, pagesWhole := published.List()
-			var retry <-chan time.Time
-			if known && podsWhole && pagesWhole && !d.publish(ctx, pagesOf(pods), have) {
-				retry = time.After(checkInterval)
-			}
-			lifecycle.Sleep(ctx, publishInterval)
-			select {
-			case <-ctx.Done():
-			case <-changed:
-			case <-retry:
-			}
-		}
+			return reconcile.RetryIf(known && podsWhole && pagesWhole && !d.publish(ctx, pagesOf(pods), have))
+		})
 		stop()
 	}
 	return nil
-}
-
-func (d Directory) followPods(ctx context.Context, changed apicache.Signal) (read func() ([]*corev1.Pod, bool), stop func()) {
-	ctx, stop = context.WithCancel(ctx)
-	pods := apicache.Source[*corev1.Pod]{Client: d.API.CoreV1().RESTClient(), Resource: "pods", Kind: &corev1.Pod{}, Trim: trimPod}
-	return pods.Follow(ctx, changed).List, stop
 }
 
 func trimPod(pod *corev1.Pod) {

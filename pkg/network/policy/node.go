@@ -21,6 +21,7 @@ import (
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/policy/gate"
+	"skerry/pkg/reconcile"
 )
 
 const (
@@ -57,15 +58,15 @@ type enforcer struct {
 	// stale is true while the API may have other policies than known does.
 	stale bool
 
-	namespaces *apicache.Mirror[*corev1.Namespace]
-	directory  *apicache.Mirror[*corev1.ConfigMap]
+	namespaces *apicache.Cache[*corev1.Namespace]
+	directory  *apicache.Cache[*corev1.ConfigMap]
 
 	// enforcing is true while the kernel may hold the table, as it may at a start.
 	enforcing bool
 	// settled is true if another pass with the same inputs would change nothing.
-	settled      bool
-	unnamedSince map[netip.Addr]time.Time
-	asked        []gate.Question
+	settled bool
+	unnamed map[netip.Addr]health.Grace
+	asked   []gate.Question
 }
 
 // Run enforces the cluster's policies on this node until ctx ends, and leaves the rules in place.
@@ -73,12 +74,7 @@ type enforcer struct {
 func Run(ctx context.Context, opts Options, ready func()) error {
 	for ctx.Err() == nil {
 		off := opts.Plan.Get().Cluster.DisableNetworkPolicy
-		runCtx, cancel := context.WithCancel(ctx)
-		go func() {
-			toggled := func(p plan.Plan) bool { return p.Cluster.DisableNetworkPolicy != off }
-			_, _ = opts.Plan.Await(runCtx, toggled) // It fails only when the run is over.
-			cancel()
-		}()
+		runCtx, cancel := opts.Plan.While(ctx, func(p plan.Plan) bool { return p.Cluster.DisableNetworkPolicy == off })
 		if off {
 			err := errors.Join(os.RemoveAll(opts.CacheFile), Remove(opts.Plan.Get().Firewall.NFTables))
 			opts.Board.Set(source, writeProblems(err)...)
@@ -105,42 +101,36 @@ func (e *enforcer) run(ctx context.Context, ready func()) {
 	if err == nil {
 		e.known, e.informed = cached, true
 	}
-	changed, policiesChanged := apicache.NewSignal(), apicache.NewSignal()
-	core := e.API.CoreV1().RESTClient()
-	e.namespaces = apicache.Source[*corev1.Namespace]{Client: core, Resource: "namespaces", Kind: &corev1.Namespace{}}.Follow(ctx, changed)
-	e.directory = pages(e.API).Follow(ctx, changed)
-	policies(e.API).Follow(ctx, policiesChanged)
-	watching := e.watchLeases(ctx, changed) == nil
+	e.namespaces, e.directory = apicache.Namespaces(e.API).Follow(ctx), pages(e.API).Follow(ctx)
+	policies, questions := apicache.NetworkPolicies(e.API).Follow(ctx), reconcile.Collect(ctx, e.Gate)
+	var leases latest.Signal
+	watching := e.watchLeases(ctx, &leases) == nil
 
 	// The first pass asks nobody, so that a node with a cache starts without a server.
-	for ask := false; ; ask = true {
-		p, planChanged := e.Plan.Watch()
-		pods, podsChanged := e.Pods.Watch()
-		wait := e.reconcile(ctx, p, pods, ask)
-		if e.informed {
+	if e.reconcile(ctx, false); e.informed {
+		ready()
+	}
+	policiesChanged, wait := policies.Changed(), checkInterval
+	loop := reconcile.Loop{Inputs: []reconcile.Input{e.Plan, e.Pods, e.namespaces, e.directory, policies, questions, &leases}}
+	loop.Run(ctx, func(ctx context.Context, changed bool) reconcile.Next {
+		if !changed && watching && e.settled && (!e.enforcing || e.table.Intact()) {
+			return reconcile.After(wait)
+		}
+		select {
+		case <-policiesChanged:
+			e.stale, policiesChanged = true, policies.Changed()
+		default:
+		}
+		e.asked = append(e.asked, questions.Take()...)
+		if wait = e.reconcile(ctx, true); e.informed {
 			ready()
 		}
-		for idle := ask; idle; {
-			idle = false
-			select {
-			case <-ctx.Done():
-				return
-			case <-policiesChanged:
-				e.stale = true
-			case question := <-e.Gate:
-				e.asked = append(e.asked, question)
-			case <-changed:
-			case <-planChanged:
-			case <-podsChanged:
-			case <-time.After(wait):
-				idle = watching && e.settled && (!e.enforcing || e.table.Intact())
-			}
-		}
-	}
+		return reconcile.After(wait)
+	})
 }
 
 // watchLeases may fail on a host that has used up its inotify instances. Polling then does the job.
-func (e *enforcer) watchLeases(ctx context.Context, changed apicache.Signal) error {
+func (e *enforcer) watchLeases(ctx context.Context, changed *latest.Signal) error {
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {
 		return err
@@ -158,8 +148,9 @@ func (e *enforcer) watchLeases(ctx context.Context, changed apicache.Signal) err
 }
 
 // reconcile returns how soon to look again.
-func (e *enforcer) reconcile(ctx context.Context, p plan.Plan, pods []*corev1.Pod, ask bool) time.Duration {
-	if pods != nil {
+func (e *enforcer) reconcile(ctx context.Context, ask bool) time.Duration {
+	p := e.Plan.Get()
+	if pods := e.Pods.Get(); pods != nil {
 		e.known.setOwn(pods)
 	}
 	if namespaces, whole := e.namespaces.List(); whole {
@@ -230,16 +221,14 @@ func (e *enforcer) readPolicies(ctx context.Context, existing []sandbox) {
 }
 
 func (e *enforcer) awaitNames(unnamed []netip.Addr) (wait time.Duration, overdue []health.Problem) {
-	before := e.unnamedSince
-	e.unnamedSince, wait = map[netip.Addr]time.Time{}, checkInterval
+	before, now := e.unnamed, time.Now()
+	e.unnamed, wait = map[netip.Addr]health.Grace{}, checkInterval
 	for _, addr := range unnamed {
-		since, seen := before[addr]
-		if !seen {
-			since = time.Now()
-		}
-		e.unnamedSince[addr] = since
-		wait = min(wait, namingInterval+time.Since(since)/10)
-		if time.Since(since) > namingLimit {
+		grace := before[addr]
+		grace.Period = namingLimit
+		over := grace.Over(now, true)
+		e.unnamed[addr], wait = grace, min(wait, namingInterval+grace.Lasted(now)/10)
+		if over {
 			overdue = append(overdue, health.New("network-policy-unknown-pod", "the container runtime has not said which pod has %s, so that address is closed", addr).
 				Fix("check that the runtime keeps its CNI results in %s; if no pod has the address, remove its file in %s", e.Leases.Results, e.Leases.network()))
 		}

@@ -12,10 +12,14 @@ import (
 
 var tablePriorities = map[string]int{"raw": -300, "mangle": -150, "filter": 0, "security": 50, "nat": DNATPriority}
 
+func ofServices(chain string) bool {
+	return strings.HasPrefix(chain, "KUBE-") && iptables.ClusterChain(chain)
+}
+
 func fromIPTables(command, family string, listed iptables.Table) *Table {
 	table := &Table{Command: command, Family: family, Name: listed.Name}
 	for _, c := range listed.Chains {
-		if strings.HasPrefix(c.Name, "KUBE-") && iptables.ClusterChain(c.Name) {
+		if ofServices(c.Name) {
 			continue
 		}
 		chain := &Chain{Table: table, Name: c.Name, NAT: listed.Name == "nat", Drops: c.Policy == "DROP"}

@@ -22,49 +22,80 @@ var tablesOfServices = []string{"kube-proxy", "skerry-lb"}
 // Read lists the rules with the commands that the host has.
 func Read(ctx context.Context, tools host.Firewall) Ruleset {
 	var r Ruleset
-	// iptables-nft explains its own tables better than nft does.
-	listed := r.readIPTables(ctx, tools.NFT.Command)
-	r.readIPTables(ctx, tools.Legacy.Command)
+	for _, path := range []string{tools.NFT.Command, tools.Legacy.Command} {
+		for _, command := range []iptables.Command{{Path: path}, {Path: path, IPv6: true}} {
+			if path == "" {
+				break
+			}
+			tables, _ := command.Save(ctx) // A family that the kernel lacks cannot be listed, and has no rules.
+			if r = r.WithIPTables(command, tables); ctx.Err() != nil {
+				r.Unread = append(r.Unread, fmt.Sprintf("%s (%v)", command, ctx.Err()))
+			}
+		}
+	}
 	if !tools.NFTables {
 		return r
 	}
+	return r.withNFTables(func(raw *nftables.Table) (*Table, error) { return readNativeOrOutline(ctx, raw) })
+}
+
+// WithIPTables adds what command has listed, but for opaque tables.
+func (r Ruleset) WithIPTables(command iptables.Command, tables []iptables.Table) Ruleset {
+	for _, listed := range tables {
+		if !listed.Opaque {
+			r.add(fromIPTables(command.String(), map[bool]string{false: "ip", true: "ip6"}[command.IPv6], listed))
+		}
+	}
+	return r
+}
+
+// WithHostsNFTables adds the tables of nftables that are not the cluster's. It is cheap enough to follow every
+// change, since it only outlines those that neither stop a packet nor change a source before priority.
+func (r Ruleset) WithHostsNFTables(ctx context.Context, priority int) Ruleset {
+	return r.withNFTables(func(raw *nftables.Table) (*Table, error) {
+		if ownTable(raw.Name) {
+			return nil, nil
+		}
+		table, err := outline(raw)
+		early := func(c *Chain) bool { return c.NAT && c.Hook == Postrouting && c.Priority <= priority }
+		if err != nil || table.canStop() || slices.ContainsFunc(table.Chains, early) {
+			return readNativeOrOutline(ctx, raw)
+		}
+		return table, nil
+	})
+}
+
+// withNFTables leaves out the tables that iptables-nft has listed, which explains them better than nft does.
+func (r Ruleset) withNFTables(read func(*nftables.Table) (*Table, error)) Ruleset {
+	r.Unread = slices.Clip(r.Unread)
 	tables, err := new(nftables.Conn).ListTables()
 	if err != nil {
 		r.Unread = append(r.Unread, fmt.Sprintf("nftables (%v)", err))
 	}
 	for _, raw := range tables {
 		family := FamilyNames[raw.Family]
-		same := func(t *Table) bool { return t.Family == family && t.Name == raw.Name }
-		if family == "" || slices.Contains(tablesOfServices, raw.Name) || slices.ContainsFunc(listed, same) {
+		listed := func(t *Table) bool { return !t.Legacy() && t.Family == family && t.Name == raw.Name }
+		if family == "" || slices.Contains(tablesOfServices, raw.Name) || slices.ContainsFunc(r.Tables, listed) {
 			continue
 		}
-		if table, err := readNative(ctx, family, raw.Name); err != nil {
+		table, err := read(raw)
+		if err != nil {
 			r.Unread = append(r.Unread, fmt.Sprintf("nftables table %s %s (%v)", family, raw.Name, err))
-		} else {
+		}
+		if table != nil {
 			r.add(table)
 		}
 	}
 	return r
 }
 
-func (r *Ruleset) readIPTables(ctx context.Context, path string) (read []*Table) {
-	if path == "" {
-		return nil
+// readNativeOrOutline returns the command's error along with the outline, which lacks the rules' conditions.
+func readNativeOrOutline(ctx context.Context, raw *nftables.Table) (*Table, error) {
+	table, err := readNative(ctx, FamilyNames[raw.Family], raw.Name)
+	if err != nil && !ownTable(raw.Name) {
+		table, _ = outline(raw) // The first error says enough.
 	}
-	for _, family := range []string{"ip", "ip6"} {
-		command := iptables.Command{Path: path, IPv6: family == "ip6"}
-		tables, _ := command.Save(ctx) // A family that the kernel lacks cannot be listed, and has no rules.
-		if ctx.Err() != nil {
-			r.Unread = append(r.Unread, fmt.Sprintf("%s (%v)", command, ctx.Err()))
-		}
-		for _, listed := range tables {
-			if !listed.Opaque {
-				read = append(read, fromIPTables(command.String(), family, listed))
-				r.add(read[len(read)-1])
-			}
-		}
-	}
-	return read
+	return table, err
 }
 
 func readNative(ctx context.Context, family, name string) (*Table, error) {

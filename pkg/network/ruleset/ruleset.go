@@ -28,6 +28,7 @@ const (
 	Forward     Hook = "forward"
 	Output      Hook = "output"
 	Postrouting Hook = "postrouting"
+	ingress     Hook = "ingress"
 )
 
 // The priorities of iptables's NAT chains, at which the kernel does all translating.
@@ -91,11 +92,10 @@ type Chain struct {
 
 // Own reports whether skerry or the cluster's own components wrote the chain.
 func (c *Chain) Own() bool {
-	if c.Table.Native() && strings.HasPrefix(c.Table.Name, "skerry") {
-		return true
-	}
-	return iptables.ClusterChain(c.Name)
+	return c.Table.Native() && ownTable(c.Table.Name) || iptables.ClusterChain(c.Name)
 }
+
+func ownTable(name string) bool { return strings.HasPrefix(name, "skerry") }
 
 func (c *Chain) String() string { return fmt.Sprintf("%s, chain %s", c.Table, c.Name) }
 
@@ -158,7 +158,7 @@ func (h Hit) String() string {
 }
 
 // Stops reports whether the rule ends the packet's way.
-func (h Hit) Stops() bool { return h.Verdict == Drop || h.Verdict == Reject }
+func (r Rule) Stops() bool { return r.Verdict == Drop || r.Verdict == Reject }
 
 // Deletion returns the shell command that deletes one of the chain's rules.
 func (c *Chain) Deletion(rule Rule) string {
@@ -172,8 +172,9 @@ func (c *Chain) Deletion(rule Rule) string {
 	return health.Shell(words...)
 }
 
+// add leaves other copies of the Ruleset as they are.
 func (r *Ruleset) add(table *Table) {
-	r.Tables = append(r.Tables, table)
+	r.Tables, r.hooked = append(slices.Clip(r.Tables), table), slices.Clone(r.hooked)
 	for _, chain := range table.Chains {
 		if chain.Hook != "" {
 			r.hooked = append(r.hooked, chain)
@@ -181,6 +182,9 @@ func (r *Ruleset) add(table *Table) {
 	}
 	slices.SortStableFunc(r.hooked, func(a, b *Chain) int { return cmp.Compare(a.Priority, b.Priority) })
 }
+
+// Hooked returns the chains that the kernel enters by itself.
+func (r Ruleset) Hooked() []*Chain { return r.hooked }
 
 // Where returns the rules with only those hooked chains for which keep is true.
 func (r Ruleset) Where(keep func(*Chain) bool) Ruleset {

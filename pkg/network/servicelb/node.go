@@ -2,7 +2,6 @@ package servicelb
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"maps"
 	"net/netip"
@@ -13,17 +12,22 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
+	"skerry/pkg/lifecycle"
 	"skerry/pkg/network/announce"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/dataplane"
 	"skerry/pkg/network/servicelb/listener"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/servicelb/returnpath"
+	"skerry/pkg/nodemeta"
+	"skerry/pkg/reconcile"
 )
 
 const (
@@ -44,7 +48,7 @@ const (
 // node is the loop that keeps one node's kernel, sockets and report in step with the cluster.
 type node struct {
 	Options
-	cluster  func() cluster
+	list     listServices
 	sweeper  *dataplane.Sweeper
 	floating latest.Value[[]announce.Address]
 
@@ -63,62 +67,52 @@ type node struct {
 	probed            time.Time
 	prober            returnpath.Prober
 	silent            []string
-	untroubled        time.Time
+	warnings          health.Grace
 	removed           bool
 }
 
-func newNode(opts Options, cluster func() cluster) *node {
-	return &node{Options: opts, cluster: cluster, sweeper: dataplane.NewSweeper(), dropped: map[netip.Addr]time.Time{}}
+// listServices returns what the API has said, and whether that is all.
+type listServices func() ([]*corev1.Service, []*discoveryv1.EndpointSlice, bool)
+
+func newNode(opts Options, list listServices) *node {
+	return &node{
+		Options: opts, list: list, sweeper: dataplane.NewSweeper(), dropped: map[netip.Addr]time.Time{},
+		warnings: health.Grace{Period: warningDelay},
+	}
 }
 
 func (n *node) holdersFile() string { return filepath.Join(n.StateDir, "holders.json") }
 
-func (n *node) run(ctx context.Context) {
-	ticker := time.NewTicker(checkInterval)
-	defer ticker.Stop()
-	if !n.start(ctx, ticker.C) {
+// run takes the inputs that list reads.
+func (n *node) run(ctx context.Context, listed ...reconcile.Input) {
+	if lifecycle.Poll(ctx, checkInterval, n.start) != nil {
 		return
 	}
 	defer n.Held.Release()
 	defer n.prober.Close()
 	go n.sweeper.Run(ctx, n.Log)
-	for passes := rate.NewLimiter(rate.Every(passSpacing), passBurst); passes.Wait(ctx) == nil; {
-		p, planChanged := n.Plan.Watch()
-		_, nodesChanged := n.Nodes.Watch()
-		_, factsChanged := n.Facts.Watch()
-		_, podsChanged := n.Pods.Watch()
-		var servicesChanged <-chan struct{}
-		for changed, current := true, true; current; changed = false {
-			if p.Cluster.Enabled(config.ServiceLB) {
-				servicesChanged = n.cluster().changed()
-				n.sync(changed)
-			} else if !n.removed {
-				n.remove(p)
-			}
-			current = false
-			select {
-			case <-ctx.Done():
-			case <-planChanged:
-			case <-nodesChanged:
-			case <-factsChanged:
-			case <-podsChanged:
-			case <-servicesChanged:
-			case <-ticker.C:
-				current = true
-			}
+
+	passes := rate.NewLimiter(rate.Every(passSpacing), passBurst-1)
+	loop := reconcile.Loop{Inputs: append([]reconcile.Input{n.Plan, n.Nodes, n.Facts, n.Pods}, listed...), Resync: checkInterval}
+	loop.Run(ctx, func(ctx context.Context, changed bool) reconcile.Next {
+		if p := n.Plan.Get(); p.Cluster.Enabled(config.ServiceLB) {
+			n.sync(changed)
+		} else if !n.removed {
+			n.remove(p)
 		}
-	}
+		if changed {
+			_ = passes.Wait(ctx) // It fails only when ctx ends.
+		}
+		return reconcile.Done
+	})
 }
 
-func (n *node) start(ctx context.Context, retry <-chan time.Time) bool {
-	for err := n.Held.take(); err != nil; err = n.Held.take() {
+// start reports false while another skerry holds the ports.
+func (n *node) start() bool {
+	if err := n.Held.take(); err != nil {
 		n.Board.Set("servicelb", health.New("servicelb-locked", "the load balancer cannot lock %s: %v", n.Held.runDir, err).
 			Fix("stop the other skerry on this host"))
-		select {
-		case <-ctx.Done():
-			return false
-		case <-retry:
-		}
+		return false
 	}
 	if holds, err := atomicfile.ReadJSON[[]listener.Hold](n.holdersFile()); err == nil {
 		n.holds = holds
@@ -129,7 +123,7 @@ func (n *node) start(ctx context.Context, retry <-chan time.Time) bool {
 	n.Held.sockets.Expect(n.holds, time.Now().Add(min(wait, bootGrace)))
 	n.silent = n.Held.record.State.Silent
 	n.prober.Suspect(n.silent)
-	n.swept, n.untroubled = n.Held.record.State, time.Now()
+	n.swept = n.Held.record.State
 	return true
 }
 
@@ -165,7 +159,7 @@ func (n *node) sync(changed bool) {
 // decide leaves the decision as it is unless all that it rests on has been heard.
 func (n *node) decide() {
 	p, nodes, pods := n.Plan.Get(), n.Nodes.Get(), n.Pods.Get()
-	services, endpoints, synced := n.cluster().read()
+	services, endpoints, synced := n.list()
 	if !synced || pods == nil || !slices.ContainsFunc(nodes, func(node plan.Node) bool { return node.Name == p.NodeName }) {
 		return
 	}
@@ -255,15 +249,13 @@ func (n *node) publish(changed bool) {
 			Fix("use Linux 5.8 or later, with the modules nft_nat, nft_ct, nft_numgen, nft_fib_inet and nft_reject_inet"))
 	} else if n.pathErr != nil {
 		problems = append(problems, health.New("servicelb-return-path", "the load balancer's return path is not set up: %.300v", n.pathErr).
-			Fix("load the vxlan module, and leave UDP port %d free", model.PathPort))
+			Fix("load the vxlan module, and leave UDP port %d free", plan.ReturnPathPort))
 	}
 	if n.decision == nil {
 		n.Board.Set("servicelb", problems...)
 		return
 	}
-	if len(n.decision.Problems) == 0 {
-		n.untroubled = time.Now()
-	} else if n.decision.State.Userspace || time.Since(n.untroubled) > warningDelay {
+	if n.warnings.Over(time.Now(), len(n.decision.Problems) > 0) || n.decision.State.Userspace {
 		problems = append(problems, n.decision.Problems...)
 	}
 	n.Board.Set("servicelb", problems...)
@@ -271,9 +263,7 @@ func (n *node) publish(changed bool) {
 		return
 	}
 	_, report := n.decision.Settle(n.held)
-	if text, err := json.Marshal(report); err == nil {
-		n.Annotate(map[string]string{model.ReportAnnotation: string(text)})
-	}
+	n.Annotate(nodemeta.Encode(nodemeta.ServiceLB, report))
 	addresses := []announce.Address{}
 	for _, addr := range n.decision.State.Floating {
 		addresses = append(addresses, announce.Address{Addr: addr, Nodes: n.decision.Announcers[addr]})
@@ -299,5 +289,5 @@ func (n *node) remove(p plan.Plan) {
 		return
 	}
 	n.Board.Set("servicelb", health.New("servicelb-rules", "servicelb is disabled, but not all of it is removed: %.300v", err).
-		Fix("run `nft delete table inet %s` and `ip link delete %s`", dataplane.TableName, model.Device))
+		Fix("run `nft delete table inet %s` and `ip link delete %s`", dataplane.TableName, plan.ReturnPathDevice))
 }

@@ -144,7 +144,7 @@ func TestKernelABlockedReturnPathFallsBackToMasquerading(t *testing.T) {
 	r.c.Run(t, "sysctl -qw net.ipv4.conf.all.arp_ignore=2")
 	awaitSilent := func(want ...string) {
 		lab.Eventually(t, "the probes", func() error {
-			r.a.loop.untroubled = time.Time{}
+			r.a.loop.warnings.Period = 0
 			r.a.tick(t)
 			return lab.Expect(slices.Equal(r.a.loop.silent, want), "%v are silent", r.a.loop.silent)
 		})

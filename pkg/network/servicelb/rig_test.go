@@ -93,8 +93,6 @@ func (r *rig) read() ([]*corev1.Service, []*discoveryv1.EndpointSlice, bool) {
 	return r.services, r.slices, r.services != nil
 }
 
-func (r *rig) changed() <-chan struct{} { return nil }
-
 func newRig(t *testing.T) *rig {
 	t.Parallel()
 	r := &rig{services: []*corev1.Service{}}
@@ -174,13 +172,11 @@ func (n *rigNode) in(t *testing.T, f func()) {
 
 // start is a start of skerry, up to its first sync.
 func (n *rigNode) start(t *testing.T) {
-	once, cancel := context.WithCancel(t.Context())
-	cancel()
 	var started bool
 	n.in(t, func() {
 		n.opts.Held = Resume(n.runDir, n.opts.Log)
-		n.loop = newNode(n.opts, func() cluster { return n.rig })
-		started = n.loop.start(once, nil)
+		n.loop = newNode(n.opts, n.rig.read)
+		started = n.loop.start()
 	})
 	if !started {
 		t.Fatalf("node %s: %v", n.name, n.opts.Board.Standing())

@@ -15,9 +15,12 @@ import (
 
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"skerry/pkg/apicache"
+	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/network/announce"
@@ -27,6 +30,7 @@ import (
 	"skerry/pkg/network/servicelb/dataplane"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/servicelb/returnpath"
+	"skerry/pkg/reconcile"
 )
 
 // Options are what a node's load balancer needs.
@@ -58,14 +62,30 @@ func Run(ctx context.Context, opts Options) error {
 	if err != nil {
 		return fmt.Errorf("make the load balancer's API client: %w", err)
 	}
-	n := newNode(opts, sync.OnceValue(func() cluster { return watch(ctx, client) }))
+	// Neither is read while servicelb is disabled.
+	services := sync.OnceValue(func() *apicache.Cache[*corev1.Service] { return apicache.Services(client).Follow(ctx) })
+	endpoints := sync.OnceValue(func() *apicache.Cache[*discoveryv1.EndpointSlice] { return apicache.EndpointSlices(client).Follow(ctx) })
+	n := newNode(opts, func() ([]*corev1.Service, []*discoveryv1.EndpointSlice, bool) {
+		allServices, servicesWhole := services().List()
+		allEndpoints, endpointsWhole := endpoints().List()
+		return allServices, allEndpoints, servicesWhole && endpointsWhole
+	})
 	var parts sync.WaitGroup
-	parts.Go(func() { n.run(ctx) })
+	parts.Go(func() { n.run(ctx, whileEnabled(opts.Plan, services), whileEnabled(opts.Plan, endpoints)) })
 	defer parts.Wait()
 	return announce.Run(ctx, announce.Options{
 		Plan: opts.Plan, Nodes: opts.Nodes, Addresses: &n.floating,
 		GossipKey: opts.GossipKey, RunDir: opts.Held.runDir, Board: opts.Board, Log: opts.Log,
 	})
+}
+
+func whileEnabled[T reconcile.Input](plans *latest.Value[plan.Plan], input func() T) reconcile.InputFunc {
+	return func() <-chan struct{} {
+		if !plans.Get().Cluster.Enabled(config.ServiceLB) {
+			return nil
+		}
+		return input().Changed()
+	}
 }
 
 // Remove deletes all that the load balancer has in the kernel, once skerry has stopped. It needs

@@ -167,7 +167,7 @@ func TestKernelWithAnotherCNIOnlyLocalBackendsSeeTheClient(t *testing.T) {
 	r.lan.expect(t, r.b.addrs, 80, r.b.pod, r.lan.addrs...)
 	r.lan.expect(t, r.a.addrs, 81, r.b.pod, r.a.addrs...)
 	r.b.pod.expect(t, r.a.addrs, 81, r.b.pod)
-	r.a.loop.untroubled = time.Time{}
+	r.a.loop.warnings.Period = 0
 	r.a.tick(t)
 	if problems := r.a.opts.Board.Standing(); len(problems) != 1 || problems[0].Code != "servicelb-masquerading" {
 		t.Errorf("the node says %v", problems)
@@ -272,7 +272,7 @@ func emptyFrame(from, to string) []byte {
 
 // received counts the frames that a node's return path has taken in.
 func (n *rigNode) received(t *testing.T) string {
-	return n.Run(t, "awk '/"+model.Device+":/ { print $3 }' /proc/net/dev")
+	return n.Run(t, "awk '/"+plan.ReturnPathDevice+":/ { print $3 }' /proc/net/dev")
 }
 
 func TestKernelOnlyNodesSendOnTheReturnPath(t *testing.T) {
@@ -285,7 +285,7 @@ func TestKernelOnlyNodesSendOnTheReturnPath(t *testing.T) {
 	r.lan.Run(t, "ip route add 10.42.1.0/24 via 192.168.1.11")
 	frame := emptyFrame("a", "b")
 	send := func(from *machine, to string) {
-		target := &net.UDPAddr{IP: net.ParseIP(to), Port: model.PathPort}
+		target := &net.UDPAddr{IP: net.ParseIP(to), Port: plan.ReturnPathPort}
 		if _, err := from.ListenPacket(t, "udp4", ":0").WriteTo(frame, target); err != nil {
 			t.Error(err)
 		}
@@ -348,7 +348,7 @@ func TestKernelATunnelsAddressIsNotTakenFromTheLAN(t *testing.T) {
 	frame := emptyFrame("vpn", "a")
 	for from, entry := range map[*machine]lab.Addrs{r.lan: r.a.addrs, r.vpn: vpnSide} {
 		before := r.a.received(t)
-		if _, err := from.ListenPacket(t, "udp4", "100.64.0.9:0").WriteTo(frame, &net.UDPAddr{IP: vpnSide[0].AsSlice(), Port: model.PathPort}); err != nil {
+		if _, err := from.ListenPacket(t, "udp4", "100.64.0.9:0").WriteTo(frame, &net.UDPAddr{IP: vpnSide[0].AsSlice(), Port: plan.ReturnPathPort}); err != nil {
 			t.Fatal(err)
 		}
 		lab.Reach(t, from, "tcp", entry.At(9000))

@@ -4,15 +4,11 @@ package admin
 
 import (
 	"context"
-	"errors"
-	"io/fs"
-	"net"
-	"net/rpc"
+	"net/http"
 	"slices"
 	"time"
 
 	"skerry/pkg/config"
-	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/pki"
 	"skerry/pkg/server/datastore"
@@ -28,13 +24,7 @@ const (
 	snapshotLimit = 24 * time.Hour
 )
 
-// NotRunning is the code of the problem that no server takes commands here.
-const NotRunning health.Code = "server-not-running"
-
-// None is the request or the answer of a command that has none.
-type None bool
-
-// Commands are what a running server does for its admin. Each method is one, in the form of net/rpc.
+// Commands are what a running server does for its admin.
 type Commands struct {
 	Store   storage.Store
 	Records *datastore.Records
@@ -49,45 +39,40 @@ type Commands struct {
 	Adopt func(datastore.Cluster) error
 }
 
-// Serve takes commands on listener until that is closed.
-func Serve(listener net.Listener, commands *Commands) error {
-	server := rpc.NewServer()
-	if err := server.Register(commands); err != nil {
-		return err
-	}
-	for {
-		conn, err := listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return err
-		} else if err != nil { // Out of descriptors, most likely.
-			time.Sleep(time.Second)
-			continue
-		}
-		go server.ServeConn(conn)
-	}
-}
+// The commands.
+const (
+	// SnapshotArchive returns where the server keeps snapshots.
+	SnapshotArchive Command[None, snapshot.Archive]          = "snapshot-archive"
+	SaveSnapshot    Command[SnapshotRequest, SnapshotResult] = "save-snapshot"
+	// CreateToken returns the new token's full form.
+	CreateToken Command[TokenRequest, config.Secret] = "create-token"
+	ListTokens  Command[None, []join.TokenInfo]      = "list-tokens"
+	DeleteToken Command[string, None]                = "delete-token"
+	// RotateToken replaces the cluster's token, and returns the file that holds the new one.
+	RotateToken      Command[pki.Token, string]       = "rotate-token"
+	EncryptionStatus Command[None, encryption.Status] = "encryption-status"
+	// RotateKeys starts a rotation of the keys that encrypt Secrets.
+	RotateKeys Command[None, None] = "rotate-keys"
+	// ListMembers returns the cluster's servers, and any other member of embedded etcd.
+	ListMembers Command[None, []Member] = "list-members"
+	// RemoveMember removes another server.
+	RemoveMember Command[string, None] = "remove-member"
+)
 
-// Call has the running server carry out the named method of Commands.
-func Call[Answer any](method string, request any) (answer Answer, err error) {
-	client, err := rpc.Dial("unix", datadir.AdminSocket)
-	if errors.Is(err, fs.ErrPermission) {
-		return answer, health.New("not-root", "only root may give a server commands").Fix("run it with sudo")
-	} else if err != nil {
-		return answer, health.New(NotRunning, "no skerry server runs on this machine").Fix("run this on a server that is up")
-	}
-	defer func() { _ = client.Close() }() // The answer has been read by then.
-	err = client.Call("Commands."+method, request, &answer)
-	return answer, err
-}
-
-func limited() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.Background(), commandLimit)
-}
-
-// SnapshotArchive returns where the server keeps snapshots.
-func (c *Commands) SnapshotArchive(_ None, archive *snapshot.Archive) error {
-	*archive = c.Archive
-	return nil
+// Handler takes the commands.
+func (c *Commands) Handler() http.Handler {
+	routes := http.NewServeMux()
+	SnapshotArchive.handle(routes, commandLimit, func(context.Context, None) (snapshot.Archive, error) { return c.Archive, nil })
+	SaveSnapshot.handle(routes, snapshotLimit, c.saveSnapshot)
+	CreateToken.handle(routes, commandLimit, c.createToken)
+	ListTokens.handle(routes, commandLimit, func(ctx context.Context, _ None) ([]join.TokenInfo, error) { return c.Tokens.List(ctx) })
+	DeleteToken.handle(routes, commandLimit, func(ctx context.Context, id string) (None, error) { return None{}, c.Tokens.Delete(ctx, id) })
+	RotateToken.handle(routes, commandLimit, c.rotateToken)
+	EncryptionStatus.handle(routes, snapshotLimit, func(ctx context.Context, _ None) (encryption.Status, error) { return c.Keys.Status(ctx) })
+	RotateKeys.handle(routes, commandLimit, func(ctx context.Context, _ None) (None, error) { return None{}, c.Keys.Rotate(ctx, c.Cipher) })
+	ListMembers.handle(routes, commandLimit, c.listMembers)
+	RemoveMember.handle(routes, commandLimit, c.removeMember)
+	return routes
 }
 
 // SnapshotRequest asks for a snapshot.
@@ -102,19 +87,16 @@ type SnapshotResult struct {
 	Failure string
 }
 
-// SaveSnapshot takes a snapshot.
-func (c *Commands) SaveSnapshot(request SnapshotRequest, result *SnapshotResult) (err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), snapshotLimit)
-	defer cancel()
-	check, stop := limited()
+func (c *Commands) saveSnapshot(ctx context.Context, request SnapshotRequest) (result SnapshotResult, err error) {
+	check, stop := context.WithTimeout(ctx, commandLimit)
 	defer stop()
 	if err := c.Records.Refresh(check); err != nil {
-		return health.New("snapshot-failed", "the datastore does not answer: %v", err).Fix("take the snapshot once it does")
+		return result, health.New("snapshot-failed", "the datastore does not answer: %v", err).Fix("take the snapshot once it does")
 	}
 	if result.Saved, err = request.Archive.Save(ctx, c.Store, request.Name); err != nil {
 		result.Failure = err.Error()
 	}
-	return nil
+	return result, nil
 }
 
 // TokenRequest asks for a token that admits agents.
@@ -124,58 +106,23 @@ type TokenRequest struct {
 	Description string
 }
 
-// CreateToken returns the new token's full form.
-func (c *Commands) CreateToken(request TokenRequest, full *config.Secret) error {
-	ctx, cancel := limited()
-	defer cancel()
-	*full = pki.Token{CAHash: c.Records.Current.Get().Token.CAHash, User: pki.BootstrapUser, Password: request.Password}.Full()
-	return c.Tokens.Create(ctx, request.Password, request.TTL, request.Description)
+func (c *Commands) createToken(ctx context.Context, request TokenRequest) (config.Secret, error) {
+	token := pki.Token{CAHash: c.Records.Current.Get().Token.CAHash, User: pki.BootstrapUser, Password: request.Password}
+	return token.Full(), c.Tokens.Create(ctx, request.Password, request.TTL, request.Description)
 }
 
-// ListTokens returns the tokens that were created.
-func (c *Commands) ListTokens(_ None, tokens *[]join.TokenInfo) (err error) {
-	ctx, cancel := limited()
-	defer cancel()
-	*tokens, err = c.Tokens.List(ctx)
-	return err
-}
-
-// DeleteToken ends one of them.
-func (c *Commands) DeleteToken(id string, _ *None) error {
-	ctx, cancel := limited()
-	defer cancel()
-	return c.Tokens.Delete(ctx, id)
-}
-
-// RotateToken replaces the cluster's token, and returns the file that holds the new one.
-func (c *Commands) RotateToken(token pki.Token, file *string) error {
-	ctx, cancel := limited()
-	defer cancel()
+func (c *Commands) rotateToken(ctx context.Context, token pki.Token) (file string, err error) {
 	cluster := c.Records.Current.Get()
 	switch {
 	case token.CAHash != "" && token.CAHash != cluster.Token.CAHash:
-		return health.New("token-malformed", "the CA hash in the new token is not this cluster's").Fix("give only a password")
+		return "", health.New("token-malformed", "the CA hash in the new token is not this cluster's").Fix("give only a password")
 	case token.Password == cluster.Token.Password || token.Password == cluster.Bundle.AgentPassword(cluster.Token.Password):
-		return health.New("token-malformed", "the new token is already in use").Fix("choose another, or give none and one is made")
+		return "", health.New("token-malformed", "the new token is already in use").Fix("choose another, or give none and one is made")
 	}
 	if err := c.Records.RotateToken(ctx, token.Password); err != nil {
-		return err
+		return "", err
 	}
-	*file = c.Archive.Dir.Server("token")
-	return c.Adopt(c.Records.Current.Get())
-}
-
-// EncryptionStatus returns the state of the encryption of Secrets.
-func (c *Commands) EncryptionStatus(_ None, status *encryption.Status) (err error) {
-	*status, err = c.Keys.Status(context.Background())
-	return err
-}
-
-// RotateKeys starts a rotation of the keys that encrypt Secrets.
-func (c *Commands) RotateKeys(None, *None) error {
-	ctx, cancel := limited()
-	defer cancel()
-	return c.Keys.Rotate(ctx, c.Cipher)
+	return c.Archive.Dir.Server("token"), c.Adopt(c.Records.Current.Get())
 }
 
 // Member describes a server. Its JSON form is the output of `member list`.
@@ -187,34 +134,30 @@ type Member struct {
 	Learner bool   `json:"learner,omitempty"`
 }
 
-// ListMembers returns the servers on the roster, and any member of embedded etcd that is not.
-func (c *Commands) ListMembers(_ None, members *[]Member) error {
-	ctx, cancel := limited()
-	defer cancel()
+func (c *Commands) listMembers(ctx context.Context, _ None) (members []Member, err error) {
 	if err := c.Records.Refresh(ctx); err != nil {
-		return err
+		return nil, err
 	}
 	for _, server := range c.Records.Current.Get().Servers {
-		*members = append(*members, Member{Name: server.Name, API: server.Addrs[len(server.Addrs)-1].String()})
+		members = append(members, Member{Name: server.Name, API: server.Addrs[len(server.Addrs)-1].String()})
 	}
 	if c.Members == nil {
-		return nil
+		return members, nil
 	}
 	peers, err := c.Members.List(ctx)
 	for _, peer := range peers.Members {
-		i := slices.IndexFunc(*members, func(m Member) bool { return m.Name == peer.Name })
+		i := slices.IndexFunc(members, func(m Member) bool { return m.Name == peer.Name })
 		if i < 0 {
-			i, *members = len(*members), append(*members, Member{Name: peer.Name})
+			i, members = len(members), append(members, Member{Name: peer.Name})
 		}
-		(*members)[i].Peer, (*members)[i].Learner = peer.Addr.String(), peer.Learner
+		members[i].Peer, members[i].Learner = peer.Addr.String(), peer.Learner
 	}
-	return err
+	return members, err
 }
 
-// RemoveMember removes another server.
-func (c *Commands) RemoveMember(name string, _ *None) error {
+func (c *Commands) removeMember(ctx context.Context, name string) (None, error) {
 	if name == c.Archive.Server {
-		return health.New("server-is-self", "%s is this server", name).Fix("run the command on another")
+		return None{}, health.New("server-is-self", "%s is this server", name).Fix("run the command on another")
 	}
-	return c.Remove(context.Background(), name)
+	return None{}, c.Remove(ctx, name)
 }

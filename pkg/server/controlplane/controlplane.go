@@ -5,11 +5,9 @@ package controlplane
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
+	"log/slog"
 	"net"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"syscall"
 	"time"
@@ -23,8 +21,10 @@ import (
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/lifecycle/idle"
 	"skerry/pkg/pki"
+	"skerry/pkg/server/controllers"
 	"skerry/pkg/server/join"
 	"skerry/pkg/server/portmux"
+	"skerry/pkg/socket"
 	upstream "skerry/pkg/upstream/controlplane"
 	"skerry/pkg/version"
 )
@@ -62,6 +62,31 @@ type Spec struct {
 	Kubelet netip.AddrPort
 	// NoProxy is the user's NO_PROXY, which this process's own environment lacks.
 	NoProxy string
+}
+
+// process is the running control plane.
+type process struct {
+	spec        Spec
+	ids         identities
+	store       *store
+	joinAPI     *join.Server
+	controllers *controllers.Controllers
+	log         *slog.Logger
+	problems    *health.Board
+}
+
+func (p *process) controllerOptions() controllers.Options {
+	s := p.spec
+	opts := controllers.Options{
+		Dir: s.Dir, Node: s.Node, Advertise: s.Advertise, Kubelet: s.Kubelet, NodePassword: s.NodePassword,
+		Cluster: s.Cluster, NoProxy: s.NoProxy, Admin: p.ids.admin, Controller: p.ids.controller, JoinAPI: p.joinAPI,
+		Datastore: s.Datastore, Store: p.store.Store, Records: p.store.records, Members: p.store.members,
+		Log: p.log, LogFile: filepath.Join(s.Dir.Logs(), Name+".log"), Problems: p.problems,
+	}
+	if s.runsTypeChecker() {
+		opts.TypeChecker = upstream.RunTypeChecker
+	}
+	return opts
 }
 
 // Main runs the control plane until the process is ended.
@@ -102,15 +127,15 @@ func Main(spec Spec, parent *child.Parent) error {
 	if err := store.admitServers(joinAPI); err != nil {
 		return err
 	}
-	own, err := newControllers(spec, ids, store, joinAPI, log, problems)
-	if err != nil {
+	p := &process{spec: spec, ids: ids, store: store, joinAPI: joinAPI, log: log, problems: problems}
+	if p.controllers, err = controllers.New(p.controllerOptions()); err != nil {
 		return err
 	}
-	egressSocket, err := privateSocket(egressSocketPath)
+	egressSocket, err := socket.ListenPrivate(egressSocketPath)
 	if err := errors.Join(err, spec.adopt(cluster, joinAPI), joinAPI.Present(ids.serving)); err != nil {
 		return err
 	}
-	storeUnits, err := own.storeUnits()
+	storeUnits, err := p.storeUnits()
 	if err != nil {
 		return err
 	}
@@ -127,15 +152,15 @@ func Main(spec Spec, parent *child.Parent) error {
 
 	units := []lifecycle.Unit{
 		forever("join API", nil, func() error { return joinAPI.Serve(door.Join) }),
-		forever("egress", nil, func() error { return own.egress.Serve(ctx, egressSocket) }),
+		forever("egress", nil, func() error { return p.controllers.ServeEgress(ctx, egressSocket) }),
 		forever("apiserver", nil, func() error { return kube.RunAPIServer(ctx, api) }),
-		{Name: "access", Run: own.grantAccess},
-		{Name: "renewal", Run: own.renew},
+		{Name: "access", Run: p.controllers.GrantAccess},
+		{Name: "renewal", Run: p.renew},
 		{Name: "age", Run: restartInTime(started)},
 		// Upstream's other components give up on an API that is slow to start, so they come after.
 		forever("controller manager", []string{"access"}, kube.RunControllerManager),
 		{Name: "controllers", Needs: []string{"access"}, Run: func(ctx context.Context, _ func()) error {
-			return own.run(ctx, func() { parent.Reached(Serving) })
+			return p.controllers.Run(ctx, func() { parent.Reached(Serving) })
 		}},
 	}
 	if !spec.Control.DisableScheduler {
@@ -176,12 +201,7 @@ func (l *firstUse) Accept() (net.Conn, error) {
 
 // OpenPort takes the server's port, or explains why it cannot.
 func OpenPort(bind netip.Addr, port uint16) (*portmux.Door, error) {
-	door, err := portmux.Open(bind, port)
-	// The control plane of a skerry that was just killed holds the port while the kernel ends it.
-	for deadline := time.Now().Add(3 * time.Second); errors.Is(err, syscall.EADDRINUSE) && time.Now().Before(deadline); {
-		time.Sleep(50 * time.Millisecond)
-		door, err = portmux.Open(bind, port)
-	}
+	door, err := socket.AwaitPort(func() (*portmux.Door, error) { return portmux.Open(bind, port) })
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return nil, health.New("port-taken", "port %d is taken by another program", port).
@@ -190,21 +210,6 @@ func OpenPort(bind netip.Addr, port uint16) (*portmux.Door, error) {
 		return nil, health.New("port-unusable", "cannot listen: %v", err).Fix("check bind-address and https-listen-port")
 	}
 	return door, nil
-}
-
-// privateSocket listens in a directory that only root can enter.
-func privateSocket(path string) (net.Listener, error) {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return nil, err
-	}
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("remove the old socket: %w", err)
-	}
-	listener, err := net.Listen("unix", path)
-	if err != nil {
-		return nil, err
-	}
-	return listener, os.Chmod(path, 0o600)
 }
 
 // self lists where nodes may find this server: inside first, so that no router has to hairpin.

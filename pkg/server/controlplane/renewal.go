@@ -22,31 +22,28 @@ const (
 func Certificates(dir datadir.Dir) pki.Folder { return pki.Folder(dir.Server("tls")) }
 
 // renew replaces the certificates in their files, which every component reads again by itself.
-func (c *controllers) renew(ctx context.Context, _ func()) error {
-	folder, current := Certificates(c.spec.Dir), c.ids
-	for c.awaitRenewal(ctx, current); ctx.Err() == nil; c.awaitRenewal(ctx, current) {
-		newKeys := folder.RotationRequested() || c.store.records.Current.Get().Admin != current.generation
-		ids, err := c.spec.issueIdentities(ctx, c.store.records, newKeys)
+func (p *process) renew(ctx context.Context, _ func()) error {
+	folder, current := Certificates(p.spec.Dir), p.ids
+	for lifecycle.Sleep(ctx, pki.RenewalCheckInterval) {
+		// Another server may have ended the admin's certificate.
+		newKeys := folder.RotationRequested() || p.store.records.Current.Get().Admin != current.generation
+		if !newKeys && !folder.NeedsRenewal(current.serving.Cert) {
+			continue
+		}
+		ids, err := p.spec.issueIdentities(ctx, p.store.records, newKeys)
 		if err == nil {
-			err = c.joinAPI.Present(ids.serving)
+			err = p.joinAPI.Present(ids.serving)
 		}
 		if err != nil {
-			c.log.Debug("renewing certificates", "error", err)
-			c.problems.Set("renewal", health.New("renewal-failed", "cannot renew the certificates in %s, or the admin's kubeconfig", folder).
+			p.log.Debug("renewing certificates", "error", err)
+			p.problems.Set("renewal", health.New("renewal-failed", "cannot renew the certificates in %s, or the admin's kubeconfig", folder).
 				Fix("check that the disk has room and can be written"))
 			continue
 		}
-		c.problems.Set("renewal")
+		p.problems.Set("renewal")
 		current = ids
 	}
 	return nil
-}
-
-// awaitRenewal also returns when another server has ended the admin's certificate.
-func (c *controllers) awaitRenewal(ctx context.Context, current identities) {
-	Certificates(c.spec.Dir).AwaitRenewal(ctx, current.serving.Cert, func() bool {
-		return c.store.records.Current.Get().Admin != current.generation
-	})
 }
 
 // restartInTime ends the process before the apiserver's own certificate does, whether time has

@@ -18,8 +18,8 @@ import (
 const (
 	pollInterval = time.Second
 	pollLimit    = 2 * time.Second
-	// unfitAfter is how many polls in a row must fail before nodes are sent elsewhere. An election takes one.
-	unfitAfter = 2
+	// Nodes are sent elsewhere once a second poll in a row has failed. An election takes one.
+	pollGrace = pollInterval
 )
 
 func (s Spec) encryptionFile() string { return s.Dir.Server("cred", "encryption-config.json") }
@@ -39,66 +39,47 @@ func (s Spec) adopt(cluster datastore.Cluster, joinAPI *join.Server) error {
 	)
 }
 
-// onChange does step for what the servers share, and again whenever that changes.
-func (c *controllers) onChange(trouble string, step func(context.Context, datastore.Cluster) error) func(context.Context, func()) error {
-	return func(ctx context.Context, _ func()) error {
-		for ctx.Err() == nil {
-			var changed <-chan struct{}
-			_ = c.insist(ctx, trouble, func(ctx context.Context) error { // It fails only when ctx ends.
-				var cluster datastore.Cluster
-				cluster, changed = c.store.records.Current.Watch()
-				return step(ctx, cluster)
-			})
-			select {
-			case <-changed:
-			case <-ctx.Done():
-			}
-		}
-		return nil
-	}
-}
-
-func (c *controllers) follow(_ context.Context, cluster datastore.Cluster) error {
+func (p *process) follow(_ context.Context, cluster datastore.Cluster) error {
 	var warnings []health.Problem
-	if problem, differ := health.As(c.spec.Cluster.CheckSame(cluster.Settings)); differ {
+	if problem, differ := health.As(p.spec.Cluster.CheckSame(cluster.Settings)); differ {
 		warnings = append(warnings, problem.Fix("the cluster keeps its values until every server has been restarted with the same new ones"))
 	}
-	if given := c.spec.Token.Password; given != "" && given != cluster.Token.Password {
+	if given := p.spec.Token.Password; given != "" && given != cluster.Token.Password {
 		warnings = append(warnings, health.New("token-rotated", "this server's configuration names a token that has been replaced").
-			Fix("remove the key, or give it the line in %s", c.spec.Dir.Server("token")))
+			Fix("remove the key, or give it the line in %s", p.spec.Dir.Server("token")))
 	}
-	c.problems.Set("shared", warnings...)
-	return c.spec.adopt(cluster, c.joinAPI)
+	p.problems.Set("shared", warnings...)
+	return p.spec.adopt(cluster, p.joinAPI)
 }
 
 // poll reads what other servers change. It is also how a server learns that it is cut off from the
 // datastore, and that nodes had better use another.
-func (c *controllers) poll(ctx context.Context, _ func()) error {
-	for failures := 0; ctx.Err() == nil; lifecycle.Sleep(ctx, pollInterval) {
-		err := c.refresh(ctx)
-		if failures++; err == nil {
-			failures = 0
-			c.problems.Set("datastore")
-		} else if failures == unfitAfter {
-			c.problems.Set("datastore", c.spec.datastoreDown(err))
+func (p *process) poll(ctx context.Context, _ func()) error {
+	grace, unhealthy := health.Grace{Period: pollGrace}, false
+	for ; ctx.Err() == nil; lifecycle.Sleep(ctx, pollInterval) {
+		err, said := p.refresh(ctx), unhealthy
+		if unhealthy = grace.Over(time.Now(), err != nil); err == nil {
+			p.problems.Set("datastore")
+		} else if unhealthy && !said {
+			p.problems.Set("datastore", p.spec.datastoreDown(err))
 		}
-		c.joinAPI.Unfit.Store(failures >= unfitAfter)
+		p.joinAPI.Unfit.Store(unhealthy)
 	}
 	return nil
 }
 
-func (c *controllers) refresh(ctx context.Context) error {
+func (p *process) refresh(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, pollLimit)
 	defer cancel()
-	records := c.store.records
+	records := p.store.records
 	if err := records.Refresh(ctx); err != nil {
 		return err
 	}
-	if _, listed := records.Current.Get().Servers.Find(c.spec.Node); listed {
+	if _, listed := records.Current.Get().Servers.Find(p.spec.Node); listed {
 		return nil
 	}
 	// Whoever still has the datastore is a server. A removed member of embedded etcd does not get here.
 	return records.ChangeRoster(ctx, func(roster datastore.Roster) datastore.Roster {
-		return roster.With(datastore.Server{Server: c.spec.self()})
+		return roster.With(datastore.Server{Server: p.spec.self()})
 	})
 }

@@ -6,17 +6,17 @@ import (
 	"strings"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/lifecycle"
+	"skerry/pkg/reconcile"
 	"skerry/pkg/server/admin"
 	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/encryption"
 	"skerry/pkg/server/etcd"
-	"skerry/pkg/server/join"
+	"skerry/pkg/socket"
+	"skerry/pkg/socket/unixhttp"
 	"skerry/pkg/upstream/cmdline"
 	"skerry/pkg/upstream/storage"
 )
@@ -29,8 +29,8 @@ const (
 	historyGrace   = 10 * time.Second
 	historySlack   = 32 << 20
 	maxLogBytes    = 16 << 20
-	// upkeepPatience is how many passes in a row may fail before the user hears of it.
-	upkeepPatience = 5
+	// compactionGrace is how long passes may fail before the user hears of it.
+	compactionGrace = 4 * upkeepInterval
 )
 
 // store is a server's open datastore.
@@ -46,7 +46,7 @@ type store struct {
 // openStore waits for a shared datastore that is down, and gives up on one that refuses this server.
 func (s Spec) openStore(ctx context.Context, problems *health.Board) (*store, error) {
 	opened := &store{}
-	for ; ; lifecycle.Sleep(ctx, time.Second) {
+	for retry := reconcile.Backoff(time.Second, time.Second); ; lifecycle.Sleep(ctx, retry.Step()) {
 		var err error
 		if opened.Store == nil {
 			err = s.connect(ctx, opened, problems)
@@ -142,17 +142,17 @@ func (s Spec) storeFlags() cmdline.Flags {
 }
 
 // keepSQLite bounds the database, and reports if it cannot.
-func (c *controllers) keepSQLite(ctx context.Context) error {
-	failures := 0
-	c.store.sqlite.Keep(ctx, storage.Upkeep{
+func (p *process) keepSQLite(ctx context.Context) error {
+	grace, overdue := health.Grace{Period: compactionGrace}, false
+	p.store.sqlite.Keep(ctx, storage.Upkeep{
 		Interval: upkeepInterval, Grace: historyGrace, Slack: historySlack, MaxLog: maxLogBytes,
 		Report: func(err error) {
-			if failures++; err == nil {
-				failures = 0
-				c.problems.Set("compaction")
-			} else if failures == upkeepPatience {
-				c.problems.Set("compaction", health.New("compaction-backlog", "the datastore grows, because %v", err).
-					Fix("check that its disk has room, and that no other program holds %s open", c.spec.Dir.Server("db", datastore.SQLiteName)))
+			said := overdue
+			if overdue = grace.Over(time.Now(), err != nil); err == nil {
+				p.problems.Set("compaction")
+			} else if overdue && !said {
+				p.problems.Set("compaction", health.New("compaction-backlog", "the datastore grows, because %v", err).
+					Fix("check that its disk has room, and that no other program holds %s open", p.spec.Dir.Server("db", datastore.SQLiteName)))
 			}
 		},
 	})
@@ -160,49 +160,45 @@ func (c *controllers) keepSQLite(ctx context.Context) error {
 }
 
 // storeUnits serve and keep the datastore, and what the servers share in it.
-func (c *controllers) storeUnits() ([]lifecycle.Unit, error) {
+func (p *process) storeUnits() ([]lifecycle.Unit, error) {
 	afterAccess := []string{"access"}
-	archive := c.spec.archive()
+	archive := p.spec.archive()
 	commands := &admin.Commands{
-		Store: c.store.Store, Records: c.store.records, Archive: archive, Members: c.store.members, Remove: c.removeServer,
-		Tokens: join.Tokens{Secrets: c.admin.CoreV1().Secrets(metav1.NamespaceSystem)}, Keys: c.keys(), Cipher: c.spec.Control.Cipher,
-		Adopt: func(cluster datastore.Cluster) error { return c.spec.adopt(cluster, c.joinAPI) },
+		Store: p.store.Store, Records: p.store.records, Archive: archive, Members: p.store.members, Remove: p.controllers.RemoveServer,
+		Tokens: p.controllers.Tokens(), Keys: p.controllers.Keys(), Cipher: p.spec.Control.Cipher,
+		Adopt: func(cluster datastore.Cluster) error { return p.spec.adopt(cluster, p.joinAPI) },
 	}
-	adminSocket, err := privateSocket(datadir.AdminSocket)
+	adminSocket, err := socket.ListenPrivate(datadir.AdminSocket)
 	if err != nil {
 		return nil, err
 	}
 	units := []lifecycle.Unit{
-		forever("commands", nil, func() error { return admin.Serve(adminSocket, commands) }),
-		{Name: "shared", Run: c.onChange("the tokens and keys cannot be written", c.follow)},
-		{Name: "keys", Needs: afterAccess, Run: c.onChange("the keys for Secrets are not in use", func(ctx context.Context, _ datastore.Cluster) error {
-			return c.keys().Confirm(ctx, c.spec.Node)
+		{Name: "commands", Run: func(ctx context.Context, _ func()) error { return unixhttp.Serve(ctx, adminSocket, commands.Handler()) }},
+		{Name: "shared", Run: p.controllers.OnChange("the tokens and keys cannot be written", p.follow)},
+		{Name: "keys", Needs: afterAccess, Run: p.controllers.OnChange("the keys for Secrets are not in use", func(ctx context.Context, _ datastore.Cluster) error {
+			return p.controllers.Keys().Confirm(ctx, p.spec.Node)
 		})},
 	}
-	if c.store.kine != nil {
-		socket, err := privateSocket(datadir.DatastoreSocket)
+	if p.store.kine != nil {
+		listener, err := socket.ListenPrivate(datadir.DatastoreSocket)
 		if err != nil {
 			return nil, err
 		}
-		units = append(units, forever("datastore", nil, func() error { return c.store.kine.Serve(socket) }))
+		units = append(units, forever("datastore", nil, func() error { return p.store.kine.Serve(listener) }))
 	}
-	if c.spec.Datastore.Shared() {
-		units = append(units, lifecycle.Unit{Name: "poll", Needs: afterAccess, Run: c.poll})
+	if p.spec.Datastore.Shared() {
+		units = append(units, lifecycle.Unit{Name: "poll", Needs: afterAccess, Run: p.poll})
 	} else {
 		units = append(units,
-			lifecycle.Unit{Name: "compaction", Run: lifecycle.Background(c.keepSQLite)},
+			lifecycle.Unit{Name: "compaction", Run: lifecycle.Background(p.keepSQLite)},
 			lifecycle.Unit{Name: "integrity", Run: lifecycle.Background(func(ctx context.Context) error {
-				return c.spec.explainLoss(c.store.sqlite.AwaitDamage(ctx))
+				return p.spec.explainLoss(p.store.sqlite.AwaitDamage(ctx))
 			})})
 	}
 	if !archive.Settings.Disabled {
 		units = append(units, lifecycle.Unit{Name: "snapshots", Needs: afterAccess, Run: func(ctx context.Context, _ func()) error {
-			return archive.RunSchedule(ctx, c.store.Store, c.log, c.problems)
+			return archive.RunSchedule(ctx, p.store.Store, p.log, p.problems)
 		}})
 	}
 	return units, nil
-}
-
-func (c *controllers) keys() encryption.Keys {
-	return encryption.Keys{Records: c.store.records, Store: c.store.Store, Admin: c.admin}
 }

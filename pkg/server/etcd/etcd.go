@@ -20,6 +20,7 @@ import (
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/pki"
+	"skerry/pkg/reconcile"
 	"skerry/pkg/upstream/storage"
 )
 
@@ -134,31 +135,43 @@ func (p process) peerAddr() netip.AddrPort { return netip.AddrPortFrom(p.Addr, p
 
 func (p process) awaitVote(ctx context.Context, member *storage.Member) error {
 	defer p.problems.Set("quorum")
-	overdue := time.AfterFunc(patience, func() {
-		var others []string
-		for _, peer := range member.Peers() {
-			if peer.Name != p.Node {
-				others = append(others, peer.Name+" at "+peer.Addr.String())
-			}
+	grace := health.Grace{Period: patience}
+	waited := func() {
+		if grace.Over(time.Now(), true) {
+			p.problems.Set("quorum", p.noQuorum(member))
 		}
-		p.problems.Set("quorum", health.New("no-quorum", "embedded etcd waits for most of its members: this one and %s", strings.Join(others, ", ")).
-			Fix("start them, and let TCP port %d through; if they are gone for good, run `skerry server --cluster-reset`", peerPort))
-	})
-	defer overdue.Stop()
-	select {
-	case <-member.Ready():
-	case <-ctx.Done():
-		return ctx.Err()
 	}
-	return lifecycle.Poll(ctx, retryPause, func() bool {
+	for ready := false; !ready; {
+		select {
+		case <-member.Ready():
+			ready = true
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(retryPause):
+			waited()
+		}
+	}
+	return reconcile.Retry(ctx, reconcile.Backoff(retryPause, retryPause), func() bool {
 		ctx, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
 		err := member.Settle(ctx)
 		if err != nil {
-			p.log.Debug("etcd's member has not settled", "reason", err)
+			p.log.Debug("etcd's member is no voter at its address yet", "reason", err)
+			waited()
 		}
 		return err == nil
 	})
+}
+
+func (p process) noQuorum(member *storage.Member) health.Problem {
+	var others []string
+	for _, peer := range member.Peers() {
+		if peer.Name != p.Node {
+			others = append(others, peer.Name+" at "+peer.Addr.String())
+		}
+	}
+	return health.New("no-quorum", "embedded etcd waits for most of its members: this one and %s", strings.Join(others, ", ")).
+		Fix("start them, and let TCP port %d through; if they are gone for good, run `skerry server --cluster-reset`", peerPort)
 }
 
 // watch stays after a removal: a restart of the process would join again, and undo it.
@@ -185,7 +198,10 @@ func (p process) watch(ctx context.Context, member *storage.Member) error {
 }
 
 func (p process) renew(ctx context.Context, cert []byte) error {
-	for pki.Folder(p.path()).AwaitRenewal(ctx, cert); ctx.Err() == nil; pki.Folder(p.path()).AwaitRenewal(ctx, cert) {
+	for lifecycle.Sleep(ctx, pki.RenewalCheckInterval) {
+		if !pki.Folder(p.path()).NeedsRenewal(cert) {
+			continue
+		}
 		renewed, err := p.certify(p.CertLifetime)
 		if err != nil {
 			p.problems.Set("certificate", health.New("renewal-failed", "cannot renew etcd's certificate in %s", p.path()).

@@ -11,14 +11,15 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/pki"
+	"skerry/pkg/reconcile"
 	"skerry/pkg/server/datastore"
+	"skerry/pkg/socket"
 	"skerry/pkg/upstream/storage"
 )
 
@@ -33,11 +34,7 @@ var (
 
 // checkPort outwaits the member of a skerry that was just killed.
 func (p process) checkPort() error {
-	listener, err := net.Listen("tcp", p.peerAddr().String())
-	for deadline := time.Now().Add(reachLimit); errors.Is(err, syscall.EADDRINUSE) && time.Now().Before(deadline); {
-		time.Sleep(50 * time.Millisecond)
-		listener, err = net.Listen("tcp", p.peerAddr().String())
-	}
+	listener, err := socket.AwaitPort(func() (net.Listener, error) { return net.Listen("tcp", p.peerAddr().String()) })
 	if err != nil {
 		return health.New("port-taken", "embedded etcd cannot listen: %v", err).
 			Fix("find what holds the port with `ss -ltnp sport = :%d` and stop it, and check that node-ip is this machine's", peerPort)
@@ -84,7 +81,8 @@ func (p process) join(
 		p.log.Info(why + ", so it joins anew")
 	}
 	defer p.problems.Set(joinapi.UnreachableSource)
-	for started := time.Now(); ctx.Err() == nil; lifecycle.Sleep(ctx, retryPause) {
+	grace := health.Grace{Period: patience}
+	for retry := reconcile.Backoff(retryPause, retryPause); ctx.Err() == nil; lifecycle.Sleep(ctx, retry.Step()) {
 		var failure error
 		for _, address := range addresses {
 			members, err := p.tryJoin(ctx, address, tokens[0], newest)
@@ -100,7 +98,7 @@ func (p process) join(
 			}
 			failure = cmp.Or(failure, err)
 		}
-		switch overdue := time.Since(started) > patience; {
+		switch overdue := grace.Over(time.Now(), true); {
 		case why == "" && (overdue || !errors.Is(failure, joinapi.ErrStarting)):
 			p.problems.Set(joinapi.UnreachableSource, joinapi.Unreachable(p.Server, failure))
 		case overdue:

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"skerry/pkg/health"
+	"skerry/pkg/socket"
 	"skerry/pkg/upstream/storage"
 )
 
@@ -34,13 +35,9 @@ func (p process) checkUnclaimed(ctx context.Context) error {
 		}
 		return nil, errors.ErrUnsupported
 	}}
-	go func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			go func() {
-				_ = errors.Join(tls.Server(conn, greeting).HandshakeContext(ctx), conn.Close()) // It always fails.
-			}()
-		}
-	}()
+	go socket.Serve(listener, func(conn net.Conn) {
+		_ = errors.Join(tls.Server(conn, greeting).HandshakeContext(ctx), conn.Close()) // It always fails.
+	})
 	select {
 	case <-ctx.Done():
 		return listener.Close()

@@ -253,13 +253,13 @@ func (w *watcher) conclude(ctx context.Context, j *job, now time.Time) {
 	file := w.Directory.path(j.name)
 	if j.failure == nil {
 		w.Log.Debug("applied " + file)
-		j.applied, j.failures, j.problem = true, 0, nil
+		j.applied, j.failing, j.problem = true, health.Grace{}, nil
 		return
 	}
-	j.failures++
-	j.applyAt = now.Add(min(time.Duration(j.failures-1)*pollInterval, lastRetry))
+	again := j.failedAgain(now)
+	j.applyAt = now.Add(j.retry.Step())
 	// The API takes a moment to serve a kind that was just defined.
-	if j.failures == 1 && (j.objects != nil || j.set == nil) {
+	if !again && (j.objects != nil || j.set == nil) {
 		return
 	}
 	status := fmt.Sprintf("%.*s", maxStatus, j.failure)

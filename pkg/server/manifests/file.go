@@ -7,8 +7,11 @@ import (
 	"regexp"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"skerry/pkg/health"
 	"skerry/pkg/prune"
+	"skerry/pkg/reconcile"
 )
 
 const (
@@ -58,8 +61,10 @@ type file struct {
 	// earlier holds the objects of the versions before those edits. No others are pruned.
 	earlier declared
 
-	applied  bool
-	failures int
+	applied bool
+	// failing and retry follow the failures of the step that is due.
+	failing health.Grace
+	retry   wait.Backoff
 	// applyAt and pruneAt are when each step is next due. A zero pruneAt means that nothing is left to prune.
 	applyAt, pruneAt time.Time
 	problem, kept    *health.Problem
@@ -91,7 +96,7 @@ func (f *file) look(dir Directory, now time.Time, found stamp) {
 		return
 	}
 	if !f.read || err == nil {
-		f.applied, f.failures, f.applyAt, f.pruneAt = false, 0, now, now
+		f.applied, f.failing, f.applyAt, f.pruneAt = false, health.Grace{}, now, now
 	}
 	f.read, f.unreadable, f.err = true, err != nil, err
 	if err == nil {
@@ -135,4 +140,12 @@ func (f *file) declares(live prune.Ref) bool {
 func (f *file) mayDeclare(live prune.Ref) bool {
 	return f.err != nil && (f.unreadable || f.good != nil && f.good.objects.has(live) ||
 		regexp.MustCompile(`(^|[^\w.-])`+regexp.QuoteMeta(live.Name)+`($|[^\w.-])`).Match(f.broken))
+}
+
+// failedAgain notes a failure of the step that is due, and reports whether it is not the first in a row.
+func (f *file) failedAgain(now time.Time) bool {
+	if !f.failing.Troubled() {
+		f.failing.Period, f.retry = pollInterval/2, reconcile.Backoff(pollInterval/2, lastRetry)
+	}
+	return f.failing.Over(now, true)
 }

@@ -44,15 +44,15 @@ func (w *watcher) prune(ctx context.Context, now time.Time) {
 		switch path := w.Directory.path(f.name); {
 		case err != nil:
 			// An object that changed while it was judged needs just one more try.
-			if f.failures++; f.failures == 1 {
+			if !f.failedAgain(now) {
 				f.pruneAt = now
 				continue
 			}
 			f.kept = new(health.New("manifest", "%s: pruning: %.*s", path, maxStatus, err).Fix("skerry keeps trying"))
 		case len(kept) > 0:
-			f.failures, f.kept = 0, new(keptProblem(path, f.disabled, kept))
+			f.failing, f.kept = health.Grace{}, new(keptProblem(path, f.disabled, kept))
 		default:
-			f.failures, f.kept, f.pruneAt = 0, nil, time.Time{}
+			f.failing, f.kept, f.pruneAt = health.Grace{}, nil, time.Time{}
 		}
 	}
 }

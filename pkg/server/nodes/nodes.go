@@ -6,7 +6,6 @@ import (
 	"context"
 	"net/netip"
 	"slices"
-	"strings"
 
 	wranglercore "github.com/rancher/wrangler/v3/pkg/generated/controllers/core/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -16,6 +15,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/nodemeta"
 )
 
 const (
@@ -62,23 +62,21 @@ func (c Controller) Register(ctx context.Context, nodes wranglercore.NodeControl
 
 // addresses returns what the node has asked for, or nil until it has.
 func (c Controller) addresses(node *corev1.Node) []corev1.NodeAddress {
-	internal := c.claimed(corev1.NodeInternalIP, node.Annotations[plan.InternalIPAnnotation])
+	internal := c.claimed(corev1.NodeInternalIP, nodemeta.InternalIPs.Read(node.Annotations))
 	if internal == nil {
 		return nil
 	}
-	return slices.Concat(internal, c.claimed(corev1.NodeExternalIP, node.Annotations[plan.ExternalIPAnnotation]),
+	return slices.Concat(internal, c.claimed(corev1.NodeExternalIP, nodemeta.ExternalIPs.Read(node.Annotations)),
 		[]corev1.NodeAddress{{Type: corev1.NodeHostName, Address: node.Name}})
 }
 
 // claimed keeps one address a family, and none that belongs to a pod, a Service or no machine.
-func (c Controller) claimed(kind corev1.NodeAddressType, list string) []corev1.NodeAddress {
+func (c Controller) claimed(kind corev1.NodeAddressType, requested []netip.Addr) []corev1.NodeAddress {
 	var addresses []corev1.NodeAddress
 	seen := map[ipfamily.Family]bool{}
-	for text := range strings.SplitSeq(list, ",") {
-		addr, err := netip.ParseAddr(text)
-		addr = addr.Unmap().WithZone("")
+	for _, addr := range requested {
 		holds := func(prefix netip.Prefix) bool { return prefix.Contains(addr) }
-		if err != nil || !addr.IsGlobalUnicast() || seen[ipfamily.Of(addr)] ||
+		if !addr.IsGlobalUnicast() || seen[ipfamily.Of(addr)] ||
 			slices.ContainsFunc(c.Cluster.PodRanges, holds) || slices.ContainsFunc(c.Cluster.ServiceRanges, holds) {
 			continue
 		}

@@ -16,13 +16,13 @@ import (
 	"time"
 
 	"skerry/pkg/joinapi"
+	"skerry/pkg/socket"
 )
 
 const (
 	greetingTimeout = 10 * time.Second
 	// handOverTimeout is how long a client waits for an apiserver that is still starting.
 	handOverTimeout = 20 * time.Second
-	acceptPause     = 100 * time.Millisecond
 )
 
 // Door is the server's port.
@@ -41,47 +41,35 @@ func Open(bind netip.Addr, port uint16) (*Door, error) {
 	}
 	door := &Door{}
 	for _, host := range hosts {
-		socket, err := listen(net.JoinHostPort(host, strconv.Itoa(int(port))))
+		listener, err := listen(net.JoinHostPort(host, strconv.Itoa(int(port))))
 		if err != nil {
 			door.Close()
 			return nil, err
 		}
-		door.sockets = append(door.sockets, socket)
+		door.sockets = append(door.sockets, listener)
 	}
 	// The apiserver calls itself at its listener's address.
 	local := net.TCPAddrFromAddrPort(netip.AddrPortFrom(loopback, netip.MustParseAddrPort(door.sockets[0].Addr().String()).Port()))
 	api, join := newQueue(local), newQueue(local)
 	door.API, door.Join = api, join
-	for _, socket := range door.sockets {
-		go accept(socket, api, join)
+	for _, listener := range door.sockets {
+		go socket.Serve(listener, func(conn net.Conn) { handOver(conn, api, join) })
 	}
 	return door, nil
 }
 
 // Close stops listening.
 func (d *Door) Close() {
-	for _, socket := range d.sockets {
-		_ = socket.Close()
+	for _, listener := range d.sockets {
+		_ = listener.Close()
 	}
 }
 
-func accept(socket net.Listener, api, join *queue) {
-	for {
-		conn, err := socket.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil { // Out of descriptors, most likely.
-			time.Sleep(acceptPause)
-			continue
-		}
-		go func() {
-			replay, protocols := peek(conn)
-			if slices.Contains(protocols, joinapi.ALPN) {
-				join.offer(replay)
-			} else {
-				api.offer(replay)
-			}
-		}()
+func handOver(conn net.Conn, api, join *queue) {
+	if replay, protocols := peek(conn); slices.Contains(protocols, joinapi.ALPN) {
+		join.offer(replay)
+	} else {
+		api.offer(replay)
 	}
 }
 

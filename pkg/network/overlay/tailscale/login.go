@@ -10,6 +10,7 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
+	"skerry/pkg/lifecycle"
 )
 
 const (
@@ -21,8 +22,8 @@ const (
 // Login brings the host onto the tailnet and returns its addresses there. It accepts an existing
 // login as it is, and waits while tailscaled is still starting.
 func Login(ctx context.Context, vpn config.VPN, log *slog.Logger) ([]netip.Addr, error) {
-	started, raised, said := time.Now(), false, false
-	for {
+	grace, raised, said := health.Grace{Period: quietWait}, false, false
+	for ; ; lifecycle.Sleep(ctx, pollEvery) {
 		s, err := readStatus(ctx)
 		addrs := onHost(s.TailscaleIPs)
 		switch {
@@ -47,14 +48,9 @@ func Login(ctx context.Context, vpn config.VPN, log *slog.Logger) ([]netip.Addr,
 			if err != nil && ctx.Err() == nil {
 				return nil, health.New("tailscale-login", "vpn-auth cannot log in: %v", err).Fix("check its joinKey, controlServerURL and extraArgs")
 			}
-		case !said && time.Since(started) > quietWait:
+		case !said && grace.Over(time.Now(), true):
 			said = true
 			log.Info("waiting for tailscaled to connect; its state is " + s.BackendState)
-		}
-		select {
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-time.After(pollEvery):
 		}
 	}
 }

@@ -15,12 +15,13 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/reconcile"
 )
 
 const (
 	checkEvery, retryEvery = 30 * time.Second, 2 * time.Second
-	// grace lets the control server approve a route, or tailscaled restart, before anything is reported.
-	grace = 5 * time.Second
+	// gracePeriod lets the control server approve a route, or tailscaled restart, before anything is reported.
+	gracePeriod = 5 * time.Second
 )
 
 // record is what skerry has changed in Tailscale's settings. Its JSON form is a stored format.
@@ -32,35 +33,27 @@ type record struct {
 // KeepRoutes keeps the node's pod ranges advertised while the plan's backend is Tailscale, and
 // otherwise takes back what recordFile says it once changed. It returns when ctx ends.
 func KeepRoutes(ctx context.Context, plans *latest.Value[plan.Plan], recordFile string, board *health.Board) {
-	var failingSince time.Time
-	for ctx.Err() == nil {
-		p, changed := plans.Watch()
+	grace := health.Grace{Period: gracePeriod}
+	loop := reconcile.Loop{Inputs: []reconcile.Input{plans}, Resync: checkEvery, Retry: reconcile.Backoff(retryEvery, retryEvery)}
+	loop.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
+		p := plans.Get()
 		var err error
 		if p.Overlay.Backend != plan.BackendTailscale {
 			err = Withdraw(ctx, recordFile)
 		} else if len(p.PodRanges) > 0 {
 			err = advertise(ctx, recordFile, p.PodRanges)
 		}
-		pause := retryEvery
-		switch {
-		case err == nil:
-			pause, failingSince = checkEvery, time.Time{}
-			board.Set("tailscale")
-		case failingSince.IsZero():
-			failingSince = time.Now()
-		case time.Since(failingSince) >= grace && ctx.Err() == nil:
+		if grace.Over(time.Now(), err != nil) && ctx.Err() == nil {
 			problem, ok := health.As(err)
 			if !ok {
 				problem = health.New("tailscale-routes", "the routes of vpn-auth cannot be set: %v", err).Fix("see `tailscale status`; skerry keeps trying")
 			}
 			board.Set("tailscale", problem)
+		} else if err == nil {
+			board.Set("tailscale")
 		}
-		select {
-		case <-ctx.Done():
-		case <-changed:
-		case <-time.After(pause):
-		}
-	}
+		return reconcile.RetryIf(err != nil)
+	})
 }
 
 func advertise(ctx context.Context, recordFile string, podRanges []netip.Prefix) error {

@@ -11,10 +11,8 @@ import (
 
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/nodemeta"
 )
-
-// Annotation holds a node's advert.
-const Annotation = "skerry.io/wireguard"
 
 // maxObserved bounds the endpoints tried for one peer: a NAT may show each observer another.
 const maxObserved = 3
@@ -52,10 +50,7 @@ func peersOf(p plan.Plan, own wgtypes.Key, nodes []plan.Node) []Peer {
 	var adverts []advert
 	taken := map[wgtypes.Key]bool{own: true}
 	for _, node := range nodes {
-		var a advert
-		if json.Unmarshal([]byte(node.Annotations[Annotation]), &a) != nil {
-			continue
-		}
+		a := nodemeta.Decode[advert](nodemeta.WireGuard, node.Annotations)
 		key, err := wgtypes.ParseKey(a.PublicKey)
 		if err != nil || taken[key] {
 			continue

@@ -20,9 +20,6 @@ import (
 	"skerry/pkg/network/plan"
 )
 
-// DeviceName is the name of the WireGuard device, as in flannel.
-const DeviceName = "flannel-wg"
-
 // Device keeps the WireGuard device and its peers. Its addresses and routes are the caller's.
 type Device struct {
 	KeyFile string
@@ -55,8 +52,8 @@ func (d *Device) Sync(now time.Time, p plan.Plan, nodes []plan.Node) (links []Li
 	moved := d.internal != nil && !slices.Equal(d.internal, p.Internal)
 	d.internal = p.Internal
 	if change, needed := changes(device, d.key, p.Overlay, links, moved); needed {
-		if err = d.client.ConfigureDevice(DeviceName, change); err != nil {
-			err = fmt.Errorf("configure %s: %w", DeviceName, err)
+		if err = d.client.ConfigureDevice(plan.WireGuardDevice, change); err != nil {
+			err = fmt.Errorf("configure %s: %w", plan.WireGuardDevice, err)
 		}
 	}
 	return links, advertise(public, p.Overlay.Port, links), err
@@ -77,11 +74,11 @@ func (d *Device) Close() {
 }
 
 func (d *Device) open() (*wgtypes.Device, error) {
-	link, err := netlink.LinkByName(DeviceName)
+	link, err := netlink.LinkByName(plan.WireGuardDevice)
 	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
 		d.Close() // a client does not find a kernel module that was loaded after it was made
 		if err = d.create(); err == nil {
-			link, err = netlink.LinkByName(DeviceName)
+			link, err = netlink.LinkByName(plan.WireGuardDevice)
 		}
 	}
 	if err == nil && d.client == nil {
@@ -91,20 +88,20 @@ func (d *Device) open() (*wgtypes.Device, error) {
 		return nil, err
 	}
 	d.Index = link.Attrs().Index
-	device, err := d.client.Device(DeviceName)
+	device, err := d.client.Device(plan.WireGuardDevice)
 	if errors.Is(err, fs.ErrNotExist) {
 		// Nothing controls it, so the next step makes another.
 		err = errors.Join(err, netlink.LinkDel(link))
 	}
 	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", DeviceName, err)
+		return nil, fmt.Errorf("read %s: %w", plan.WireGuardDevice, err)
 	}
 	return device, nil
 }
 
 func (d *Device) create() error {
 	attrs := netlink.NewLinkAttrs()
-	attrs.Name = DeviceName
+	attrs.Name = plan.WireGuardDevice
 	err := netlink.LinkAdd(&netlink.Wireguard{LinkAttrs: attrs})
 	if errors.Is(err, unix.EOPNOTSUPP) {
 		if err = startUserspace(d.Command); err != nil {

@@ -19,6 +19,8 @@ import (
 	"golang.zx2c4.com/wireguard/device"
 	"golang.zx2c4.com/wireguard/ipc"
 	"golang.zx2c4.com/wireguard/tun"
+
+	"skerry/pkg/network/plan"
 )
 
 // CommandName is the internal command of skerry that calls Main.
@@ -36,7 +38,7 @@ func startUserspace(command []string) error {
 		return err
 	}
 	defer func() { _ = read.Close() }() // It is only read.
-	cmd := exec.Command(command[0], slices.Concat(command[1:], []string{DeviceName})...)
+	cmd := exec.Command(command[0], slices.Concat(command[1:], []string{plan.WireGuardDevice})...)
 	// It gets no environment, which may hold the token.
 	cmd.Args[0], cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = os.Args[0], "/", []string{}, write, write
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

@@ -9,14 +9,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net"
-	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
 	"skerry/pkg/datadir"
+	"skerry/pkg/socket"
 )
 
 const (
@@ -33,12 +31,12 @@ const (
 )
 
 // Ask returns nil once the pod may start.
-func Ask(socket, podUID string, result json.RawMessage) error {
+func Ask(path, podUID string, result json.RawMessage) error {
 	oneLine, err := json.Marshal(result)
 	if err != nil {
 		return err
 	}
-	conn, err := net.Dial("unix", socket)
+	conn, err := net.Dial("unix", path)
 	if err != nil {
 		return fmt.Errorf("skerry is not running on this node: %w", err)
 	}
@@ -73,29 +71,14 @@ func (q Question) Answer(refusal error) {
 }
 
 // Listen takes questions until ctx ends, in a directory that only root can enter.
-func Listen(ctx context.Context, socket string) (<-chan Question, error) {
-	if err := os.MkdirAll(filepath.Dir(socket), 0o700); err != nil {
-		return nil, err
-	}
-	if err := os.Remove(socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	listener, err := net.Listen("unix", socket)
+func Listen(ctx context.Context, path string) (<-chan Question, error) {
+	listener, err := socket.ListenPrivate(path)
 	if err != nil {
 		return nil, err
 	}
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	questions := make(chan Question)
-	go func() {
-		for ctx.Err() == nil {
-			conn, err := listener.Accept()
-			if err != nil {
-				time.Sleep(100 * time.Millisecond) // out of descriptors, or closed
-				continue
-			}
-			go pass(ctx, conn, questions)
-		}
-	}()
+	go socket.Serve(listener, func(conn net.Conn) { pass(ctx, conn, questions) })
 	return questions, nil
 }
 

@@ -14,14 +14,17 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
+	"skerry/pkg/latest"
+	"skerry/pkg/lifecycle"
 	"skerry/pkg/network/servicelb/model"
+	"skerry/pkg/reconcile"
 )
 
 // Sweeper deletes the conntrack entries that a change has made wrong. A flow keeps its first packet's fate for as
 // long as it is busy, so it would stay on a backend that has gone. It reads the table apart from the sync, which a
 // large one would hold up.
 type Sweeper struct {
-	wake chan struct{}
+	wake latest.Signal
 
 	mu      sync.Mutex
 	state   model.State
@@ -30,7 +33,7 @@ type Sweeper struct {
 
 // NewSweeper returns a sweeper that has nothing to do.
 func NewSweeper() *Sweeper {
-	return &Sweeper{wake: make(chan struct{}, 1), touched: map[model.Socket]model.Frontend{}}
+	return &Sweeper{touched: map[model.Socket]model.Frontend{}}
 }
 
 // Changed tells that the kernel's rules went from before to after.
@@ -56,25 +59,20 @@ func (s *Sweeper) Changed(before, after model.State) {
 		s.touched[f.Socket] = f
 	}
 	if len(s.touched) > 0 {
-		select {
-		case s.wake <- struct{}{}:
-		default:
-		}
+		s.wake.Raise()
 	}
 }
 
 // Run sweeps after each change until ctx ends.
 func (s *Sweeper) Run(ctx context.Context, log *slog.Logger) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.wake:
-		}
+	reconcile.Loop{Inputs: []reconcile.Input{&s.wake}}.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
 		s.mu.Lock()
 		filter := stale{index: s.state.Index(), touched: s.touched}
 		s.touched = map[model.Socket]model.Frontend{}
 		s.mu.Unlock()
+		if len(filter.touched) == 0 {
+			return reconcile.Done
+		}
 		started := time.Now()
 		for _, family := range []netlink.InetFamily{unix.AF_INET, unix.AF_INET6} {
 			if _, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, filter); err != nil {
@@ -82,11 +80,9 @@ func (s *Sweeper) Run(ctx context.Context, log *slog.Logger) {
 			}
 		}
 		// However often endpoints change, sweeping takes at most a third of a core.
-		select {
-		case <-ctx.Done():
-		case <-time.After(2 * time.Since(started)):
-		}
-	}
+		lifecycle.Sleep(ctx, 2*time.Since(started))
+		return reconcile.Done
+	})
 }
 
 type stale struct {

@@ -6,6 +6,7 @@ import (
 
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
+	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
 )
 
@@ -56,7 +57,7 @@ func (b *builder) addSteering() {
 	b.chain("leave", nft.Filter(nft.Postrouting, afterSNAT),
 		nft.Rule{nft.PacketMark.Masked(nft.Bits(model.MarkMask)).IsNot(nft.Bits(0)), way.IsNot(nft.Bits(0)), nft.Goto("unmark")})
 	const headers4, headers6 = 40, 60
-	toPath := nft.OutInterface.Is(nft.Interface(model.Device))
+	toPath := nft.OutInterface.Is(nft.Interface(plan.ReturnPathDevice))
 	b.chain("unmark", nft.Hook{},
 		nft.Rule{nft.SetPacketMark(model.MarkMask|model.NarrowMark, 0)},
 		nft.Rule{toPath, nft.OfFamily(ipfamily.IPv4), nft.ClampMSS(uint16(path.MTU - headers4))},
@@ -74,7 +75,7 @@ func (b *builder) addGuard() {
 	}
 	b.Sets = append(b.Sets, nft.AddrSet("carriers", family, remotes))
 	toPort := func(then ...nft.Step) nft.Rule {
-		return append(nft.Rule{nft.Protocol.Is(nft.UDP), nft.DstPort.Is(nft.Port(model.PathPort))}, then...)
+		return append(nft.Rule{nft.Protocol.Is(nft.UDP), nft.DstPort.Is(nft.Port(plan.ReturnPathPort))}, then...)
 	}
 	b.chain("guard-input", nft.Filter(nft.Input, beforeFilters), toPort(nft.Goto("guard")))
 	b.chain("guard", nft.Hook{},

@@ -38,7 +38,7 @@ var (
 	way         = nft.ConnMark.Masked(nft.Bits(model.MarkMask))
 	notBalanced = way.Is(nft.Bits(0))
 	masqueraded = way.Is(nft.Bits(model.Masqueraded.Mark()))
-	fromPath    = nft.InInterface.Is(nft.Interface(model.Device))
+	fromPath    = nft.InInterface.Is(nft.Interface(plan.ReturnPathDevice))
 	fromBridge  = nft.InInterface.Is(nft.Interface(plan.PodBridge))
 )
 

@@ -3,7 +3,6 @@ package listener
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"math/rand/v2"
 	"net"
 	"net/netip"
@@ -68,19 +67,13 @@ func (p *Proxy) admit() bool {
 
 // ServeStream carries a listener's connections until it is closed.
 func (p *Proxy) ServeStream(at model.Socket, listener net.Listener) {
-	for {
-		conn, err := listener.Accept()
-		switch {
-		case errors.Is(err, net.ErrClosed):
-			return
-		case err != nil:
-			time.Sleep(100 * time.Millisecond) // out of descriptors
-		case p.admit():
-			go p.carry(at, conn.(*net.TCPConn))
-		default:
+	socket.Serve(listener, func(conn net.Conn) {
+		if p.admit() {
+			p.carry(at, conn.(*net.TCPConn))
+		} else {
 			reset(conn.(*net.TCPConn))
 		}
-	}
+	})
 }
 
 func (p *Proxy) carry(at model.Socket, conn *net.TCPConn) {

@@ -1,7 +1,6 @@
 package model
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -10,10 +9,8 @@ import (
 
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/nodemeta"
 )
-
-// ReportAnnotation holds a Node's Report.
-const ReportAnnotation = "skerry.io/servicelb"
 
 // Report is what a node tells the controller and its peers. Its JSON form is a stored format.
 type Report struct {
@@ -27,6 +24,11 @@ type Report struct {
 	Strangers  []string `json:"strangers,omitempty"`
 	// Routed are the families in which the node has a default route.
 	Routed []ipfamily.Family `json:"routed,omitempty"`
+}
+
+// ReportOf returns what a node has last reported.
+func ReportOf(node plan.Node) Report {
+	return nodemeta.Decode[Report](nodemeta.ServiceLB, node.Annotations)
 }
 
 // Held is a port that something else has, on some of a node's addresses.
@@ -94,10 +96,7 @@ func readMembers(nodes []plan.Node) []*member {
 	members := make([]*member, len(nodes))
 	for i, node := range nodes {
 		enable, _ := label(node.Labels, enableLabels)
-		members[i] = &member{Node: node, enabled: !chosen || enable == "true"}
-		if json.Unmarshal([]byte(node.Annotations[ReportAnnotation]), &members[i].Report) != nil {
-			members[i].Report = Report{}
-		}
+		members[i] = &member{Node: node, Report: ReportOf(node), enabled: !chosen || enable == "true"}
 		members[i].Addresses = slices.DeleteFunc(members[i].Addresses, func(a Address) bool {
 			return !a.Addr.IsValid() || a.Addr.Zone() != "" || a.Addr.Is4In6()
 		})

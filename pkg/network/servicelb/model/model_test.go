@@ -18,6 +18,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/nodemeta"
 )
 
 var (
@@ -88,7 +89,7 @@ func (w *world) run(i int) State {
 		Nodes: w.nodes, Services: Services(w.services, w.slices), Previous: w.states[node.Name].Path,
 	}).Settle(w.held)
 	text, _ := json.Marshal(report) // A report always encodes.
-	node.Annotations, w.states[node.Name] = map[string]string{ReportAnnotation: string(text)}, state
+	node.Annotations, w.states[node.Name] = map[string]string{string(nodemeta.ServiceLB): string(text)}, state
 	return state
 }
 

@@ -312,7 +312,7 @@ func (d *decider) warn() {
 		}
 		d.Problems = append(d.Problems, health.New("servicelb-masquerading",
 			"there is no return path from %s, so backends there do not see the client's address", strings.Join(nodes, ", ")).
-			Fix("let the nodes reach each other on UDP port %d, or %s", PathPort, remedy))
+			Fix("let the nodes reach each other on UDP port %d, or %s", plan.ReturnPathPort, remedy))
 	}
 }
 

@@ -10,12 +10,6 @@ import (
 	"skerry/pkg/network/plan"
 )
 
-// The return path's device and UDP port.
-const (
-	Device   = "skerry-lb"
-	PathPort = 8473
-)
-
 // NarrowMark is the bit of a packet's mark that asks for a route with IPv6's least MTU. A bridge
 // forgets how small a pod cut its fragments, so a reply that was reassembled there would be cut
 // again too large for a client behind a VPN, however often the pod is told.
@@ -31,7 +25,7 @@ type Path struct {
 	Authenticated bool   `json:"authenticated,omitempty"`
 	SoftChecksum  bool   `json:"softChecksum,omitempty"`
 	Peers         []Peer `json:"peers,omitempty"`
-	// Nodes are the addresses to whose PathPort nothing may be forwarded.
+	// Nodes are the addresses to whose plan.ReturnPathPort nothing may be forwarded.
 	Nodes []netip.Addr `json:"nodes,omitempty"`
 }
 

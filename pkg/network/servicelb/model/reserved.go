@@ -2,7 +2,6 @@ package model
 
 import (
 	"net/netip"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -29,10 +28,8 @@ func Reservations(p plan.Plan, services []*corev1.Service, pods []*corev1.Pod) [
 		}
 	}
 	everywhere := []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
-	reserve(everywhere, corev1.ProtocolUDP, PathPort, "the load balancer's return path")
-	reserve(everywhere, corev1.ProtocolTCP, int32(p.Listeners.Kubelet), "the kubelet")
-	for _, port := range slices.Concat(p.Overlay.Ports()) {
-		reserve(everywhere, corev1.ProtocolUDP, int32(port), "the pod network")
+	for _, port := range p.Ports() {
+		reserve(everywhere, port.Protocol, int32(port.Number), port.Holder)
 	}
 	for _, service := range services {
 		holder := "NodePort of Service " + service.Namespace + "/" + service.Name

@@ -10,6 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
 )
 
@@ -84,7 +85,7 @@ func (p *Prober) address(mac net.HardwareAddr) *unix.SockaddrLinklayer {
 }
 
 func (p *Prober) open() bool {
-	link, err := netlink.LinkByName(model.Device)
+	link, err := netlink.LinkByName(plan.ReturnPathDevice)
 	if err != nil || link.Attrs().Index == p.device {
 		return err == nil
 	}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry/pkg/network/netdev"
+	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/sysctl"
 )
@@ -36,12 +37,12 @@ func Apply(path model.Path) error {
 	}
 	link, err := ensureDevice(path)
 	if err != nil {
-		return fmt.Errorf("set up device %s: %w", model.Device, err)
+		return fmt.Errorf("set up device %s: %w", plan.ReturnPathDevice, err)
 	}
 	// A backend's node may have no route to the client but the one that the mark selects.
 	errs := []error{
-		sysctl.Ensure(sysctl.OfInterface("ipv4", model.Device, "rp_filter"), "2"),
-		sysctl.Ensure(sysctl.OfInterface("ipv4", model.Device, "src_valid_mark"), "1"),
+		sysctl.Ensure(sysctl.OfInterface("ipv4", plan.ReturnPathDevice, "rp_filter"), "2"),
+		sysctl.Ensure(sysctl.OfInterface("ipv4", plan.ReturnPathDevice, "src_valid_mark"), "1"),
 		ensureProbeAddr(link),
 		ensureNeighbours(link, unix.AF_BRIDGE, path.Peers),
 	}
@@ -52,7 +53,7 @@ func Apply(path model.Path) error {
 }
 
 func families() []int {
-	if sysctl.Get(sysctl.OfInterface("ipv6", model.Device, "disable_ipv6")) == "0" {
+	if sysctl.Get(sysctl.OfInterface("ipv6", plan.ReturnPathDevice, "disable_ipv6")) == "0" {
 		return []int{unix.AF_INET, unix.AF_INET6}
 	}
 	return []int{unix.AF_INET}
@@ -63,7 +64,7 @@ func remove() error {
 	if sysctl.Get(sysctl.OfInterface("ipv6", "all", "disable_ipv6")) != "" {
 		errs = append(errs, ensureRules(unix.AF_INET6, nil))
 	}
-	if link, err := netlink.LinkByName(model.Device); err == nil {
+	if link, err := netlink.LinkByName(plan.ReturnPathDevice); err == nil {
 		errs = append(errs, netlink.LinkDel(link))
 	}
 	return errors.Join(errs...)
@@ -71,12 +72,12 @@ func remove() error {
 
 func ensureDevice(path model.Path) (netlink.Link, error) {
 	attrs := netlink.NewLinkAttrs()
-	attrs.Name, attrs.HardwareAddr, attrs.MTU = model.Device, model.MAC(path.Node), max(path.MTU, minMTU)
+	attrs.Name, attrs.HardwareAddr, attrs.MTU = plan.ReturnPathDevice, model.MAC(path.Node), max(path.MTU, minMTU)
 	// Without a UDP checksum, a network card cannot segment or merge what the tunnel carries.
-	wanted := &netlink.Vxlan{LinkAttrs: attrs, VxlanId: vni, SrcAddr: path.Local.AsSlice(), Port: model.PathPort, UDPCSum: true}
-	link, err := netlink.LinkByName(model.Device)
+	wanted := &netlink.Vxlan{LinkAttrs: attrs, VxlanId: vni, SrcAddr: path.Local.AsSlice(), Port: plan.ReturnPathPort, UDPCSum: true}
+	link, err := netlink.LinkByName(plan.ReturnPathDevice)
 	if err == nil {
-		if found, ok := link.(*netlink.Vxlan); !ok || found.VxlanId != vni || found.Port != model.PathPort || !found.SrcAddr.Equal(wanted.SrcAddr) {
+		if found, ok := link.(*netlink.Vxlan); !ok || found.VxlanId != vni || found.Port != plan.ReturnPathPort || !found.SrcAddr.Equal(wanted.SrcAddr) {
 			if err := netlink.LinkDel(link); err != nil {
 				return nil, err
 			}
@@ -97,7 +98,7 @@ func ensureDevice(path model.Path) (netlink.Link, error) {
 		errs = append(errs, netlink.LinkSetMTU(link, attrs.MTU))
 	}
 	if path.SoftChecksum {
-		errs = append(errs, netdev.StopChecksumOffload(model.Device))
+		errs = append(errs, netdev.StopChecksumOffload(plan.ReturnPathDevice))
 	}
 	if link.Attrs().Flags&net.FlagUp == 0 {
 		errs = append(errs, netlink.LinkSetUp(link))
@@ -135,7 +136,7 @@ func ensureNeighbours(link netlink.Link, family int, peers []model.Peer) error {
 	}
 	found, err := netlink.NeighList(link.Attrs().Index, family)
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
-		return fmt.Errorf("list the neighbours on %s: %w", model.Device, err)
+		return fmt.Errorf("list the neighbours on %s: %w", plan.ReturnPathDevice, err)
 	}
 	var errs []error
 	for _, n := range found {
@@ -170,7 +171,7 @@ func ensureRoutes(link netlink.Link, family int, peers []model.Peer) error {
 	found, err := netlink.RouteListFiltered(family, &netlink.Route{LinkIndex: index, Protocol: protocol},
 		netlink.RT_FILTER_OIF|netlink.RT_FILTER_PROTOCOL|netlink.RT_FILTER_TABLE)
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
-		return fmt.Errorf("list the routes on %s: %w", model.Device, err)
+		return fmt.Errorf("list the routes on %s: %w", plan.ReturnPathDevice, err)
 	}
 	var errs []error
 	for _, route := range found {

@@ -10,6 +10,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
 )
 
@@ -41,7 +42,7 @@ func wantedRules(family, base int, peers []model.Peer) map[rule]bool {
 	rules := map[rule]bool{
 		{priority: base, mask: model.MarkMask, skipTo: end}: true,
 		// This also covers the reverse-path check of a packet that is on its way to a peer.
-		{priority: base, from: model.Device, skipTo: end}: true,
+		{priority: base, from: plan.ReturnPathDevice, skipTo: end}: true,
 		{priority: end}: true,
 	}
 	for _, peer := range peers {

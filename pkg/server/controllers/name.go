@@ -1,4 +1,4 @@
-package controlplane
+package controllers
 
 import (
 	"context"
@@ -19,37 +19,37 @@ const nodeSilence = time.Minute
 // claimName ties the server's name to this machine's node password. The password is not in the
 // server's data, which may have moved to another machine. A name that is another node's is left to
 // it, and the server's node is then refused like any other.
-func (c *controllers) claimName(ctx context.Context) error {
-	if !c.spec.Control.DisableAgent {
-		passwords, password := c.passwords(), c.spec.NodePassword.Reveal()
-		err := passwords.Verify(ctx, c.spec.Node, password)
+func (c *Controllers) claimName(ctx context.Context) error {
+	if c.NodePassword != "" {
+		passwords, password := c.passwords(), c.NodePassword.Reveal()
+		err := passwords.Verify(ctx, c.Node, password)
 		if problem, _ := health.As(err); problem.Code == joinapi.NameTaken {
 			var own bool
 			if own, err = c.ownsName(ctx); !own {
 				return err
 			}
-			c.log.Info("this machine has another node password than before, and takes over the node " + c.spec.Node)
-			err = passwords.Replace(ctx, c.spec.Node, password)
+			c.Log.Info("this machine has another node password than before, and takes over the node " + c.Node)
+			err = passwords.Replace(ctx, c.Node, password)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	if err := lastrun.SetServerName(c.spec.Dir, c.spec.Node); err != nil {
-		c.log.Info("the server's name is not recorded: " + err.Error())
+	if err := lastrun.SetServerName(c.Dir, c.Node); err != nil {
+		c.Log.Info("the server's name is not recorded: " + err.Error())
 	}
 	return nil
 }
 
-func (c *controllers) ownsName(ctx context.Context) (bool, error) {
-	if recorded := lastrun.ServerName(c.spec.Dir); recorded != "" {
-		return recorded == c.spec.Node, nil
+func (c *Controllers) ownsName(ctx context.Context) (bool, error) {
+	if recorded := lastrun.ServerName(c.Dir); recorded != "" {
+		return recorded == c.Node, nil
 	}
-	if c.spec.Datastore.Local() {
+	if c.Datastore.Local() {
 		return true, nil
 	}
 	// On an external datastore, only silence tells a server that was rebuilt from a second of its name.
-	lease, err := c.admin.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, c.spec.Node, metav1.GetOptions{})
+	lease, err := c.admin.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, c.Node, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	}

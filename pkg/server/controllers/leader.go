@@ -1,4 +1,4 @@
-package controlplane
+package controllers
 
 import (
 	"context"
@@ -24,13 +24,13 @@ const (
 
 // lead runs the leader's units: at once on SQLite, and otherwise when this server is elected. Losing
 // the lease ends the process, as it does for the controller manager, so that nothing outlives it.
-func (c *controllers) lead(ctx context.Context) error {
-	if !c.spec.Datastore.Shared() {
+func (c *Controllers) lead(ctx context.Context) error {
+	if !c.Datastore.Shared() {
 		return c.runAsLeader(ctx)
 	}
 	// The server's name, so that it takes its own lease up again after a restart.
 	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, metav1.NamespaceSystem, leaseName,
-		resourcelock.ResourceLockConfig{Identity: c.spec.Node}, c.ids.admin.REST(), renewDeadline)
+		resourcelock.ResourceLockConfig{Identity: c.Node}, c.Admin.REST(), renewDeadline)
 	if err != nil {
 		return err
 	}
@@ -40,7 +40,7 @@ func (c *controllers) lead(ctx context.Context) error {
 		Name: leaseName, Lock: lock, LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: renewInterval,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(ctx context.Context) {
-				c.log.Info("this server now runs the cluster's controllers")
+				c.Log.Info("this server now runs the cluster's controllers")
 				if err := c.runAsLeader(ctx); err != nil {
 					stop(err)
 				}
@@ -57,23 +57,19 @@ func (c *controllers) lead(ctx context.Context) error {
 
 // runAsLeader runs the leader's units with the settings that the servers have agreed on, which need not
 // be this server's own, and starts them again when those change.
-func (c *controllers) runAsLeader(ctx context.Context) error {
+func (c *Controllers) runAsLeader(ctx context.Context) error {
 	for ctx.Err() == nil {
 		agreed := *c
-		agreed.spec.Cluster = c.store.records.Current.Get().Settings
-		installer, err := addons.NewInstaller(c.ids.admin.REST(), agreed.spec.Cluster, c.log)
+		agreed.Cluster = c.Records.Current.Get().Settings
+		installer, err := addons.NewInstaller(c.Admin.REST(), agreed.Cluster, c.Log)
 		if err != nil {
 			return err
 		}
 		agreed.installer, installer.Skips = installer, c.installer.Skips
-		inForce, stop := context.WithCancel(ctx)
-		go func() {
-			defer stop()
-			_, _ = c.store.records.Current.Await(inForce, func(now datastore.Cluster) bool { // It fails only when they have stopped.
-				return now.Settings.CheckSame(agreed.spec.Cluster) != nil
-			})
-		}()
-		err = lifecycle.Run(inForce, c.log, time.Now(), append(agreed.serverUnits(), agreed.leaderUnits()...))
+		inForce, stop := c.Records.Current.While(ctx, func(now datastore.Cluster) bool {
+			return now.Settings.CheckSame(agreed.Cluster) == nil
+		})
+		err = lifecycle.Run(inForce, c.Log, time.Now(), append(agreed.serverUnits(), agreed.leaderUnits()...))
 		if stop(); err != nil {
 			return err
 		}

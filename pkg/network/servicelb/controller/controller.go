@@ -1,7 +1,7 @@
-package servicelb
+// Package controller is the load balancer's part on the leading server: it writes the status and Events of Services.
+package controller
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,17 +10,11 @@ import (
 	"strings"
 	"time"
 
-	wranglercore "github.com/rancher/wrangler/v3/pkg/generated/controllers/core"
-	wranglercorev1 "github.com/rancher/wrangler/v3/pkg/generated/controllers/core/v1"
-	wranglerdiscovery "github.com/rancher/wrangler/v3/pkg/generated/controllers/discovery"
-	wranglerdiscoveryv1 "github.com/rancher/wrangler/v3/pkg/generated/controllers/discovery/v1"
-	"github.com/rancher/wrangler/v3/pkg/start"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -28,10 +22,12 @@ import (
 	"k8s.io/client-go/rest"
 	events "k8s.io/client-go/tools/record"
 
+	"skerry/pkg/apicache"
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
+	"skerry/pkg/reconcile"
 )
 
 const (
@@ -45,19 +41,18 @@ const (
 	maxMessage    = 1000
 )
 
-// ControllerOptions are what the controller needs.
-type ControllerOptions struct {
-	// API may read Nodes, Services and EndpointSlices, and write Services' status and Events.
+// Options are what the controller needs.
+type Options struct {
+	// API may read Services and EndpointSlices, and write Services' status and Events.
 	API     *rest.Config
+	Nodes   *apicache.Cache[*corev1.Node]
 	Cluster config.Cluster
 	Log     *slog.Logger
 }
 
 type controller struct {
-	cluster  config.Cluster
-	services wranglercorev1.ServiceController
-	nodes    wranglercorev1.NodeController
-	slices   wranglerdiscoveryv1.EndpointSliceController
+	Options
+	client   kubernetes.Interface
 	recorder events.EventRecorder
 	told     map[notice]time.Time
 }
@@ -67,76 +62,58 @@ type notice struct {
 	problem health.Problem
 }
 
-// RunController keeps the status and Events of LoadBalancer Services until ctx ends. Where
-// servicelb is disabled it only takes back what it once wrote.
-func RunController(ctx context.Context, opts ControllerOptions) error {
+// Run keeps the status and Events of LoadBalancer Services until ctx ends. Where servicelb is
+// disabled it only takes back what it once wrote.
+func Run(ctx context.Context, opts Options) error {
 	api := rest.CopyConfig(opts.API)
 	// A node's new address is one write for every Service.
 	api.QPS, api.Burst = 500, 1000
-	client, clientErr := kubernetes.NewForConfig(api)
-	core, coreErr := wranglercore.NewFactoryFromConfig(api)
-	discovery, discoveryErr := wranglerdiscovery.NewFactoryFromConfig(api)
-	if err := errors.Join(clientErr, coreErr, discoveryErr); err != nil {
-		return fmt.Errorf("make the load balancer's API clients: %w", err)
+	client, err := kubernetes.NewForConfig(api)
+	if err != nil {
+		return fmt.Errorf("make the load balancer's API client: %w", err)
 	}
-	c := &controller{cluster: opts.Cluster, services: core.Core().V1().Service()}
-	wake, pass := make(signal, 1), c.withdrawAll
+	c := &controller{Options: opts, client: client}
+	loop := reconcile.Loop{Resync: eventInterval, Debounce: passInterval, Retry: reconcile.Backoff(time.Second, time.Second)}
+	pass := c.withdrawAll
 	if opts.Cluster.Enabled(config.ServiceLB) {
 		broadcaster := events.NewBroadcaster(events.WithContext(ctx))
 		broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: client.CoreV1().Events("")})
 		c.recorder = broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: controllerName})
-		c.nodes, c.slices, pass = core.Core().V1().Node(), discovery.Discovery().V1().EndpointSlice(), c.updateAll
-		c.services.OnChange(ctx, controllerName, raising[*corev1.Service](wake))
-		c.nodes.OnChange(ctx, controllerName, raising[*corev1.Node](wake))
-		c.slices.OnChange(ctx, controllerName, raising[*discoveryv1.EndpointSlice](wake))
-		if err := start.All(ctx, 1, core, discovery); err != nil && ctx.Err() == nil {
-			return fmt.Errorf("start the load balancer's controller: %w", err)
-		}
+		// Services compete for ports and addresses, so a pass takes them all.
+		services, endpoints := apicache.Services(client).Follow(ctx), apicache.EndpointSlices(client).Follow(ctx)
+		loop.Inputs = []reconcile.Input{services, endpoints, opts.Nodes}
+		pass = func(ctx context.Context) error { return c.updateAll(ctx, services, endpoints) }
 	}
-	for ctx.Err() == nil {
-		next := eventInterval
-		if err := pass(); err != nil {
+	loop.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
+		err := pass(ctx)
+		if err != nil {
 			opts.Log.Debug("writing the status of Services", "error", err)
-			next = time.Second
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(next):
-		case <-wake:
-			time.Sleep(passInterval)
-		}
-	}
+		return reconcile.RetryIf(err != nil)
+	})
 	return nil
 }
 
-// raising is a handler that asks for a pass. Services compete for ports and addresses, so none
-// can be settled alone.
-func raising[T any](wake signal) func(string, T) (T, error) {
-	return func(_ string, object T) (T, error) {
-		wake.raise()
-		return object, nil
-	}
-}
-
-func (c *controller) updateAll() error {
-	objects, servicesErr := c.services.Cache().List("", labels.Everything())
-	nodeObjects, nodesErr := c.nodes.Cache().List(labels.Everything())
-	endpoints, slicesErr := c.slices.Cache().List("", labels.Everything())
-	if err := errors.Join(servicesErr, nodesErr, slicesErr); err != nil {
-		return err
+func (c *controller) updateAll(
+	ctx context.Context, allServices *apicache.Cache[*corev1.Service], allSlices *apicache.Cache[*discoveryv1.EndpointSlice],
+) error {
+	objects, servicesWhole := allServices.List()
+	endpoints, slicesWhole := allSlices.List()
+	nodeObjects, nodesWhole := c.Nodes.List()
+	if !servicesWhole || !slicesWhole || !nodesWhole {
+		return nil
 	}
 	nodes := make([]plan.Node, len(nodeObjects))
 	for i, object := range nodeObjects {
 		nodes[i] = plan.NodeOf(object)
 	}
-	slices.SortFunc(nodes, func(a, b plan.Node) int { return cmp.Compare(a.Name, b.Name) })
 
 	var errs []error
 	services := model.Services(objects, endpoints)
-	statuses := model.Statuses(services, nodes, c.cluster.ServiceLBPool)
+	statuses := model.Statuses(services, nodes, c.Cluster.ServiceLBPool)
 	told := map[notice]time.Time{}
 	for _, service := range services {
-		errs = append(errs, c.write(service.Object, withStatus(service.Object, statuses[service])))
+		errs = append(errs, c.write(ctx, service.Object, withStatus(service.Object, statuses[service])))
 		for _, problem := range statuses[service].Problems {
 			key := notice{service.Object.UID, problem}
 			if told[key] = c.told[key]; time.Since(told[key]) >= eventInterval {
@@ -148,30 +125,30 @@ func (c *controller) updateAll() error {
 	c.told = told
 	for _, object := range objects {
 		if !model.Balanced(object) {
-			errs = append(errs, c.write(object, withdrawn(object)))
+			errs = append(errs, c.write(ctx, object, withdrawn(object)))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func (c *controller) withdrawAll() error {
-	list, err := c.services.List("", metav1.ListOptions{})
+func (c *controller) withdrawAll(ctx context.Context) error {
+	list, err := c.client.CoreV1().Services("").List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
 	for i := range list.Items {
-		err = errors.Join(err, c.write(&list.Items[i], withdrawn(&list.Items[i])))
+		err = errors.Join(err, c.write(ctx, &list.Items[i], withdrawn(&list.Items[i])))
 	}
 	return err
 }
 
-func (c *controller) write(service *corev1.Service, status corev1.ServiceStatus) error {
+func (c *controller) write(ctx context.Context, service *corev1.Service, status corev1.ServiceStatus) error {
 	if equality.Semantic.DeepEqual(service.Status, status) {
 		return nil
 	}
 	service = service.DeepCopy()
 	service.Status = status
-	_, err := c.services.UpdateStatus(service)
+	_, err := c.client.CoreV1().Services(service.Namespace).UpdateStatus(ctx, service, metav1.UpdateOptions{})
 	return err
 }
 

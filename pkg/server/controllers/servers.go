@@ -1,4 +1,4 @@
-package controlplane
+package controllers
 
 import (
 	"context"
@@ -19,27 +19,27 @@ import (
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/pki"
 	"skerry/pkg/server/datastore"
-	"skerry/pkg/server/etcd"
-	"skerry/pkg/server/join"
 	"skerry/pkg/server/nodes"
 )
 
 // surveyInterval is how often the leader looks at the other servers.
 const surveyInterval = 2 * time.Second
 
+const removalTimeout = 15 * time.Second
+
 // serverUnits are the leader's units that follow the roster.
-func (c *controllers) serverUnits() []lifecycle.Unit {
+func (c *Controllers) serverUnits() []lifecycle.Unit {
 	units := []lifecycle.Unit{
 		{Name: "Nodes", Run: c.completeNodes},
 		{Name: "API endpoints", Run: c.keepEndpoints},
-		{Name: "key rotation", Run: c.onChange("the keys for Secrets cannot be rotated", func(ctx context.Context, _ datastore.Cluster) error {
-			return c.keys().Advance(ctx)
+		{Name: "key rotation", Run: c.OnChange("the keys for Secrets cannot be rotated", func(ctx context.Context, _ datastore.Cluster) error {
+			return c.Keys().Advance(ctx)
 		})},
 	}
-	if c.spec.Datastore.Shared() {
+	if c.Datastore.Shared() {
 		units = append(units, lifecycle.Unit{Name: "departures", Run: func(ctx context.Context, _ func()) error {
 			for lifecycle.Sleep(ctx, surveyInterval) {
-				_ = c.insist(ctx, "a server whose Node was deleted cannot be removed", c.followServerNodes) // Only ctx ends it.
+				_ = c.retry(ctx, "a server whose Node was deleted cannot be removed", c.followServerNodes) // Only ctx ends it.
 			}
 			return nil
 		}})
@@ -47,10 +47,10 @@ func (c *controllers) serverUnits() []lifecycle.Unit {
 	return units
 }
 
-func (c *controllers) completeNodes(ctx context.Context, _ func()) error {
-	objects, shared := c.factory.Core().V1().Node(), &c.store.records.Current
+func (c *Controllers) completeNodes(ctx context.Context, _ func()) error {
+	objects, shared := c.factory.Core().V1().Node(), &c.Records.Current
 	nodes.Controller{
-		Cluster: c.spec.Cluster, Deleted: c.passwords().Forget, Etcd: c.spec.Datastore == config.EmbeddedEtcd,
+		Cluster: c.Cluster, Deleted: c.passwords().Forget, Etcd: c.Datastore == config.EmbeddedEtcd,
 		IsServer: func(name string) bool {
 			_, listed := shared.Get().Servers.Find(name)
 			return listed
@@ -69,28 +69,28 @@ func (c *controllers) completeNodes(ctx context.Context, _ func()) error {
 }
 
 // keepEndpoints points the kubernetes Service at the servers that answer.
-func (c *controllers) keepEndpoints(ctx context.Context, _ func()) error {
-	client := joinapi.NewClient(c.ids.admin.CA, pki.Token{}, func() (tls.Certificate, error) { return tls.Certificate{}, errors.ErrUnsupported })
+func (c *Controllers) keepEndpoints(ctx context.Context, _ func()) error {
+	client := joinapi.NewClient(c.Admin.CA, pki.Token{}, func() (tls.Certificate, error) { return tls.Certificate{}, errors.ErrUnsupported })
 	defer client.Close()
 	var written []netip.AddrPort
 	for {
 		if live := c.liveServers(ctx, client); !slices.Equal(live, written) {
-			_ = c.insist(ctx, "the kubernetes Service has no endpoint", func(ctx context.Context) error { // Only ctx ends it.
+			_ = c.retry(ctx, "the kubernetes Service has no endpoint", func(ctx context.Context) error { // Only ctx ends it.
 				return c.installer.APIEndpoints(ctx, live[0], live[1:]...)
 			})
 			written = live
 		}
-		if !c.spec.Datastore.Shared() || !lifecycle.Sleep(ctx, surveyInterval) {
+		if !c.Datastore.Shared() || !lifecycle.Sleep(ctx, surveyInterval) {
 			return nil
 		}
 	}
 }
 
 // liveServers returns the advertised addresses of this server, and then of the others that answer.
-func (c *controllers) liveServers(ctx context.Context, client *joinapi.Client) []netip.AddrPort {
+func (c *Controllers) liveServers(ctx context.Context, client *joinapi.Client) []netip.AddrPort {
 	ctx, cancel := context.WithTimeout(ctx, 2*surveyInterval)
 	defer cancel()
-	others := c.store.records.Current.Get().Servers.Without(c.spec.Node)
+	others := c.Records.Current.Get().Servers.Without(c.Node)
 	live := make([]netip.AddrPort, len(others))
 	var pings sync.WaitGroup
 	for i, server := range others {
@@ -104,13 +104,13 @@ func (c *controllers) liveServers(ctx context.Context, client *joinapi.Client) [
 		})
 	}
 	pings.Wait()
-	return slices.Insert(slices.DeleteFunc(live, func(addr netip.AddrPort) bool { return !addr.IsValid() }), 0, c.spec.Advertise)
+	return slices.Insert(slices.DeleteFunc(live, func(addr netip.AddrPort) bool { return !addr.IsValid() }), 0, c.Advertise)
 }
 
 // followServerNodes removes each server whose Node is gone. It goes by the roster's note of the Node and
 // not by events, so a deletion counts even if no server led at the time.
-func (c *controllers) followServerNodes(ctx context.Context) error {
-	roster := c.store.records.Current.Get().Servers
+func (c *Controllers) followServerNodes(ctx context.Context) error {
+	roster := c.Records.Current.Get().Servers
 	for _, server := range roster {
 		cached, err := c.factory.Core().V1().Node().Cache().Get(server.Name)
 		if err == nil && string(cached.UID) == server.NodeUID || err != nil && server.NodeUID == "" {
@@ -124,9 +124,9 @@ func (c *controllers) followServerNodes(ctx context.Context) error {
 			return err
 		}
 		if server.NodeUID == "" || server.NodeUID == uid || len(roster) == 1 {
-			err = c.store.records.ChangeServer(ctx, server.Name, func(server *datastore.Server) { server.NodeUID = uid })
+			err = c.Records.ChangeServer(ctx, server.Name, func(server *datastore.Server) { server.NodeUID = uid })
 		} else {
-			return c.removeServer(ctx, server.Name) // One at a time: the roster is no longer as it was read.
+			return c.RemoveServer(ctx, server.Name) // One at a time: the roster is no longer as it was read.
 		}
 		if err != nil {
 			return err
@@ -135,52 +135,27 @@ func (c *controllers) followServerNodes(ctx context.Context) error {
 	return nil
 }
 
-// removeServer takes a server out of embedded etcd, and then off the roster.
-func (c *controllers) removeServer(ctx context.Context, name string) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, enterLimit)
+// RemoveServer takes a server out of embedded etcd, and then off the roster.
+func (c *Controllers) RemoveServer(ctx context.Context, name string) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, removalTimeout)
 	defer cancel()
-	roster := c.store.records.Current.Get().Servers
+	roster := c.Records.Current.Get().Servers
 	_, listed := roster.Find(name)
 	if listed && len(roster) == 1 {
 		return health.New("last-server", "%s is the cluster's only server", name).Fix("join another first")
 	}
 	var member bool
-	if c.store.members != nil {
-		if member, err = c.store.members.Remove(ctx, name); err != nil {
+	if c.Members != nil {
+		if member, err = c.Members.Remove(ctx, name); err != nil {
 			return err
 		}
 	}
 	if !listed && !member {
 		return health.New("server-unknown", "there is no server %.64q", name).Fix("`skerry member list` shows those that there are")
 	}
-	c.log.Info("removed the server " + name)
-	if name == c.spec.Node && member {
+	c.Log.Info("removed the server " + name)
+	if name == c.Node && member {
 		return nil // Its datastore is gone, and the next leader finishes.
 	}
-	return c.store.records.ChangeRoster(ctx, func(roster datastore.Roster) datastore.Roster { return roster.Without(name) })
-}
-
-// admitServers lets the join API tell other servers what this one serves, and add them to embedded etcd.
-func (s *store) admitServers(joinAPI *join.Server) (err error) {
-	joinAPI.Generation.Revision = s.records.BundleRevision()
-	if s.members != nil {
-		joinAPI.Members = admission{Members: s.members, records: s.records}
-		joinAPI.Generation, err = etcd.Generation(s.members.Dir, joinAPI.Generation.Revision)
-	}
-	return err
-}
-
-// admission lets servers into embedded etcd.
-type admission struct {
-	*etcd.Members
-	records *datastore.Records
-}
-
-// Add also forgets the server's earlier life, in which its Node may have been deleted.
-func (a admission) Add(ctx context.Context, candidate joinapi.Candidate) (joinapi.Peers, error) {
-	peers, err := a.Members.Add(ctx, candidate)
-	if err != nil {
-		return peers, err
-	}
-	return peers, a.records.ChangeRoster(ctx, func(roster datastore.Roster) datastore.Roster { return roster.Without(candidate.Node) })
+	return c.Records.ChangeRoster(ctx, func(roster datastore.Roster) datastore.Roster { return roster.Without(name) })
 }

@@ -1,0 +1,34 @@
+package firewall
+
+import (
+	"slices"
+
+	"skerry/pkg/config"
+	"skerry/pkg/health"
+	"skerry/pkg/network/ruleset"
+	"skerry/pkg/network/servicelb/dataplane"
+	"skerry/pkg/network/servicelb/model"
+)
+
+func rulesOf(rules ruleset.Ruleset, listings []listing) ruleset.Ruleset {
+	for _, l := range listings {
+		rules = rules.WithIPTables(l.command, l.tables)
+	}
+	return rules
+}
+
+// judgeHost returns what the host's rules do that no rule of skerry's can undo.
+func (r *reconciler) judgeHost(in inputs, s state) (problems []health.Problem) {
+	node := ruleset.Node{Plan: in.plan, Nodes: in.nodes, Facts: r.Facts.Get()}
+	// The chains of iptables get skerry's accepts, which their listings may not show yet.
+	native := r.hosts.Where(func(c *ruleset.Chain) bool { return c.Table.Native() })
+	findings := slices.Concat(
+		rulesOf(r.hosts, r.listings[config.IPTablesLegacy]).ClosedPorts(node), native.ClosedForwarding(in.plan, node.PodTraffic))
+	if s.balancing {
+		findings = append(findings, native.EarlyMasquerades(in.plan, dataplane.SNATPriority, model.MarkMask)...)
+	}
+	for _, finding := range findings {
+		problems = append(problems, finding.Summary())
+	}
+	return problems
+}

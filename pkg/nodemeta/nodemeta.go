@@ -1,0 +1,65 @@
+// Package nodemeta names the annotations with which a node tells the servers and its peers about itself, and
+// reads and writes them. Their keys and forms are a stored format. A node can put anything in its own, so no
+// reader fails: what is malformed is left out.
+package nodemeta
+
+import "strings"
+
+// A node's addresses.
+const (
+	// InternalIPs and ExternalIPs are what a node asks the servers to give it.
+	InternalIPs AddrList = "skerry.io/internal-ip"
+	ExternalIPs AddrList = "skerry.io/external-ip"
+	// SourceIPs are its other addresses, from which its calls to pods may come.
+	SourceIPs AddrList = "skerry.io/source-ips"
+)
+
+// A node's firewall modes, for people to read.
+const (
+	IPTablesMode   Text = "skerry.io/iptables-mode" // nft, legacy or none
+	ProxyMode      Text = "skerry.io/proxy-mode"
+	FirewallReason Text = "skerry.io/firewall-reason"
+)
+
+// A node's end of the pod network.
+const (
+	// MAC and LinkLocalIP are those of the device that carries it.
+	MAC         Text     = "skerry.io/mac"
+	LinkLocalIP AddrList = "skerry.io/link-local-ip"
+	// LANPeers are the nodes that it has found on its own LAN. They reach it at its internal address although it has
+	// an external one.
+	LANPeers NameList = "skerry.io/lan-peers"
+	// PathMTUs are the nodes to which it has measured that pods' packets must be smaller than usual.
+	PathMTUs SizeList = "skerry.io/path-mtu"
+	// WireGuard holds its key, and where it has seen its peers.
+	WireGuard Text = "skerry.io/wireguard"
+)
+
+// A node's ports, each as JSON.
+const (
+	HostPorts Text = "skerry.io/host-ports"
+	ServiceLB Text = "skerry.io/servicelb"
+)
+
+// A node's volumes.
+const (
+	// VolumeRoot is its directory for new volumes.
+	VolumeRoot Text = "skerry.io/local-path"
+	// VolumeTicket is a random name that its machine keeps for as long as it remembers its volumes.
+	VolumeTicket Text = "skerry.io/local-path-ticket"
+	// VolumesMade are those that it has, and that are not yet known as made.
+	VolumesMade NameList = "skerry.io/local-path-made"
+	// VolumesRemoved are the released ones whose data it has removed.
+	VolumesRemoved NameList = "skerry.io/local-path-removed"
+)
+
+// Own returns those of a Node's annotations that are under skerry.io or its subdomains.
+func Own(annotations map[string]string) map[string]string {
+	own := map[string]string{}
+	for key, value := range annotations {
+		if domain, _, _ := strings.Cut(key, "/"); domain == "skerry.io" || strings.HasSuffix(domain, ".skerry.io") {
+			own[key] = value
+		}
+	}
+	return own
+}

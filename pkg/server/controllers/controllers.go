@@ -1,0 +1,159 @@
+// Package controllers holds skerry's own clients of the API on a server: those that every server runs, and
+// the leader's. It does not link the apiserver.
+package controllers
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/netip"
+
+	wranglercore "github.com/rancher/wrangler/v3/pkg/generated/controllers/core"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"skerry/pkg/apicache"
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/network/servicelb/controller"
+	"skerry/pkg/pki"
+	"skerry/pkg/server/addons"
+	"skerry/pkg/server/datastore"
+	"skerry/pkg/server/egress"
+	"skerry/pkg/server/encryption"
+	"skerry/pkg/server/etcd"
+	"skerry/pkg/server/join"
+	"skerry/pkg/upstream/storage"
+)
+
+const workers = 2
+
+// Options are what the controllers need.
+type Options struct {
+	Dir  datadir.Dir
+	Node string
+	// Advertise is where the cluster finds this server's API, and Kubelet where its kubelet listens.
+	Advertise, Kubelet netip.AddrPort
+	// NodePassword is empty on a server that has no node.
+	NodePassword config.Secret
+	Cluster      config.Cluster
+	// NoProxy is the user's NO_PROXY, which this process's own environment lacks.
+	NoProxy string
+
+	// Admin may do anything, and Controller what its role allows.
+	Admin, Controller pki.Access
+	JoinAPI           *join.Server
+	// TypeChecker, unless it is nil, runs the checker of admission policies.
+	TypeChecker func(context.Context, kubernetes.Interface) error
+
+	Datastore config.DatastoreKind
+	Store     storage.Store
+	Records   *datastore.Records
+	// Members is nil without embedded etcd.
+	Members *etcd.Members
+
+	Log      *slog.Logger
+	LogFile  string
+	Problems *health.Board
+}
+
+// Controllers are those of one server.
+type Controllers struct {
+	Options
+	client, admin kubernetes.Interface
+	// factory holds the process's one cache of Nodes. nodes is a view of it.
+	factory   *wranglercore.Factory
+	nodes     *apicache.Cache[*corev1.Node]
+	installer *addons.Installer
+	egress    *egress.Egress
+}
+
+// New starts nothing.
+func New(opts Options) (*Controllers, error) {
+	client, clientErr := kubernetes.NewForConfig(opts.Controller.REST())
+	admin, adminErr := kubernetes.NewForConfig(opts.Admin.REST())
+	factory, factoryErr := wranglercore.NewFactoryFromConfig(opts.Controller.REST())
+	installer, installerErr := addons.NewInstaller(opts.Admin.REST(), opts.Cluster, opts.Log)
+	if err := errors.Join(clientErr, adminErr, factoryErr, installerErr); err != nil {
+		return nil, err
+	}
+	c := &Controllers{
+		Options: opts, admin: admin, client: client, factory: factory, installer: installer,
+		egress: egress.New(opts.Cluster, opts.Node, opts.Kubelet, factory.Core().V1().Node(), client),
+	}
+	installer.Skips = c.manifests().Skips
+	opts.JoinAPI.Tunnel = c.egress.Accept
+	return c, nil
+}
+
+// ServeEgress answers the apiserver's requests for connections into the cluster.
+func (c *Controllers) ServeEgress(ctx context.Context, listener net.Listener) error {
+	return c.egress.Serve(ctx, listener)
+}
+
+// Tokens returns those that admit agents.
+func (c *Controllers) Tokens() join.Tokens {
+	return join.Tokens{Secrets: c.admin.CoreV1().Secrets(metav1.NamespaceSystem)}
+}
+
+// Keys returns those that encrypt Secrets.
+func (c *Controllers) Keys() encryption.Keys {
+	return encryption.Keys{Records: c.Records, Store: c.Store, Admin: c.admin}
+}
+
+// GrantAccess waits for the API, gives skerry's parts their roles, and lets nodes enrol.
+func (c *Controllers) GrantAccess(ctx context.Context, _ func()) error {
+	if err := c.retry(ctx, "the apiserver is not ready", func(ctx context.Context) error {
+		return apiReady(ctx, c.client.Discovery().RESTClient())
+	}); err != nil {
+		return err
+	}
+	if err := c.retry(ctx, "skerry's roles cannot be applied", c.installer.Access); err != nil {
+		return err
+	}
+	if err := c.retry(ctx, "the server's name cannot be claimed", c.claimName); err != nil {
+		return err
+	}
+	c.JoinAPI.Admit(c.passwords())
+	return nil
+}
+
+// Run calls serving once the Nodes are known, and then stands for election.
+func (c *Controllers) Run(ctx context.Context, serving func()) (err error) {
+	if c.nodes, err = apicache.Shared[*corev1.Node](ctx, c.factory.Core().V1().Node().Informer()); err != nil {
+		return err
+	}
+	c.egress.Register(ctx)
+	if err := errors.Join(c.factory.Sync(ctx), c.factory.Start(ctx, workers)); err != nil {
+		return err
+	}
+	c.egress.Synced()
+	serving()
+	return c.lead(ctx)
+}
+
+// leaderUnits write what the whole cluster shares, so they run on one server at a time.
+func (c *Controllers) leaderUnits() []lifecycle.Unit {
+	return append(c.addonUnits(), []lifecycle.Unit{
+		{Name: "CoreDNS", Run: func(ctx context.Context, _ func()) error {
+			return c.retry(ctx, "CoreDNS cannot be applied", c.installer.CoreDNS)
+		}},
+		{Name: "type checker", Run: lifecycle.Background(func(ctx context.Context) error {
+			if c.TypeChecker == nil {
+				return nil
+			}
+			return c.TypeChecker(ctx, c.admin)
+		})},
+		{Name: "load balancer", Run: func(ctx context.Context, _ func()) error {
+			return controller.Run(ctx, controller.Options{Nodes: c.nodes, API: c.Controller.REST(), Cluster: c.Cluster, Log: c.Log})
+		}},
+	}...)
+}
+
+func (c *Controllers) passwords() join.Passwords {
+	return join.Passwords{Secrets: c.client.CoreV1().Secrets(metav1.NamespaceSystem)}
+}
