@@ -19,10 +19,10 @@ import (
 	"skerry/pkg/pki"
 )
 
-// Examine returns the snapshot of a node whose skerry is down, or has never run: what a start with
+// Examine returns the status of a node whose skerry is down, or has never run: what a start with
 // cfg would decide, and what it would refuse. It changes nothing. An agent that has not joined is
 // taken to be in a cluster like usual.
-func Examine(cfg config.Config, usual config.Cluster, facts host.Facts, listenersOf func(config.Config) plan.Listeners) nodeapi.Node {
+func Examine(cfg config.Config, usual config.Cluster, facts host.Facts, listenersOf func(config.Config) plan.Listeners) nodeapi.Status {
 	dir := datadir.Dir(cfg.DataDir)
 	settings, joined := bootstrap.Cached(dir)
 	if _, err := os.Stat(dir.Server()); joined && err != nil {

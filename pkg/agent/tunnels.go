@@ -72,7 +72,7 @@ func (n *Node) tunnelOver(ctx context.Context, route apiproxy.Route, offer *late
 	if err != nil {
 		return err
 	}
-	return tunnel.HoldAndTell(ctx, conn, "https://"+joinapi.ServerName+joinapi.TunnelPath, offer, func() { n.observed.tunnelUp(route.Server) })
+	return tunnel.Hold(ctx, conn, "https://"+joinapi.ServerName+joinapi.TunnelPath, offer, func() { n.observed.tunnelUp(route.Server) })
 }
 
 func (n *Node) offer(p plan.Plan, pods []*corev1.Pod) tunnel.Offer {

@@ -14,8 +14,8 @@ import (
 	"skerry/pkg/agent"
 	"skerry/pkg/config"
 	"skerry/pkg/config/command"
+	"skerry/pkg/diag"
 	"skerry/pkg/diag/screen"
-	"skerry/pkg/health"
 	"skerry/pkg/install"
 	"skerry/pkg/network/host"
 	"skerry/pkg/nodeapi"
@@ -32,14 +32,12 @@ const (
 
 func (exitStatus) Error() string { return "" }
 
-// printable is a report that has a form for people besides its JSON form.
-type printable interface{ Print(screen.Screen) }
-
-func printReport(cmd *cli.Command, report printable) error {
+// printReport prints a report's JSON form, or has show print the one for people.
+func printReport[Report any](cmd *cli.Command, report Report, show func(screen.Screen, Report)) error {
 	if wantsJSON(cmd) {
 		return command.PrintJSON(cmd.Root().Writer, report)
 	}
-	report.Print(screen.New(cmd.Root().Writer))
+	show(screen.New(cmd.Root().Writer), report)
 	return nil
 }
 
@@ -54,17 +52,28 @@ func beforeDiagnosis(ctx context.Context, cmd *cli.Command) (context.Context, er
 	return needRoot(ctx, cmd)
 }
 
-// thisNode asks the running skerry, which waits for its API as long as patience says. If that is
-// down, the snapshot is pieced together from the configuration and the disk.
-func thisNode(ctx context.Context, cmd *cli.Command, patience time.Duration, facts func() (host.Facts, error)) (nodeapi.Node, error) {
-	node, err := nodeapi.Fetch(ctx, nodeapi.Socket, patience)
-	if err == nil {
-		return node, nil
+// thisNode returns the running skerry. This process examines the machine itself if that is down, or is older
+// because the binary has just been swapped.
+func thisNode(ctx context.Context, cmd *cli.Command) (nodeapi.Node, error) {
+	running := nodeapi.Local()
+	switch err := running.Check(ctx); {
+	case errors.Is(err, nodeapi.ErrDown):
+		return diag.Examiner{Source: stoppedNode{cmd}}, nil
+	case errors.Is(err, nodeapi.ErrTooOld):
+		return diag.Examiner{Source: running}, nil
+	default:
+		return running, err
 	}
-	if stuck, is := health.As(err); is {
-		return node, stuck
-	}
-	found, err := facts()
+}
+
+// stoppedNode pieces a node's status together from the configuration and the disk.
+type stoppedNode struct{ cmd *cli.Command }
+
+// Redact has no secrets of its own to mask.
+func (stoppedNode) Redact(_ context.Context, text string) (string, error) { return text, nil }
+
+func (s stoppedNode) Status(context.Context, time.Duration) (node nodeapi.Status, err error) {
+	found, err := host.Read()
 	if err != nil {
 		return node, fmt.Errorf("read the host's network: %w", err)
 	}
@@ -72,14 +81,14 @@ func thisNode(ctx context.Context, cmd *cli.Command, patience time.Duration, fac
 	if err != nil {
 		return node, err
 	}
-	result, err := configOnDisk(cmd)
+	result, err := configOnDisk(s.cmd)
 	mistakes, invalid := errors.AsType[config.Errors](err)
 	if invalid {
 		result.Config = usual
 	} else if err != nil {
 		return node, err
 	}
-	if !cmd.IsSet("data-dir") {
+	if !s.cmd.IsSet("data-dir") {
 		result.Config.DataDir = string(currentDataDir())
 	}
 	node = agent.Examine(result.Config, usual.Cluster, found, server.Listeners)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"sync"
 	"syscall"
 	"time"
 
@@ -21,13 +20,9 @@ import (
 	"skerry/pkg/diag/screen"
 	"skerry/pkg/diag/status"
 	"skerry/pkg/health"
-	"skerry/pkg/network/host"
 	"skerry/pkg/nodeapi"
 	"skerry/pkg/payload"
 )
-
-// apiPatience, with the time of the checks, leaves the command within five seconds.
-const apiPatience = time.Second
 
 func doctorCommand() *cli.Command {
 	return &cli.Command{
@@ -43,13 +38,13 @@ func doctorCommand() *cli.Command {
 
 // diagnosis is all that one run of doctor has found.
 type diagnosis struct {
-	doctor.Report
+	nodeapi.Report
 	Connectivity *connectivity.Report `json:"connectivity,omitempty"`
 	Bundle       string               `json:"bundle,omitempty"`
 }
 
-func (d diagnosis) Print(s screen.Screen) {
-	if d.Report.Print(s); d.Connectivity != nil {
+func printDiagnosis(s screen.Screen, d diagnosis) {
+	if doctor.Print(s, d.Report); d.Connectivity != nil {
 		s.Line()
 		d.Connectivity.Print(s)
 	}
@@ -61,11 +56,14 @@ func (d diagnosis) Print(s screen.Screen) {
 func runDoctor(ctx context.Context, cmd *cli.Command) error {
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
-	node, facts, err := nodeAndHost(ctx, cmd)
+	node, err := thisNode(ctx, cmd)
 	if err != nil {
 		return err
 	}
-	d := diagnosis{Report: doctor.Examine(ctx, node, facts)}
+	var d diagnosis
+	if d.Report, err = node.Findings(ctx); err != nil {
+		return err
+	}
 	// What was found so far is printed even if a further part fails.
 	if cmd.Bool("connectivity") {
 		d.Connectivity, err = testConnectivity(ctx, cmd, node)
@@ -76,7 +74,7 @@ func runDoctor(ctx context.Context, cmd *cli.Command) error {
 			d.Bundle = cmd.String("bundle")
 		}
 	}
-	if err := errors.Join(err, printReport(cmd, d)); err != nil {
+	if err := errors.Join(err, printReport(cmd, d, printDiagnosis)); err != nil {
 		return err
 	}
 	if len(d.Findings) > 0 || d.Connectivity != nil && len(d.Connectivity.Failures()) > 0 {
@@ -85,18 +83,11 @@ func runDoctor(ctx context.Context, cmd *cli.Command) error {
 	return nil
 }
 
-func nodeAndHost(ctx context.Context, cmd *cli.Command) (nodeapi.Node, host.Facts, error) {
-	read := sync.OnceValues(host.Read)
-	go func() { _, _ = read() }() // The second call returns the same error.
-	node, err := thisNode(ctx, cmd, apiPatience, read)
+func testConnectivity(ctx context.Context, cmd *cli.Command, asked nodeapi.Node) (*connectivity.Report, error) {
+	node, err := asked.Status(ctx, 0)
 	if err != nil {
-		return node, host.Facts{}, err
+		return nil, err
 	}
-	facts, err := read()
-	return node, facts, err
-}
-
-func testConnectivity(ctx context.Context, cmd *cli.Command, node nodeapi.Node) (*connectivity.Report, error) {
 	loader := clientcmd.NewDefaultClientConfigLoadingRules()
 	if os.Getenv("KUBECONFIG") == "" {
 		loader.ExplicitPath = datadir.AdminKubeconfig
@@ -117,11 +108,15 @@ func testConnectivity(ctx context.Context, cmd *cli.Command, node nodeapi.Node) 
 	return &report, err
 }
 
-func writeBundle(ctx context.Context, cmd *cli.Command, node nodeapi.Node, d diagnosis) error {
+func writeBundle(ctx context.Context, cmd *cli.Command, asked nodeapi.Node, d diagnosis) error {
+	node, err := asked.Status(ctx, time.Second)
+	if err != nil {
+		return err
+	}
 	result, _ := configOnDisk(cmd) // A configuration that cannot be read is left out.
 	b := bundle.Bundle{
 		Node: node, Reports: map[string]any{"doctor": d, "status": status.Of(node), "config-on-disk": result.Settings},
-		Logs: []string{result.Config.Logging.File, "/var/log/skerry.log"},
+		Logs: []string{result.Config.Logging.File, "/var/log/skerry.log"}, Redact: asked.Redact,
 	}
 	b.Redactor.Learn(result.Config, node.DataDir)
 	return b.Write(ctx, cmd.String("bundle"))

@@ -9,7 +9,6 @@ import (
 	"skerry/pkg/config/command"
 	"skerry/pkg/diag/status"
 	"skerry/pkg/health"
-	"skerry/pkg/network/host"
 	"skerry/pkg/nodeapi"
 )
 
@@ -25,7 +24,11 @@ func statusCommand() *cli.Command {
 }
 
 func runStatus(ctx context.Context, cmd *cli.Command) error {
-	node, err := thisNode(ctx, cmd, statusPatience, host.Read)
+	asked, err := thisNode(ctx, cmd)
+	if err != nil {
+		return err
+	}
+	node, err := asked.Status(ctx, statusPatience)
 	if err != nil {
 		return err
 	}
@@ -33,7 +36,7 @@ func runStatus(ctx context.Context, cmd *cli.Command) error {
 		node.Problems = append(node.Problems, health.New(nodeapi.NotRunning, "skerry has not started or joined a cluster on this machine").Fix("`skerry doctor` checks whether it can"))
 	}
 	report := status.Of(node)
-	switch err := printReport(cmd, report); {
+	switch err := printReport(cmd, report, status.Print); {
 	case err != nil:
 		return err
 	case !report.Running:

@@ -13,8 +13,6 @@ import (
 	"skerry/pkg/config/command"
 	"skerry/pkg/diag/screen"
 	"skerry/pkg/diag/trace"
-	"skerry/pkg/health"
-	"skerry/pkg/network/ruleset"
 	"skerry/pkg/nodeapi"
 )
 
@@ -37,62 +35,63 @@ func traceCommand() *cli.Command {
 }
 
 func runTrace(ctx context.Context, cmd *cli.Command) error {
-	query, err := trace.ParseQuery(cmd.String("from"), cmd.String("to"), cmd.String("in"), cmd.Bool("udp"))
+	query, err := nodeapi.ParseQuery(cmd.String("from"), cmd.String("to"), cmd.String("in"), cmd.Bool("udp"))
 	if err != nil {
 		return err
 	}
-	if duration := cmd.Duration("duration"); duration < time.Second || duration > trace.MaxDuration || cmd.Int("count") < 1 {
-		return health.New("trace-input", "--duration is %s and --count is %d", duration, cmd.Int("count")).
-			Fix("give a time from 1s to %s, and a count of 1 or more", trace.MaxDuration)
+	live := nodeapi.LiveQuery{Query: query, Duration: cmd.Duration("duration"), Count: cmd.Int("count")}
+	if err := live.Check(); err != nil {
+		return err
 	}
-	node, facts, err := nodeAndHost(ctx, cmd)
+	node, err := thisNode(ctx, cmd)
 	if err != nil {
 		return err
 	}
 	if cmd.Bool("live") {
-		return followLive(ctx, cmd, query, node)
+		return followLive(ctx, cmd, live, node)
 	}
-	prediction := trace.Predict(query, node, facts, ruleset.Read(ctx, facts.Firewall))
-	if err := printReport(cmd, prediction); err != nil {
+	prediction, err := node.Trace(ctx, query)
+	if err != nil {
+		return err
+	}
+	if err := printReport(cmd, prediction, trace.Print); err != nil {
 		return err
 	}
 	return statusOf(prediction.Outcomes)
 }
 
-func statusOf(outcomes []trace.Outcome) error {
+func statusOf(outcomes []nodeapi.Outcome) error {
 	switch {
-	case slices.ContainsFunc(outcomes, func(o trace.Outcome) bool { return o.Sure && !o.Arrives() }):
+	case slices.ContainsFunc(outcomes, func(o nodeapi.Outcome) bool { return o.Sure && !o.Arrives() }):
 		return foundTrouble
-	case len(outcomes) == 0 || slices.ContainsFunc(outcomes, func(o trace.Outcome) bool { return !o.Sure }):
+	case len(outcomes) == 0 || slices.ContainsFunc(outcomes, func(o nodeapi.Outcome) bool { return !o.Sure }):
 		return cannotTell
 	}
 	return nil
 }
 
-func followLive(ctx context.Context, cmd *cli.Command, query trace.Query, node nodeapi.Node) error {
+func followLive(ctx context.Context, cmd *cli.Command, query nodeapi.LiveQuery, node nodeapi.Node) error {
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	defer stop()
-	s, passages := screen.New(cmd.Root().Writer), []trace.Passage{}
-	var outcomes []trace.Outcome
-	live := trace.Live{
-		Query: query, Node: node, Duration: cmd.Duration("duration"), Count: cmd.Int("count"),
+	s, passages := screen.New(cmd.Root().Writer), []nodeapi.Passage{}
+	var outcomes []nodeapi.Outcome
+	err := node.Follow(ctx, query, nodeapi.Watcher{
 		Watching: func() {
-			_, _ = fmt.Fprintf(cmd.Root().ErrWriter, "Watching for new %s connections from %s to %s, for %s.\n", query.Protocol, query.From, query.To, cmd.Duration("duration"))
+			_, _ = fmt.Fprintf(cmd.Root().ErrWriter, "Watching for new %s connections from %s to %s, for %s.\n", query.Protocol, query.From, query.To, query.Duration)
 		},
-		Passed: func(p trace.Passage) {
+		Passed: func(p nodeapi.Passage) {
 			if passages, outcomes = append(passages, p), append(outcomes, p.Outcome); !wantsJSON(cmd) {
-				p.Print(s)
+				trace.PrintPassage(s, p)
 			}
 		},
-	}
-	err := live.Follow(ctx)
+	})
 	switch {
 	case err != nil:
 	case wantsJSON(cmd):
 		err = command.PrintJSON(cmd.Root().Writer, struct {
-			trace.Query
-			Packets []trace.Passage `json:"packets"`
-		}{query, passages})
+			nodeapi.Query
+			Packets []nodeapi.Passage `json:"packets"`
+		}{query.Query, passages})
 	case len(passages) == 0:
 		s.Line(screen.Unsure.Of("No such packet came: it does not reach this node, has other addresses by then, or is dropped before connection tracking."))
 	}

@@ -97,8 +97,7 @@ func (i *Installer) Run(ctx context.Context) error {
 
 // nodeAnswers tells a running skerry from one that its init system calls active while it restarts it without end.
 func nodeAnswers(ctx context.Context) bool {
-	_, err := nodeapi.Fetch(ctx, nodeapi.Socket, 0)
-	return !errors.Is(err, nodeapi.ErrDown)
+	return !errors.Is(nodeapi.Local().Check(ctx), nodeapi.ErrDown)
 }
 
 // placeBinary reports whether it replaced another binary, which it keeps until the new one is ready.

@@ -18,7 +18,7 @@ type Certificate struct {
 }
 
 // Certificates reads those in the data directory, the first to expire first.
-func (n Node) Certificates() []Certificate {
+func (n Status) Certificates() []Certificate {
 	all := []Certificate{}
 	note := func(path string, _ fs.DirEntry, _ error) error {
 		if filepath.Ext(path) != ".crt" {
@@ -45,7 +45,7 @@ type Datastore struct {
 }
 
 // Datastore measures a server's database with its journal, and without its backups. It is nil on an agent.
-func (n Node) Datastore() *Datastore {
+func (n Status) Datastore() *Datastore {
 	if !n.Plan.Server {
 		return nil
 	}

@@ -1,109 +1,45 @@
-// Package nodeapi is what a node knows about itself at one moment, and the socket on which it
-// tells root. Status, doctor, trace and the metrics all start from one. It holds no secret.
+// Package nodeapi is the one way to ask a node for its status, its findings or a trace: the questions, their
+// answers, a handler and a client. No answer holds a secret. A newer command may ask an older node, so add
+// fields and never rename them.
 package nodeapi
 
 import (
-	"net/netip"
-	"slices"
+	"context"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
-
-	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
-	"skerry/pkg/network/overlay"
-	"skerry/pkg/network/plan"
-	"skerry/pkg/network/servicelb/model"
 )
 
-// Node is one node. While its skerry is down, it is pieced together from the configuration and the
-// caches on disk. A newer command may read an older node's, so add fields and never rename them.
-type Node struct {
-	Role    config.Role `json:"role"`
-	Version string      `json:"version"`
-	DataDir datadir.Dir `json:"dataDir"`
-	// Started is zero while skerry is down, and Member is false before the node's first start.
-	Started time.Time `json:"started,omitzero"`
-	Member  bool      `json:"member"`
-	// Agentless is true on a server that runs no pods.
-	Agentless bool `json:"agentless,omitempty"`
-
-	// Snapshotter is empty with another runtime than skerry's own.
-	Snapshotter string `json:"snapshotter,omitempty"`
-
-	// Plan holds no addresses if none could be made. Problems then says why.
-	Plan     plan.Plan        `json:"plan"`
-	Nodes    []plan.Node      `json:"nodes"`
-	Problems []health.Problem `json:"problems"`
-
-	// Servers are the other machines' join APIs, as host:port, the one in use first.
-	Servers []string `json:"servers"`
-
-	Peers     []overlay.Peer `json:"peers"`
-	Tunnels   []Tunnel       `json:"tunnels"`
-	Balancer  model.State    `json:"balancer"`
-	Limits    []model.Limit
-	Resolvers Resolvers `json:"resolvers"`
-
-	// API is nil if the apiserver did not answer in time.
-	API *API `json:"api"`
+// Node answers for one node.
+type Node interface {
+	// Status goes without what the API does not say within apiTimeout.
+	Status(ctx context.Context, apiTimeout time.Duration) (Status, error)
+	Findings(ctx context.Context) (Report, error)
+	// Trace works out what would happen to a packet, and Follow watches real ones until the query's limits or ctx end it.
+	Trace(ctx context.Context, q Query) (Prediction, error)
+	Follow(ctx context.Context, q LiveQuery, watcher Watcher) error
+	// Redact masks the node's secrets, some of which, such as those of its flags, no other process can know.
+	Redact(ctx context.Context, text string) (string, error)
 }
 
-// Running reports whether the node's skerry gave the snapshot itself.
-func (n Node) Running() bool { return !n.Started.IsZero() }
+// Socket is where a running node answers root.
+const Socket = datadir.RunDir + "/status/status.sock"
 
-// NotRunning is the code of the problem that a node's skerry is down.
-const NotRunning health.Code = "not-running"
+// The requests. /v1 only says that a node has those under it.
+const (
+	statusRoute   = "/node"
+	redactRoute   = "/redact"
+	versionRoute  = "/v1"
+	findingsRoute = "/v1/findings"
+	traceRoute    = "/v1/trace"
+	followRoute   = "/v1/follow"
 
-// Standing returns the node's problems, among them that it has joined a cluster and is down.
-func (n Node) Standing() []health.Problem {
-	if n.Running() || !n.Member {
-		return n.Problems
-	}
-	return append(slices.Clone(n.Problems), health.New(NotRunning, "skerry is not running, so this node follows no change, and its load balancer's ports lapse").
-		Fix("start it with `systemctl start skerry` or `rc-service skerry start`; `journalctl -u skerry` or /var/log/skerry.log says why it stopped"))
-}
+	apiTimeoutParameter = "patience"
+)
 
-// Owner returns the node that has addr, as its own or in a pod range.
-func (n Node) Owner(addr netip.Addr) (plan.Node, bool) {
-	for _, node := range n.Nodes {
-		if slices.Contains(node.Internal, addr) || slices.Contains(node.External, addr) || Within(node.PodRanges, addr) {
-			return node, true
-		}
-	}
-	return plan.Node{}, false
-}
-
-// Within reports whether one of ranges holds addr.
-func Within(ranges []netip.Prefix, addr netip.Addr) bool {
-	return slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Contains(addr) })
-}
-
-// Tunnel is an egress tunnel between this machine and another.
-type Tunnel struct {
-	Peer string `json:"peer"`
-	// Inbound is true where this machine is the server's end.
-	Inbound bool `json:"inbound"`
-	Up      bool `json:"up"`
-	// Failures counts this node's tunnels that broke or could not be opened, and Error says why the last did.
-	Failures int    `json:"failures,omitempty"`
-	Error    string `json:"error,omitempty"`
-}
-
-// Resolvers are the host's, as far as they concern pods.
-type Resolvers struct {
-	File   string       `json:"file"`
-	Listed []netip.Addr `json:"listed"`
-	// Used are those that the cluster's DNS forwards to.
-	Used []netip.Addr `json:"used"`
-}
-
-// API is what the apiserver said.
-type API struct {
-	Services []*corev1.Service            `json:"services"`
-	Slices   []*discoveryv1.EndpointSlice `json:"slices"`
-	// Reserved are this node's hostPorts and NodePorts, and the ports of its own programs.
-	Reserved []model.Reservation `json:"reserved"`
+// followEvent is one line of the answer to followRoute. The first has no field set, and says that the node watches.
+type followEvent struct {
+	Passage *Passage        `json:"passage,omitempty"`
+	Failure *health.Problem `json:"failure,omitempty"`
 }

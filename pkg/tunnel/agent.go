@@ -19,13 +19,8 @@ import (
 const catchUp = 2 * time.Second
 
 // Hold asks for a tunnel at url over conn, which is authenticated as the node, and serves it until
-// it breaks, the offer's mode changes or ctx ends. It closes conn.
-func Hold(ctx context.Context, conn net.Conn, url string, offer *latest.Value[Offer]) error {
-	return HoldAndTell(ctx, conn, url, offer, func() {})
-}
-
-// HoldAndTell is Hold, and calls up once the server has taken the tunnel.
-func HoldAndTell(ctx context.Context, conn net.Conn, url string, offer *latest.Value[Offer], up func()) error {
+// it breaks, the offer's mode changes or ctx ends. It calls up once the server has taken the tunnel, and closes conn.
+func Hold(ctx context.Context, conn net.Conn, url string, offer *latest.Value[Offer], up func()) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = conn.Close() })

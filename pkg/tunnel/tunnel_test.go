@@ -47,7 +47,7 @@ func pair(t *testing.T, serverMode, agentMode config.EgressMode) (*Router, *late
 	if err != nil {
 		t.Fatal(err)
 	}
-	go func() { _ = Hold(t.Context(), conn, server.URL, offer) }() // It ends with the test.
+	go func() { _ = Hold(t.Context(), conn, server.URL, offer, func() {}) }() // It ends with the test.
 	if router.Hub.await(t.Context(), "agent") == nil {
 		t.Fatal("no tunnel came up")
 	}

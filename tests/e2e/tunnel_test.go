@@ -168,7 +168,7 @@ func (n natted) aTunnelNeedsANode(t *testing.T) {
 		})
 		ended := make(chan error, 1)
 		go func() {
-			ended <- tunnel.Hold(t.Context(), conn, "https://"+joinapi.ServerName+joinapi.TunnelPath, latest.Of(tunnel.Offer{Mode: "agent"}))
+			ended <- tunnel.Hold(t.Context(), conn, "https://"+joinapi.ServerName+joinapi.TunnelPath, latest.Of(tunnel.Offer{Mode: "agent"}), func() {})
 		}()
 		return ended
 	}

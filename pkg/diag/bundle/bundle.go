@@ -53,12 +53,14 @@ var commands = map[string]string{
 
 // Bundle is the content of a bug report.
 type Bundle struct {
-	Node nodeapi.Node
+	Node nodeapi.Status
 	// Reports are written as JSON, each under its name.
 	Reports map[string]any
 	// Logs are the files that skerry itself may log to.
 	Logs     []string
 	Redactor Redactor
+	// Redact is the node's, which knows further secrets.
+	Redact func(context.Context, string) (string, error)
 }
 
 // Write makes a gzipped tar archive that only its owner can read. It replaces no file.
@@ -114,10 +116,8 @@ func (b Bundle) gather(ctx context.Context) (map[string][]byte, error) {
 		}
 	}
 	for name, content := range files {
-		text, err := nodeapi.Redact(ctx, nodeapi.Socket, string(content))
-		if errors.Is(err, nodeapi.ErrDown) {
-			text = string(content)
-		} else if err != nil {
+		text, err := b.Redact(ctx, string(content))
+		if err != nil {
 			return nil, err
 		}
 		files[name] = []byte(b.Redactor.Redact(text))

@@ -5,6 +5,7 @@ package doctor
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -18,18 +19,9 @@ import (
 // patience bounds the checks, which run side by side.
 const patience = 3 * time.Second
 
-// Report is the result of an examination.
-type Report struct {
-	Node     string           `json:"node"`
-	Running  bool             `json:"running"`
-	Findings []health.Finding `json:"findings"`
-	// Unchecked says what could not be looked at, and why.
-	Unchecked []string `json:"unchecked"`
-}
-
 // exam is what the checks look at.
 type exam struct {
-	nodeapi.Node
+	nodeapi.Status
 	facts host.Facts
 	rules func() ruleset.Ruleset
 }
@@ -43,14 +35,23 @@ var checks = []check{
 }
 
 // Examine runs every check on this machine, which node and facts describe.
-func Examine(ctx context.Context, node nodeapi.Node, facts host.Facts) Report {
+func Examine(ctx context.Context, node nodeapi.Status, facts host.Facts) nodeapi.Report {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	e := exam{Node: node, facts: facts, rules: sync.OnceValue(func() ruleset.Ruleset { return ruleset.Read(ctx, facts.Firewall) })}
+	e := exam{Status: node, facts: facts, rules: sync.OnceValue(func() ruleset.Ruleset { return ruleset.Read(ctx, facts.Firewall) })}
 	results := make([][]health.Finding, len(checks))
+	faults := make([]string, len(checks))
 	var all sync.WaitGroup
 	for i, run := range checks {
-		all.Go(func() { results[i] = run(e, ctx) })
+		all.Go(func() {
+			// The checks run inside the node's supervisor, which must outlive a fault in one.
+			defer func() {
+				if fault := recover(); fault != nil {
+					faults[i] = fmt.Sprintf("a part of this node, because of a fault in skerry: %v", fault)
+				}
+			}()
+			results[i] = run(e, ctx)
+		})
 	}
 	all.Wait()
 	findings := slices.Concat(results...)
@@ -59,7 +60,8 @@ func Examine(ctx context.Context, node nodeapi.Node, facts host.Facts) Report {
 			findings = append(findings, health.Finding{Problem: problem})
 		}
 	}
-	return Report{Node: node.Plan.NodeName, Running: node.Running(), Findings: fold(findings), Unchecked: e.unchecked()}
+	unchecked := append(e.unchecked(), slices.DeleteFunc(faults, func(fault string) bool { return fault == "" })...)
+	return nodeapi.Report{Node: node.Plan.NodeName, Running: node.Running(), Findings: fold(findings), Unchecked: unchecked}
 }
 
 // outdated reports whether a check has just looked at what the node noticed some time ago.

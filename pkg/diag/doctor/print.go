@@ -1,9 +1,12 @@
 package doctor
 
-import "skerry/pkg/diag/screen"
+import (
+	"skerry/pkg/diag/screen"
+	"skerry/pkg/nodeapi"
+)
 
 // Print shows the report to a person.
-func (r Report) Print(s screen.Screen) {
+func Print(s screen.Screen, r nodeapi.Report) {
 	for _, f := range r.Findings {
 		s.Line(screen.Bad.Of("%s", f.Code), screen.Strong.Of(": %s", f.Cause))
 		var rows [][]screen.Cell

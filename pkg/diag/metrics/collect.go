@@ -20,7 +20,7 @@ import (
 )
 
 // collector works everything out at a scrape, so that metrics cost nothing between two.
-type collector struct{ source nodeapi.Source }
+type collector struct{ source Source }
 
 // Describe sends nothing, which leaves the metrics to be known by what Collect sends.
 func (collector) Describe(chan<- *prometheus.Desc) {}
@@ -105,7 +105,7 @@ func (p servicePort) labels() []string {
 	return []string{"service", p.service, "port", strconv.Itoa(int(p.Number)), "protocol", string(p.Protocol)}
 }
 
-func (s sink) balancer(node nodeapi.Node) {
+func (s sink) balancer(node nodeapi.Status) {
 	state := node.Balancer
 	endpoints, owners := map[servicePort]int{}, map[model.Socket]servicePort{}
 	for _, f := range state.Frontends {

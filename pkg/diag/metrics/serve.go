@@ -43,9 +43,12 @@ type Options struct {
 	CertFile, KeyFile, ClientCAFile string
 	// API may review tokens and access.
 	API    *rest.Config
-	Source nodeapi.Source
+	Source Source
 	Board  *health.Board
 }
+
+// Source returns the node's status. It waits for the API no longer than ctx lasts.
+type Source func(ctx context.Context) nodeapi.Status
 
 // Serve answers until ctx ends. While it cannot, that stands on the board.
 func Serve(ctx context.Context, o Options) error {

@@ -29,7 +29,7 @@ type Port struct {
 }
 
 // Ports lists what is published on a node, by number.
-func Ports(node nodeapi.Node) []Port {
+func Ports(node nodeapi.Status) []Port {
 	ports := slices.Concat(served(node.Balancer), held(node), reserved(node))
 	slices.SortStableFunc(ports, func(a, b Port) int {
 		return cmp.Or(cmp.Compare(a.Number, b.Number), cmp.Compare(a.Protocol, b.Protocol))
@@ -77,7 +77,7 @@ func clientsOf(inside, outside model.Target) (clients []string) {
 	return clients
 }
 
-func held(node nodeapi.Node) (ports []Port) {
+func held(node nodeapi.Status) (ports []Port) {
 	var report model.Report
 	for _, n := range node.Nodes {
 		if n.Name == node.Plan.NodeName {
@@ -91,7 +91,7 @@ func held(node nodeapi.Node) (ports []Port) {
 }
 
 // wanting names the oldest LoadBalancer Service that has a port.
-func wanting(node nodeapi.Node, port model.Port) string {
+func wanting(node nodeapi.Status, port model.Port) string {
 	if node.API != nil {
 		for _, service := range model.Services(node.API.Services, nil) {
 			if slices.ContainsFunc(service.Object.Spec.Ports, func(p corev1.ServicePort) bool { return p.Protocol == port.Protocol && p.Port == int32(port.Number) }) {
@@ -102,7 +102,7 @@ func wanting(node nodeapi.Node, port model.Port) string {
 	return "a Service"
 }
 
-func reserved(node nodeapi.Node) (ports []Port) {
+func reserved(node nodeapi.Status) (ports []Port) {
 	if node.API == nil {
 		return nil
 	}

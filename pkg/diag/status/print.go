@@ -12,7 +12,7 @@ import (
 )
 
 // Print shows the status to a person.
-func (st Status) Print(s screen.Screen) {
+func Print(s screen.Screen, st Status) {
 	state := screen.Bad.Of("not running")
 	if st.Running {
 		state = screen.Good.Of("up for %s", time.Since(st.Started).Round(time.Second))

@@ -62,7 +62,7 @@ type PodNetwork struct {
 }
 
 // Of sums up a snapshot of this machine.
-func Of(node nodeapi.Node) Status {
+func Of(node nodeapi.Status) Status {
 	p := node.Plan
 	network := PodNetwork{Backend: p.Overlay.Backend, Interface: p.Overlay.Interface, MTU: p.Overlay.PodMTU}
 	if network.Backend == p.Cluster.Backend {

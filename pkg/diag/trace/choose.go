@@ -29,13 +29,13 @@ type choice struct {
 }
 
 // choose asks, in the kernel's order, all who may translate the destination.
-func (w *walk) choose() ([]choice, Fate) {
-	for _, ask := range []func() ([]choice, Fate){
-		func() ([]choice, Fate) { return w.byRules(math.MinInt, dataplane.DNATPriority) },
+func (w *walk) choose() ([]choice, nodeapi.Fate) {
+	for _, ask := range []func() ([]choice, nodeapi.Fate){
+		func() ([]choice, nodeapi.Fate) { return w.byRules(math.MinInt, dataplane.DNATPriority) },
 		w.byBalancer,
-		func() ([]choice, Fate) { return w.byRules(dataplane.DNATPriority+1, ruleset.DNATPriority-1) },
+		func() ([]choice, nodeapi.Fate) { return w.byRules(dataplane.DNATPriority+1, ruleset.DNATPriority-1) },
 		w.byProxy,
-		func() ([]choice, Fate) { return w.byRules(ruleset.DNATPriority, math.MaxInt) },
+		func() ([]choice, nodeapi.Fate) { return w.byRules(ruleset.DNATPriority, math.MaxInt) },
 	} {
 		if choices, fate := ask(); choices != nil || fate != "" {
 			return choices, fate
@@ -45,7 +45,7 @@ func (w *walk) choose() ([]choice, Fate) {
 	return []choice{{to: w.To}}, ""
 }
 
-func (w *walk) byRules(first, last int) ([]choice, Fate) {
+func (w *walk) byRules(first, last int) ([]choice, nodeapi.Fate) {
 	hit, taken := w.translate(w.entrance(), first, last)
 	if !taken {
 		return nil, ""
@@ -58,17 +58,17 @@ func (w *walk) byRules(first, last int) ([]choice, Fate) {
 	}
 	if !hit.To.IsValid() {
 		w.doubt(string(w.entrance()), "cannot tell where that rule sends it")
-		return nil, Unknown
+		return nil, nodeapi.Unknown
 	}
 	return []choice{{to: netip.AddrPortFrom(hit.To, cmp.Or(hit.ToPort, w.To.Port()))}}, ""
 }
 
-func (w *walk) byBalancer() ([]choice, Fate) {
+func (w *walk) byBalancer() ([]choice, nodeapi.Fate) {
 	state, socket := w.node.Balancer, w.socket()
 	i := slices.IndexFunc(state.Frontends, func(f model.Frontend) bool { return f.Socket == socket })
 	if i < 0 && slices.Contains(state.Floating, socket.Addr) {
 		w.say("service", "%s is a floating address, and its Service has no port %s", socket.Addr, socket.Port)
-		return nil, Refused
+		return nil, nodeapi.Refused
 	}
 	if i < 0 || w.packet.In == plan.ReturnPathDevice {
 		return nil, ""
@@ -93,7 +93,7 @@ func (w *walk) byBalancer() ([]choice, Fate) {
 	switch sources := target.Sources; {
 	case !sources.Admit(w.From):
 		w.say("sources", "loadBalancerSourceRanges (%s) does not admit %s", screen.List(sources.Ranges), w.From)
-		return nil, Dropped
+		return nil, nodeapi.Dropped
 	case sources.Restricted:
 		w.say("sources", "loadBalancerSourceRanges (%s) admits %s", screen.List(sources.Ranges), w.From)
 	default:
@@ -101,7 +101,7 @@ func (w *walk) byBalancer() ([]choice, Fate) {
 	}
 	if len(target.Endpoints) == 0 && len(state.Targets[state.Frontends[i].Inside].Endpoints) > 0 {
 		w.say("endpoints", "externalTrafficPolicy is Local, and none is on this node")
-		return nil, Refused
+		return nil, nodeapi.Refused
 	}
 	var choices []choice
 	for _, endpoint := range target.Endpoints {
@@ -125,11 +125,11 @@ func (w *walk) whyMasqueraded(endpoint model.Endpoint) string {
 	return "the Service asks for that with skerry.io/servicelb-masquerade, or this endpoint's replies have no other way back"
 }
 
-func (w *walk) offer(choices []choice, affinity bool) ([]choice, Fate) {
+func (w *walk) offer(choices []choice, affinity bool) ([]choice, nodeapi.Fate) {
 	switch {
 	case len(choices) == 0:
 		w.say("endpoints", "none is ready")
-		return nil, Refused
+		return nil, nodeapi.Refused
 	case len(choices) == 1:
 		w.say("endpoints", "1 is ready")
 	case affinity:
@@ -141,7 +141,7 @@ func (w *walk) offer(choices []choice, affinity bool) ([]choice, Fate) {
 }
 
 // byProxy follows what Kubernetes documents for kube-proxy.
-func (w *walk) byProxy() ([]choice, Fate) {
+func (w *walk) byProxy() ([]choice, nodeapi.Fate) {
 	cluster, addr := w.node.Plan.Cluster, w.To.Addr()
 	isClusterIP := nodeapi.Within(cluster.ServiceRanges, addr)
 	onNode := w.packet.ToHost && !addr.IsLoopback()
@@ -150,7 +150,7 @@ func (w *walk) byProxy() ([]choice, Fate) {
 			return nil, ""
 		}
 		w.doubt("service", "cannot tell which Service has %s: that takes a running skerry, its API and kube-proxy", w.socket())
-		return nil, Unknown
+		return nil, nodeapi.Unknown
 	}
 	kind := "a ClusterIP"
 	port, found := w.node.API.PortAt(w.To, w.Protocol)
@@ -170,7 +170,7 @@ func (w *walk) byProxy() ([]choice, Fate) {
 	return w.proxied(port, isClusterIP)
 }
 
-func (w *walk) proxied(port nodeapi.ServicePort, isClusterIP bool) ([]choice, Fate) {
+func (w *walk) proxied(port nodeapi.ServicePort, isClusterIP bool) ([]choice, nodeapi.Fate) {
 	spec, cluster := port.Service.Spec, w.node.Plan.Cluster
 	fromPod := nodeapi.Within(cluster.PodRanges, w.From)
 	var onlyLocal bool
@@ -203,7 +203,7 @@ func (w *walk) proxied(port nodeapi.ServicePort, isClusterIP bool) ([]choice, Fa
 	}
 	if len(choices) == 0 && len(endpoints) > 0 {
 		w.say("endpoints", "the traffic policy is Local, and none is on this node")
-		return nil, Dropped
+		return nil, nodeapi.Dropped
 	}
 	return w.offer(choices, spec.SessionAffinity == corev1.ServiceAffinityClientIP)
 }

@@ -16,7 +16,7 @@ import (
 )
 
 // follow takes the packet from the choice of its destination to the end of its way on this node.
-func (w *walk) follow(c choice) Outcome {
+func (w *walk) follow(c choice) nodeapi.Outcome {
 	if c.relayed {
 		return w.relay(c)
 	}
@@ -27,16 +27,16 @@ func (w *walk) follow(c choice) Outcome {
 		w.say("endpoint", "its destination becomes %s", c.to)
 	} else if nodeapi.Within(w.node.Plan.Cluster.ServiceRanges, c.to.Addr()) {
 		w.doubt("route", "it is in service-cidr, so no endpoint gets it: kube-proxy refuses or drops it, or it leaves by the default route")
-		return Outcome{Fate: Unknown}
+		return nodeapi.Outcome{Fate: nodeapi.Unknown}
 	}
-	outcome := Outcome{To: c.to}
+	outcome := nodeapi.Outcome{To: c.to}
 	if outcome.Fate = w.filter(w.rules.Between(ruleset.DNATPriority+1, math.MaxInt), w.entrance()); outcome.Fate != "" {
 		return outcome
 	}
 	switch {
 	case err != nil:
 		w.say("route", "this node has no route to %s: %v", c.to.Addr(), err)
-		outcome.Fate = Refused
+		outcome.Fate = nodeapi.Refused
 	case way.Local:
 		outcome.Fate, outcome.Sees = w.deliver(c)
 	default:
@@ -45,14 +45,14 @@ func (w *walk) follow(c choice) Outcome {
 	return outcome
 }
 
-func (w *walk) relay(c choice) Outcome {
+func (w *walk) relay(c choice) nodeapi.Outcome {
 	w.enterHost()
 	if fate := w.filter(w.rules, ruleset.Input); fate != "" {
-		return Outcome{Fate: fate, To: c.to}
+		return nodeapi.Outcome{Fate: fate, To: c.to}
 	}
 	way, _ := host.WayTo(c.to.Addr(), netip.Addr{}) // With no route the source stays unknown.
 	w.say("source", "the kernel cannot balance this connection, so skerry takes it and opens another to %s", c.to)
-	return Outcome{Fate: w.fateAt(c.to.Addr()), To: c.to, Sees: way.Source}
+	return nodeapi.Outcome{Fate: w.fateAt(c.to.Addr()), To: c.to, Sees: way.Source}
 }
 
 func (w *walk) enterHost() {
@@ -61,7 +61,7 @@ func (w *walk) enterHost() {
 	}
 }
 
-func (w *walk) deliver(c choice) (Fate, netip.Addr) {
+func (w *walk) deliver(c choice) (nodeapi.Fate, netip.Addr) {
 	w.say("route", "%s is this node's own address", c.to.Addr())
 	w.enterHost()
 	if fate := w.filter(w.rules, ruleset.Input); fate != "" {
@@ -71,7 +71,7 @@ func (w *walk) deliver(c choice) (Fate, netip.Addr) {
 	hold, listens := listener.Holding(socket)
 	if !listens {
 		w.say("program", "nothing listens on %s", socket)
-		return Refused, netip.Addr{}
+		return nodeapi.Refused, netip.Addr{}
 	}
 	w.say("program", "%s listens there", hold.Holder)
 	if socket.Port == (model.Port{Protocol: "UDP", Number: plan.ReturnPathPort}) {
@@ -79,25 +79,25 @@ func (w *walk) deliver(c choice) (Fate, netip.Addr) {
 	}
 	if c.way == model.Masqueraded {
 		w.say("source", "it is masqueraded: %s", c.masqueraded)
-		return Delivered, c.to.Addr()
+		return nodeapi.Delivered, c.to.Addr()
 	}
 	if w.packet.FromHost && c.masqueraded != "" {
 		w.doubt("source", "it is masqueraded as one of this node's addresses: %s", c.masqueraded)
-		return Delivered, netip.Addr{}
+		return nodeapi.Delivered, netip.Addr{}
 	}
 	if hit, taken := w.translate(ruleset.Input, math.MinInt, math.MaxInt); taken {
-		return Delivered, hit.To
+		return nodeapi.Delivered, hit.To
 	}
-	return Delivered, w.From
+	return nodeapi.Delivered, w.From
 }
 
-func (w *walk) send(c choice, way host.Way) (Fate, netip.Addr) {
+func (w *walk) send(c choice, way host.Way) (nodeapi.Fate, netip.Addr) {
 	w.route(c, &way)
 	if w.packet.Out = way.Interface; !w.packet.FromHost {
 		bridged := w.packet.In == w.packet.Out && c.to == w.To && w.inside()
 		if key := sysctl.Forwarding(w.From, w.packet.In); sysctl.Get(key) == "0" && !bridged {
 			w.say("forward", "%s is 0", key)
-			return Dropped, netip.Addr{}
+			return nodeapi.Dropped, netip.Addr{}
 		}
 		if fate := w.filter(w.rules, ruleset.Forward); fate != "" {
 			return fate, netip.Addr{}
@@ -113,11 +113,11 @@ func (w *walk) send(c choice, way host.Way) (Fate, netip.Addr) {
 	return w.fateAt(c.to.Addr()), sees
 }
 
-func (w *walk) fateAt(addr netip.Addr) Fate {
+func (w *walk) fateAt(addr netip.Addr) nodeapi.Fate {
 	if nodeapi.Within(w.node.Plan.PodRanges, addr) || onHost(addr) {
-		return Delivered
+		return nodeapi.Delivered
 	}
-	return Forwarded
+	return nodeapi.Forwarded
 }
 
 // route tells of the way out. The return path overrules the routing table.

@@ -3,6 +3,7 @@ package trace
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -18,14 +19,12 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
+	"skerry/pkg/network/plan"
 	"skerry/pkg/network/ruleset"
 	"skerry/pkg/nodeapi"
 )
 
 const (
-	// MaxDuration bounds how long packets are followed.
-	MaxDuration = 10 * time.Minute
-
 	tablePrefix = "skerry-trace-"
 	// The table's chains: two that pick packets, and two that see them last.
 	arriving, starting, leaving, delivering = "arriving", "starting", "leaving", "delivering"
@@ -35,33 +34,26 @@ const (
 	quiet = 300 * time.Millisecond
 )
 
-// Passage is the way that a real packet took.
-type Passage struct {
-	Outcome
-	SourcePort uint16 `json:"sourcePort"`
-
+// passage is a packet that is being followed.
+type passage struct {
+	nodeapi.Passage
 	src   netip.AddrPort
 	heard time.Time
 }
 
-// Live follows the first packets of real connections, with the kernel's tracing.
-type Live struct {
-	Query
-	Node     nodeapi.Node
-	Duration time.Duration
-	// Count ends it early, after this many packets.
-	Count int
-	// Watching is called once packets are being followed, and Passed with each at the end of its way.
-	Watching func()
-	Passed   func(Passage)
+// live follows the first packets of real connections, with the kernel's tracing.
+type live struct {
+	nodeapi.LiveQuery
+	nodeapi.Watcher
+	plan plan.Plan
 
 	table   string
-	open    map[uint32]*Passage
+	open    map[uint32]*passage
 	listing map[[3]string]map[int]string
 }
 
 // rules picks packets by an element that expires, so that tracing ends even if this process is killed.
-func (l *Live) rules() nft.Table {
+func (l *live) rules() nft.Table {
 	family, protocol := ipfamily.Of(l.From), nft.TCP
 	if l.Protocol == corev1.ProtocolUDP {
 		protocol = nft.UDP
@@ -69,7 +61,7 @@ func (l *Live) rules() nft.Table {
 	client := nft.AddrSet("client", family, []netip.Addr{l.From})
 	client.Timeouts, client.Elements[0].Timeout = true, l.Duration+time.Second
 	called := []netip.Addr{l.To.Addr()}
-	if internal, ok := family.Addr(l.Node.Plan.Internal); ok && slices.Contains(l.Node.Plan.External, l.To.Addr()) {
+	if internal, ok := family.Addr(l.plan.Internal); ok && slices.Contains(l.plan.External, l.To.Addr()) {
 		called = append(called, internal)
 	}
 	targets := nft.AddrSet("called", family, called)
@@ -93,8 +85,11 @@ func (l *Live) rules() nft.Table {
 }
 
 // Follow watches until the time is up, enough packets have passed or ctx ends. It leaves no rule.
-func (l *Live) Follow(ctx context.Context) (err error) {
-	l.table, l.open, l.listing = fmt.Sprint(tablePrefix, os.Getpid()), map[uint32]*Passage{}, map[[3]string]map[int]string{}
+func Follow(ctx context.Context, q nodeapi.LiveQuery, p plan.Plan, watcher nodeapi.Watcher) (err error) {
+	l := &live{
+		LiveQuery: q, Watcher: watcher, plan: p,
+		table: tablePrefix + rand.Text()[:8], open: map[uint32]*passage{}, listing: map[[3]string]map[int]string{},
+	}
 	writer := nft.NewWriter(l.table)
 	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
 	if err == nil {
@@ -128,36 +123,36 @@ func (l *Live) Follow(ctx context.Context) (err error) {
 }
 
 // lose ends a packet that has met no rule's verdict.
-func (l *Live) lose(id uint32) {
-	l.open[id].Steps = append(l.open[id].Steps, Step{Stage: "end", Unsure: true,
+func (l *live) lose(id uint32) {
+	l.open[id].Steps = append(l.open[id].Steps, nodeapi.Step{Stage: "end", Unsure: true,
 		Text: "the trace ends here: routing, rp_filter or a rule of iptables-legacy took it, none of which the kernel traces"})
-	l.end(id, Unknown)
+	l.end(id, nodeapi.Unknown)
 }
 
-func (l *Live) end(id uint32, fate Fate) {
+func (l *live) end(id uint32, fate nodeapi.Fate) {
 	p := l.open[id]
 	delete(l.open, id)
-	if p.Fate, p.Sure = fate, fate != Unknown; p.Arrives() {
+	if p.Fate, p.Sure = fate, fate != nodeapi.Unknown; p.Arrives() {
 		p.Sees = p.src.Addr()
 	}
 	if l.Count > 0 {
 		l.Count--
-		l.Passed(*p)
+		l.Passed(p.Passage)
 	}
 }
 
-func (l *Live) take(ctx context.Context, e event) {
+func (l *live) take(ctx context.Context, e event) {
 	ours := e.table == l.table
 	if ours && e.handle != 0 {
 		// The kernel gives a later packet the id of one that is gone.
 		if l.open[e.id] != nil {
 			l.lose(e.id)
 		}
-		first := Step{Stage: "interface", Text: "it starts on this node"}
+		first := nodeapi.Step{Stage: "interface", Text: "it starts on this node"}
 		if e.chain == arriving {
 			first.Text = "it arrives on " + e.in
 		}
-		l.open[e.id] = &Passage{Outcome: Outcome{Steps: []Step{first}, To: e.dst}, SourcePort: e.src.Port(), src: e.src}
+		l.open[e.id] = &passage{Passage: nodeapi.Passage{Outcome: nodeapi.Outcome{Steps: []nodeapi.Step{first}, To: e.dst}, SourcePort: e.src.Port()}, src: e.src}
 	}
 	p := l.open[e.id]
 	if p == nil {
@@ -172,31 +167,31 @@ func (l *Live) take(ctx context.Context, e event) {
 	switch {
 	case e.verdict == verdictDrop && e.handle == 0:
 		p.say("rule", "%s %s, chain %s: policy drop", e.family, e.table, e.chain)
-		l.end(e.id, Dropped)
+		l.end(e.id, nodeapi.Dropped)
 	case e.verdict == verdictDrop && strings.Contains(strings.ToLower(text), "reject"):
-		l.end(e.id, Refused)
+		l.end(e.id, nodeapi.Refused)
 	case e.verdict == verdictDrop:
-		l.end(e.id, Dropped)
+		l.end(e.id, nodeapi.Dropped)
 	case e.verdict == verdictStolen || e.verdict == verdictQueue:
-		l.end(e.id, Unknown)
+		l.end(e.id, nodeapi.Unknown)
 	case ours && e.chain == delivering:
-		l.end(e.id, Delivered)
+		l.end(e.id, nodeapi.Delivered)
 	case ours && e.chain == leaving && e.out != "lo":
 		p.say("route", "out by %s", e.out)
-		if nodeapi.Within(l.Node.Plan.PodRanges, p.To.Addr()) {
-			l.end(e.id, Delivered)
+		if nodeapi.Within(l.plan.PodRanges, p.To.Addr()) {
+			l.end(e.id, nodeapi.Delivered)
 		} else {
-			l.end(e.id, Forwarded)
+			l.end(e.id, nodeapi.Forwarded)
 		}
 	}
 }
 
-func (p *Passage) say(stage, format string, args ...any) {
-	p.Steps = append(p.Steps, Step{Stage: stage, Text: fmt.Sprintf(format, args...)})
+func (p *passage) say(stage, format string, args ...any) {
+	p.Steps = append(p.Steps, nodeapi.Step{Stage: stage, Text: fmt.Sprintf(format, args...)})
 }
 
 // notice tells of a translation, which shows in the headers of the next event.
-func (p *Passage) notice(e event) {
+func (p *passage) notice(e event) {
 	if p.heard = time.Now(); !e.dst.IsValid() {
 		return
 	}
@@ -209,7 +204,7 @@ func (p *Passage) notice(e event) {
 	p.src, p.To = e.src, e.dst
 }
 
-func (l *Live) ruleText(ctx context.Context, e event) string {
+func (l *live) ruleText(ctx context.Context, e event) string {
 	chain := [3]string{e.family, e.table, e.chain}
 	if l.listing[chain] == nil {
 		l.listing[chain] = ruleset.Texts(ctx, e.family, e.table, e.chain)

@@ -1,27 +1,30 @@
 package trace
 
-import "skerry/pkg/diag/screen"
+import (
+	"skerry/pkg/diag/screen"
+	"skerry/pkg/nodeapi"
+)
 
 // Print shows the prediction to a person.
-func (p Prediction) Print(s screen.Screen) {
+func Print(s screen.Screen, p nodeapi.Prediction) {
 	s.Line(screen.Strong.Of("%s from %s to %s, on %s", p.Protocol, p.From, p.To, p.Node))
 	rows := stepRows(p.Steps)
 	for _, outcome := range p.Outcomes {
 		if len(p.Outcomes) > 1 {
 			rows = append(rows, nil)
 		}
-		rows = append(append(rows, stepRows(outcome.Steps)...), outcome.row())
+		rows = append(append(rows, stepRows(outcome.Steps)...), resultRow(outcome))
 	}
 	s.Table("  ", rows)
 }
 
-// Print shows a packet that was followed to a person.
-func (p Passage) Print(s screen.Screen) {
+// PrintPassage shows a packet that was followed to a person.
+func PrintPassage(s screen.Screen, p nodeapi.Passage) {
 	s.Line(screen.Strong.Of("A packet from port %d", p.SourcePort))
-	s.Table("  ", append(stepRows(p.Steps), p.row()))
+	s.Table("  ", append(stepRows(p.Steps), resultRow(p.Outcome)))
 }
 
-func stepRows(steps []Step) (rows [][]screen.Cell) {
+func stepRows(steps []nodeapi.Step) (rows [][]screen.Cell) {
 	for _, step := range steps {
 		text := screen.Text(step.Text)
 		if step.Unsure {
@@ -32,7 +35,7 @@ func stepRows(steps []Step) (rows [][]screen.Cell) {
 	return rows
 }
 
-func (o Outcome) row() []screen.Cell {
+func resultRow(o nodeapi.Outcome) []screen.Cell {
 	text := screen.Bad.Of("%s", o.Fate)
 	if o.Arrives() {
 		sees := "an address that is not known"
@@ -41,13 +44,10 @@ func (o Outcome) row() []screen.Cell {
 		}
 		text = screen.Good.Of("%s to %s, which sees %s", o.Fate, o.To, sees)
 	}
-	if o.Fate == Unknown {
+	if o.Fate == nodeapi.Unknown {
 		text = screen.Unsure.Of("cannot tell")
 	} else if !o.Sure {
 		text = screen.Unsure.Of("probably %s", text.Text)
 	}
 	return []screen.Cell{screen.Strong.Of("result"), text}
 }
-
-// Arrives reports whether the packet gets past this node's rules.
-func (o Outcome) Arrives() bool { return o.Fate == Delivered || o.Fate == Forwarded }

@@ -11,8 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
@@ -24,77 +22,12 @@ import (
 	"skerry/pkg/nodeapi"
 )
 
-// Query is the packet to trace.
-type Query struct {
-	From     netip.Addr      `json:"from"`
-	To       netip.AddrPort  `json:"to"`
-	Protocol corev1.Protocol `json:"protocol"`
-	// In is the interface on which it arrives. If it is empty, that is the one that leads to From.
-	In string `json:"in,omitempty"`
-}
-
-// ParseQuery checks what a person typed.
-func ParseQuery(from, to, in string, udp bool) (Query, error) {
-	q := Query{Protocol: corev1.ProtocolTCP, In: in}
-	if udp {
-		q.Protocol = corev1.ProtocolUDP
+// CheckInterface reports a query that names an interface which this host lacks.
+func CheckInterface(q nodeapi.Query) error {
+	if _, err := net.InterfaceByName(q.In); q.In != "" && err != nil {
+		return health.New(nodeapi.BadQuery, "--in %.20q is no interface of this host", q.In).Fix("name one that `ip link` shows, or leave it out")
 	}
-	source, sourceErr := netip.ParseAddr(from)
-	target, targetErr := netip.ParseAddrPort(to)
-	q.From, q.To = source.Unmap(), netip.AddrPortFrom(target.Addr().Unmap(), target.Port())
-	plain := func(addr netip.Addr) bool { return addr.Zone() == "" && !addr.IsUnspecified() && !addr.IsMulticast() }
-	const code = "trace-input"
-	switch {
-	case sourceErr != nil || !plain(q.From):
-		return q, health.New(code, "--from %.60q is not one machine's IP address", from).Fix("write it like 192.168.1.20 or 2001:db8::20")
-	case targetErr != nil || !plain(q.To.Addr()) || q.To.Port() == 0:
-		return q, health.New(code, "--to %.60q is not one machine's IP address with a port", to).Fix("write it like 192.168.1.10:80 or [2001:db8::10]:80")
-	case q.From.Is4() != q.To.Addr().Is4():
-		return q, health.New(code, "--from is %s and --to is %s", ipfamily.Of(q.From), ipfamily.Of(q.To.Addr())).Fix("give two addresses of one family")
-	}
-	if _, err := net.InterfaceByName(in); in != "" && err != nil {
-		return q, health.New(code, "--in %.20q is no interface of this host", in).Fix("name one that `ip link` shows, or leave it out")
-	}
-	return q, nil
-}
-
-// Fate is how a packet's way through this node ends.
-type Fate string
-
-// The fates.
-const (
-	Delivered Fate = "delivered" // to a pod or a program on this node
-	Forwarded Fate = "forwarded" // to another machine
-	Dropped   Fate = "dropped"
-	Refused   Fate = "refused"
-	Unknown   Fate = "unknown"
-)
-
-// Step is one thing that happens to the packet.
-type Step struct {
-	Stage string `json:"stage"`
-	Text  string `json:"text"`
-	// Unsure marks something that may change the outcome, and cannot be worked out.
-	Unsure bool `json:"unsure,omitempty"`
-}
-
-// Outcome is the rest of the packet's way, after any choice of an endpoint.
-type Outcome struct {
-	Steps []Step         `json:"steps"`
-	Fate  Fate           `json:"fate"`
-	To    netip.AddrPort `json:"to,omitzero"`
-	// Sees is the source address at the receiver. It is invalid if there is none, or it is not known.
-	Sees netip.Addr `json:"sees,omitzero"`
-	// Sure is false if any step on this way is unsure.
-	Sure bool `json:"sure"`
-}
-
-// Prediction is a packet's way: the common steps, and then one Outcome for each endpoint.
-type Prediction struct {
-	Query
-	Node     string    `json:"node"`
-	Steps    []Step    `json:"steps"`
-	Outcomes []Outcome `json:"outcomes"`
+	return nil
 }
 
 // maxOutcomes bounds the endpoints that are followed.
@@ -102,25 +35,25 @@ const maxOutcomes = 16
 
 // walk is a packet on its way.
 type walk struct {
-	node  nodeapi.Node
+	node  nodeapi.Status
 	facts host.Facts
 	rules ruleset.Ruleset
-	Query
+	nodeapi.Query
 
 	packet ruleset.Packet
-	steps  []Step
+	steps  []nodeapi.Step
 }
 
 func (w *walk) say(stage, format string, args ...any) {
-	w.steps = append(w.steps, Step{Stage: stage, Text: fmt.Sprintf(format, args...)})
+	w.steps = append(w.steps, nodeapi.Step{Stage: stage, Text: fmt.Sprintf(format, args...)})
 }
 
 func (w *walk) doubt(stage, format string, args ...any) {
-	w.steps = append(w.steps, Step{Stage: stage, Text: fmt.Sprintf(format, args...), Unsure: true})
+	w.steps = append(w.steps, nodeapi.Step{Stage: stage, Text: fmt.Sprintf(format, args...), Unsure: true})
 }
 
 // Predict traces a packet through this machine, which node, facts and rules describe.
-func Predict(q Query, node nodeapi.Node, facts host.Facts, rules ruleset.Ruleset) Prediction {
+func Predict(q nodeapi.Query, node nodeapi.Status, facts host.Facts, rules ruleset.Ruleset) nodeapi.Prediction {
 	w := &walk{node: node, facts: facts, rules: rules, Query: q}
 	for _, table := range rules.Unread {
 		w.doubt("rules", "cannot read the %s", table)
@@ -134,16 +67,18 @@ func Predict(q Query, node nodeapi.Node, facts host.Facts, rules ruleset.Ruleset
 		w.say("endpoints", "only the first %d of %d are followed", maxOutcomes, len(choices))
 		choices = choices[:maxOutcomes]
 	}
-	sure := func(steps []Step) bool { return !slices.ContainsFunc(steps, func(s Step) bool { return s.Unsure }) }
-	prediction := Prediction{Query: q, Node: node.Plan.NodeName, Steps: w.steps}
+	sure := func(steps []nodeapi.Step) bool {
+		return !slices.ContainsFunc(steps, func(s nodeapi.Step) bool { return s.Unsure })
+	}
+	prediction := nodeapi.Prediction{Query: q, Node: node.Plan.NodeName, Steps: w.steps}
 	if fate != "" {
-		prediction.Outcomes = []Outcome{{Steps: []Step{}, Fate: fate, Sure: sure(w.steps) && fate != Unknown}}
+		prediction.Outcomes = []nodeapi.Outcome{{Steps: []nodeapi.Step{}, Fate: fate, Sure: sure(w.steps) && fate != nodeapi.Unknown}}
 	}
 	for _, c := range choices {
 		branch := *w
-		branch.steps = []Step{}
+		branch.steps = []nodeapi.Step{}
 		outcome := branch.follow(c)
-		outcome.Steps, outcome.Sure = branch.steps, sure(w.steps) && sure(branch.steps) && outcome.Fate != Unknown
+		outcome.Steps, outcome.Sure = branch.steps, sure(w.steps) && sure(branch.steps) && outcome.Fate != nodeapi.Unknown
 		prediction.Outcomes = append(prediction.Outcomes, outcome)
 	}
 	return prediction
@@ -164,7 +99,7 @@ func (w *walk) entrance() ruleset.Hook {
 
 // arrive takes the packet up to the translation of its destination. Like every stage, it returns
 // an empty Fate if the packet goes on.
-func (w *walk) arrive() Fate {
+func (w *walk) arrive() nodeapi.Fate {
 	w.packet = ruleset.Packet{Src: ruleset.Host(w.From), Protocol: strings.ToLower(string(w.Protocol)), Port: w.To.Port(), In: w.In}
 	back, err := host.WayTo(w.From, netip.Addr{})
 	switch {
@@ -174,12 +109,12 @@ func (w *walk) arrive() Fate {
 		w.say("interface", "it starts on this node")
 	case back.Local:
 		w.say("interface", "it arrives on %s with one of this node's own addresses as its source, which the kernel does not accept", w.In)
-		return Dropped
+		return nodeapi.Dropped
 	case w.In != "":
 		w.say("interface", "it arrives on %s", w.In)
 	case err != nil:
 		w.doubt("interface", "this node has no route to %s (%v); say with --in where the packet arrives", w.From, err)
-		return Unknown
+		return nodeapi.Unknown
 	default:
 		w.packet.In = back.Interface
 		w.say("interface", "it arrives on %s, which leads to %s", back.Interface, w.From)
@@ -196,7 +131,7 @@ func (w *walk) arrive() Fate {
 		}
 		if back.Interface != w.In {
 			w.say("interface", "rp_filter is strict there, and %s is not routed that way", w.From)
-			return Dropped
+			return nodeapi.Dropped
 		}
 	}
 	return w.filter(w.rules.Between(math.MinInt, ruleset.DNATPriority), w.entrance())
@@ -230,14 +165,14 @@ func (w *walk) meet(hook ruleset.Hook, hits []ruleset.Hit) (ruleset.Hit, bool) {
 	return ruleset.Certain(hits)
 }
 
-func fateBy(hit ruleset.Hit) Fate {
+func fateBy(hit ruleset.Hit) nodeapi.Fate {
 	if hit.Verdict == ruleset.Reject {
-		return Refused
+		return nodeapi.Refused
 	}
-	return Dropped
+	return nodeapi.Dropped
 }
 
-func (w *walk) filter(rules ruleset.Ruleset, hook ruleset.Hook) Fate {
+func (w *walk) filter(rules ruleset.Ruleset, hook ruleset.Hook) nodeapi.Fate {
 	if hit, stopped := w.meet(hook, rules.Filter(hook, &w.packet)); stopped {
 		return fateBy(hit)
 	}

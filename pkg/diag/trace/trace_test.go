@@ -1,8 +1,11 @@
 package trace
 
 import (
+	"cmp"
 	"strings"
 	"testing"
+
+	"skerry/pkg/nodeapi"
 )
 
 func TestABadQuerySaysWhatToWrite(t *testing.T) {
@@ -16,11 +19,12 @@ func TestABadQuerySaysWhatToWrite(t *testing.T) {
 		{"fd00::2", "10.0.0.1:80", "", "one family"},
 		{"10.0.0.2", "10.0.0.1:80", "../all", "no interface"},
 	} {
-		if _, err := ParseQuery(c.from, c.to, c.in, false); err == nil || !strings.Contains(err.Error(), c.want) {
+		q, err := nodeapi.ParseQuery(c.from, c.to, c.in, false)
+		if err = cmp.Or(err, CheckInterface(q)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%+v gives %v", c, err)
 		}
 	}
-	if q, err := ParseQuery("::ffff:10.0.0.2", "10.0.0.1:53", "lo", true); err != nil || !q.From.Is4() || q.Protocol != "UDP" {
+	if q, err := nodeapi.ParseQuery("::ffff:10.0.0.2", "10.0.0.1:53", "lo", true); err != nil || !q.From.Is4() || q.Protocol != "UDP" {
 		t.Errorf("got %+v, %v", q, err)
 	}
 }

@@ -62,7 +62,7 @@ func (r *rig) agent(ctx context.Context, via, target string) func() net.Conn {
 	r.sites = append(r.sites, site)
 	offer := latest.Of(tunnel.Offer{Mode: config.EgressAgent, Site: site, Kubelet: netip.MustParseAddrPort(target)})
 	conn := tls.Client(socket.Batching(must(net.Dial("tcp", via))), r.clientTLS)
-	go func() { _ = tunnel.Hold(ctx, conn, "https://bench/"+site.Name, offer) }() // It ends with ctx.
+	go func() { _ = tunnel.Hold(ctx, conn, "https://bench/"+site.Name, offer, func() {}) }() // It ends with ctx.
 	return func() net.Conn {
 		return bounded.Conn(must(r.router.Dial(ctx, tunnel.Destination{Name: site.Name, Port: 10250})))
 	}

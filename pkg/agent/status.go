@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +16,7 @@ import (
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
+	"skerry/pkg/diag"
 	"skerry/pkg/diag/bundle"
 	"skerry/pkg/diag/metrics"
 	"skerry/pkg/health"
@@ -26,13 +28,15 @@ import (
 	"skerry/pkg/network/servicelb"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/nodeapi"
+	"skerry/pkg/socket"
+	"skerry/pkg/socket/unixhttp"
 	"skerry/pkg/version"
 )
 
 // tunnelCondition is what servers write on the Nodes whose tunnels they take.
 const tunnelCondition corev1.NodeConditionType = "TunnelConnected"
 
-// observed is what the node's parts note for snapshots, and for nothing else.
+// observed is what the node's parts note for its status, and for nothing else.
 type observed struct {
 	peers latest.Value[[]overlay.Peer]
 	// connected is true once the node's credentials are there to ask the API with.
@@ -81,7 +85,11 @@ func (o *observed) tunnelsTo(servers []joinapi.Server) (tunnels []nodeapi.Tunnel
 // reportingUnits never stop the node: what fails to explain it must not break it.
 func (n *Node) reportingUnits() []lifecycle.Unit {
 	units := []lifecycle.Unit{{Name: "status", Run: lifecycle.Background(func(ctx context.Context) error {
-		if err := nodeapi.Serve(ctx, nodeapi.Socket, n.snapshot, n.redact); err != nil {
+		listener, err := socket.ListenPrivate(nodeapi.Socket)
+		if err == nil {
+			err = unixhttp.Serve(ctx, listener, nodeapi.Handler(diag.Examiner{Source: n}))
+		}
+		if err != nil {
 			n.env.Problems.Set("status", health.New("status-socket", "`skerry status` cannot reach this node: %v", err).Fix("make room in /run, and restart skerry"))
 		}
 		return nil
@@ -94,22 +102,23 @@ func (n *Node) reportingUnits() []lifecycle.Unit {
 			return nil
 		}
 		return metrics.Serve(ctx, metrics.Options{
-			Bind: n.cfg.Network.BindAddress, Port: n.cfg.Metrics.Port, Source: n.snapshot, Board: n.env.Problems,
+			Bind: n.cfg.Network.BindAddress, Port: n.cfg.Metrics.Port, Source: n.status, Board: n.env.Problems,
 			CertFile: n.member.CertFile(joinapi.KubeletServing), KeyFile: n.member.KeyFile(joinapi.KubeletServing),
 			ClientCAFile: n.member.ClientCAFile(), API: n.access(joinapi.KubeletClient).REST(),
 		})
 	})})
 }
 
-func (n *Node) redact(text string) string {
+// Redact implements diag.Source.
+func (n *Node) Redact(_ context.Context, text string) (string, error) {
 	var redactor bundle.Redactor
 	redactor.Learn(n.cfg, n.dir)
-	return redactor.Redact(text)
+	return redactor.Redact(text), nil
 }
 
 // describe fills in what does not depend on whether skerry runs.
-func describe(cfg config.Config, p plan.Plan, nodes []plan.Node) nodeapi.Node {
-	node := nodeapi.Node{
+func describe(cfg config.Config, p plan.Plan, nodes []plan.Node) nodeapi.Status {
+	node := nodeapi.Status{
 		Role: cfg.Role, Version: version.String(), DataDir: datadir.Dir(cfg.DataDir), Agentless: cfg.Control.DisableAgent,
 		Plan: p, Nodes: nodes,
 		Balancer: servicelb.Recorded(datadir.Run("servicelb")),
@@ -124,7 +133,14 @@ func describe(cfg config.Config, p plan.Plan, nodes []plan.Node) nodeapi.Node {
 	return node
 }
 
-func (n *Node) snapshot(ctx context.Context) nodeapi.Node {
+// Status implements diag.Source.
+func (n *Node) Status(ctx context.Context, apiTimeout time.Duration) (nodeapi.Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	return n.status(ctx), nil
+}
+
+func (n *Node) status(ctx context.Context) nodeapi.Status {
 	node := describe(n.cfg, n.Plan().Get(), n.view.Nodes.Get())
 	node.Started, node.Member, node.Peers = n.env.Started, true, n.observed.peers.Get()
 	node.Problems = n.env.Problems.Standing()
@@ -142,13 +158,13 @@ func (n *Node) snapshot(ctx context.Context) nodeapi.Node {
 	}
 	if n.observed.connected.Get() && ctx.Err() == nil {
 		if err := n.askAPI(ctx, &node); err != nil {
-			n.env.Log.Debug("a snapshot goes without the API", "error", err)
+			n.env.Log.Debug("the status goes without the API", "error", err)
 		}
 	}
 	return node
 }
 
-func (n *Node) askAPI(ctx context.Context, node *nodeapi.Node) error {
+func (n *Node) askAPI(ctx context.Context, node *nodeapi.Status) error {
 	client, err := kubernetes.NewForConfig(n.access(joinapi.Reader).REST())
 	if err != nil {
 		return err

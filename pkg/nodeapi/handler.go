@@ -1,0 +1,95 @@
+package nodeapi
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry/pkg/health"
+	"skerry/pkg/socket/unixhttp"
+)
+
+// The limits of requests.
+const maxQuery, maxText = 4 << 10, 64 << 20
+
+// Handler lets a Client ask node. Whoever can reach it may ask anything.
+func Handler(node Node) http.Handler {
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET "+versionRoute, func(http.ResponseWriter, *http.Request) {})
+	routes.Handle("GET "+statusRoute, answering(func(r *http.Request) (Status, error) {
+		apiTimeout, err := time.ParseDuration(r.URL.Query().Get(apiTimeoutParameter))
+		if err != nil {
+			return Status{}, err
+		}
+		return node.Status(r.Context(), apiTimeout)
+	}))
+	routes.Handle("GET "+findingsRoute, answering(func(r *http.Request) (Report, error) { return node.Findings(r.Context()) }))
+	routes.Handle("POST "+traceRoute, answering(func(r *http.Request) (Prediction, error) {
+		q, err := readQuery(r)
+		if err != nil {
+			return Prediction{}, err
+		}
+		return node.Trace(r.Context(), q.Query)
+	}))
+	routes.HandleFunc("POST "+followRoute, func(w http.ResponseWriter, r *http.Request) { follow(w, r, node) })
+	routes.HandleFunc("POST "+redactRoute, func(w http.ResponseWriter, r *http.Request) {
+		text, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxText))
+		var masked string
+		if err == nil {
+			masked, err = node.Redact(r.Context(), string(text))
+		}
+		if err != nil {
+			unixhttp.Fail(w, err)
+			return
+		}
+		_, _ = io.WriteString(w, masked) // The client sees a failure.
+	})
+	return routes
+}
+
+func answering[Answer any](ask func(*http.Request) (Answer, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		answer, err := ask(r)
+		if err != nil {
+			unixhttp.Fail(w, err)
+			return
+		}
+		_ = json.NewEncoder(w).Encode(answer) // The client sees a failure.
+	}
+}
+
+// readQuery checks a query as if it had been typed. It reads to the body's end, after which the server notices a
+// client that leaves.
+func readQuery(r *http.Request) (q LiveQuery, err error) {
+	body, err := io.ReadAll(io.LimitReader(r.Body, maxQuery))
+	if err := errors.Join(err, json.Unmarshal(body, &q)); err != nil {
+		return q, err
+	}
+	q.Query, err = ParseQuery(q.From.String(), q.To.String(), q.In, q.Protocol == corev1.ProtocolUDP)
+	return q, err
+}
+
+func follow(w http.ResponseWriter, r *http.Request, node Node) {
+	send := func(event followEvent) {
+		_ = errors.Join(json.NewEncoder(w).Encode(event), http.NewResponseController(w).Flush()) // The request's context ends.
+	}
+	q, err := readQuery(r)
+	if err = cmp.Or(err, q.Check()); err == nil {
+		err = node.Follow(r.Context(), q, Watcher{
+			Watching: func() { send(followEvent{}) },
+			Passed:   func(p Passage) { send(followEvent{Passage: &p}) },
+		})
+	}
+	if err != nil {
+		problem, explained := health.As(err)
+		if !explained {
+			problem.Cause = err.Error()
+		}
+		send(followEvent{Failure: &problem})
+	}
+}
