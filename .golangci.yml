@@ -59,7 +59,8 @@ linters:
         - name: receiver-naming
         - name: file-length-limit
           arguments: [{max: 500}]
-    # Imports point one way: cli, then server and agent, then the rest, then config, plan and health.
+    # A layer imports only itself and those below: docs/architecture.md has the table. A package that is not
+    # named here is in layer 2.
     depguard:
       rules:
         upstream-stays-in-one-package:
@@ -75,18 +76,99 @@ linters:
           files: ["$all", "!**/cmd/skerry/**", "!**/pkg/cli/**"]
           deny:
             - {pkg: skerry/pkg/cli, desc: only cmd/skerry may}
-        only-wiring-imports-wiring:
+        agent-is-below-server:
+          files:
+            - "**/pkg/agent/**"
+          deny:
+            - {pkg: skerry/pkg/server, desc: pass in what the node needs}
+        below-layer-5:
+          files: ["$all", "!**/pkg/cli/**", "!**/pkg/server/**", "!**/pkg/agent/**"]
+          deny:
+            - {pkg: skerry/pkg/server, desc: it is in a higher layer}
+            - {pkg: skerry/pkg/agent, desc: it is in a higher layer}
+        only-layers-5-and-6-use-upstream:
           files: ["$all", "!**/pkg/cli/**", "!**/pkg/server/**", "!**/pkg/agent/**", "!**/pkg/upstream/**"]
           deny:
             - {pkg: skerry/pkg/upstream, desc: "only cli, server and agent may"}
-            - {pkg: skerry/pkg/server, desc: "only cli, server and agent may"}
-            - {pkg: skerry/pkg/agent, desc: "only cli, server and agent may"}
-        the-foundation-imports-only-itself:
-          list-mode: lax
-          files: ["**/pkg/config/**", "**/pkg/health/**", "**/pkg/network/plan/**"]
-          allow: [skerry/pkg/config, skerry/pkg/health, skerry/pkg/network/host, skerry/pkg/network/plan, skerry/pkg/version]
+        below-layer-4:
+          files:
+            - "**/pkg/**"
+            - "!**/pkg/cli/**"
+            - "!**/pkg/server/**"
+            - "!**/pkg/agent/**"
+            - "!**/pkg/diag/**"
+            - "!**/pkg/install/**"
           deny:
-            - {pkg: skerry/pkg, desc: "config, plan and health are below everything else"}
+            - {pkg: skerry/pkg/diag, desc: it is in a higher layer}
+            - {pkg: skerry/pkg/install, desc: it is in a higher layer}
+        below-layer-3:
+          files:
+            - "**/pkg/**"
+            - "!**/pkg/cli/**"
+            - "!**/pkg/server/**"
+            - "!**/pkg/agent/**"
+            - "!**/pkg/diag/**"
+            - "!**/pkg/install/**"
+            - "!**/pkg/nodeapi/**"
+          deny:
+            - {pkg: skerry/pkg/nodeapi, desc: it is in a higher layer}
+        layer-1:
+          list-mode: lax
+          files:
+            - "**/pkg/config/**"
+            - "**/pkg/nodemeta/**"
+            - "**/pkg/network/host/**"
+            - "**/pkg/network/ipfamily/**"
+            - "**/pkg/network/iptables/**"
+            - "**/pkg/network/plan/**"
+          allow:
+            - skerry/pkg/apicache
+            - skerry/pkg/atomicfile
+            - skerry/pkg/datadir
+            - skerry/pkg/health
+            - skerry/pkg/latest
+            - skerry/pkg/lifecycle
+            - skerry/pkg/logging
+            - skerry/pkg/payload
+            - skerry/pkg/reconcile
+            - skerry/pkg/socket
+            - skerry/pkg/version
+            - skerry/pkg/config
+            - skerry/pkg/nodemeta
+            - skerry/pkg/network/host
+            - skerry/pkg/network/ipfamily
+            - skerry/pkg/network/iptables
+            - skerry/pkg/network/plan
+          deny:
+            - {pkg: skerry/pkg, desc: it is in a higher layer}
+        layer-0:
+          list-mode: lax
+          files:
+            - "**/pkg/apicache/**"
+            - "**/pkg/atomicfile/**"
+            - "**/pkg/datadir/**"
+            - "**/pkg/health/**"
+            - "**/pkg/latest/**"
+            - "**/pkg/lifecycle/**"
+            - "**/pkg/logging/**"
+            - "**/pkg/payload/**"
+            - "**/pkg/reconcile/**"
+            - "**/pkg/socket/**"
+            - "**/pkg/version/**"
+          allow:
+            - skerry/pkg/apicache
+            - skerry/pkg/atomicfile
+            - skerry/pkg/datadir
+            - skerry/pkg/health
+            - skerry/pkg/latest
+            - skerry/pkg/lifecycle
+            - skerry/pkg/logging
+            - skerry/pkg/payload
+            - skerry/pkg/reconcile
+            - skerry/pkg/socket
+            - skerry/pkg/version
+          deny:
+            - {pkg: skerry/pkg, desc: it is in a higher layer}
         the-product-does-not-import-tests:
           files: ["$all", "!$test", "!**/tests/**"]
           deny:
