@@ -41,7 +41,7 @@ func (n *Node) runPolicy(ctx context.Context, client kubernetes.Interface, ready
 	}
 	if p := n.Plan().Get(); ownsCNI(p) && n.customCNI == nil && p.Firewall.NFTables {
 		guarded := make(chan gate.Question)
-		go (&cni.SourceGuard{ResultsDir: cni.ResultsDir, Board: n.env.Problems}).Run(ctx, questions, guarded)
+		go (&cni.SourceGuard{ResultsDir: cni.ResultsDir, Problems: n.env.Problems}).Run(ctx, questions, guarded)
 		questions = guarded
 	} else if err := cni.RemoveSourceGuard(); err != nil {
 		return err
@@ -49,13 +49,13 @@ func (n *Node) runPolicy(ctx context.Context, client kubernetes.Interface, ready
 	return policy.Run(ctx, policy.Options{
 		Plan: n.Plan(), Pods: &n.view.Pods, API: client, CustomCNI: n.customCNI,
 		Leases:    policy.Leases{Dir: datadir.Run("cni"), Results: cni.ResultsDir},
-		CacheFile: n.dir.Agent("network-policy.json"), Gate: questions, Board: n.env.Problems,
+		CacheFile: n.dir.Agent("network-policy.json"), Gate: questions, Problems: n.env.Problems,
 	}, ready)
 }
 
 func (n *Node) runVolumes(ctx context.Context, client kubernetes.Interface, ready func()) error {
 	return localpath.Node{
 		Plan: n.Plan(), API: client, Dir: n.dir,
-		Annotate: n.writer.Annotator("volumes"), Board: n.env.Problems, Log: n.env.Log,
+		Annotate: n.writer.Annotator("volumes"), Problems: n.env.Problems, Log: n.env.Log,
 	}.Run(ctx, ready)
 }

@@ -35,7 +35,7 @@ type Env struct {
 	Started  time.Time
 	Log      *slog.Logger
 	Logs     logging.Files
-	Problems *health.Board
+	Problems *health.Tracker
 	// Ports comes from ResumePorts.
 	Ports *servicelb.Held
 	// Announce says that the node is ready, followed by these lines.
@@ -48,10 +48,10 @@ type Node struct {
 	env Env
 	dir datadir.Dir
 
-	member  *bootstrap.Member
-	view    *nodeview.View
-	writer  *nodeview.Writer
-	planner *planner
+	bootstrap *bootstrap.Node
+	view      *nodeview.View
+	writer    *nodeview.Writer
+	planner   *planner
 
 	observed observed
 
@@ -65,11 +65,11 @@ type Node struct {
 
 // Run runs an agent until ctx ends.
 func Run(ctx context.Context, cfg config.Config, env Env) error {
-	claim, err := preflight.Check(cfg)
+	lock, err := preflight.Check(cfg)
 	if err != nil {
 		return err
 	}
-	defer claim.Release()
+	defer lock.Release()
 	token, err := pki.LoadJoinToken(cfg.Join, bootstrap.Proof(datadir.Dir(cfg.DataDir)))
 	if err != nil {
 		return err
@@ -82,14 +82,14 @@ func Run(ctx context.Context, cfg config.Config, env Env) error {
 	if err != nil {
 		return err
 	}
-	if err := node.member.Contact(ctx, token); err != nil {
+	if err := node.bootstrap.Contact(ctx, token); err != nil {
 		return err
 	}
 	node.restoreView()
 	if err := node.planner.start(); err != nil {
 		return err
 	}
-	if err := claim.Create(); err != nil {
+	if err := lock.Create(); err != nil {
 		return err
 	}
 	if _, err := node.Begin(); err != nil {
@@ -104,7 +104,7 @@ func OnServer(ctx context.Context, cfg config.Config, env Env, listeners plan.Li
 	if err != nil {
 		return nil, err
 	}
-	node.member.Settings.Set(joinapi.Settings{Cluster: cfg.Cluster})
+	node.bootstrap.Settings.Set(joinapi.Settings{Cluster: cfg.Cluster})
 	return node, node.planner.start()
 }
 
@@ -127,11 +127,11 @@ func newNode(ctx context.Context, cfg config.Config, env Env, server string, lis
 	dir := datadir.Dir(cfg.DataDir)
 	n := &Node{
 		cfg: cfg, env: env, dir: dir,
-		member: &bootstrap.Member{Node: cfg.Node.Name, Dir: dir, Server: server, Log: env.Log, Problems: env.Problems},
-		view:   &nodeview.View{Name: cfg.Node.Name, Log: env.Log},
-		writer: &nodeview.Writer{},
+		bootstrap: &bootstrap.Node{Name: cfg.Node.Name, Dir: dir, Server: server, Log: env.Log, Problems: env.Problems},
+		view:      &nodeview.View{Name: cfg.Node.Name, Log: env.Log},
+		writer:    &nodeview.Writer{},
 	}
-	n.planner = &planner{cfg: cfg, listeners: listeners, overlay: overlayInputs, settings: &n.member.Settings, nodes: &n.view.Nodes, log: env.Log, problems: env.Problems}
+	n.planner = &planner{cfg: cfg, listeners: listeners, overlay: overlayInputs, settings: &n.bootstrap.Settings, nodes: &n.view.Nodes, log: env.Log, problems: env.Problems}
 	if cfg.Control.DisableAgent {
 		return n, nil
 	}
@@ -150,11 +150,11 @@ func newNode(ctx context.Context, cfg config.Config, env Env, server string, lis
 }
 
 func (n *Node) restoreView() {
-	n.view.Restore(n.dir.Agent("nodes.json"), pki.HashCA(n.member.Settings.Get().ClientCA))
+	n.view.Restore(n.dir.Agent("nodes.json"), pki.HashCA(n.bootstrap.Settings.Get().ClientCA))
 }
 
 func (n *Node) onServer() bool { return n.cfg.Role == config.RoleServer }
 
 func (n *Node) access(credential joinapi.Credential) pki.Access {
-	return n.member.Access(apiproxy.Addr(n.cfg.Join.ProxyPort), credential)
+	return n.bootstrap.Access(apiproxy.Addr(n.cfg.Join.ProxyPort), credential)
 }

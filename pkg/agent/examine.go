@@ -52,9 +52,9 @@ func Examine(cfg config.Config, usual config.Cluster, facts host.Facts, listener
 		p = plan.Plan{NodeName: cfg.Node.Name, Server: cfg.Role == config.RoleServer, Cluster: in.Cluster, PodRanges: in.PodRanges, Listeners: in.Listeners}
 	}
 	node := describe(cfg, p, nodes)
-	node.Member, node.Problems = joined, append(problems, node.Problems...)
+	node.Joined, node.Problems = joined, append(problems, node.Problems...)
 	for _, err := range []error{preflight.CheckHost(cfg), confErr, planErr} {
-		if problem, refused := health.As(err); refused {
+		if problem, rejected := health.As(err); rejected {
 			node.Problems = append(node.Problems, problem)
 		}
 	}

@@ -41,9 +41,9 @@ func (n *Node) runFirewall(ctx context.Context) error {
 		Plan: n.Plan(), Nodes: &n.view.Nodes, Pods: &n.view.Pods, Facts: &n.planner.facts,
 		Limits: &n.limits, LimitsFile: limitsFile(n.dir), Unrouted: teardown.Unrouted(),
 		Annotate:     n.writer.Annotator("firewall"),
-		APIServers:   latest.Map(ctx, &n.member.Routes, reachableByPods),
+		APIServers:   latest.Map(ctx, &n.bootstrap.Routes, reachableByPods),
 		RestartProxy: func() { n.proxyRestarts.Set(n.proxyRestarts.Get() + 1) },
-		RunDir:       datadir.Run("firewall"), AlwaysTrack: n.cfg.Network.DisableFastPath, Board: n.env.Problems, Log: n.env.Log,
+		RunDir:       datadir.Run("firewall"), AlwaysTrack: n.cfg.Network.DisableFastPath, Problems: n.env.Problems, Log: n.env.Log,
 	})
 }
 
@@ -61,7 +61,7 @@ func reachableByPods(routes []apiproxy.Route) []netip.AddrPort {
 
 func (n *Node) runCNI(ctx context.Context) error {
 	return cni.Run(ctx, cni.Options{
-		Plan: n.Plan(), ConfDir: n.cniConfigDir(), RunDir: datadir.Run("cni"), Custom: n.customCNI, Board: n.env.Problems,
+		Plan: n.Plan(), ConfDir: n.cniConfigDir(), RunDir: datadir.Run("cni"), Custom: n.customCNI, Problems: n.env.Problems,
 	})
 }
 
@@ -70,7 +70,7 @@ func (n *Node) runOverlay(ctx context.Context) error {
 		Plan: n.Plan(), Nodes: &n.view.Nodes, Facts: &n.planner.facts, Peers: &n.observed.peers,
 		StateDir: n.dir.Agent("overlay"), RunDir: datadir.Run("overlay"),
 		WireGuardCommand: []string{"/proc/self/exe", child.Command, wireguard.CommandName},
-		Annotate:         n.writer.Annotator("overlay"), SetCondition: n.writer.SetCondition, Board: n.env.Problems, Log: n.env.Log,
+		Annotate:         n.writer.Annotator("overlay"), SetCondition: n.writer.SetCondition, Problems: n.env.Problems, Log: n.env.Log,
 	})
 }
 
@@ -91,6 +91,6 @@ func (n *Node) runServiceLB(ctx context.Context) error {
 		Held: n.env.Ports, Plan: n.Plan(), Nodes: &n.view.Nodes, Facts: &n.planner.facts, Pods: &n.view.Pods,
 		Limits: &n.limits,
 		Listen: n.cfg.Network.ServiceLBListen, API: n.access(joinapi.Reader).REST(), Annotate: n.writer.Annotator("servicelb"),
-		GossipKey: n.member.Settings.Get().GossipKey, StateDir: n.dir.Agent("servicelb"), Board: n.env.Problems, Log: n.env.Log,
+		GossipKey: n.bootstrap.Settings.Get().GossipKey, StateDir: n.dir.Agent("servicelb"), Problems: n.env.Problems, Log: n.env.Log,
 	})
 }

@@ -29,7 +29,7 @@ type planner struct {
 	settings *latest.Value[joinapi.Settings]
 	nodes    *latest.Value[[]plan.Node]
 	log      *slog.Logger
-	problems *health.Board
+	problems *health.Tracker
 
 	listeners plan.Listeners
 	hasRun    bool

@@ -102,9 +102,9 @@ func (n *Node) reportingUnits() []lifecycle.Unit {
 			return nil
 		}
 		return metrics.Serve(ctx, metrics.Options{
-			Bind: n.cfg.Network.BindAddress, Port: n.cfg.Metrics.Port, Source: n.status, Board: n.env.Problems,
-			CertFile: n.member.CertFile(joinapi.KubeletServing), KeyFile: n.member.KeyFile(joinapi.KubeletServing),
-			ClientCAFile: n.member.ClientCAFile(), API: n.access(joinapi.KubeletClient).REST(),
+			Bind: n.cfg.Network.BindAddress, Port: n.cfg.Metrics.Port, Source: n.status, Problems: n.env.Problems,
+			CertFile: n.bootstrap.CertFile(joinapi.KubeletServing), KeyFile: n.bootstrap.KeyFile(joinapi.KubeletServing),
+			ClientCAFile: n.bootstrap.ClientCAFile(), API: n.access(joinapi.KubeletClient).REST(),
 		})
 	})})
 }
@@ -142,19 +142,19 @@ func (n *Node) Status(ctx context.Context, apiTimeout time.Duration) (nodeapi.St
 
 func (n *Node) status(ctx context.Context) nodeapi.Status {
 	node := describe(n.cfg, n.Plan().Get(), n.view.Nodes.Get())
-	node.Started, node.Member, node.Peers = n.env.Started, true, n.observed.peers.Get()
-	node.Problems = n.env.Problems.Standing()
-	routes := n.member.Routes.Get()
+	node.Started, node.Joined, node.Peers = n.env.Started, true, n.observed.peers.Get()
+	node.Problems = n.env.Problems.Active()
+	routes := n.bootstrap.Routes.Get()
 	for _, route := range routes {
 		if route.Server != n.cfg.Node.Name {
 			node.Servers = append(node.Servers, route.Address)
 		}
 	}
 	if len(routes) == 0 && !n.onServer() {
-		node.Servers = []string{n.member.Server}
+		node.Servers = []string{n.bootstrap.Server}
 	}
 	if node.Plan.Cluster.Egress != config.EgressDisabled {
-		node.Tunnels = n.observed.tunnelsTo(n.member.Settings.Get().Servers)
+		node.Tunnels = n.observed.tunnelsTo(n.bootstrap.Settings.Get().Servers)
 	}
 	if n.observed.connected.Get() && ctx.Err() == nil {
 		if err := n.askAPI(ctx, &node); err != nil {

@@ -27,8 +27,8 @@ func (n *Node) holdTunnels(ctx context.Context) error {
 	var holders sync.WaitGroup
 	defer holders.Wait()
 	held := map[string]bool{n.cfg.Node.Name: true}
-	reconcile.Loop{Inputs: []reconcile.Input{&n.member.Routes}}.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
-		for _, route := range n.member.Routes.Get() {
+	reconcile.Loop{Inputs: []reconcile.Input{&n.bootstrap.Routes}}.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
+		for _, route := range n.bootstrap.Routes.Get() {
 			if !held[route.Server] {
 				held[route.Server] = true
 				holders.Go(func() { n.holdTunnel(ctx, route.Server, offer) })
@@ -45,7 +45,7 @@ func (n *Node) holdTunnel(ctx context.Context, server string, offer *latest.Valu
 		if _, err := offer.Await(ctx, func(o tunnel.Offer) bool { return o.Mode != config.EgressDisabled }); err != nil {
 			return
 		}
-		routes, err := n.member.Routes.Await(ctx, func(r []apiproxy.Route) bool { return slices.ContainsFunc(r, toServer) })
+		routes, err := n.bootstrap.Routes.Await(ctx, func(r []apiproxy.Route) bool { return slices.ContainsFunc(r, toServer) })
 		if err == nil {
 			err = n.tunnelOver(ctx, routes[slices.IndexFunc(routes, toServer)], offer)
 		}
@@ -55,20 +55,20 @@ func (n *Node) holdTunnel(ctx context.Context, server string, offer *latest.Valu
 }
 
 func (n *Node) tunnelOver(ctx context.Context, route apiproxy.Route, offer *latest.Value[tunnel.Offer]) error {
-	ctx, cancel := apiproxy.WhileRouted(ctx, &n.member.Routes, route)
+	ctx, cancel := apiproxy.WhileRouted(ctx, &n.bootstrap.Routes, route)
 	defer cancel()
 	// A server that restarted may have a new mode, and changing it later would cut every stream.
-	if err := n.member.Refresh(ctx, route); err != nil {
+	if err := n.bootstrap.Refresh(ctx, route); err != nil {
 		return err
 	}
-	mode := n.member.Settings.Get().Cluster.Egress
+	mode := n.bootstrap.Settings.Get().Cluster.Egress
 	planned, stop := context.WithTimeout(ctx, time.Second)
 	defer stop()
 	current, _ := offer.Await(planned, func(o tunnel.Offer) bool { return o.Mode == mode }) // Else the last one will do.
 	if current.Mode == config.EgressDisabled {
 		return nil
 	}
-	conn, err := n.member.Client().Dial(ctx, route.Address)
+	conn, err := n.bootstrap.Client().Dial(ctx, route.Address)
 	if err != nil {
 		return err
 	}

@@ -62,7 +62,7 @@ func (n *Node) Units(announce func()) []lifecycle.Unit {
 		return nil
 	}}
 	if !n.cfg.Control.DisableAgent {
-		units = slices.Concat(units, n.membershipUnits(), n.viewUnits(), n.networkUnits(), n.addonUnits(), n.workloadUnits())
+		units = slices.Concat(units, n.bootstrapUnits(), n.viewUnits(), n.networkUnits(), n.addonUnits(), n.workloadUnits())
 		last.Needs = []string{kubeletUnit}
 	}
 	for i, unit := range units {
@@ -103,7 +103,7 @@ func (n *Node) retried(unit lifecycle.Unit) lifecycle.Unit {
 	return unit
 }
 
-func (n *Node) membershipUnits() []lifecycle.Unit {
+func (n *Node) bootstrapUnits() []lifecycle.Unit {
 	settings := lifecycle.Unit{Name: settingsUnit, Run: n.keepSettings}
 	credentials := lifecycle.Unit{Name: credentialsUnit, Needs: []string{settingsUnit}, Run: n.keepCredentials}
 	// An agent goes on without its server. A server's node waits, since clients that meet a
@@ -119,7 +119,7 @@ func (n *Node) membershipUnits() []lifecycle.Unit {
 		settings, credentials, connected,
 		{Name: "routes", Needs: []string{settingsUnit}, Run: lifecycle.Background(n.findRoutes)},
 		{Name: "API proxy", Run: lifecycle.Background(func(ctx context.Context) error {
-			return apiproxy.Serve(ctx, n.proxyPort, &n.member.Routes, &n.planner.facts)
+			return apiproxy.Serve(ctx, n.proxyPort, &n.bootstrap.Routes, &n.planner.facts)
 		})},
 		{Name: "tunnels", Needs: []string{connectedUnit}, Run: lifecycle.Background(n.holdTunnels)},
 	}
@@ -129,7 +129,7 @@ func (n *Node) keepSettings(ctx context.Context, ready func()) error {
 	if n.onServer() {
 		token, err := pki.LoadToken("", n.dir.Server("token"))
 		if err == nil {
-			err = n.member.Contact(ctx, token)
+			err = n.bootstrap.Contact(ctx, token)
 		}
 		if err != nil {
 			return err
@@ -140,16 +140,16 @@ func (n *Node) keepSettings(ctx context.Context, ready func()) error {
 	if err := teardown.NoteSysctls(); err != nil {
 		return err
 	}
-	return n.member.KeepSettings(ctx, ready)
+	return n.bootstrap.KeepSettings(ctx, ready)
 }
 
 func (n *Node) keepCredentials(ctx context.Context, ready func()) error {
-	return n.member.KeepCredentials(ctx, latest.Map2(ctx, n.Plan(), &n.view.Self, func(p plan.Plan, self *corev1.Node) bootstrap.Claim {
-		claim := bootstrap.Claim{Addrs: slices.Concat(p.Internal, p.External)}
+	return n.bootstrap.KeepCredentials(ctx, latest.Map2(ctx, n.Plan(), &n.view.Self, func(p plan.Plan, self *corev1.Node) bootstrap.Subject {
+		lock := bootstrap.Subject{Addrs: slices.Concat(p.Internal, p.External)}
 		if self != nil {
-			claim.Incarnation = string(self.UID)
+			lock.Incarnation = string(self.UID)
 		}
-		return claim
+		return lock
 	}), func() {
 		n.awaitBackend(ctx)
 		ready()
@@ -160,13 +160,13 @@ func (n *Node) keepCredentials(ctx context.Context, ready func()) error {
 func (n *Node) awaitBackend(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, planLimit)
 	defer cancel()
-	backend := n.member.Settings.Get().Cluster.Backend
+	backend := n.bootstrap.Settings.Get().Cluster.Backend
 	_, _ = n.Plan().Await(ctx, func(p plan.Plan) bool { return p.Cluster.Backend == backend }) // The planner reports why not.
 }
 
 func (n *Node) findRoutes(ctx context.Context) error {
 	return apiproxy.Finder{
-		Configured: n.member.Server, Settings: &n.member.Settings, Ping: n.member.Client().Ping, Routes: &n.member.Routes,
+		Configured: n.bootstrap.Server, Settings: &n.bootstrap.Settings, Ping: n.bootstrap.Client().Ping, Routes: &n.bootstrap.Routes,
 		Problems: n.env.Problems, OnServer: n.onServer(),
 	}.Run(ctx)
 }

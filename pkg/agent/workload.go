@@ -66,8 +66,8 @@ func (n *Node) kubeletSpec(p plan.Plan, restarts int) kubelet.Spec {
 		Internal: p.Internal, DNS: p.Cluster.DNS, Domain: p.Cluster.Domain, PodRanges: p.Cluster.PodRanges,
 		Runtime: containerd.SocketsOf(n.cfg.Runtime), Path: []string{toolsDir}, Restarts: restarts, NFTables: p.Firewall.NFTables,
 		Kubelet: n.access(joinapi.KubeletClient), Proxy: n.access(joinapi.KubeProxy),
-		ServingCert: n.member.CertFile(joinapi.KubeletServing), ServingKey: n.member.KeyFile(joinapi.KubeletServing),
-		ClientCA: n.member.ClientCAFile(),
+		ServingCert: n.bootstrap.CertFile(joinapi.KubeletServing), ServingKey: n.bootstrap.KeyFile(joinapi.KubeletServing),
+		ClientCA: n.bootstrap.ClientCAFile(),
 	}
 	if !p.Cluster.DisableKubeProxy {
 		spec.ProxyMode = p.Firewall.Proxy

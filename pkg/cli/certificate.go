@@ -34,30 +34,30 @@ func certificateCommand() *cli.Command {
 	}
 }
 
-func certificateFolders(cmd *cli.Command) (datadir.Dir, []pki.Folder, error) {
+func certificateDirectories(cmd *cli.Command) (datadir.Dir, []pki.Directory, error) {
 	dir := cmp.Or(datadir.Dir(cmd.String("data-dir")), currentDataDir())
-	folders := slices.DeleteFunc([]pki.Folder{controlplane.Certificates(dir), etcd.Certificates(dir), bootstrap.Certificates(dir)},
-		func(folder pki.Folder) bool {
-			_, err := os.Stat(string(folder))
+	directories := slices.DeleteFunc([]pki.Directory{controlplane.Certificates(dir), etcd.Certificates(dir), bootstrap.Certificates(dir)},
+		func(directory pki.Directory) bool {
+			_, err := os.Stat(string(directory))
 			return errors.Is(err, os.ErrNotExist)
 		})
 	switch {
 	case os.Geteuid() != 0:
 		return dir, nil, health.New("not-root", "only root may read the certificates").Fix("run it with sudo")
-	case len(folders) == 0:
+	case len(directories) == 0:
 		return dir, nil, health.New("no-certificates", "there are no certificates in %s", dir).Fix("start skerry first, or give --data-dir")
 	}
-	return dir, folders, takes(cmd, 0, 0)
+	return dir, directories, takes(cmd, 0, 0)
 }
 
 func checkCertificates(_ context.Context, cmd *cli.Command) error {
-	dir, folders, err := certificateFolders(cmd)
+	dir, directories, err := certificateDirectories(cmd)
 	if err != nil {
 		return err
 	}
 	var all []pki.CertificateInfo
-	for _, folder := range folders {
-		found, listErr := folder.List(time.Now())
+	for _, directory := range directories {
+		found, listErr := directory.List(time.Now())
 		all, err = append(all, found...), errors.Join(err, listErr)
 	}
 	err = errors.Join(err, certificateProblem(cmd, dir, all))
@@ -86,25 +86,25 @@ func certificateProblem(cmd *cli.Command, dir datadir.Dir, all []pki.Certificate
 }
 
 func rotateCertificates(ctx context.Context, cmd *cli.Command) error {
-	dir, folders, err := certificateFolders(cmd)
-	for _, folder := range folders {
+	dir, directories, err := certificateDirectories(cmd)
+	for _, directory := range directories {
 		if err == nil {
-			err = folder.RequestRotation()
+			err = directory.RequestRotation()
 		}
 	}
 	if err != nil {
 		return err
 	}
-	claim, err := datadir.Inspect(dir)
+	lock, err := datadir.Inspect(dir)
 	if problem, _ := health.As(err); problem.Code != datadir.InUse {
 		if err == nil {
-			claim.Release()
+			lock.Release()
 		}
 		return say(cmd, err, "The certificates get new keys at the next start.")
 	}
 	ctx, cancel := context.WithTimeout(ctx, rotationLimit)
 	defer cancel()
-	if lifecycle.Poll(ctx, 200*time.Millisecond, func() bool { return !slices.ContainsFunc(folders, pki.Folder.RotationRequested) }) != nil {
+	if lifecycle.Poll(ctx, 200*time.Millisecond, func() bool { return !slices.ContainsFunc(directories, pki.Directory.RotationRequested) }) != nil {
 		return health.New("rotation-unfinished", "not every certificate has its new key yet").Fix("skerry goes on trying; its log says what is in the way")
 	}
 	return say(cmd, nil, "The certificates have new keys. On a server, copies of the admin's kubeconfig no longer work: copy it again.",

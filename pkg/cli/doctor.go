@@ -93,7 +93,7 @@ func testConnectivity(ctx context.Context, cmd *cli.Command, asked nodeapi.Node)
 		loader.ExplicitPath = datadir.AdminKubeconfig
 	}
 	api, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(loader, nil).ClientConfig()
-	if err == nil && !node.Member {
+	if err == nil && !node.Joined {
 		err = errors.New("this machine is in no cluster")
 	}
 	if err != nil {

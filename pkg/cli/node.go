@@ -115,7 +115,7 @@ func newEnv(cfg config.Config, started time.Time, installer *install.Audience) a
 	}
 	logs.CaptureLibraries("libraries")
 	return agent.Env{
-		Started: started, Log: log, Logs: logs, Problems: health.NewBoard(log),
+		Started: started, Log: log, Logs: logs, Problems: health.NewTracker(log),
 		Announce: func(lines ...string) {
 			log.Info(fmt.Sprintf("%5.1fs  %s %s is ready; upstream's logs are in %s", time.Since(started).Seconds(), cfg.Role, cfg.Node.Name, logs.Dir))
 			for _, line := range lines {

@@ -12,8 +12,8 @@ import (
 	"skerry/pkg/nodeapi"
 )
 
-// statusPatience leaves the command within a second when the API is slow or away.
-const statusPatience = 500 * time.Millisecond
+// statusTimeout leaves the command within a second when the API is slow or away.
+const statusTimeout = 500 * time.Millisecond
 
 func statusCommand() *cli.Command {
 	return &cli.Command{
@@ -28,11 +28,11 @@ func runStatus(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	node, err := asked.Status(ctx, statusPatience)
+	node, err := asked.Status(ctx, statusTimeout)
 	if err != nil {
 		return err
 	}
-	if !node.Member {
+	if !node.Joined {
 		node.Problems = append(node.Problems, health.New(nodeapi.NotRunning, "skerry has not started or joined a cluster on this machine").Fix("`skerry doctor` checks whether it can"))
 	}
 	report := status.Of(node)

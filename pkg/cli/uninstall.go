@@ -101,11 +101,11 @@ func runUninstall(ctx context.Context, cmd *cli.Command) error {
 
 // checkFormat refuses a directory whose layout this version may not know.
 func checkFormat(dir datadir.Dir) error {
-	claim, err := datadir.Inspect(dir)
+	lock, err := datadir.Inspect(dir)
 	if problem, _ := health.As(err); problem.Code == datadir.InUse {
 		return nil // the service holds it, and is stopped next
 	} else if err == nil {
-		claim.Release()
+		lock.Release()
 	}
 	return err
 }
@@ -171,11 +171,11 @@ func (i installation) killall(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	// Other faults of the directory do not matter to what runs.
-	claim, err := datadir.Inspect(i.dir)
+	lock, err := datadir.Inspect(i.dir)
 	if problem, _ := health.As(err); problem.Code == datadir.InUse {
 		return health.New(problem.Code, "a skerry that is not the installed service is running on %s", i.dir).Fix("stop it first")
 	} else if err == nil {
-		defer claim.Release()
+		defer lock.Release()
 	}
 	return teardown.Run(ctx, i.dir, logging.New(cmd.Root().Writer, false))
 }

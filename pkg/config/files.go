@@ -92,8 +92,8 @@ func decodeText(content []byte) []string {
 	// Bytes of an older encoding do no harm in a comment. In a value, the mark is refused.
 	content = bytes.ToValidUTF8(content, []byte(string(utf8.RuneError)))
 	// Text copied from a web page brings no-break spaces; files joined with cat bring further marks.
-	tidy := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ", "\ufeff", "", "\u200b", "")
-	lines := strings.Split(tidy.Replace(string(content)), "\n")
+	clean := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ", "\ufeff", "", "\u200b", "")
+	lines := strings.Split(clean.Replace(string(content)), "\n")
 	for i, line := range lines {
 		lines[i] = strings.TrimRight(line, " \t")
 	}

@@ -76,14 +76,14 @@ func RegistryHost(registry string) string {
 func (t RegistryTLS) Load() (*tls.Config, error) {
 	loaded := &tls.Config{InsecureSkipVerify: t.SkipVerify}
 	if t.CAFile != "" {
-		authority, err := readLimited(t.CAFile)
+		ca, err := readLimited(t.CAFile)
 		if err != nil {
 			return nil, fmt.Errorf("ca_file: %w", withoutPath(err))
 		}
 		if loaded.RootCAs, err = x509.SystemCertPool(); err != nil {
 			loaded.RootCAs = x509.NewCertPool()
 		}
-		if !loaded.RootCAs.AppendCertsFromPEM(authority) {
+		if !loaded.RootCAs.AppendCertsFromPEM(ca) {
 			return nil, errors.New("ca_file holds no certificate")
 		}
 	}

@@ -115,12 +115,12 @@ func (c *Client) Settings(ctx context.Context, address string) (Settings, error)
 }
 
 // Enrol returns the node's certificates.
-func (c *Client) Enrol(ctx context.Context, address string, enrolment Enrolment) (Certificates, error) {
-	body, err := json.Marshal(enrolment)
+func (c *Client) RequestCertificates(ctx context.Context, address string, certRequest CertRequest) (Certificates, error) {
+	body, err := json.Marshal(certRequest)
 	if err != nil {
 		return nil, err
 	}
-	return call[Certificates](ctx, c, address, EnrolPath, body)
+	return call[Certificates](ctx, c, address, CertificatesPath, body)
 }
 
 // Close drops the client's idle connections. It stays usable.

@@ -32,9 +32,9 @@ func statusError(response *http.Response, body []byte) error {
 	if response.StatusCode == http.StatusNotFound {
 		return ErrNoRoute
 	}
-	var refusal health.Problem
-	if response.StatusCode < http.StatusInternalServerError && json.Unmarshal(body, &refusal) == nil && refusal.Code != "" {
-		return refusal
+	var rejection health.Problem
+	if response.StatusCode < http.StatusInternalServerError && json.Unmarshal(body, &rejection) == nil && rejection.Code != "" {
+		return rejection
 	}
 	return fmt.Errorf("the server answered %s", response.Status)
 }

@@ -36,7 +36,7 @@ func (g Generation) Replaces(old Generation) bool {
 }
 
 // Generation returns the generation that a began.
-func (a PeerAuthority) Generation(revision int64) Generation {
+func (a PeerCA) Generation(revision int64) Generation {
 	return Generation{EtcdCA: pki.HashCA(a.Cert), Founded: a.Founded, Revision: revision}
 }
 

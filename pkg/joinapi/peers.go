@@ -19,9 +19,9 @@ const (
 	PeerUnreachable health.Code = "peer-unreachable"
 )
 
-// PeerAuthority certifies the members of embedded etcd. Its JSON form is also a stored format.
-type PeerAuthority struct {
-	pki.Authority
+// PeerCA certifies the members of embedded etcd. Its JSON form is also a stored format.
+type PeerCA struct {
+	pki.CA
 	// Founded is when the cluster was made, reset or restored.
 	Founded time.Time `json:"founded"`
 }
@@ -35,8 +35,8 @@ type Peer struct {
 
 // Peers is what a server needs to become a member.
 type Peers struct {
-	Authority PeerAuthority `json:"authority"`
-	Members   []Peer        `json:"members"`
+	CA      PeerCA `json:"authority"`
+	Members []Peer `json:"members"`
 }
 
 // Candidate is a server that asks to become a member.

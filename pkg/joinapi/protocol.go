@@ -22,20 +22,20 @@ const (
 
 // The routes. CAPath, PingPath and ProofPath need no credential.
 const (
-	CAPath       = "/cacerts"
-	PingPath     = "/v1/ping"
-	ProofPath    = "/v1/proof"
-	SettingsPath = "/v1/settings"
-	EnrolPath    = "/v1/enrol"
-	TunnelPath   = "/v1/tunnel"
+	CAPath           = "/cacerts"
+	PingPath         = "/v1/ping"
+	ProofPath        = "/v1/proof"
+	SettingsPath     = "/v1/settings"
+	CertificatesPath = "/v1/enrol"
+	TunnelPath       = "/v1/tunnel"
 )
 
 // The codes of refusals that no retry can mend.
 const (
-	WrongToken   health.Code = "token-rejected"
-	WrongCA      health.Code = "ca-hash-mismatch"
-	NameTaken    health.Code = "node-password-rejected"
-	BadEnrolment health.Code = "enrolment-invalid"
+	WrongToken     health.Code = "token-rejected"
+	WrongCA        health.Code = "ca-hash-mismatch"
+	NameTaken      health.Code = "node-password-rejected"
+	BadCertRequest health.Code = "enrolment-invalid"
 )
 
 // Pong is a server's answer to a ping.
@@ -77,8 +77,8 @@ func Credentials() []Credential {
 	return []Credential{KubeletClient, KubeletServing, KubeProxy, Reader}
 }
 
-// Enrolment asks for a node's certificates. The private keys stay on the node.
-type Enrolment struct {
+// CertRequest asks for a node's certificates. The private keys stay on the node.
+type CertRequest struct {
 	Node     string                `json:"node"`
 	Password string                `json:"password"`
 	Addrs    []netip.Addr          `json:"addrs"`

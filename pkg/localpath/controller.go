@@ -29,15 +29,15 @@ const (
 
 // Controller writes and deletes the PersistentVolumes. One server runs it.
 type Controller struct {
-	API    kubernetes.Interface
-	Nodes  *apicache.Cache[*corev1.Node]
-	Events record.EventRecorder
-	Board  *health.Board
+	API      kubernetes.Interface
+	Nodes    *apicache.Cache[*corev1.Node]
+	Events   record.EventRecorder
+	Problems *health.Tracker
 }
 
 // Run works until ctx ends.
 func (c Controller) Run(ctx context.Context) error {
-	defer c.Board.Set(controllerSource)
+	defer c.Problems.Set(controllerSource)
 	ours := apicache.Volumes(c.API, apicache.Filter{Labels: nodeLabel}).Follow(ctx)
 	allClaims := apicache.Claims(c.API).Follow(ctx)
 	loop := reconcile.Loop{Inputs: []reconcile.Input{ours, allClaims, c.Nodes}, Retry: reconcile.Backoff(firstRetry, lastRetry)}
@@ -84,7 +84,7 @@ func (c Controller) reconcile(
 			done = false
 		}
 	}
-	c.Board.Set(controllerSource, problems...)
+	c.Problems.Set(controllerSource, problems...)
 	return done
 }
 
@@ -93,7 +93,7 @@ func (c Controller) provision(ctx context.Context, claim *corev1.PersistentVolum
 	if err != nil {
 		return err
 	}
-	if err := refusal(claim, class); err != nil {
+	if err := checkSupported(claim, class); err != nil {
 		return err
 	}
 	node, err := c.API.CoreV1().Nodes().Get(ctx, claim.Annotations[volumehelpers.AnnSelectedNode], metav1.GetOptions{})

@@ -36,8 +36,8 @@ const (
 
 	// The kubelet goes through the pods that lack volumes every kubeletRound, and logs each failure.
 	// One refusal in each round is held for refusalDelay.
-	kubeletRound = 100 * time.Millisecond
-	refusalDelay = time.Second
+	kubeletRound   = 100 * time.Millisecond
+	rejectionDelay = time.Second
 )
 
 // InstallGate writes GatedKubeconfig from another, for clients in this process. The kubelet builds its own clients,
@@ -73,8 +73,8 @@ func (gateProvider) WrapTransport(api http.RoundTripper) http.RoundTripper {
 type gate struct {
 	api  http.RoundTripper
 	node *http.Client
-	// refused is when the last refusal was given, in nanoseconds.
-	refused atomic.Int64
+	// rejected is when the last refusal was given, in nanoseconds.
+	rejected atomic.Int64
 }
 
 func newGate(api http.RoundTripper, path string) *gate {
@@ -120,10 +120,10 @@ func (g *gate) ask(ctx context.Context, volume *corev1.PersistentVolume) (*http.
 		return nil, fmt.Errorf("ask skerry for the volume's directory: %w", err)
 	}
 	if answer.StatusCode != http.StatusOK {
-		if time.Since(time.Unix(0, g.refused.Load())).Abs() >= kubeletRound {
-			time.Sleep(refusalDelay)
+		if time.Since(time.Unix(0, g.rejected.Load())).Abs() >= kubeletRound {
+			time.Sleep(rejectionDelay)
 		}
-		g.refused.Store(time.Now().UnixNano())
+		g.rejected.Store(time.Now().UnixNano())
 	}
 	return answer, nil
 }
@@ -136,9 +136,9 @@ func (d *disk) answer(w http.ResponseWriter, request *http.Request) {
 	}
 	found, err := d.use(&volume)
 	if err != nil {
-		refusal := apierrors.NewServiceUnavailable(err.Error()).Status()
-		refusal.APIVersion, refusal.Kind = "v1", "Status"
-		reply(w, http.StatusServiceUnavailable, &refusal)
+		rejection := apierrors.NewServiceUnavailable(err.Error()).Status()
+		rejection.APIVersion, rejection.Kind = "v1", "Status"
+		reply(w, http.StatusServiceUnavailable, &rejection)
 		return
 	}
 	_ = d.save() // a full disk must not stop the pods that would clear it; sync reports it

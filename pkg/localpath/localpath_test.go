@@ -24,7 +24,7 @@ func newClaim(name string) *corev1.PersistentVolumeClaim {
 }
 
 func TestWhatADirectoryCannotBeIsRefused(t *testing.T) {
-	must(t, refusal(newClaim("a"), &storagev1.StorageClass{}))
+	must(t, checkSupported(newClaim("a"), &storagev1.StorageClass{}))
 	type claim = corev1.PersistentVolumeClaim
 	for want, change := range map[string]func(*claim, *storagev1.StorageClass){
 		"parameters":           func(_ *claim, c *storagev1.StorageClass) { c.Parameters = map[string]string{"pathPattern": "../x"} },
@@ -37,7 +37,7 @@ func TestWhatADirectoryCannotBeIsRefused(t *testing.T) {
 	} {
 		asked, class := newClaim("a"), &storagev1.StorageClass{}
 		change(asked, class)
-		if err := refusal(asked, class); err == nil || !strings.Contains(err.Error(), want) {
+		if err := checkSupported(asked, class); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q is not in %v", want, err)
 		}
 	}

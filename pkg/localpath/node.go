@@ -31,7 +31,7 @@ type Node struct {
 	API      kubernetes.Interface
 	Dir      datadir.Dir
 	Annotate func(map[string]string)
-	Board    *health.Board
+	Problems *health.Tracker
 	Log      *slog.Logger
 }
 
@@ -52,14 +52,14 @@ func (n Node) Run(ctx context.Context, ready func()) error {
 		d.setStorage(newStorage(cluster.LocalStoragePath, n.Dir))
 		volumes, whole := own.List()
 		if enabled := cluster.Enabled(config.LocalStorage); !enabled || !whole {
-			if n.Board.Set("volumes"); !enabled {
+			if n.Problems.Set("volumes"); !enabled {
 				n.Annotate(nil)
 			}
 			return reconcile.Done
 		}
 		annotations, problems := d.sync(ctx, volumes, n.API.CoreV1().PersistentVolumes().Get)
 		n.Annotate(annotations)
-		if n.Board.Set("volumes", problems...); len(volumes)+len(problems) == 0 {
+		if n.Problems.Set("volumes", problems...); len(volumes)+len(problems) == 0 {
 			return reconcile.Done
 		}
 		return reconcile.After(recheck)

@@ -70,8 +70,8 @@ func discarded(volume *corev1.PersistentVolume) bool {
 	return volume.Status.Phase == corev1.VolumeReleased && volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 }
 
-// refusal says why a directory cannot be what the claim and its class ask for.
-func refusal(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
+// checkSupported says why a directory cannot be what the claim and its class ask for.
+func checkSupported(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
 	spec := claim.Spec
 	switch {
 	case len(class.Parameters) > 0:

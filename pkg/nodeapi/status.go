@@ -24,7 +24,7 @@ type Status struct {
 	DataDir datadir.Dir `json:"dataDir"`
 	// Started is zero while skerry is down, and Member is false before the node's first start.
 	Started time.Time `json:"started,omitzero"`
-	Member  bool      `json:"member"`
+	Joined  bool      `json:"member"`
 	// Agentless is true on a server that runs no pods.
 	Agentless bool `json:"agentless,omitempty"`
 
@@ -55,9 +55,9 @@ func (n Status) Running() bool { return !n.Started.IsZero() }
 // NotRunning is the code of the problem that a node's skerry is down.
 const NotRunning health.Code = "not-running"
 
-// Standing returns the node's problems, among them that it has joined a cluster and is down.
-func (n Status) Standing() []health.Problem {
-	if n.Running() || !n.Member {
+// Active returns the node's problems, among them that it has joined a cluster and is down.
+func (n Status) Active() []health.Problem {
+	if n.Running() || !n.Joined {
 		return n.Problems
 	}
 	return append(slices.Clone(n.Problems), health.New(NotRunning, "skerry is not running, so this node follows no change, and its load balancer's ports lapse").

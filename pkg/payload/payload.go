@@ -46,7 +46,7 @@ func BinDir(dir datadir.Dir) string { return dir.Payload("current") }
 func CNIDir(dir datadir.Dir) string { return dir.Payload("cni") }
 
 // Keep unpacks this binary's programs in dir, calls ready, and repairs any that changes until ctx ends.
-func Keep(ctx context.Context, dir datadir.Dir, log *slog.Logger, problems *health.Board, ready func()) error {
+func Keep(ctx context.Context, dir datadir.Dir, log *slog.Logger, problems *health.Tracker, ready func()) error {
 	programs := programsIn(embedded)
 	if err := unpack(programs, dir, log); err != nil {
 		return err

@@ -17,10 +17,10 @@ import (
 )
 
 const (
-	sealVersion = 1
-	sealRounds  = 200_000
-	keyBytes    = 32
-	rsaBits     = 2048
+	bundleVersion = 1
+	keyRounds     = 200_000
+	keyBytes      = 32
+	rsaBits       = 2048
 )
 
 // ErrWrongPassword means that a sealed bundle was sealed with another password.
@@ -28,9 +28,9 @@ var ErrWrongPassword = errors.New("the password does not open the cluster's auth
 
 // Bundle holds every secret that makes a cluster itself. Its JSON form is a stored format.
 type Bundle struct {
-	Server        Authority `json:"server"`
-	Client        Authority `json:"client"`
-	RequestHeader Authority `json:"requestHeader"`
+	Server        CA `json:"server"`
+	Client        CA `json:"client"`
+	RequestHeader CA `json:"requestHeader"`
 	// ServiceAccountKey is RSA, which every verifier of service account tokens accepts.
 	ServiceAccountKey []byte `json:"serviceAccountKey"`
 	// GossipKey protects what nodes say to each other without a server.
@@ -42,9 +42,9 @@ type Bundle struct {
 
 // NewBundle makes the secrets of a new cluster.
 func NewBundle(now time.Time) (Bundle, error) {
-	server, serverErr := NewAuthority("skerry-server-ca", now)
-	client, clientErr := NewAuthority("skerry-client-ca", now)
-	requestHeader, requestHeaderErr := NewAuthority("skerry-request-header-ca", now)
+	server, serverErr := NewCA("skerry-server-ca", now)
+	client, clientErr := NewCA("skerry-client-ca", now)
+	requestHeader, requestHeaderErr := NewCA("skerry-request-header-ca", now)
 	accountKey, accountErr := rsa.GenerateKey(rand.Reader, rsaBits)
 	if err := errors.Join(serverErr, clientErr, requestHeaderErr, accountErr); err != nil {
 		return Bundle{}, err
@@ -56,7 +56,7 @@ func NewBundle(now time.Time) (Bundle, error) {
 	}, nil
 }
 
-type sealed struct {
+type encryptedBundle struct {
 	Version int    `json:"version"`
 	Salt    []byte `json:"salt"`
 	Data    []byte `json:"data"`
@@ -64,13 +64,13 @@ type sealed struct {
 	Handover []byte `json:"handover,omitempty"`
 }
 
-// Seal encrypts the bundle with AES-256-GCM under a key derived from password.
-func (b Bundle) Seal(password config.Secret) ([]byte, error) {
+// Encrypt encrypts the bundle with AES-256-GCM under a key derived from password.
+func (b Bundle) Encrypt(password config.Secret) ([]byte, error) {
 	plain, err := json.Marshal(b)
 	if err != nil {
 		return nil, err
 	}
-	box := sealed{Version: sealVersion, Salt: randomBytes(keyBytes)}
+	box := encryptedBundle{Version: bundleVersion, Salt: randomBytes(keyBytes)}
 	aead, err := box.cipher(password)
 	if err != nil {
 		return nil, err
@@ -85,12 +85,12 @@ func (b Bundle) Seal(password config.Secret) ([]byte, error) {
 
 // OpenBundle reverses Seal.
 func OpenBundle(data []byte, password config.Secret) (Bundle, error) {
-	var box sealed
+	var box encryptedBundle
 	if err := json.Unmarshal(data, &box); err != nil {
 		return Bundle{}, fmt.Errorf("decode the cluster's authorities: %w", err)
 	}
-	if box.Version != sealVersion {
-		return Bundle{}, fmt.Errorf("the cluster's authorities have format %d, and this skerry reads %d", box.Version, sealVersion)
+	if box.Version != bundleVersion {
+		return Bundle{}, fmt.Errorf("the cluster's authorities have format %d, and this skerry reads %d", box.Version, bundleVersion)
 	}
 	aead, err := box.cipher(password)
 	if err != nil {
@@ -105,8 +105,8 @@ func OpenBundle(data []byte, password config.Secret) (Bundle, error) {
 	return bundle, err
 }
 
-func (s sealed) cipher(password config.Secret) (cipher.AEAD, error) {
-	key, err := pbkdf2.Key(sha256.New, password.Reveal(), s.Salt, sealRounds, keyBytes)
+func (s encryptedBundle) cipher(password config.Secret) (cipher.AEAD, error) {
+	key, err := pbkdf2.Key(sha256.New, password.Reveal(), s.Salt, keyRounds, keyBytes)
 	if err != nil {
 		return nil, err
 	}

@@ -81,12 +81,12 @@ func FuzzParseToken(f *testing.F) {
 	})
 }
 
-func TestASealedBundleOpensOnlyWithItsPassword(t *testing.T) {
+func TestAnEncryptedBundleOpensOnlyWithItsPassword(t *testing.T) {
 	bundle, err := NewBundle(time.Now())
 	if err != nil {
 		t.Fatal(err)
 	}
-	box, err := bundle.Seal("right")
+	box, err := bundle.Encrypt("right")
 	if err != nil || bytes.Contains(box, []byte("serviceAccountKey")) {
 		t.Fatalf("sealed as %.80s, %v", box, err)
 	}
@@ -98,17 +98,17 @@ func TestASealedBundleOpensOnlyWithItsPassword(t *testing.T) {
 	}
 }
 
-func TestAnAuthorityMadeIn1970IsValidToday(t *testing.T) {
-	authority, err := NewAuthority("early", time.Unix(0, 0))
+func TestACAMadeIn1970IsValidToday(t *testing.T) {
+	ca, err := NewCA("early", time.Unix(0, 0))
 	if err != nil {
 		t.Fatal(err)
 	}
 	for id, isClient := range map[*Identity]bool{{Name: "client"}: true, {Name: "server", DNSNames: []string{"server"}}: false} {
-		pair, err := authority.Issue(*id, time.Now())
+		pair, err := ca.Issue(*id, time.Now())
 		if err != nil {
 			t.Fatal(err)
 		}
-		if cert, err := ParseCert(pair.Cert); err != nil || authority.IssuedClient(cert) != isClient {
+		if cert, err := ParseCert(pair.Cert); err != nil || ca.IssuedClient(cert) != isClient {
 			t.Errorf("%s passes as a client: %v, %v", id.Name, !isClient, err)
 		}
 	}

@@ -14,7 +14,7 @@ type ProofKey []byte
 
 // NewProofKey is slow on purpose: an impostor who has a node's proof can only guess at the password.
 func NewProofKey(password config.Secret, ca []byte) (ProofKey, error) {
-	return pbkdf2.Key(sha256.New, password.Reveal(), []byte("skerry join proof "+HashCA(ca)), sealRounds, keyBytes)
+	return pbkdf2.Key(sha256.New, password.Reveal(), []byte("skerry join proof "+HashCA(ca)), keyRounds, keyBytes)
 }
 
 // Prove returns the proof of one side for a challenge.

@@ -37,26 +37,26 @@ func Due(cert *x509.Certificate, now time.Time) bool {
 }
 
 // RequestRotation asks the folder's process for new keys, at once or at its next start.
-func (f Folder) RequestRotation() error { return atomicfile.Write(f.request(), nil, 0o600) }
+func (f Directory) RequestRotation() error { return atomicfile.Write(f.request(), nil, 0o600) }
 
 // RotationRequested reports whether a request stands.
-func (f Folder) RotationRequested() bool {
+func (f Directory) RotationRequested() bool {
 	_, err := os.Stat(f.request())
 	return err == nil
 }
 
 // Rotated answers the request.
-func (f Folder) Rotated() error {
+func (f Directory) Rotated() error {
 	if err := os.Remove(f.request()); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil
 }
 
-func (f Folder) request() string { return filepath.Join(string(f), rotateFile) }
+func (f Directory) request() string { return filepath.Join(string(f), rotateFile) }
 
 // NeedsRenewal reports whether the certificate is due, or a rotation is requested.
-func (f Folder) NeedsRenewal(certPEM []byte) bool {
+func (f Directory) NeedsRenewal(certPEM []byte) bool {
 	cert, err := ParseCert(certPEM)
 	return err != nil || Due(cert, time.Now()) || f.RotationRequested()
 }

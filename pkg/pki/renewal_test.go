@@ -9,25 +9,25 @@ func TestWhatAWrongClockMadeIsMendedOnceItIsSet(t *testing.T) {
 	const year = 365 * 24 * time.Hour
 	now := time.Now()
 	for _, wrong := range []time.Time{time.Unix(0, 0), now.Add(-15 * year), now.Add(15 * year)} {
-		authority, err := NewAuthority("early", wrong)
+		ca, err := NewCA("early", wrong)
 		if err != nil {
 			t.Fatal(err)
 		}
-		cert, err := ParseCert(authority.Cert)
+		cert, err := ParseCert(ca.Cert)
 		if err != nil {
 			t.Fatal(err)
 		}
 		if cert.NotBefore.After(now) || cert.NotAfter.Before(now.Add(50*year)) {
 			t.Errorf("made in %d, the authority lasts from %v to %v", wrong.Year(), cert.NotBefore, cert.NotAfter)
 		}
-		pair, err := authority.Issue(Identity{Name: "node"}, wrong)
+		pair, err := ca.Issue(Identity{Name: "node"}, wrong)
 		if err != nil {
 			t.Fatal(err)
 		}
 		if cert, err = ParseCert(pair.Cert); err != nil {
 			t.Fatal(err)
 		}
-		if Due(cert, wrong) || !Due(cert, now) || authority.IssuedClient(cert) || !authority.OnceIssuedClient(cert) {
+		if Due(cert, wrong) || !Due(cert, now) || ca.IssuedClient(cert) || !ca.OnceIssuedClient(cert) {
 			t.Errorf("a certificate made in %d cannot be renewed, or is not", wrong.Year())
 		}
 	}
@@ -38,7 +38,7 @@ func TestOnlyAServerLearnsARotatedPassword(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	box, err := bundle.Retire("old").Seal("new")
+	box, err := bundle.Retire("old").Encrypt("new")
 	if err != nil {
 		t.Fatal(err)
 	}

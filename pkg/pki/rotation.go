@@ -48,10 +48,10 @@ func handoverCipher(clientCAKey []byte) (cipher.AEAD, error) {
 
 // CurrentPassword tells a server, which proves itself with the key of the clients' authority, what
 // password a bundle is sealed with. That is how the other servers follow a rotation.
-func CurrentPassword(sealedBundle, clientCAKey []byte) (config.Secret, bool) {
-	var box sealed
+func CurrentPassword(encrypted, clientCAKey []byte) (config.Secret, bool) {
+	var box encryptedBundle
 	aead, err := handoverCipher(clientCAKey)
-	if err != nil || json.Unmarshal(sealedBundle, &box) != nil {
+	if err != nil || json.Unmarshal(encrypted, &box) != nil {
 		return "", false
 	}
 	password, err := aead.Open(nil, nil, box.Handover, nil)
@@ -83,5 +83,5 @@ func NewStorageKey(cipher config.Cipher) StorageKey {
 // Used reports whether encryption is on, or is being turned on.
 func (k Keyring) Used() bool { return len(k.Keys) > 0 || k.Next.Name != "" }
 
-// Settled reports whether no rotation is under way.
-func (k Keyring) Settled() bool { return k.Next.Name == "" && !k.Stale }
+// Converged reports whether no rotation is under way.
+func (k Keyring) Converged() bool { return k.Next.Name == "" && !k.Stale }

@@ -112,11 +112,11 @@ func reset(ctx context.Context, cfg config.Config) ([]string, error) {
 	if name := cfg.Control.Datastore.RestorePath; name != "" {
 		return Restore(ctx, cfg, name)
 	}
-	claim, err := datadir.Inspect(datadir.Dir(cfg.DataDir))
+	lock, err := datadir.Inspect(datadir.Dir(cfg.DataDir))
 	if err != nil {
 		return nil, err
 	}
-	defer claim.Release()
+	defer lock.Release()
 	lines, err := etcd.Reset(ctx, datadir.Dir(cfg.DataDir))
 	return append(lines, nextSteps(cfg, config.EmbeddedEtcd)), err
 }

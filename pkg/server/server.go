@@ -27,11 +27,11 @@ import (
 
 // Run runs a server until ctx ends.
 func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
-	claim, err := preflight.Check(cfg)
+	lock, err := preflight.Check(cfg)
 	if err != nil {
 		return err
 	}
-	defer claim.Release()
+	defer lock.Release()
 	data := guard.Data{Dir: datadir.Dir(cfg.DataDir), Version: version.Build()}
 	if err := data.Check(); err != nil {
 		return err
@@ -47,7 +47,7 @@ func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
 	if err != nil {
 		return err
 	}
-	if err := claim.Create(); err != nil {
+	if err := lock.Create(); err != nil {
 		return err
 	}
 	if spec.NodePassword, err = node.Begin(); err != nil {
@@ -97,9 +97,9 @@ func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
 
 // newNode checks the server's port, and returns its own node.
 func newNode(ctx context.Context, cfg config.Config, env agent.Env) (*agent.Node, error) {
-	door, portErr := controlplane.OpenPort(cfg.Network.BindAddress, cfg.Control.Port)
+	mux, portErr := controlplane.OpenPort(cfg.Network.BindAddress, cfg.Control.Port)
 	if problem, _ := health.As(portErr); portErr == nil {
-		door.Close()
+		mux.Close()
 	} else if problem.Code == "port-taken" {
 		return nil, portErr
 	}

@@ -48,11 +48,11 @@ func snapshotBeforeUpgrade(ctx context.Context, cfg config.Config, served string
 func KeepLastSnapshot(ctx context.Context, cfg config.Config) (string, error) {
 	archive := Archive(cfg)
 	dir := archive.Dir
-	claim, err := datadir.Inspect(dir)
+	lock, err := datadir.Inspect(dir)
 	if err != nil {
 		return "", err
 	}
-	defer claim.Release()
+	defer lock.Release()
 	for _, token := range datastore.SavedTokens(dir) {
 		if token.CAHash != "" {
 			err = errors.Join(err, datastore.RetireToken(dir, token))
@@ -64,13 +64,13 @@ func KeepLastSnapshot(ctx context.Context, cfg config.Config) (string, error) {
 	logging.QuietLibraries()
 	var saved snapshot.Info
 	err = datastore.ReadStopped(ctx, dir, func(store storage.Store) error {
-		sealed, _, err := store.Get(ctx, datastore.AuthoritiesKey)
-		if err != nil || sealed == nil && !datastore.HadCluster(dir) {
+		encrypted, _, err := store.Get(ctx, datastore.CABundleKey)
+		if err != nil || encrypted == nil && !datastore.HadCluster(dir) {
 			return err
-		} else if sealed == nil {
+		} else if encrypted == nil {
 			return datastore.ErrEmpty
 		}
-		_, token, err := datastore.Unseal(sealed, pki.Token{}, dir)
+		_, token, err := datastore.Decrypt(encrypted, pki.Token{}, dir)
 		if err != nil {
 			return err
 		}

@@ -68,7 +68,7 @@ func upgrade(conn net.Conn, request *http.Request) (net.Conn, error) {
 	if response.StatusCode != http.StatusSwitchingProtocols {
 		return nil, fmt.Errorf("the server answered %s", response.Status)
 	}
-	return &carrier{Conn: conn, in: reader}, conn.SetDeadline(time.Time{})
+	return &frameConn{Conn: conn, in: reader}, conn.SetDeadline(time.Time{})
 }
 
 func serveStream(ctx context.Context, stream net.Conn, offer *latest.Value[Offer]) {
@@ -79,7 +79,7 @@ func serveStream(ctx context.Context, stream net.Conn, offer *latest.Value[Offer
 	}
 	target, err := connect(ctx, destination, offer)
 	if err != nil {
-		_ = send(stream, verdict{Refusal: err.Error()}) // The server sees the stream end.
+		_ = send(stream, verdict{Rejection: err.Error()}) // The server sees the stream end.
 		return
 	}
 	if send(stream, verdict{}) != nil {
@@ -90,9 +90,9 @@ func serveStream(ctx context.Context, stream net.Conn, offer *latest.Value[Offer
 }
 
 func connect(ctx context.Context, destination Destination, offer *latest.Value[Offer]) (net.Conn, error) {
-	patience, cancel := context.WithTimeout(ctx, catchUp)
+	limited, cancel := context.WithTimeout(ctx, catchUp)
 	defer cancel()
-	current, _ := offer.Await(patience, func(o Offer) bool { // At the limit it gives the last offer.
+	current, _ := offer.Await(limited, func(o Offer) bool { // At the limit it gives the last offer.
 		_, err := o.admit(destination)
 		return err == nil
 	})

@@ -49,7 +49,7 @@ func (h *Hub) Accept(w http.ResponseWriter, r *http.Request, node string) {
 	_, err = fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n", protocol)
 	var session *yamux.Session
 	if err = errors.Join(err, conn.SetDeadline(time.Time{})); err == nil {
-		session, err = yamux.Server(&carrier{Conn: conn, in: conn}, muxConfig())
+		session, err = yamux.Server(&frameConn{Conn: conn, in: conn}, muxConfig())
 	}
 	if err != nil {
 		_ = conn.Close()
@@ -135,12 +135,12 @@ func (h *Hub) dial(ctx context.Context, node string, destination Destination) (n
 	if err = send(stream, destination); err == nil {
 		reply, err = receive[verdict](stream)
 	}
-	if err == nil && reply.Refusal == "" {
+	if err == nil && reply.Rejection == "" {
 		return stream, stream.SetDeadline(time.Time{})
 	}
 	_ = stream.Close() // The dial has failed already.
 	if err != nil {
 		return nil, fmt.Errorf("the tunnel broke: %w", err)
 	}
-	return nil, errors.New(reply.Refusal)
+	return nil, errors.New(reply.Rejection)
 }

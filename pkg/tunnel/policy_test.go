@@ -51,9 +51,9 @@ func TestEachModeTunnelsWhatTheManualSays(t *testing.T) {
 		"server:10250": "----", "10.42.0.5:443": "----", "192.168.1.10:8443": "----",
 	} {
 		for i, mode := range modes {
-			way, err := decide(twoSites(), "server", always(mode), to(t, destination))
-			if err != nil || way.tunneled != (want[i] == 'T') {
-				t.Errorf("%s in mode %s: tunneled %v, %v", destination, mode, way.tunneled, err)
+			path, err := decide(twoSites(), "server", always(mode), to(t, destination))
+			if err != nil || path.tunneled != (want[i] == 'T') {
+				t.Errorf("%s in mode %s: tunneled %v, %v", destination, mode, path.tunneled, err)
 			}
 		}
 	}
@@ -65,8 +65,8 @@ func TestANodeCannotAttractAnothersTraffic(t *testing.T) {
 	for destination, want := range map[string]string{
 		"agent:10250": "agent", "greedy:10250": "greedy", "10.42.1.5:443": "agent", "10.42.1.6:443": "agent", "192.168.1.10:8443": "server",
 	} {
-		if way, err := decide(sites, "server", always(config.EgressCluster), to(t, destination)); err != nil || way.site.Name != want {
-			t.Errorf("%s goes to %q, %v", destination, way.site.Name, err)
+		if path, err := decide(sites, "server", always(config.EgressCluster), to(t, destination)); err != nil || path.site.Name != want {
+			t.Errorf("%s goes to %q, %v", destination, path.site.Name, err)
 		}
 	}
 	_, err := decide(sites, "server", always(config.EgressCluster), to(t, "192.168.1.11:8443"))
@@ -80,8 +80,8 @@ func TestAReusedPodAddressGoesToItsNewNode(t *testing.T) {
 		return []*corev1.Pod{{Status: corev1.PodStatus{Phase: phase, PodIPs: []corev1.PodIP{{IP: "172.16.0.5"}}}}}
 	}
 	sites := []Site{Site{Name: "old"}.WithPods(podAt(corev1.PodSucceeded)), Site{Name: "new"}.WithPods(podAt(corev1.PodRunning))}
-	if way, err := decide(sites, "", always(config.EgressPod), to(t, "172.16.0.5:443")); err != nil || way.site.Name != "new" {
-		t.Errorf("it goes to %q, %v", way.site.Name, err)
+	if path, err := decide(sites, "", always(config.EgressPod), to(t, "172.16.0.5:443")); err != nil || path.site.Name != "new" {
+		t.Errorf("it goes to %q, %v", path.site.Name, err)
 	}
 }
 
@@ -115,7 +115,7 @@ func TestBothEndsAgreeForAnyCluster(t *testing.T) {
 		if random.IntN(4) == 0 {
 			d = Destination{Name: fmt.Sprint("n", random.IntN(6)), Port: anyPort()}
 		}
-		way, _ := decide(sites, "n0", func(node string) config.EgressMode { return modeOf[node] }, d) // A refusal has a way too.
+		path, _ := decide(sites, "n0", func(node string) config.EgressMode { return modeOf[node] }, d) // A refusal has a way too.
 		claims := 0
 		for _, site := range sites {
 			if site.classify(d) != elsewhere {
@@ -123,13 +123,13 @@ func TestBothEndsAgreeForAnyCluster(t *testing.T) {
 			}
 		}
 		for _, site := range sites[1:] {
-			_, refusal := Offer{Mode: modeOf[site.Name], Site: site}.admit(d)
-			sent := way.tunneled && way.site.Name == site.Name
+			_, rejection := Offer{Mode: modeOf[site.Name], Site: site}.admit(d)
+			sent := path.tunneled && path.site.Name == site.Name
 			if sent {
 				tunneled++
 			}
-			if sent && refusal != nil || !sent && refusal == nil && claims == 1 {
-				t.Fatalf("%s: sent to %s: %v, refused: %v; sites %+v", d, site.Name, sent, refusal, sites)
+			if sent && rejection != nil || !sent && rejection == nil && claims == 1 {
+				t.Fatalf("%s: sent to %s: %v, refused: %v; sites %+v", d, site.Name, sent, rejection, sites)
 			}
 		}
 	}

@@ -68,29 +68,29 @@ func (r *Router) connect(ctx context.Context, conn net.Conn) (net.Conn, error) {
 
 // Dial connects to destination as the table says.
 func (r *Router) Dial(ctx context.Context, destination Destination) (conn net.Conn, err error) {
-	var way route
-	defer func() { r.Dialed(way.tunneled, err) }()
+	var path route
+	defer func() { r.Dialed(path.tunneled, err) }()
 	sites, err := r.Sites(ctx, destination)
 	if err != nil {
 		return nil, fmt.Errorf("look up %s: %w", destination, err)
 	}
-	if way, err = decide(sites, r.Self, r.modes(), destination); err != nil {
+	if path, err = decide(sites, r.Self, r.modes(), destination); err != nil {
 		return nil, err
 	}
 	how := "directly"
-	if way.tunneled {
+	if path.tunneled {
 		how = "through its tunnel"
-		conn, err = r.Hub.dial(ctx, way.site.Name, destination)
+		conn, err = r.Hub.dial(ctx, path.site.Name, destination)
 	} else {
-		conn, err = dial(ctx, r.directAddress(way, destination))
+		conn, err = dial(ctx, r.directAddress(path, destination))
 	}
 	switch {
 	case err == nil:
 		return conn, nil
-	case way.kind == elsewhere:
+	case path.kind == elsewhere:
 		return nil, fmt.Errorf("cannot reach %s: %w", destination, err)
 	}
-	return nil, fmt.Errorf("cannot reach %s on node %s %s: %w", destination, way.site.Name, how, err)
+	return nil, fmt.Errorf("cannot reach %s on node %s %s: %w", destination, path.site.Name, how, err)
 }
 
 func (r *Router) modes() func(string) config.EgressMode {
@@ -103,12 +103,12 @@ func (r *Router) modes() func(string) config.EgressMode {
 	}
 }
 
-func (r *Router) directAddress(way route, destination Destination) string {
+func (r *Router) directAddress(path route, destination Destination) string {
 	switch {
-	case way.kind == kubelet && way.site.Name == r.Self:
+	case path.kind == kubelet && path.site.Name == r.Self:
 		return r.Kubelet.String()
-	case way.kind == kubelet && destination.Name != "" && len(way.site.Addrs) > 0:
-		return netip.AddrPortFrom(way.site.Addrs[0], destination.Port).String()
+	case path.kind == kubelet && destination.Name != "" && len(path.site.Addrs) > 0:
+		return netip.AddrPortFrom(path.site.Addrs[0], destination.Port).String()
 	}
 	return destination.String()
 }

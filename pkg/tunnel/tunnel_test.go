@@ -54,7 +54,7 @@ func pair(t *testing.T, serverMode, agentMode config.EgressMode) (*Router, *late
 	return router, offer
 }
 
-func TestARefusalEndsOneStreamAndSaysWhy(t *testing.T) {
+func TestARejectionEndsOneStreamAndSaysWhy(t *testing.T) {
 	router, _ := pair(t, config.EgressCluster, config.EgressAgent)
 	open, err := router.Dial(t.Context(), to(t, "agent:10250"))
 	if err != nil {

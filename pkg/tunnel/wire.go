@@ -25,7 +25,7 @@ const (
 )
 
 type verdict struct {
-	Refusal string `json:"refusal,omitempty"`
+	Rejection string `json:"refusal,omitempty"`
 }
 
 func muxConfig() *yamux.Config {

@@ -42,7 +42,7 @@ func images(t *testing.T) map[string]lab.LayeredImage {
 		return lab.LayeredImage{Config: config, Layers: layers}
 	}
 	agnhost := lab.Pack(t,
-		program("agnhost", "agnhost"), lab.Link("agnhost-2", "agnhost"), lab.Folder("uploads", 0o755),
+		program("agnhost", "agnhost"), lab.Link("agnhost-2", "agnhost"), lab.Directory("uploads", 0o755),
 		source("localhost.crt", "agnhost/porter/localhost.crt"), source("localhost.key", "agnhost/porter/localhost.key"),
 		lab.File("etc/passwd", []byte(users+"user-defined-in-image:x:1000:1000::/home:/bin/sh\n")),
 		lab.File("etc/group", []byte(groups+"user-defined-in-image:x:1000:\ngroup-defined-in-image:x:50000:user-defined-in-image\n")),
@@ -93,7 +93,7 @@ func busybox(t *testing.T) lab.Layer {
 		t.Fatal(err)
 	}
 	entries := []lab.Entry{
-		lab.Folder("tmp", 0o1777), lab.Folder("root", 0o700), lab.Folder("home", 0o755), lab.Folder("var/www", 0o755),
+		lab.Directory("tmp", 0o1777), lab.Directory("root", 0o700), lab.Directory("home", 0o755), lab.Directory("var/www", 0o755),
 		lab.File("etc/passwd", []byte(users)), lab.File("etc/group", []byte(groups)), lab.File("bin/busybox", read(t, path)),
 		lab.File("bin/bash", read(t, "/bin/bash-static")), lab.File("bin/sh", []byte(shell)),
 	}

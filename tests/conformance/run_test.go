@@ -56,7 +56,7 @@ func TestUpstream(t *testing.T) {
 					return true
 				}
 				last, _ := book.Last(name)
-				return last.Settled() || !focused.MatchString(name)
+				return last.Finished() || !focused.MatchString(name)
 			})
 			if len(due) > 0 {
 				t.Logf("running %d of %d tests", len(due), len(names))
@@ -167,7 +167,7 @@ func (r *runner) run(batch []string) error {
 		}
 		spec.Skerry = r.version
 		err = errors.Join(err, r.book.Record(spec.Outcome))
-		if spec.Settled() {
+		if spec.Finished() {
 			r.t.Logf("%s in %.0f s: %s", spec.State, spec.Seconds, spec.Name)
 			continue
 		}

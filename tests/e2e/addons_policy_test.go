@@ -84,19 +84,19 @@ func (a *addonSite) testPolicies(t *testing.T) {
 	g.ns.StartPod(t, "friend", a.Server, friendly)
 	g.ns.StartPod(t, "stranger", a.Agent)
 	g.other.StartPod(t, "far-stranger", a.Server, friendly)
-	web, friend, stranger := g.ns.WaitPod(t, "guarded"), g.ns.WaitPod(t, "friend"), g.ns.WaitPod(t, "stranger")
-	inFriend, inStranger := a.Server.Enter(t, "friend"), a.Agent.Enter(t, "stranger")
-	farStranger, inWeb := a.Server.Enter(t, "far-stranger"), a.Agent.Enter(t, "guarded")
+	web, friend, outsider := g.ns.WaitPod(t, "guarded"), g.ns.WaitPod(t, "friend"), g.ns.WaitPod(t, "stranger")
+	inFriend, inOutsider := a.Server.Enter(t, "friend"), a.Agent.Enter(t, "stranger")
+	farOutsider, inWeb := a.Server.Enter(t, "far-stranger"), a.Agent.Enter(t, "guarded")
 	g.ns.Service(t, "guarded", corev1.ServiceTypeLoadBalancer, 7300)
 	linkLocal := "[" + strings.Fields(strings.ReplaceAll(inWeb.Net.Run(t, "ip -6 -brief address show eth0 scope link"), "/", " "))[2] + "%" +
-		strings.TrimSpace(inStranger.Net.Run(t, "ip -oneline link show eth0 | cut -d: -f1")) + "]:8080"
+		strings.TrimSpace(inOutsider.Net.Run(t, "ip -oneline link show eth0 | cut -d: -f1")) + "]:8080"
 	a.Agent.Serve(t, ":7301")
 	// What is dropped below gets through now.
 	for _, addr := range web.Addrs {
-		lab.Reach(t, inStranger, "tcp", lab.At(addr, 9000))
-		lab.Reach(t, farStranger, "udp", lab.At(addr, 8081))
+		lab.Reach(t, inOutsider, "tcp", lab.At(addr, 9000))
+		lab.Reach(t, farOutsider, "udp", lab.At(addr, 8081))
 	}
-	lab.Eventually(t, "an answer from "+linkLocal, func() error { return lab.Expect(answers(inStranger.Dial, "tcp", linkLocal), "there is none") })
+	lab.Eventually(t, "an answer from "+linkLocal, func() error { return lab.Expect(answers(inOutsider.Dial, "tcp", linkLocal), "there is none") })
 	lab.Reach(t, inWeb, "tcp", a.Agent.Addrs().At(7301))
 	lab.Reach(t, a.charts, "tcp", a.Server.Addrs().At(7300))
 
@@ -110,29 +110,29 @@ func (a *addonSite) testPolicies(t *testing.T) {
 		lab.Reach(t, inFriend, "udp", lab.At(addr, 8081))
 		mustBeDropped(t, inFriend, "tcp", lab.At(addr, 8081))
 		mustBeDropped(t, inFriend, "udp", lab.At(addr, 9000))
-		mustBeDropped(t, inStranger, "tcp", lab.At(addr, 8080))
-		mustBeDropped(t, farStranger, "tcp", lab.At(addr, 8080))
+		mustBeDropped(t, inOutsider, "tcp", lab.At(addr, 8080))
+		mustBeDropped(t, farOutsider, "tcp", lab.At(addr, 8080))
 		lab.Reach(t, a.Agent, "tcp", lab.At(addr, 9000))
 
 		lab.Reach(t, inWeb, "tcp", lab.At(friend.Addrs[i], 8080))
-		mustBeDropped(t, inWeb, "tcp", lab.At(stranger.Addrs[i], 8080))
+		mustBeDropped(t, inWeb, "tcp", lab.At(outsider.Addrs[i], 8080))
 		mustBeDropped(t, inWeb, "tcp", lab.At(a.Agent.Addrs()[i], 7301))
-		lab.Reach(t, inStranger, "tcp", lab.At(a.Outside.Addrs()[i], 80))
+		lab.Reach(t, inOutsider, "tcp", lab.At(a.Outside.Addrs()[i], 80))
 		for _, entry := range a.Nodes {
 			lab.Reach(t, a.LANClient, "tcp", lab.At(entry.Addrs()[i], 7300))
 			mustBeDropped(t, lab.Inside{Client: a.charts.Client}, "tcp", lab.At(entry.Addrs()[i], 7300))
 		}
 	}
-	mustBeDropped(t, inStranger, "tcp", linkLocal)
+	mustBeDropped(t, inOutsider, "tcp", linkLocal)
 
 	a.Kubectl(t, "label", "namespace", g.other.Name, "team=blue")
 	a.apply(t, g.ns.Name, networkPolicy("blue", `podSelector: {matchLabels: {app: guarded}},
 		ingress: [{from: [{namespaceSelector: {matchLabels: {team: blue}}}], ports: [{port: 9000}]}]`))
-	lab.Reach(t, farStranger, "tcp", web.Addrs.At(9000))
+	lab.Reach(t, farOutsider, "tcp", web.Addrs.At(9000))
 	a.Agent.Run(t, "nft delete table inet skerry-policy")
 	mustShow(t, a.Agent.Host, "nft list table inet skerry-policy || true", "policy/"+g.ns.Name+"/blue", true)
 	g.web = web
-	a.newPodsAreNeverOpen(t, stranger)
+	a.newPodsAreNeverOpen(t, outsider)
 }
 
 // newPodsAreNeverOpen starts pods whose very first act is to send a datagram. It is not sent again,

@@ -20,7 +20,7 @@ type addonSite struct {
 	*site
 	charts *lab.Host
 	// chartsCA has certified the charts host, by its address and by the name of Traefik's repository.
-	chartsCA pki.Authority
+	chartsCA pki.CA
 	guarded  guardedPods
 	// volume is the directory of the claim that outlives restarts.
 	volume string
@@ -68,7 +68,7 @@ func startAddonSite(t *testing.T) *addonSite {
 
 func (a *addonSite) serveCharts(t *testing.T, repository http.Handler) {
 	var err error
-	if a.chartsCA, err = pki.NewAuthority("charts", time.Now()); err != nil {
+	if a.chartsCA, err = pki.NewCA("charts", time.Now()); err != nil {
 		t.Fatal(err)
 	}
 	pair, err := a.chartsCA.Issue(pki.Identity{Name: "charts", DNSNames: []string{traefikRepositoryHost}, Addrs: a.charts.Addrs()}, time.Now())

@@ -15,7 +15,7 @@ func TestCompatUpgradeChangesTheDefaults(t *testing.T) {
 	l := lab.New(t)
 	internet := l.LAN(t, "203.0.113.0/24")
 	server, agent := l.Host(t, "server", internet), l.Host(t, "agent", internet)
-	friend, stranger := l.Host(t, "friend", internet), l.Host(t, "stranger", internet)
+	friend, outsider := l.Host(t, "friend", internet), l.Host(t, "stranger", internet)
 	server.UseBinary(t, released)
 	agent.UseBinary(t, released)
 	agent.Run(t, "mkdir -m 755 /var/lib/disk; echo mine >/var/lib/disk/photo")
@@ -31,7 +31,7 @@ func TestCompatUpgradeChangesTheDefaults(t *testing.T) {
 		service.Spec.LoadBalancerSourceRanges = []string{friend.IP().String() + "/32"}
 	}).Spec.Ports[0].NodePort
 	const readAsNobody = "setpriv --reuid 65534 find /var/lib/disk -name starts -o -name photo 2>/dev/null || true"
-	for _, client := range []*lab.Host{friend, stranger} {
+	for _, client := range []*lab.Host{friend, outsider} {
 		routeVia(t, client, server.Addrs(), "10.42.0.0/16")
 		mustAnswer(t, "a routed client", client, pod.Addrs, lab.Port, "web", nil)
 		mustAnswer(t, "a NodePort's client", client, server.Addrs(), nodePort, "web", nil)
@@ -53,7 +53,7 @@ func TestCompatUpgradeChangesTheDefaults(t *testing.T) {
 	}
 	mustAnswer(t, "a listed client", friend, pod.Addrs, lab.Port, "web", nil)
 	mustAnswer(t, "an admitted client", friend, server.Addrs(), nodePort, "web", nil)
-	mustBeSilent(t, stranger.DialContext, pod.Addrs.At(lab.Port), server.Addrs().At(nodePort))
+	mustBeSilent(t, outsider.DialContext, pod.Addrs.At(lab.Port), server.Addrs().At(nodePort))
 	mustShow(t, agent, readAsNobody, `^/var/lib/disk/photo\n$`, true)
 	// The pod that ran keeps its files, and the next one finds them.
 	c.Kubectl(t, "-n", "legacy", "exec", "deploy/web", "--", "test", "-s", "/data/starts")

@@ -32,13 +32,13 @@ func datastoreTest(t *testing.T) {
 
 // giveCertificates puts an authority, a certificate for the server and one for clients in each host's /etc/tls.
 func giveCertificates(t *testing.T, server *lab.Host, clients ...*lab.Host) {
-	ca := succeed(pki.NewAuthority("lab", time.Now()))(t)
+	ca := succeed(pki.NewCA("lab", time.Now()))(t)
 	serving := succeed(ca.Issue(pki.Identity{Name: server.Name, Addrs: server.Addrs(), Peer: true}, time.Now()))(t)
 	client := succeed(ca.Issue(pki.Identity{Name: "skerry"}, time.Now()))(t)
-	stranger := succeed(pki.NewAuthority("stranger", time.Now()))(t)
+	outsider := succeed(pki.NewCA("stranger", time.Now()))(t)
 	for _, host := range append(clients, server) {
 		for name, content := range map[string][]byte{
-			"ca.crt": ca.Cert, "stranger.crt": stranger.Cert, "server.crt": serving.Cert, "server.key": serving.Key, "client.crt": client.Cert, "client.key": client.Key,
+			"ca.crt": ca.Cert, "stranger.crt": outsider.Cert, "server.crt": serving.Cert, "server.key": serving.Key, "client.crt": client.Cert, "client.key": client.Key,
 		} {
 			host.WriteFile(t, "/etc/tls/"+name, string(content))
 		}
@@ -135,8 +135,8 @@ func testTwoServers(t *testing.T, startDatastore func(*testing.T, *lab.Host) str
 	b.WaitStarted(t)
 	cluster := lab.Through(t, a)
 	step(t, "two servers that start at once have one set of authorities", func(t *testing.T) {
-		const authorities = "cd " + lab.DataDir + "/server; cat token tls/*-ca.crt tls/service.key | sha256sum"
-		if a.Run(t, authorities) != b.Run(t, authorities) {
+		const cas = "cd " + lab.DataDir + "/server; cat token tls/*-ca.crt tls/service.key | sha256sum"
+		if a.Run(t, cas) != b.Run(t, cas) {
 			t.Error("they differ")
 		}
 		mustHaveMark(t, lab.Through(t, b), putMark(t, cluster, "shared", "through a"))

@@ -85,13 +85,13 @@ type fault struct {
 	shows string
 	// mend does what a remedy in words says. Without it, the finding's commands are run.
 	mend func(*testing.T, finding)
-	// tidy takes away the rest of what was planted.
-	tidy string
+	// cleanUp takes away the rest of what was planted.
+	cleanUp string
 }
 
 func (f fault) mustBeFoundAndMended(t *testing.T, host *lab.Host, doctor string) {
 	t.Helper()
-	defer host.Run(t, f.tidy)
+	defer host.Run(t, f.cleanUp)
 	host.Run(t, f.plant)
 	found := mustFind(t, host, doctor, f.code)
 	text := printedBy(t, host, "sh", "-c", doctor)
@@ -130,22 +130,22 @@ func TestDoctorBeforeAnInstall(t *testing.T) {
 			mount --bind /run/filesystems /proc/filesystems
 			printf '#!/bin/sh\n[ $1 = overlay ] && umount /proc/filesystems' >/usr/local/sbin/modprobe; chmod +x /usr/local/sbin/modprobe`},
 		{name: "rules in both modes", code: "iptables-both-modes", shows: `iptables-legacy table filter, chain INPUT: .*--dport 23`,
-			plant: `iptables-nft -A INPUT -p tcp --dport 21 -j DROP; iptables-legacy -A INPUT -p tcp --dport 23 -m comment --comment 'it'\''s "$(touch /run/ran)"' -j DROP`,
-			tidy:  "iptables-nft -F; test ! -e /run/ran"},
+			plant:   `iptables-nft -A INPUT -p tcp --dport 21 -j DROP; iptables-legacy -A INPUT -p tcp --dport 23 -m comment --comment 'it'\''s "$(touch /run/ran)"' -j DROP`,
+			cleanUp: "iptables-nft -F; test ! -e /run/ran"},
 		{name: "ufw denies by default", code: "ports-closed", shows: `6443/tcp \(API\)(?s:.*)ufw allow 8472/udp`,
 			plant: "ipt=iptables-nft\n" + ufwsRules + `
 			printf '#!/bin/sh\niptables-nft -A ufw-user-input -p ${2#*/} --dport ${2%%/*} -j ACCEPT' >/usr/local/sbin/ufw; chmod +x /usr/local/sbin/ufw`,
-			tidy: "nft flush ruleset"},
+			cleanUp: "nft flush ruleset"},
 		{name: "ports that the configuration asks for are denied", code: "ports-closed", shows: `2380/tcp \(etcd\).*10251/tcp \(kubelet\)`,
 			plant: `iptables-nft -A INPUT -p tcp -m multiport --dports 2380,10250,10251 -j DROP
 			mkdir -p /etc/skerry; printf 'cluster-init: true\nkubelet-arg: port=10251\n' >` + lab.ConfigFile,
-			tidy: "nft flush ruleset; rm -f " + lab.ConfigFile},
+			cleanUp: "nft flush ruleset; rm -f " + lab.ConfigFile},
 		{name: "the host is in cluster-cidr", code: "range-collision", plant: "ip address add 10.42.7.1/24 dev eth0", shows: "10.42.7.0/24",
-			mend: takingTheFreeRange, tidy: "ip address delete 10.42.7.1/24 dev eth0; rm -f " + lab.ConfigFile},
+			mend: takingTheFreeRange, cleanUp: "ip address delete 10.42.7.1/24 dev eth0; rm -f " + lab.ConfigFile},
 		{name: "a route covers the ranges", code: "range-covered", plant: "ip route add 10.42.0.0/15 via 192.168.1.1; mkdir -p /etc/skerry; echo 'service-cidr: 10.99.0.0/16' >" + lab.ConfigFile,
-			shows: "10.42.0.0/15", mend: takingTheFreeRange, tidy: "ip route delete 10.42.0.0/15; rm " + lab.ConfigFile},
+			shows: "10.42.0.0/15", mend: takingTheFreeRange, cleanUp: "ip route delete 10.42.0.0/15; rm " + lab.ConfigFile},
 		{name: "a slip in the configuration", code: "config-bad-value", plant: "mkdir -p /etc/skerry; echo 'flannel-backend: vlxan' >" + lab.ConfigFile,
-			shows: "config.yaml:1", mend: running(host, "sed -i s/vlxan/vxlan/ "+lab.ConfigFile), tidy: "rm " + lab.ConfigFile},
+			shows: "config.yaml:1", mend: running(host, "sed -i s/vlxan/vxlan/ "+lab.ConfigFile), cleanUp: "rm " + lab.ConfigFile},
 		{name: "k3s was here", code: "k3s-leftovers", shows: "KUBE-ROUTER-INPUT(?s:.*)k3s.service starts",
 			plant: `iptables-nft -N KUBE-ROUTER-INPUT; iptables-nft -A INPUT -m comment --comment "kube-router netpol" -j KUBE-ROUTER-INPUT
 			iptables-nft -t nat -N FLANNEL-POSTRTG; iptables-nft -t nat -A POSTROUTING -j FLANNEL-POSTRTG; iptables-nft -t nat -A FLANNEL-POSTRTG -s 10.42.0.0/16 -j MASQUERADE
@@ -239,22 +239,22 @@ func (c clinic) faults() []fault {
 	const noTable = "nft delete table inet stray"
 	return []fault{
 		{name: "a masquerade in legacy", code: "stray-masquerade", shows: "iptables-legacy table nat, chain POSTROUTING: -o eth0 -j MASQUERADE",
-			plant: "iptables-legacy -t nat -A POSTROUTING -s 172.17.0.0/16 ! -o docker0 -j MASQUERADE; iptables-legacy -t nat -A POSTROUTING -o eth0 -j MASQUERADE",
-			tidy:  "iptables-legacy -t nat -F"},
+			plant:   "iptables-legacy -t nat -A POSTROUTING -s 172.17.0.0/16 ! -o docker0 -j MASQUERADE; iptables-legacy -t nat -A POSTROUTING -o eth0 -j MASQUERADE",
+			cleanUp: "iptables-legacy -t nat -F"},
 		{name: "a masquerade in nft", code: "stray-masquerade", plant: "ipt=iptables-nft; " + strayMasquerade, shows: "iptables-nft table nat.*--ctorigdstport 8000:8099"},
 		{name: "an early masquerade in nftables", code: "stray-masquerade", shows: "to Service .*/web(?s:.*)inet stray, chain nat: ip saddr 192.168.1.0/24 masquerade",
-			plant: fmt.Sprintf(natTable, "postrouting priority 0", "ip saddr 192.168.1.0/24 masquerade"), tidy: noTable},
+			plant: fmt.Sprintf(natTable, "postrouting priority 0", "ip saddr 192.168.1.0/24 masquerade"), cleanUp: noTable},
 		{name: "a DNAT in legacy", code: "stray-dnat", shows: "from pods to Services(?s:.*)--dport 53 -j DNAT",
 			plant: "iptables-legacy -t nat -A PREROUTING -p udp --dport 53 -j DNAT --to-destination 192.168.1.1"},
 		{name: "a DNAT in nft", code: "stray-dnat", shows: "between pods(?s:.*)-j REDIRECT", plant: "iptables-nft -t nat -A PREROUTING -p tcp --dport 80 -j REDIRECT --to-ports 3128"},
 		{name: "an early DNAT in nftables", code: "stray-dnat", shows: "iifname \"eth0\" tcp dport 8080 dnat",
-			plant: fmt.Sprintf(natTable, "prerouting priority -120", "iifname eth0 tcp dport 8080 dnat ip to 192.168.1.99"), tidy: noTable},
+			plant: fmt.Sprintf(natTable, "prerouting priority -120", "iifname eth0 tcp dport 8080 dnat ip to 192.168.1.99"), cleanUp: noTable},
 		{name: "a port is denied by name", code: "ports-closed", shows: `10250/tcp \(kubelet\) from ` + c.Agent.IP().String(),
-			plant: "iptables-nft -I INPUT -p tcp --dport 10250 -j REJECT", tidy: "iptables-nft -D INPUT -p tcp --dport 10250 -j REJECT; iptables-nft -D INPUT -p tcp --dport 10250 -j ACCEPT"},
+			plant: "iptables-nft -I INPUT -p tcp --dport 10250 -j REJECT", cleanUp: "iptables-nft -D INPUT -p tcp --dport 10250 -j REJECT; iptables-nft -D INPUT -p tcp --dport 10250 -j ACCEPT"},
 		{name: "nftables drops what is forwarded", code: "forwarding-closed", shows: "inet stray, chain through: policy drop",
-			plant: "nft 'add table inet stray; add chain inet stray through { type filter hook forward priority 0; policy drop; }'", tidy: noTable},
+			plant: "nft 'add table inet stray; add chain inet stray through { type filter hook forward priority 0; policy drop; }'", cleanUp: noTable},
 		{name: "a denied port is published", code: "firewall-bypassed", shows: `8080/tcp \(Service .*/web\)(?s:.*)tcp dport { 22, 8080 } drop`,
-			plant: "nft 'add table inet stray; add chain inet stray in { type filter hook input priority 0; }; add rule inet stray in tcp dport { 22, 8080 } drop'", tidy: noTable},
+			plant: "nft 'add table inet stray; add chain inet stray in { type filter hook input priority 0; }; add rule inet stray in tcp dport { 22, 8080 } drop'", cleanUp: noTable},
 		{name: "forwarding is off", code: "forwarding-off", plant: "sysctl -w net.ipv4.conf.eth0.forwarding=0", shows: "net.ipv4.conf.eth0.forwarding is 0"},
 		{name: "the host asks the cluster's DNS", code: "resolver-loop", plant: "cp /etc/resolv.conf /run/resolv.conf; echo nameserver 10.43.0.10 >/etc/resolv.conf",
 			shows: "/etc/resolv.conf names 10.43.0.10", mend: running(c.Server.Host, "cat /run/resolv.conf >/etc/resolv.conf")},
@@ -317,7 +317,7 @@ func (c clinic) testReversePath(t *testing.T) {
 func (c clinic) testBlackHole(t *testing.T) {
 	c.Agent.NICs[0].Narrow(t, 1400)
 	defer c.Agent.NICs[0].Narrow(t, 1500)
-	fault{code: "mtu-black-hole", shows: `echoes of 1(39\d|40\d) bytes come back`, tidy: "ip link set eth0 mtu 1500"}.mustBeFoundAndMended(t, c.Server.Host, "skerry doctor")
+	fault{code: "mtu-black-hole", shows: `echoes of 1(39\d|40\d) bytes come back`, cleanUp: "ip link set eth0 mtu 1500"}.mustBeFoundAndMended(t, c.Server.Host, "skerry doctor")
 }
 
 func (c clinic) testLostPeer(t *testing.T) {

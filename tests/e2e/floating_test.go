@@ -53,7 +53,7 @@ func TestFloatingAddresses(t *testing.T) {
 	step(t, "the address is not the node's own", s.addressIsNotTheNodes)
 	step(t, "IPv6 DNS on a fixed address, with policy Local", s.fixedAddressFollowsTheEndpoint)
 	step(t, "a routed pool", s.routedPoolIsServedByEveryNode)
-	step(t, "refusals are Events", s.refusalsAreEvents)
+	step(t, "refusals are Events", s.rejectionsAreEvents)
 	step(t, "a restart interrupts nothing", s.restartInterruptsNothing)
 	step(t, "a partition heals", s.partitionLeavesOneHolder)
 	step(t, "the only server loses power", s.failoverNeedsNoServer)
@@ -126,7 +126,7 @@ func (s floatingSite) routedPoolIsServedByEveryNode(t *testing.T) {
 	s.heldBy(t, routed)
 }
 
-func (s floatingSite) refusalsAreEvents(t *testing.T) {
+func (s floatingSite) rejectionsAreEvents(t *testing.T) {
 	s.ns.Service(t, "last", corev1.ServiceTypeLoadBalancer, 80, floatingAt("192.168.1.201"))
 	s.published(t, "last", "192.168.1.201")
 	s.ns.Service(t, "outside", corev1.ServiceTypeLoadBalancer, 80, floatingAt("192.168.1.99"))

@@ -66,7 +66,7 @@ func TestAnInstallsLife(t *testing.T) {
 		name string
 		run  func(*testing.T)
 	}{
-		{"bad downloads and bad flags", i.refusals},
+		{"bad downloads and bad flags", i.rejections},
 		{"change nothing", unchanged},
 		{"an install serves a LoadBalancer", i.firstInstall},
 		{"a rerun restarts only after a change", i.reruns},
@@ -82,7 +82,7 @@ func TestAnInstallsLife(t *testing.T) {
 	}
 }
 
-func (i *installation) refusals(t *testing.T) {
+func (i *installation) rejections(t *testing.T) {
 	script := i.release.Get("/install.sh")
 	for _, cut := range []int{len(script) / 2, len(script) - 4, len(script) - 10} {
 		if out, _ := i.host.ExecInput(string(script[:cut]), "sh", "-c", "sh 2>&1; true"); strings.Contains(out, "Downloading") { // Only the output counts.

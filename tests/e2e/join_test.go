@@ -81,10 +81,10 @@ func TestAnAgentsLife(t *testing.T) {
 		if status := successor.Skerry.Wait(t); status != 1 {
 			t.Errorf("the exit status is %d, want 1", status)
 		}
-		refusal := successor.Skerry.Output()
-		readmit := regexp.MustCompile(`node password.*(skerry kubectl .*)`).FindStringSubmatch(refusal)
+		rejection := successor.Skerry.Output()
+		readmit := regexp.MustCompile(`node password.*(skerry kubectl .*)`).FindStringSubmatch(rejection)
 		if readmit == nil {
-			t.Fatalf("the refusal names no command:\n%s", refusal)
+			t.Fatalf("the refusal names no command:\n%s", rejection)
 		}
 		cluster.Server.Run(t, readmit[1])
 		successor.Restart(t)

@@ -50,12 +50,12 @@ func TestNodesBehindNATJustJoin(t *testing.T) {
 	m := startMesh(t, c)
 	m.mustTalkWithin(t, 15*time.Second-time.Since(ready), "after Ready")
 	keeps1, random1, random2 := m.pods[2], m.pods[4], m.pods[5]
-	mustTakeTheBestWays := func(t *testing.T) {
+	mustTakeTheBestPaths := func(t *testing.T) {
 		mustRelay(t, c, "public")
 		mustRelay(t, c, "keeps1", "random1", "random2")
 		mustRelay(t, c, "random1", "keeps1", "keeps2", "random2")
 	}
-	mustTakeTheBestWays(t)
+	mustTakeTheBestPaths(t)
 	m.mustReachTheAPI(t)
 	mustBalanceTo(t, c, random1.node, l.Host(t, "client", internet), public.Addrs())
 
@@ -82,7 +82,7 @@ func TestNodesBehindNATJustJoin(t *testing.T) {
 		routers["keeps1"].ChangePublicAddress(t)
 		routers["random1"].ChangePublicAddress(t)
 		m.mustTalkWithin(t, 30*time.Second, "from the new addresses")
-		mustTakeTheBestWays(t)
+		mustTakeTheBestPaths(t)
 	})
 	t.Run("relay and back", func(t *testing.T) {
 		rule := "INPUT -p udp -s " + routers["keeps1"].IP().String() + " -j DROP"

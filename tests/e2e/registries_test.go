@@ -121,7 +121,7 @@ func TestRegistriesAndRuntimes(t *testing.T) {
 func (s *registrySite) serveRegistries(t *testing.T, host, node *lab.Host) {
 	names := []string{"plain.lan.test", "secure.lan.test", "tokens.lan.test", "untrusted.lan.test", "anonymous.lan.test", "registry.tools.svc"}
 	node.Run(t, fmt.Sprintf("echo %s %s >>/etc/hosts", host.IP(), strings.Join(names, " ")))
-	ca, caErr := pki.NewAuthority("registries", time.Now())
+	ca, caErr := pki.NewCA("registries", time.Now())
 	serving, servingErr := ca.Issue(pki.Identity{Name: "registry", DNSNames: append(names, "*.far.test")}, time.Now())
 	client, clientErr := ca.Issue(pki.Identity{Name: "node"}, time.Now())
 	pair, err := tls.X509KeyPair(serving.Cert, serving.Key)

@@ -94,7 +94,7 @@ func TestNothingLeavesInClear(t *testing.T) {
 
 // mustNotTellAnImpostor puts a server with a CA of its own in a node's way. It claims any proof, and notes what it is sent.
 func mustNotTellAnImpostor(t *testing.T, s *site, node *lab.Host) {
-	ca := succeed(pki.NewAuthority("impostor", time.Now()))(t)
+	ca := succeed(pki.NewCA("impostor", time.Now()))(t)
 	pair := succeed(ca.Issue(pki.Identity{Name: "impostor", DNSNames: []string{joinapi.ServerName}}, time.Now()))(t)
 	var told atomic.Bool
 	s.Outside.Handle(t, 6443, &tls.Config{Certificates: []tls.Certificate{succeed(pair.TLS())(t)}}, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

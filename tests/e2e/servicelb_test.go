@@ -77,7 +77,7 @@ func (b balanced) sourceRangesHoldOnEveryPath(t *testing.T) {
 	b.publish(t, "field", 7133, func(service *corev1.Service) { service.Spec.LoadBalancerSourceRanges = ranges })
 	b.publish(t, "annotation", 7134, annotated(corev1.AnnotationLoadBalancerSourceRangesKey, strings.Join(ranges, ", ")))
 	pod := b.Cloud.Enter(t, "web")
-	strangers := map[string]func(*testing.T){}
+	outsiders := map[string]func(*testing.T){}
 	for _, port := range []int32{7133, 7134} {
 		for _, node := range b.Nodes {
 			mustAnswer(t, "an admitted client", b.VPNClient, b.VPN[node.Name], port, "web", b.VPN["vpn-client"])
@@ -91,7 +91,7 @@ func (b balanced) sourceRangesHoldOnEveryPath(t *testing.T) {
 		} {
 			for _, addr := range path.to {
 				for _, network := range []string{"tcp", "udp"} {
-					strangers[fmt.Sprint(name, " ", network, " ", lab.At(addr, port))] = func(t *testing.T) {
+					outsiders[fmt.Sprint(name, " ", network, " ", lab.At(addr, port))] = func(t *testing.T) {
 						if answer, err := path.from.Ask(network, lab.At(addr, port)); err == nil {
 							t.Errorf("it was admitted: %+v", answer)
 						}
@@ -100,7 +100,7 @@ func (b balanced) sourceRangesHoldOnEveryPath(t *testing.T) {
 			}
 		}
 	}
-	together(t, strangers)
+	together(t, outsiders)
 }
 
 func (b balanced) affinityKeepsAClientOnOnePod(t *testing.T) {

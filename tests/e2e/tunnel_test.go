@@ -27,7 +27,7 @@ type natted struct {
 	// home joins through doorway, a second address of the server. shed joins over IPv6, and its
 	// kubelet is bound to one address and another port.
 	home, shed *lab.Node
-	doorway    string
+	entrance   string
 }
 
 func startNatted(t *testing.T) natted {
@@ -38,10 +38,10 @@ func startNatted(t *testing.T) natted {
 		l.Router(t, name+"-router", lan, internet, lab.PortRandomisingNAT)
 		return l.Host(t, name, lan)
 	}
-	n := natted{doorway: "203.0.113.200"}
+	n := natted{entrance: "203.0.113.200"}
 	n.Cluster = lab.StartServer(t, l.Host(t, "server", internet), lab.Options{Config: "disable-agent: true\ndisable: coredns"})
-	n.Server.Run(t, "ip address add "+n.doorway+"/32 dev eth0")
-	n.URL = "https://" + n.doorway + ":6443"
+	n.Server.Run(t, "ip address add "+n.entrance+"/32 dev eth0")
+	n.URL = "https://" + n.entrance + ":6443"
 	n.home = n.Join(t, behindNAT("home"), lab.Options{})
 	n.URL = "https://" + lab.At(n.Server.Addrs().V6(), 6443)
 	n.shed = n.Join(t, behindNAT("shed"), lab.Options{Config: "bind-address: 192.168.1.10\nkubelet-arg: port=10260"})
@@ -139,7 +139,7 @@ func (n natted) aDeadLinkIsNoticed(t *testing.T) {
 func (n natted) addressesAreRemembered(t *testing.T) {
 	n.home.Skerry.Stop(t)
 	waitForTunnel(t, n.Cluster, n.home, corev1.ConditionFalse, time.Minute)
-	n.Server.Run(t, "ip address del "+n.doorway+"/32 dev eth0")
+	n.Server.Run(t, "ip address del "+n.entrance+"/32 dev eth0")
 	n.home.Restart(t)
 	waitForTunnel(t, n.Cluster, n.home, corev1.ConditionTrue, time.Minute)
 	lab.Eventually(t, "the logs, once the kubelet knows its pods again", func() error {

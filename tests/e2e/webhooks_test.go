@@ -26,11 +26,11 @@ type webhook struct {
 
 func startWebhook(t *testing.T, c *lab.Cluster, ns *lab.Namespace, name string, node *lab.Node, hostNetwork bool) webhook {
 	t.Helper()
-	authority, err := pki.NewAuthority("webhook", time.Now())
+	ca, err := pki.NewCA("webhook", time.Now())
 	if err != nil {
 		t.Fatal(err)
 	}
-	pair, err := authority.Issue(pki.Identity{DNSNames: []string{name + "." + ns.Name + ".svc"}}, time.Now())
+	pair, err := ca.Issue(pki.Identity{DNSNames: []string{name + "." + ns.Name + ".svc"}}, time.Now())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -49,7 +49,7 @@ func startWebhook(t *testing.T, c *lab.Cluster, ns *lab.Namespace, name string, 
 			TimeoutSeconds: new(int32(3)),
 			ObjectSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"webhook": name}},
 			ClientConfig: admissionv1.WebhookClientConfig{
-				CABundle: authority.Cert, Service: &admissionv1.ServiceReference{Namespace: ns.Name, Name: name, Path: new("/deny")},
+				CABundle: ca.Cert, Service: &admissionv1.ServiceReference{Namespace: ns.Name, Name: name, Path: new("/deny")},
 			},
 			Rules: []admissionv1.RuleWithOperations{{
 				Operations: []admissionv1.OperationType{admissionv1.Create},

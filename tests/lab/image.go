@@ -86,8 +86,8 @@ var imageLayer = sync.OnceValues(func() ([]byte, error) {
 		return nil, err
 	}
 	entries := []Entry{
-		Folder("bin", 0o755),
-		Folder("tmp", 0o1777),
+		Directory("bin", 0o755),
+		Directory("tmp", 0o1777),
 		File("bin/busybox", busybox),
 		File("bin/probe", probe),
 	}

@@ -16,8 +16,8 @@ func File(name string, content []byte) Entry {
 	return Entry{tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: 0o755, Size: int64(len(content))}, content}
 }
 
-// Folder is a directory.
-func Folder(name string, mode int64) Entry {
+// Directory is a directory.
+func Directory(name string, mode int64) Entry {
 	return Entry{Header: tar.Header{Typeflag: tar.TypeDir, Name: name + "/", Mode: mode}}
 }
 

@@ -42,7 +42,7 @@ type Finder struct {
 	Routes *latest.Value[[]Route]
 	// Problems is told of servers with another CA and, unless OnServer, when no server answers. On a server the
 	// control plane's supervisor says what is wrong.
-	Problems *health.Board
+	Problems *health.Tracker
 	OnServer bool
 }
 

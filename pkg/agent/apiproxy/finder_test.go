@@ -21,7 +21,7 @@ func TestTheFinderPrefersWhicheverServerAnswers(t *testing.T) {
 		const configured, a, b = "192.0.2.1:6443", "192.0.2.2:6443", "192.0.2.3:6443"
 		up := latest.Of([]string{b})
 		finder := Finder{
-			Configured: configured, Routes: &latest.Value[[]Route]{}, Problems: health.NewBoard(slog.New(slog.DiscardHandler)),
+			Configured: configured, Routes: &latest.Value[[]Route]{}, Problems: health.NewTracker(slog.New(slog.DiscardHandler)),
 			Settings: latest.Of(joinapi.Settings{Servers: []joinapi.Server{
 				{Name: "a", Addrs: []netip.AddrPort{netip.MustParseAddrPort(a)}}, {Name: "b", Addrs: []netip.AddrPort{netip.MustParseAddrPort(b)}},
 			}}),
@@ -60,7 +60,7 @@ func TestTheFinderPrefersWhicheverServerAnswers(t *testing.T) {
 func TestAServerWithAnotherCAIsNamedAndNotUsed(t *testing.T) {
 	const reinstalled, private, public = "192.0.2.1:6443", "192.168.1.10:6443", "192.0.2.2:6443"
 	finder := Finder{
-		Configured: public, Routes: &latest.Value[[]Route]{}, Problems: health.NewBoard(slog.New(slog.DiscardHandler)),
+		Configured: public, Routes: &latest.Value[[]Route]{}, Problems: health.NewTracker(slog.New(slog.DiscardHandler)),
 		Ping: func(_ context.Context, address string) (joinapi.Pong, netip.AddrPort, error) {
 			if address != public {
 				return joinapi.Pong{}, netip.AddrPort{}, x509.UnknownAuthorityError{}
@@ -72,7 +72,7 @@ func TestAServerWithAnotherCAIsNamedAndNotUsed(t *testing.T) {
 		{Name: "a", Addrs: []netip.AddrPort{netip.MustParseAddrPort(reinstalled)}},
 		{Name: "b", Addrs: []netip.AddrPort{netip.MustParseAddrPort(private), netip.MustParseAddrPort(public)}},
 	})
-	problems := finder.Problems.Standing()
+	problems := finder.Problems.Active()
 	if len(routes) != 1 || len(problems) != 1 || !strings.Contains(problems[0].Cause, reinstalled+" has another CA") {
 		t.Errorf("the routes are %v, and the problems %v", routes, problems)
 	}

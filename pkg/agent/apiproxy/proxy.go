@@ -40,9 +40,9 @@ func Serve(ctx context.Context, listener net.Listener, routes *latest.Value[[]Ro
 
 func forward(ctx context.Context, client net.Conn, routes *latest.Value[[]Route], facts *latest.Value[host.Facts]) {
 	defer func() { _ = client.Close() }()
-	patience, cancel := context.WithTimeout(ctx, routeWait)
+	limited, cancel := context.WithTimeout(ctx, routeWait)
 	defer cancel()
-	known, _ := routes.Await(patience, func(r []Route) bool { return len(r) > 0 }) // With none, the caller is turned away.
+	known, _ := routes.Await(limited, func(r []Route) bool { return len(r) > 0 }) // With none, the caller is turned away.
 	for _, route := range known {
 		server, err := (&net.Dialer{Timeout: pingTimeout}).DialContext(ctx, "tcp", route.Remote.String())
 		if err == nil {

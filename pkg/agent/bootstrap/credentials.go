@@ -22,35 +22,35 @@ import (
 
 const startingInterval = 50 * time.Millisecond
 
-// Claim is what a node's certificates depend on. They are renewed when it changes.
-type Claim struct {
+// Subject is what a node's certificates depend on. They are renewed when it changes.
+type Subject struct {
 	Addrs []netip.Addr
 	// Incarnation tells Node objects of one name apart: a deleted Node takes the record of its
 	// password with it, which enrolling makes again.
 	Incarnation string
 }
 
-func (m *Member) pkiDir() string { return string(Certificates(m.Dir)) }
+func (m *Node) pkiDir() string { return string(Certificates(m.Dir)) }
 
 // CertFile returns the path of one of the node's certificates.
-func (m *Member) CertFile(c joinapi.Credential) string {
+func (m *Node) CertFile(c joinapi.Credential) string {
 	return Certificates(m.Dir).CertFile(string(c))
 }
 
 // KeyFile returns the path of one of the node's keys.
-func (m *Member) KeyFile(c joinapi.Credential) string { return Certificates(m.Dir).KeyFile(string(c)) }
+func (m *Node) KeyFile(c joinapi.Credential) string { return Certificates(m.Dir).KeyFile(string(c)) }
 
 // ClientCAFile returns the path of the authority of the cluster's clients.
-func (m *Member) ClientCAFile() string { return filepath.Join(m.pkiDir(), "client-ca.crt") }
+func (m *Node) ClientCAFile() string { return filepath.Join(m.pkiDir(), "client-ca.crt") }
 
 // Access returns the way into the API at proxy for one of the node's identities.
-func (m *Member) Access(proxy netip.AddrPort, c joinapi.Credential) pki.Access {
+func (m *Node) Access(proxy netip.AddrPort, c joinapi.Credential) pki.Access {
 	return pki.Access{URL: "https://" + proxy.String(), CA: m.ca, CertFile: m.CertFile(c), KeyFile: m.KeyFile(c)}
 }
 
 // KeepCredentials gets the node's certificates, calls ready, and renews them until ctx ends. A
 // refusal before ready is returned; a later one stands on the board.
-func (m *Member) KeepCredentials(ctx context.Context, claims *latest.Value[Claim], ready func()) error {
+func (m *Node) KeepCredentials(ctx context.Context, subjects *latest.Value[Subject], ready func()) error {
 	started := false
 	start := func() {
 		started = true
@@ -63,14 +63,14 @@ func (m *Member) KeepCredentials(ctx context.Context, claims *latest.Value[Claim
 	defer stop()
 	var failure error
 	var current bool
-	loop := reconcile.Loop{Inputs: []reconcile.Input{claims}, Retry: reconcile.Backoff(retryInterval, retryInterval)}
+	loop := reconcile.Loop{Inputs: []reconcile.Input{subjects}, Retry: reconcile.Backoff(retryInterval, retryInterval)}
 	loop.Run(ctx, func(ctx context.Context, changed bool) reconcile.Next {
 		if current && !changed && !m.needsRenewal() {
 			return reconcile.After(pki.RenewalCheckInterval)
 		}
-		err := m.enrol(ctx, claims.Get())
-		_, refused := health.As(err)
-		if refused && !started {
+		err := m.requestCertificates(ctx, subjects.Get())
+		_, rejected := health.As(err)
+		if rejected && !started {
 			failure = err
 			stop()
 			return reconcile.Done
@@ -82,7 +82,7 @@ func (m *Member) KeepCredentials(ctx context.Context, claims *latest.Value[Claim
 		switch {
 		case current:
 			return reconcile.After(pki.RenewalCheckInterval)
-		case refused:
+		case rejected:
 			return reconcile.After(wait.Jitter(refreshInterval, 0.2))
 		case errors.Is(err, joinapi.ErrStarting):
 			return reconcile.After(wait.Jitter(startingInterval, 1))
@@ -93,13 +93,13 @@ func (m *Member) KeepCredentials(ctx context.Context, claims *latest.Value[Claim
 }
 
 // needsRenewal needs no restart to follow it: the kubelet and client-go reload certificates by themselves.
-func (m *Member) needsRenewal() bool {
+func (m *Node) needsRenewal() bool {
 	return m.ahead.Load() || Certificates(m.Dir).NeedsRenewal(m.issued)
 }
 
-func (m *Member) enrol(ctx context.Context, claim Claim) error {
+func (m *Node) requestCertificates(ctx context.Context, subject Subject) error {
 	rotating := Certificates(m.Dir).RotationRequested()
-	enrolment, keys, err := m.enrolment(claim, rotating)
+	certRequest, keys, err := m.newCertRequest(subject, rotating)
 	if err != nil {
 		return err
 	}
@@ -109,16 +109,16 @@ func (m *Member) enrol(ctx context.Context, claim Claim) error {
 	}
 	undecided := m.Settings.Get().Cluster.ClearByDefault()
 	// Twice, since one lost ping must not change a cluster for good.
-	enrolment.Remote = undecided && m.client.Remote(ctx, m.serverAddresses()) && m.client.Remote(ctx, m.serverAddresses())
-	enrolment.Encrypted = m.ahead.Load()
-	certs, err := m.client.Enrol(ctx, routes[0].Address, enrolment)
-	if err == nil && (undecided || enrolment.Encrypted) { // This very node may have changed the backend.
+	certRequest.Remote = undecided && m.client.Remote(ctx, m.serverAddresses()) && m.client.Remote(ctx, m.serverAddresses())
+	certRequest.Encrypted = m.ahead.Load()
+	certs, err := m.client.RequestCertificates(ctx, routes[0].Address, certRequest)
+	if err == nil && (undecided || certRequest.Encrypted) { // This very node may have changed the backend.
 		err = m.Refresh(ctx, routes[0])
 	}
 	if err != nil {
 		return err
 	}
-	id := identity{CA: m.ca, Password: enrolment.Password, Machine: machineID(), Pairs: map[joinapi.Credential]pki.Pair{}}
+	id := identity{CA: m.ca, Password: certRequest.Password, Machine: machineID(), Pairs: map[joinapi.Credential]pki.Pair{}}
 	for credential, key := range keys {
 		id.Pairs[credential] = pki.Pair{Cert: certs[credential], Key: key}
 		if _, err := id.Pairs[credential].TLS(); err != nil {
@@ -138,7 +138,7 @@ func (m *Member) enrol(ctx context.Context, claim Claim) error {
 	return nil
 }
 
-func (m *Member) serverAddresses() []string {
+func (m *Node) serverAddresses() []string {
 	addresses := []string{m.Server}
 	for _, server := range m.Settings.Get().Servers {
 		for _, addr := range server.Addrs {
@@ -148,15 +148,15 @@ func (m *Member) serverAddresses() []string {
 	return addresses
 }
 
-// enrolment also returns the keys. New ones stay off the disk until they are certified, because the
+// newCertRequest also returns the keys. New ones stay off the disk until they are certified, because the
 // old ones prove who asks.
-func (m *Member) enrolment(claim Claim, newKeys bool) (joinapi.Enrolment, map[joinapi.Credential][]byte, error) {
+func (m *Node) newCertRequest(subject Subject, newKeys bool) (joinapi.CertRequest, map[joinapi.Credential][]byte, error) {
 	password, err := NodePassword(m.Dir)
 	if err != nil {
-		return joinapi.Enrolment{}, nil, err
+		return joinapi.CertRequest{}, nil, err
 	}
-	enrolment := joinapi.Enrolment{
-		Node: m.Node, Password: password.Reveal(), Addrs: claim.Addrs, Requests: map[joinapi.Credential][]byte{},
+	certRequest := joinapi.CertRequest{
+		Node: m.Name, Password: password.Reveal(), Addrs: subject.Addrs, Requests: map[joinapi.Credential][]byte{},
 	}
 	keys, pairs := map[joinapi.Credential][]byte{}, m.identity().Pairs
 	for _, credential := range joinapi.Credentials() {
@@ -164,23 +164,23 @@ func (m *Member) enrolment(claim Claim, newKeys bool) (joinapi.Enrolment, map[jo
 			keys[credential], err = pki.NewKey()
 		}
 		if err == nil {
-			enrolment.Requests[credential], err = pki.NewRequest(keys[credential])
+			certRequest.Requests[credential], err = pki.NewRequest(keys[credential])
 		}
 		if err != nil {
-			return enrolment, nil, err
+			return certRequest, nil, err
 		}
 	}
-	return enrolment, keys, nil
+	return certRequest, keys, nil
 }
 
-func (m *Member) identity() identity {
+func (m *Node) identity() identity {
 	m.files.Lock()
 	defer m.files.Unlock()
 	return storedIdentity(m.Dir)
 }
 
 // mendFiles restores whichever copy of the node's identity is damaged.
-func (m *Member) mendFiles() error {
+func (m *Node) mendFiles() error {
 	m.files.Lock()
 	defer m.files.Unlock()
 	id, restored := loadIdentity(m.Dir)
@@ -196,11 +196,11 @@ func (m *Member) mendFiles() error {
 
 // hasCredentials reports whether the certificates on disk are current, and are this node's in this
 // cluster.
-func (m *Member) hasCredentials() bool {
-	id, authority := m.identity(), pki.Authority{Cert: m.Settings.Get().ClientCA}
+func (m *Node) hasCredentials() bool {
+	id, ca := m.identity(), pki.CA{Cert: m.Settings.Get().ClientCA}
 	cert, err := pki.ParseCert(id.Pairs[joinapi.KubeletClient].Cert)
 	complete := len(id.Pairs) == len(joinapi.Credentials())
-	return err == nil && complete && id.nodeName() == m.Node && authority.IssuedClient(cert)
+	return err == nil && complete && id.nodeName() == m.Name && ca.IssuedClient(cert)
 }
 
 // makePrivate leaves the parents open: users put images under agent/.

@@ -30,7 +30,7 @@ type identity struct {
 func identityFile(dir datadir.Dir) string { return dir.Agent("credentials.json") }
 
 // Certificates returns the folder of a node's certificates.
-func Certificates(dir datadir.Dir) pki.Folder { return pki.Folder(dir.Agent("pki")) }
+func Certificates(dir datadir.Dir) pki.Directory { return pki.Directory(dir.Agent("pki")) }
 
 // Proof names a file that a machine has only once it has joined.
 func Proof(dir datadir.Dir) string {

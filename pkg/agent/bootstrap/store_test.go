@@ -25,7 +25,7 @@ func must(t *testing.T, errs ...error) {
 	}
 }
 
-func issue(t *testing.T, ca pki.Authority) identity {
+func issue(t *testing.T, ca pki.CA) identity {
 	t.Helper()
 	id := identity{CA: ca.Cert, Password: testPassword, Machine: "first", Pairs: map[joinapi.Credential]pki.Pair{}}
 	for _, credential := range joinapi.Credentials() {
@@ -37,13 +37,13 @@ func issue(t *testing.T, ca pki.Authority) identity {
 }
 
 // joined returns a node that has joined, on a machine of its own.
-func joined(t *testing.T) (*Member, pki.Authority, identity) {
+func joined(t *testing.T) (*Node, pki.CA, identity) {
 	t.Helper()
-	ca, err := pki.NewAuthority("ca", time.Now())
+	ca, err := pki.NewCA("ca", time.Now())
 	must(t, err)
 	etc := t.TempDir()
 	passwordFile, machineIDFile = filepath.Join(etc, "password"), filepath.Join(etc, "machine-id")
-	m := &Member{Node: "b", Dir: datadir.Dir(t.TempDir()), Log: slog.New(slog.DiscardHandler), ca: ca.Cert}
+	m := &Node{Name: "b", Dir: datadir.Dir(t.TempDir()), Log: slog.New(slog.DiscardHandler), ca: ca.Cert}
 	m.Settings.Set(joinapi.Settings{ClientCA: ca.Cert})
 	id := issue(t, ca)
 	must(t, id.save(m.Dir), m.saveSettings(), os.WriteFile(machineIDFile, []byte("first\n"), 0o600),
@@ -51,7 +51,7 @@ func joined(t *testing.T) (*Member, pki.Authority, identity) {
 	return m, ca, id
 }
 
-func mustHaveWholePairs(t *testing.T, m *Member) {
+func mustHaveWholePairs(t *testing.T, m *Node) {
 	t.Helper()
 	must(t, m.saveSettings())
 	for _, credential := range joinapi.Credentials() {
@@ -89,7 +89,7 @@ func TestNoKeyIsReplacedBeforeItsCertificateIsSafe(t *testing.T) {
 }
 
 func TestEachDamagedFileIsRestored(t *testing.T) {
-	files := func(m *Member) []string {
+	files := func(m *Node) []string {
 		all, err := filepath.Glob(m.Dir.Agent("pki", "*"))
 		must(t, err)
 		return append(all, identityFile(m.Dir), cacheFile(m.Dir), passwordFile)
@@ -138,7 +138,7 @@ func TestANodeThatHasLostBothCopiesAsksForAToken(t *testing.T) {
 	if problem, _ := health.As(m.Contact(t.Context(), pki.Token{})); problem.Code != "credentials-damaged" {
 		t.Errorf("got %v", problem)
 	}
-	if _, keys, err := m.enrolment(Claim{}, false); err != nil || len(keys[joinapi.KubeletClient]) == 0 {
+	if _, keys, err := m.newCertRequest(Subject{}, false); err != nil || len(keys[joinapi.KubeletClient]) == 0 {
 		t.Errorf("it cannot ask for new certificates: %v", err)
 	}
 }

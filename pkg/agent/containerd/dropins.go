@@ -23,21 +23,21 @@ func etc(dir datadir.Dir, name string) string { return dir.Agent("etc", "contain
 // DropIns returns the user's additions to containerd's configuration, in order. It refuses those
 // over which containerd would exit without naming the file, and those that nothing would read.
 func DropIns(dir datadir.Dir) ([]string, error) {
-	folder := etc(dir, "config.toml.d")
+	directory := etc(dir, "config.toml.d")
 	for _, name := range []string{"config.toml.tmpl", "config-v3.toml.tmpl", "config-v3.toml.d"} {
 		if _, err := os.Stat(etc(dir, name)); err == nil {
 			return nil, health.New(codeDropIn, "%s is for k3s, and skerry does not read it", etc(dir, name)).
-				Fix("move the settings that you added to %s/NAME.toml, and remove it", folder)
+				Fix("move the settings that you added to %s/NAME.toml, and remove it", directory)
 		}
 	}
-	entries, err := os.ReadDir(folder)
+	entries, err := os.ReadDir(directory)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, health.New(codeDropIn, "%v", err).Fix("make it a directory that root can read")
 	}
 	files := []string{}
 	for _, entry := range entries {
 		if name := entry.Name(); strings.HasSuffix(name, ".toml") && !strings.HasPrefix(name, ".") {
-			file := filepath.Join(folder, name)
+			file := filepath.Join(directory, name)
 			if err := checkDropIn(file); err != nil {
 				return nil, err
 			}

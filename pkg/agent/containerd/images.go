@@ -41,7 +41,7 @@ type source struct {
 
 // KeepImages holds the built-in images and those of the archives in agent/images in containerd,
 // pinned, until ctx ends. It calls ready after its first pass.
-func KeepImages(ctx context.Context, spec Spec, problems *health.Board, ready func()) error {
+func KeepImages(ctx context.Context, spec Spec, problems *health.Tracker, ready func()) error {
 	store, err := upstream.OpenImageStore(SocketsOf(spec.Runtime).Runtime, spec.Runtime.Snapshotter)
 	if err != nil {
 		return err

@@ -38,8 +38,8 @@ func call(ctx context.Context, socket string, limit time.Duration, use func(cont
 
 // Await waits for the runtime at socket, which may start after skerry, and returns its name. It
 // fails only when ctx ends.
-func Await(ctx context.Context, socket string, board *health.Board) (name string, err error) {
-	defer board.Set("runtime")
+func Await(ctx context.Context, socket string, problems *health.Tracker) (name string, err error) {
+	defer problems.Set("runtime")
 	err = lifecycle.Poll(ctx, retryInterval, func() bool {
 		err := call(ctx, socket, callTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
 			version, err := runtimeapi.NewRuntimeServiceClient(conn).Version(ctx, &runtimeapi.VersionRequest{})
@@ -47,7 +47,7 @@ func Await(ctx context.Context, socket string, board *health.Board) (name string
 			return err
 		})
 		if err != nil && ctx.Err() == nil {
-			board.Set("runtime", health.New("runtime-unreachable", "waiting for a container runtime at %s: %s", socket, status.Convert(err).Message()).
+			problems.Set("runtime", health.New("runtime-unreachable", "waiting for a container runtime at %s: %s", socket, status.Convert(err).Message()).
 				Fix("start it with its CRI plugin enabled, or correct container-runtime-endpoint"))
 		}
 		return err == nil
@@ -65,7 +65,7 @@ type Image struct {
 
 // Offer writes an image's archive, and asks for it to be loaded whenever the image service at
 // socket lacks it, until ctx ends. CRI itself has no way to load an image.
-func Offer(ctx context.Context, socket string, image Image, board *health.Board) error {
+func Offer(ctx context.Context, socket string, image Image, problems *health.Tracker) error {
 	if err := image.save(); err != nil {
 		return health.New("image-export", "cannot write %s: %v", image.Archive, err).Fix("check that the disk has room")
 	}
@@ -73,10 +73,10 @@ func Offer(ctx context.Context, socket string, image Image, board *health.Board)
 		_ = call(ctx, socket, callTimeout, func(ctx context.Context, conn *grpc.ClientConn) error { // Asked again soon.
 			found, err := runtimeapi.NewImageServiceClient(conn).ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: image.Name}})
 			if err == nil && found.GetImage() == nil {
-				board.Set("images", health.New("image-missing", "the container runtime lacks %s, and skerry can load images only into containerd", image.Name).
+				problems.Set("images", health.New("image-missing", "the container runtime lacks %s, and skerry can load images only into containerd", image.Name).
 					Fix("run `podman load -i %s` for CRI-O, or `docker load -i %[1]s`", image.Archive))
 			} else if err == nil {
-				board.Set("images")
+				problems.Set("images")
 			}
 			return err
 		})

@@ -55,27 +55,27 @@ func TestAnotherRuntimeIsAskedToLoadTheImageUntilItHasIt(t *testing.T) {
 	must(t, err)
 	listener, err := net.Listen("unix", socket)
 	must(t, err)
-	server, runtime, board := grpc.NewServer(), &otherRuntime{}, health.NewBoard(slog.New(slog.DiscardHandler))
+	server, runtime, problems := grpc.NewServer(), &otherRuntime{}, health.NewTracker(slog.New(slog.DiscardHandler))
 	runtimeapi.RegisterRuntimeServiceServer(server, runtime)
 	runtimeapi.RegisterImageServiceServer(server, runtime)
 	go func() { _ = server.Serve(listener) }() // It ends with the test.
 	defer server.Stop()
 
-	if name, err := Await(ctx, socket, board); name != "cri-o" || err != nil {
+	if name, err := Await(ctx, socket, problems); name != "cri-o" || err != nil {
 		t.Fatalf("the runtime is %q, %v", name, err)
 	}
 	go func() {
 		write := func(w io.Writer) error { _, err := io.WriteString(w, "tar"); return err }
-		_ = Offer(ctx, socket, Image{"dns:1", "images/dns.tar", write}, board) // The board shows it.
+		_ = Offer(ctx, socket, Image{"dns:1", "images/dns.tar", write}, problems) // The board shows it.
 	}()
-	must(t, lifecycle.Poll(ctx, 10*time.Millisecond, func() bool { return len(board.Standing()) == 1 }))
+	must(t, lifecycle.Poll(ctx, 10*time.Millisecond, func() bool { return len(problems.Active()) == 1 }))
 	content, err := os.ReadFile("images/dns.tar")
 	must(t, err)
-	if string(content) != "tar" || !strings.Contains(board.Standing()[0].Remedy, "load -i images/dns.tar") {
-		t.Errorf("the archive holds %q, and the problem is %v", content, board.Standing())
+	if string(content) != "tar" || !strings.Contains(problems.Active()[0].Remedy, "load -i images/dns.tar") {
+		t.Errorf("the archive holds %q, and the problem is %v", content, problems.Active())
 	}
 	runtime.loaded.Store(true)
-	must(t, lifecycle.Poll(ctx, 10*time.Millisecond, func() bool { return len(board.Standing()) == 0 }))
+	must(t, lifecycle.Poll(ctx, 10*time.Millisecond, func() bool { return len(problems.Active()) == 0 }))
 }
 
 func TestTheHostsOwnCNIFilesAreLeftAlone(t *testing.T) {

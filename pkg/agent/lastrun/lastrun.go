@@ -80,7 +80,7 @@ func Restored(dir datadir.Dir, node config.Node) error {
 // certifiedName finds the name of a server that has no record of it: in the API's certificate it
 // follows the full name of the kubernetes Service.
 func certifiedName(dir datadir.Dir) string {
-	content, readErr := os.ReadFile(pki.Folder(dir.Server("tls")).CertFile("serving-kube-apiserver"))
+	content, readErr := os.ReadFile(pki.Directory(dir.Server("tls")).CertFile("serving-kube-apiserver"))
 	cert, err := pki.ParseCert(content)
 	if readErr != nil || err != nil {
 		return ""

@@ -25,14 +25,14 @@ func TestEachTraceOfANameStandsInForTheOneBefore(t *testing.T) {
 			t.Fatalf("the %s is named %q, want %q", role, got, want)
 		}
 	}
-	ca, caErr := pki.NewAuthority("ca", time.Now())
+	ca, caErr := pki.NewCA("ca", time.Now())
 	node, nodeErr := ca.Issue(pki.Identity{Name: "system:node:joined"}, time.Now())
 	names := []string{"localhost", "kubernetes.default.svc", "kubernetes.default.svc.home.test", "served", "a.tls.san"}
 	api, apiErr := ca.Issue(pki.Identity{DNSNames: names}, time.Now())
 	expect(config.RoleServer, "", caErr, nodeErr, apiErr)
 
 	expect(config.RoleServer, "served", atomicfile.Write(dir.Server("token"), nil, 0o600),
-		pki.Folder(dir.Server("tls")).Write("serving-kube-apiserver", api))
+		pki.Directory(dir.Server("tls")).Write("serving-kube-apiserver", api))
 	expect(config.RoleAgent, "")
 	expect(config.RoleAgent, "cached", atomicfile.Write(dir.Agent("cluster.json"), []byte(`{"node": "cached"}`), 0o600))
 	expect(config.RoleServer, "joined", bootstrap.Certificates(dir).Write(string(joinapi.KubeletClient), node))

@@ -26,19 +26,19 @@ const writeRetry = time.Second
 // writes under a name of its own, with server-side apply, so what a part stops asking for is
 // removed, even across a restart, and what it has not spoken of yet stays.
 type Writer struct {
-	mu     sync.Mutex
-	wishes latest.Value[map[string]wish]
+	mu      sync.Mutex
+	desired latest.Value[map[string]desiredState]
 }
 
-// wish is what one owner wants on the Node: metadata, or one condition.
-type wish struct {
+// desiredState is what one owner wants on the Node: metadata, or one condition.
+type desiredState struct {
 	labels, annotations map[string]string
 	condition           *corev1.NodeCondition
 }
 
 // SetMetadata replaces the labels and annotations that owner keeps.
 func (w *Writer) SetMetadata(owner string, labels, annotations map[string]string) {
-	w.set(owner, wish{labels: maps.Clone(labels), annotations: maps.Clone(annotations)})
+	w.set(owner, desiredState{labels: maps.Clone(labels), annotations: maps.Clone(annotations)})
 }
 
 // Annotator returns a function that replaces owner's annotations.
@@ -48,30 +48,30 @@ func (w *Writer) Annotator(owner string) func(map[string]string) {
 
 // SetCondition keeps a condition. Its times are filled in.
 func (w *Writer) SetCondition(c corev1.NodeCondition) {
-	w.set("condition-"+string(c.Type), wish{condition: &corev1.NodeCondition{Type: c.Type, Status: c.Status, Reason: c.Reason, Message: c.Message}})
+	w.set("condition-"+string(c.Type), desiredState{condition: &corev1.NodeCondition{Type: c.Type, Status: c.Status, Reason: c.Reason, Message: c.Message}})
 }
 
-func (w *Writer) set(owner string, wanted wish) {
+func (w *Writer) set(owner string, wanted desiredState) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	wishes := map[string]wish{}
-	maps.Copy(wishes, w.wishes.Get())
-	wishes[owner] = wanted
-	w.wishes.Set(wishes)
+	desired := map[string]desiredState{}
+	maps.Copy(desired, w.desired.Get())
+	desired[owner] = wanted
+	w.desired.Set(desired)
 }
 
 // Run writes until ctx ends. Owners are served in the order of their names.
-func (w *Writer) Run(ctx context.Context, nodes typedcorev1.NodeInterface, self *latest.Value[*corev1.Node], problems *health.Board) error {
+func (w *Writer) Run(ctx context.Context, nodes typedcorev1.NodeInterface, self *latest.Value[*corev1.Node], problems *health.Tracker) error {
 	var uid types.UID
-	written := map[string]wish{}
-	loop := reconcile.Loop{Inputs: []reconcile.Input{self, &w.wishes}, Retry: reconcile.Backoff(writeRetry, writeRetry)}
+	written := map[string]desiredState{}
+	loop := reconcile.Loop{Inputs: []reconcile.Input{self, &w.desired}, Retry: reconcile.Backoff(writeRetry, writeRetry)}
 	loop.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
-		node, wishes, failed := self.Get(), w.wishes.Get(), false
+		node, desired, failed := self.Get(), w.desired.Get(), false
 		if node != nil && node.UID != uid {
-			uid, written = node.UID, map[string]wish{}
+			uid, written = node.UID, map[string]desiredState{}
 		}
-		for _, owner := range slices.Sorted(maps.Keys(wishes)) {
-			wanted := wishes[owner]
+		for _, owner := range slices.Sorted(maps.Keys(desired)) {
+			wanted := desired[owner]
 			if last, done := written[owner]; node == nil || done && reflect.DeepEqual(last, wanted) && wanted.heldBy(node) {
 				continue
 			}
@@ -92,7 +92,7 @@ func (w *Writer) Run(ctx context.Context, nodes typedcorev1.NodeInterface, self 
 	return nil
 }
 
-func (w wish) heldBy(node *corev1.Node) bool {
+func (w desiredState) heldBy(node *corev1.Node) bool {
 	if w.condition == nil {
 		return subset(w.labels, node.Labels) && subset(w.annotations, node.Annotations)
 	}
@@ -110,7 +110,7 @@ func subset(part, whole map[string]string) bool {
 	return true
 }
 
-func (w wish) apply(ctx context.Context, nodes typedcorev1.NodeInterface, node *corev1.Node, owner string) error {
+func (w desiredState) apply(ctx context.Context, nodes typedcorev1.NodeInterface, node *corev1.Node, owner string) error {
 	options := metav1.ApplyOptions{FieldManager: "skerry-" + owner, Force: true}
 	// With the UID, a Node that was deleted is not made again.
 	change := coreapply.Node(node.Name).WithUID(node.UID)

@@ -39,7 +39,7 @@ const (
 var systemdStubs = []netip.Addr{netip.MustParseAddr("127.0.0.53"), netip.MustParseAddr("127.0.0.54")}
 
 // Run keeps the pods' files in step with the host's, or with configured if that is set.
-func Run(ctx context.Context, configured string, plans *latest.Value[plan.Plan], problems *health.Board, ready func()) error {
+func Run(ctx context.Context, configured string, plans *latest.Value[plan.Plan], problems *health.Tracker, ready func()) error {
 	for ; ctx.Err() == nil; lifecycle.Sleep(ctx, pollInterval) {
 		chosen, trouble := choose(configured, plans.Get().Cluster, os.ReadFile)
 		if err := chosen.write(); err != nil {

@@ -40,7 +40,7 @@ func stopContainers(ctx context.Context, dir datadir.Dir, log *slog.Logger) (err
 			ended <- child.Process[string]{
 				Name: ContainerdName, Spec: latest.Of(dir.Agent("etc", "containerd", "config.toml")),
 				Env:  func(string) []string { return []string{child.Path(payload.BinDir(dir))} },
-				Logs: logs, Log: quiet, Problems: health.NewBoard(quiet),
+				Logs: logs, Log: quiet, Problems: health.NewTracker(quiet),
 			}.Run(running)
 		}()
 		defer func() {
@@ -50,7 +50,7 @@ func stopContainers(ctx context.Context, dir datadir.Dir, log *slog.Logger) (err
 	}
 	starting, cancel := context.WithTimeout(ctx, startLimit)
 	defer cancel()
-	if _, err := cri.Await(starting, datadir.ContainerdSocket, health.NewBoard(quiet)); err != nil {
+	if _, err := cri.Await(starting, datadir.ContainerdSocket, health.NewTracker(quiet)); err != nil {
 		return fmt.Errorf("containerd did not start within %s; see %s", startLimit, logs.Path(ContainerdName))
 	}
 	return cri.StopContainers(ctx, datadir.ContainerdSocket, log)

@@ -94,10 +94,10 @@ func (t Test) Run(ctx context.Context) (report Report, err error) {
 	if err := r.build(ctx); err != nil {
 		return report, fmt.Errorf("set up the connectivity test: %w", err)
 	}
-	results := make([][]Result, len(r.members))
+	results := make([][]Result, len(r.testNodes))
 	var all errgroup.Group
 	all.SetLimit(8)
-	for i, m := range r.members {
+	for i, m := range r.testNodes {
 		all.Go(func() error {
 			results[i] = r.tryFrom(ctx, m)
 			return nil
@@ -114,7 +114,7 @@ type trial struct {
 	question netcheck.Question
 }
 
-func (r *rig) tryFrom(ctx context.Context, from member) []Result {
+func (r *rig) tryFrom(ctx context.Context, from testNode) []Result {
 	if from.failure != "" {
 		return []Result{{Path: StartingAPod, From: from.Name, Failure: from.failure}}
 	}
@@ -136,15 +136,15 @@ func text(err error) string {
 	return err.Error()
 }
 
-func echo(path Path, from, to member, address netip.AddrPort, keepsSource bool) trial {
+func echo(path Path, from, to testNode, address netip.AddrPort, keepsSource bool) trial {
 	return trial{
 		Result{Path: path, From: from.Name, To: to.Name, Family: ipfamily.Of(address.Addr())},
 		netcheck.Question{Kind: netcheck.Echo, To: address, KeepsSource: keepsSource},
 	}
 }
 
-func (r *rig) podTrials(from member) (trials []trial) {
-	for _, to := range r.members {
+func (r *rig) podTrials(from testNode) (trials []trial) {
+	for _, to := range r.testNodes {
 		for _, addr := range to.addrs {
 			trials = append(trials, echo(PodToPod, from, to, netip.AddrPortFrom(addr, podPort), true))
 			if clusterIP, ok := ipfamily.Of(addr).Addr(parseAddrs(r.service.Spec.ClusterIPs)); ok {
@@ -165,8 +165,8 @@ func (r *rig) podTrials(from member) (trials []trial) {
 	return append(trials, trial{Result{Path: PodToAPI, From: from.Name, Family: ipfamily.Of(api.Addr())}, netcheck.Question{Kind: netcheck.API, To: api}})
 }
 
-func (r *rig) nodeTrials(from member) (trials []trial) {
-	for _, to := range r.members {
+func (r *rig) nodeTrials(from testNode) (trials []trial) {
+	for _, to := range r.testNodes {
 		for _, addr := range to.addrs {
 			family := ipfamily.Of(addr)
 			if _, onNode := family.Addr(from.Internal); !onNode {
@@ -182,7 +182,7 @@ func (r *rig) nodeTrials(from member) (trials []trial) {
 }
 
 // entries returns the load balancer's addresses, a node's own first.
-func (r *rig) entries(node member) []netip.Addr {
+func (r *rig) entries(node testNode) []netip.Addr {
 	var own, others []netip.Addr
 	for _, addr := range ingressAddrs(r.service) {
 		if slices.Contains(node.Internal, addr) || slices.Contains(node.External, addr) {
@@ -212,7 +212,7 @@ func parseAddrs(texts []string) (addrs []netip.Addr) {
 }
 
 // callPod reaches a pod the way that the apiserver reaches a webhook.
-func (r *rig) callPod(ctx context.Context, m member) error {
+func (r *rig) callPod(ctx context.Context, m testNode) error {
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
 	_, err := r.client.CoreV1().Pods(r.namespace).ProxyGet("http", m.pod, strconv.Itoa(podPort), "/", nil).DoRaw(ctx)

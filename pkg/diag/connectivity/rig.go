@@ -47,14 +47,14 @@ type rig struct {
 	Test
 	client    kubernetes.Interface
 	namespace string
-	members   []member
+	testNodes []testNode
 	// service has a port for each member, which leads to that member's pod alone.
 	service *corev1.Service
 	report  Report
 }
 
-// member is a node in the test.
-type member struct {
+// testNode is a node in the test.
+type testNode struct {
 	plan.Node
 	pod, hostPod string
 	port         uint16
@@ -69,7 +69,7 @@ func (r *rig) skip(format string, args ...any) {
 
 func (r *rig) build(ctx context.Context) error {
 	core := r.client.CoreV1()
-	if err := r.chooseMembers(ctx); err != nil {
+	if err := r.chooseNodes(ctx); err != nil {
 		return err
 	}
 	r.removeAbandoned(ctx)
@@ -85,7 +85,7 @@ func (r *rig) build(ctx context.Context) error {
 	if _, err := core.ServiceAccounts(r.namespace).Create(ctx, account, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
 		return err
 	}
-	for _, m := range r.members {
+	for _, m := range r.testNodes {
 		for _, pod := range r.pods(m) {
 			if _, err := core.Pods(r.namespace).Create(ctx, pod, metav1.CreateOptions{}); err != nil {
 				return err
@@ -99,7 +99,7 @@ func (r *rig) build(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (r *rig) chooseMembers(ctx context.Context) error {
+func (r *rig) chooseNodes(ctx context.Context) error {
 	nodes, err := r.client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
@@ -110,25 +110,25 @@ func (r *rig) chooseMembers(ctx context.Context) error {
 	// Between the ports that programs listen on and those that the kernel hands out.
 	first := 20000 + rand.IntN(9000)
 	for i, object := range nodes.Items[:min(len(nodes.Items), maxNodes)] {
-		m := member{Node: plan.NodeOf(&object), pod: fmt.Sprint("pod-", i), hostPod: fmt.Sprint("node-", i), port: uint16(first + i)}
+		m := testNode{Node: plan.NodeOf(&object), pod: fmt.Sprint("pod-", i), hostPod: fmt.Sprint("node-", i), port: uint16(first + i)}
 		if !m.Ready {
 			m.failure = "the node is not Ready"
 		}
-		r.members, r.report.Nodes = append(r.members, m), append(r.report.Nodes, m.Name)
+		r.testNodes, r.report.Nodes = append(r.testNodes, m), append(r.report.Nodes, m.Name)
 	}
-	if len(r.members) == 0 {
+	if len(r.testNodes) == 0 {
 		return errors.New("the cluster has no node")
 	}
 	return nil
 }
 
-func portName(m member, protocol corev1.Protocol) string {
+func portName(m testNode, protocol corev1.Protocol) string {
 	return strings.ToLower(fmt.Sprint(protocol, "-", m.port))
 }
 
 var protocols = []corev1.Protocol{corev1.ProtocolTCP, corev1.ProtocolUDP}
 
-func (r *rig) pods(m member) []*corev1.Pod {
+func (r *rig) pods(m testNode) []*corev1.Pod {
 	if m.failure != "" {
 		return nil
 	}
@@ -156,7 +156,7 @@ func (r *rig) pods(m member) []*corev1.Pod {
 func (r *rig) describeService() *corev1.Service {
 	spec := corev1.ServiceSpec{Selector: map[string]string{label: "true"}, IPFamilyPolicy: new(corev1.IPFamilyPolicyPreferDualStack)}
 	var nodes []string
-	for _, m := range r.members {
+	for _, m := range r.testNodes {
 		for _, protocol := range protocols {
 			name := portName(m, protocol)
 			spec.Ports = append(spec.Ports, corev1.ServicePort{Name: name, Protocol: protocol, Port: int32(m.port), TargetPort: intstr.FromString(name)})
@@ -189,7 +189,7 @@ func (r *rig) awaitStart(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, startLimit)
 	defer cancel()
 	core, pods := r.client.CoreV1(), map[string]corev1.Pod{}
-	waiting := func(m member) bool {
+	waiting := func(m testNode) bool {
 		return m.failure == "" && whyNotRunning(pods[m.pod])+whyNotRunning(pods[m.hostPod]) != ""
 	}
 	unlisted := func() bool {
@@ -204,18 +204,18 @@ func (r *rig) awaitStart(ctx context.Context) {
 		if service, err := core.Services(r.namespace).Get(ctx, r.service.Name, metav1.GetOptions{}); err == nil {
 			r.service = service
 		}
-		return !slices.ContainsFunc(r.members, waiting) && !unlisted()
+		return !slices.ContainsFunc(r.testNodes, waiting) && !unlisted()
 	})
 	if unlisted() {
 		r.skip("the load balancer, because the test's Service got no address; a full servicelb-pool does that")
 	}
-	for i, m := range r.members {
+	for i, m := range r.testNodes {
 		if waiting(m) {
-			r.members[i].failure = cmp.Or(whyNotRunning(pods[m.pod]), whyNotRunning(pods[m.hostPod]))
+			r.testNodes[i].failure = cmp.Or(whyNotRunning(pods[m.pod]), whyNotRunning(pods[m.hostPod]))
 			continue
 		}
 		for _, ip := range pods[m.pod].Status.PodIPs {
-			r.members[i].addrs = append(r.members[i].addrs, parseAddrs([]string{ip.IP})...)
+			r.testNodes[i].addrs = append(r.testNodes[i].addrs, parseAddrs([]string{ip.IP})...)
 		}
 	}
 }

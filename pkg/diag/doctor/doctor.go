@@ -16,8 +16,8 @@ import (
 	"skerry/pkg/nodeapi"
 )
 
-// patience bounds the checks, which run side by side.
-const patience = 3 * time.Second
+// timeout bounds the checks, which run side by side.
+const timeout = 3 * time.Second
 
 // exam is what the checks look at.
 type exam struct {
@@ -36,7 +36,7 @@ var checks = []check{
 
 // Examine runs every check on this machine, which node and facts describe.
 func Examine(ctx context.Context, node nodeapi.Status, facts host.Facts) nodeapi.Report {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	e := exam{Status: node, facts: facts, rules: sync.OnceValue(func() ruleset.Ruleset { return ruleset.Read(ctx, facts.Firewall) })}
 	results := make([][]health.Finding, len(checks))
@@ -55,7 +55,7 @@ func Examine(ctx context.Context, node nodeapi.Status, facts host.Facts) nodeapi
 	}
 	all.Wait()
 	findings := slices.Concat(results...)
-	for _, problem := range node.Standing() {
+	for _, problem := range node.Active() {
 		if !e.outdated(problem, findings) {
 			findings = append(findings, health.Finding{Problem: problem})
 		}
@@ -65,14 +65,14 @@ func Examine(ctx context.Context, node nodeapi.Status, facts host.Facts) nodeapi
 }
 
 // outdated reports whether a check has just looked at what the node noticed some time ago.
-func (e exam) outdated(standing health.Problem, fresh []health.Finding) bool {
-	switch standing.Code {
+func (e exam) outdated(active health.Problem, fresh []health.Finding) bool {
+	switch active.Code {
 	case codePeer, codeTailnet:
 		return true
 	case codePortsClosed, codeForwardingClosed, codeMasquerade:
 		return len(e.rules().Unread) == 0
 	}
-	return slices.ContainsFunc(fresh, func(f health.Finding) bool { return f.Problem == standing })
+	return slices.ContainsFunc(fresh, func(f health.Finding) bool { return f.Problem == active })
 }
 
 func (e exam) unchecked() []string {
@@ -95,5 +95,5 @@ func (e exam) networked() bool { return !e.Agentless && len(e.Plan.Internal) > 0
 
 // changedHost reports whether skerry has set the host up since it booted.
 func (e exam) changedHost() bool {
-	return e.Running() || e.Member && slices.ContainsFunc(e.facts.Interfaces, host.Interface.Own)
+	return e.Running() || e.Joined && slices.ContainsFunc(e.facts.Interfaces, host.Interface.Own)
 }

@@ -33,8 +33,8 @@ type sounding struct {
 func (s *sounding) probes(round int) []ping.Probe {
 	// Read each time, since a router's answer or the node's own measurement lowers it.
 	s.full = s.MTU
-	if way, err := host.WayTo(s.Target, netip.Addr{}); err == nil {
-		s.full = min(s.full, way.MTU)
+	if hop, err := host.NextHopTo(s.Target, netip.Addr{}); err == nil {
+		s.full = min(s.full, hop.MTU)
 	}
 	if !s.Target.IsValid() || s.largest >= s.full {
 		return nil
@@ -64,7 +64,7 @@ func sound(ctx context.Context, soundings []sounding) error {
 			select {
 			case <-over:
 				over = nil
-			case heard := <-pinger.Echoes():
+			case heard := <-pinger.Received():
 				if i := slices.IndexFunc(soundings, func(s sounding) bool { return s.Target == heard.Addr }); i >= 0 && !heard.Request {
 					soundings[i].largest = max(soundings[i].largest, heard.Size)
 				}

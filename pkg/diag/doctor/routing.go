@@ -62,8 +62,8 @@ func (e exam) reversePaths(context.Context) (findings []health.Finding) {
 				continue
 			}
 			for _, client := range e.clientsOf(device, own) {
-				if way, err := host.WayTo(client, own); err == nil && !way.Local && way.Interface != device.Name {
-					evidence = append(evidence, fmt.Sprintf("a packet from %s to %s arrives on %s, and the way back is by %s", client, own, device.Name, way.Interface))
+				if hop, err := host.NextHopTo(client, own); err == nil && !hop.Local && hop.Interface != device.Name {
+					evidence = append(evidence, fmt.Sprintf("a packet from %s to %s arrives on %s, and the way back is by %s", client, own, device.Name, hop.Interface))
 					break
 				}
 			}
@@ -82,8 +82,8 @@ func (e exam) reversePaths(context.Context) (findings []health.Finding) {
 // clientsOf returns one address of each kind that sends to own by its interface.
 func (e exam) clientsOf(device host.Interface, own netip.Addr) (clients []netip.Addr) {
 	for _, node := range e.Nodes {
-		if carrier, ok := e.Plan.CarrierTo(node); ok && carrier.Local == own && node.Name != e.Plan.NodeName {
-			clients = append(clients, carrier.Remote)
+		if underlay, ok := e.Plan.UnderlayTo(node); ok && underlay.Local == own && node.Name != e.Plan.NodeName {
+			clients = append(clients, underlay.Remote)
 		}
 	}
 	if other, ok := e.site().Neighbour(own); ok {

@@ -42,7 +42,7 @@ func (p published) balanced(packet ruleset.Packet) (ruleset.Packet, bool) {
 	}
 	endpoint := p.Endpoints[0]
 	packet = packet.Redirected(ruleset.Host(endpoint.Addr.Addr()), endpoint.Addr.Port(), false)
-	if packet.ConnMark, packet.Out = endpoint.Way.Mark(), plan.ReturnPathDevice; endpoint.Way > model.LastPeer {
+	if packet.ConnMark, packet.Out = endpoint.NextHop.Mark(), plan.ReturnPathDevice; endpoint.NextHop > model.LastPeer {
 		packet.Out = plan.PodBridge
 	}
 	return packet, true

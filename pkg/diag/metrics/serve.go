@@ -42,9 +42,9 @@ type Options struct {
 	// The certificate is read for each connection, so that a renewal needs no restart.
 	CertFile, KeyFile, ClientCAFile string
 	// API may review tokens and access.
-	API    *rest.Config
-	Source Source
-	Board  *health.Board
+	API      *rest.Config
+	Source   Source
+	Problems *health.Tracker
 }
 
 // Source returns the node's status. It waits for the API no longer than ctx lasts.
@@ -54,7 +54,7 @@ type Source func(ctx context.Context) nodeapi.Status
 func Serve(ctx context.Context, o Options) error {
 	for ; ctx.Err() == nil; lifecycle.Sleep(ctx, retry) {
 		if err := o.serve(ctx); ctx.Err() == nil {
-			o.Board.Set("metrics", health.New("metrics-unserved", "supervisor-metrics cannot be served: %v", err).
+			o.Problems.Set("metrics", health.New("metrics-unserved", "supervisor-metrics cannot be served: %v", err).
 				Fix("free the port, or choose another with supervisor-metrics-port; skerry keeps trying"))
 		}
 	}
@@ -76,7 +76,7 @@ func (o Options) serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	o.Board.Set("metrics")
+	o.Problems.Set("metrics")
 	routes := http.NewServeMux()
 	routes.Handle("GET "+path, guarded)
 	server := &http.Server{Handler: routes, ReadTimeout: timeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10, ErrorLog: log.New(io.Discard, "", 0)}
@@ -96,14 +96,14 @@ func (o Options) guard(next http.Handler) (http.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	authority, err := dynamiccertificates.NewDynamicCAContentFromFile("clients", o.ClientCAFile)
+	ca, err := dynamiccertificates.NewDynamicCAContentFromFile("clients", o.ClientCAFile)
 	if err != nil {
 		return nil, err
 	}
 	once := &wait.Backoff{Steps: 1}
 	identity, _, err := authenticatorfactory.DelegatingAuthenticatorConfig{
 		TokenAccessReviewClient: client.AuthenticationV1(), TokenAccessReviewTimeout: timeout,
-		ClientCertificateCAContentProvider: authority, CacheTTL: remembered, WebhookRetryBackoff: once,
+		ClientCertificateCAContentProvider: ca, CacheTTL: remembered, WebhookRetryBackoff: once,
 	}.New()
 	if err != nil {
 		return nil, err

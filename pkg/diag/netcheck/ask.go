@@ -19,12 +19,12 @@ import (
 )
 
 const (
-	// patience lets rules catch up with a new pod, and a path learn its MTU from a lost packet.
-	patience = 8 * time.Second
-	attempt  = 2 * time.Second
-	pause    = 100 * time.Millisecond
+	// timeout lets rules catch up with a new pod, and a path learn its MTU from a lost packet.
+	timeout = 8 * time.Second
+	attempt = 2 * time.Second
+	pause   = 100 * time.Millisecond
 
-	authorityFile = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt"
+	caFile = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt"
 )
 
 // Kind is a way to try a path.
@@ -68,7 +68,7 @@ type step struct {
 func (q Question) ask() string {
 	steps := map[Kind][]step{
 		Lookup: {{"lookup", q.lookUp}},
-		API:    {{"TLS", q.greet}},
+		API:    {{"TLS", q.handshake}},
 		Echo: {
 			{"TCP", func() error { return q.post(1) }},
 			{"UDP", func() error { return q.send(1) }},
@@ -80,7 +80,7 @@ func (q Question) ask() string {
 		return "this node's skerry is too old for the check " + string(q.Kind)
 	}
 	for _, s := range steps {
-		deadline := time.Now().Add(patience)
+		deadline := time.Now().Add(timeout)
 		for err := s.try(); err != nil; err = s.try() {
 			if opErr, ok := errors.AsType[*net.OpError](err); ok {
 				err = opErr.Err
@@ -106,7 +106,7 @@ func (q Question) over(network string, use func(net.Conn) error) error {
 
 func (q Question) post(size int) error {
 	return q.over("tcp", func(conn net.Conn) error {
-		_ = conn.SetDeadline(time.Now().Add(patience))
+		_ = conn.SetDeadline(time.Now().Add(timeout))
 		request, err := http.NewRequest(http.MethodPost, "http://netcheck/", bytes.NewReader(make([]byte, size)))
 		if err != nil {
 			return err
@@ -157,13 +157,13 @@ func (q Question) lookUp() error {
 	return err
 }
 
-func (q Question) greet() error {
-	authority, err := os.ReadFile(authorityFile)
+func (q Question) handshake() error {
+	ca, err := os.ReadFile(caFile)
 	if err != nil {
 		return err
 	}
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(authority)
+	roots.AppendCertsFromPEM(ca)
 	return q.over("tcp", func(conn net.Conn) error {
 		return tls.Client(conn, &tls.Config{RootCAs: roots, ServerName: "kubernetes.default.svc"}).Handshake()
 	})

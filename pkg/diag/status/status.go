@@ -75,7 +75,7 @@ func Of(node nodeapi.Status) Status {
 		Firewall:   Firewall{IPTables: p.Firewall.IPTables, Proxy: p.Firewall.Proxy, Reason: p.Firewall.Reason},
 		PodNetwork: network,
 		Peers:      listed(node.Peers), Egress: p.Cluster.Egress, Tunnels: listed(node.Tunnels), Ports: listed(Ports(node)),
-		Datastore: node.Datastore(), Certificates: node.Certificates(), Problems: listed(node.Standing()),
+		Datastore: node.Datastore(), Certificates: node.Certificates(), Problems: listed(node.Active()),
 		Partial: node.Running() && !node.Agentless && node.API == nil,
 	}
 }

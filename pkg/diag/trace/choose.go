@@ -20,8 +20,8 @@ import (
 // choice is a destination that the packet may get, and what comes with it.
 type choice struct {
 	to netip.AddrPort
-	// way is the load balancer's, or 0 if that did not choose.
-	way model.Way
+	// nextHop is the load balancer's, or 0 if that did not choose.
+	nextHop model.NextHop
 	// masqueraded says why the source is replaced. It is empty if the chooser leaves it.
 	masqueraded string
 	// relayed says that skerry takes the connection itself, and opens another.
@@ -105,7 +105,7 @@ func (w *walk) byBalancer() ([]choice, nodeapi.Fate) {
 	}
 	var choices []choice
 	for _, endpoint := range target.Endpoints {
-		choices = append(choices, choice{to: endpoint.Addr, way: endpoint.Way, relayed: relayed, masqueraded: w.whyMasqueraded(endpoint)})
+		choices = append(choices, choice{to: endpoint.Addr, nextHop: endpoint.NextHop, relayed: relayed, masqueraded: w.whyMasqueraded(endpoint)})
 	}
 	return w.offer(choices, target.Affinity > 0)
 }
@@ -115,9 +115,9 @@ const toItself = "a pod cannot take a packet that has its own address as the sou
 func (w *walk) whyMasqueraded(endpoint model.Endpoint) string {
 	node, _ := w.node.Owner(endpoint.Addr.Addr())
 	switch {
-	case endpoint.Way == model.OnThisNode && endpoint.Addr.Addr() == w.From:
+	case endpoint.NextHop == model.OnThisNode && endpoint.Addr.Addr() == w.From:
 		return toItself
-	case endpoint.Way != model.Masqueraded:
+	case endpoint.NextHop != model.Masqueraded:
 		return ""
 	case slices.Contains(w.node.Balancer.Silent, node.Name):
 		return "node " + node.Name + " does not answer on the return path"

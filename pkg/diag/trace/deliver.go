@@ -20,10 +20,10 @@ func (w *walk) follow(c choice) nodeapi.Outcome {
 	if c.relayed {
 		return w.relay(c)
 	}
-	way, err := host.WayTo(c.to.Addr(), netip.Addr{})
+	hop, err := host.NextHopTo(c.to.Addr(), netip.Addr{})
 	if c.to != w.To {
-		w.packet = w.packet.Redirected(ruleset.Host(c.to.Addr()), c.to.Port(), way.Local)
-		w.packet.ConnMark |= c.way.Mark()
+		w.packet = w.packet.Redirected(ruleset.Host(c.to.Addr()), c.to.Port(), hop.Local)
+		w.packet.ConnMark |= c.nextHop.Mark()
 		w.say("endpoint", "its destination becomes %s", c.to)
 	} else if nodeapi.Within(w.node.Plan.Cluster.ServiceRanges, c.to.Addr()) {
 		w.doubt("route", "it is in service-cidr, so no endpoint gets it: kube-proxy refuses or drops it, or it leaves by the default route")
@@ -37,10 +37,10 @@ func (w *walk) follow(c choice) nodeapi.Outcome {
 	case err != nil:
 		w.say("route", "this node has no route to %s: %v", c.to.Addr(), err)
 		outcome.Fate = nodeapi.Refused
-	case way.Local:
+	case hop.Local:
 		outcome.Fate, outcome.Sees = w.deliver(c)
 	default:
-		outcome.Fate, outcome.Sees = w.send(c, way)
+		outcome.Fate, outcome.Sees = w.send(c, hop)
 	}
 	return outcome
 }
@@ -50,9 +50,9 @@ func (w *walk) relay(c choice) nodeapi.Outcome {
 	if fate := w.filter(w.rules, ruleset.Input); fate != "" {
 		return nodeapi.Outcome{Fate: fate, To: c.to}
 	}
-	way, _ := host.WayTo(c.to.Addr(), netip.Addr{}) // With no route the source stays unknown.
+	hop, _ := host.NextHopTo(c.to.Addr(), netip.Addr{}) // With no route the source stays unknown.
 	w.say("source", "the kernel cannot balance this connection, so skerry takes it and opens another to %s", c.to)
-	return nodeapi.Outcome{Fate: w.fateAt(c.to.Addr()), To: c.to, Sees: way.Source}
+	return nodeapi.Outcome{Fate: w.fateAt(c.to.Addr()), To: c.to, Sees: hop.Source}
 }
 
 func (w *walk) enterHost() {
@@ -77,7 +77,7 @@ func (w *walk) deliver(c choice) (nodeapi.Fate, netip.Addr) {
 	if socket.Port == (model.Port{Protocol: "UDP", Number: plan.ReturnPathPort}) {
 		w.doubt("program", "this is the return path's port, which takes only other nodes' packets")
 	}
-	if c.way == model.Masqueraded {
+	if c.nextHop == model.Masqueraded {
 		w.say("source", "it is masqueraded: %s", c.masqueraded)
 		return nodeapi.Delivered, c.to.Addr()
 	}
@@ -91,9 +91,9 @@ func (w *walk) deliver(c choice) (nodeapi.Fate, netip.Addr) {
 	return nodeapi.Delivered, w.From
 }
 
-func (w *walk) send(c choice, way host.Way) (nodeapi.Fate, netip.Addr) {
-	w.route(c, &way)
-	if w.packet.Out = way.Interface; !w.packet.FromHost {
+func (w *walk) send(c choice, hop host.NextHop) (nodeapi.Fate, netip.Addr) {
+	w.route(c, &hop)
+	if w.packet.Out = hop.Interface; !w.packet.FromHost {
 		bridged := w.packet.In == w.packet.Out && c.to == w.To && w.inside()
 		if key := sysctl.Forwarding(w.From, w.packet.In); sysctl.Get(key) == "0" && !bridged {
 			w.say("forward", "%s is 0", key)
@@ -106,7 +106,7 @@ func (w *walk) send(c choice, way host.Way) (nodeapi.Fate, netip.Addr) {
 	if fate := w.filter(w.rules, ruleset.Postrouting); fate != "" {
 		return fate, netip.Addr{}
 	}
-	sees := w.source(c, way)
+	sees := w.source(c, hop)
 	if node, known := w.node.Owner(c.to.Addr()); known && node.Name != w.node.Plan.NodeName {
 		w.say("beyond", "the rules of node %s are not seen from here", node.Name)
 	}
@@ -121,10 +121,10 @@ func (w *walk) fateAt(addr netip.Addr) nodeapi.Fate {
 }
 
 // route tells of the way out. The return path overrules the routing table.
-func (w *walk) route(c choice, way *host.Way) {
+func (w *walk) route(c choice, hop *host.NextHop) {
 	path := w.node.Balancer.Path
-	if i := slices.IndexFunc(path.Peers, func(p model.Peer) bool { return p.Number == c.way }); i >= 0 {
-		way.Interface = plan.ReturnPathDevice
+	if i := slices.IndexFunc(path.Peers, func(p model.Peer) bool { return p.Number == c.nextHop }); i >= 0 {
+		hop.Interface = plan.ReturnPathDevice
 		w.say("route", "to node %s by the return path (%s to UDP %s, MTU %d), which also brings the replies back",
 			path.Peers[i].Name, plan.ReturnPathDevice, netip.AddrPortFrom(path.Peers[i].Remote, plan.ReturnPathPort), path.MTU)
 		return
@@ -132,33 +132,33 @@ func (w *walk) route(c choice, way *host.Way) {
 	node, known := w.node.Owner(c.to.Addr())
 	for _, peer := range w.node.Peers {
 		if known && peer.Name == node.Name && nodeapi.Within(node.PodRanges, c.to.Addr()) {
-			w.say("route", "to node %s by the pod network (%s: %s, %s, MTU %d)", peer.Name, way.Interface, peer.Reach, peer.Via, peer.MTU)
+			w.say("route", "to node %s by the pod network (%s: %s, %s, MTU %d)", peer.Name, hop.Interface, peer.Reach, peer.Via, peer.MTU)
 			if !peer.Up {
 				w.doubt("route", "that node does not answer")
 			}
 			return
 		}
 	}
-	if way.Gateway.IsValid() {
-		w.say("route", "out by %s, to the router %s", way.Interface, way.Gateway)
+	if hop.Gateway.IsValid() {
+		w.say("route", "out by %s, to the router %s", hop.Interface, hop.Gateway)
 	} else {
-		w.say("route", "out by %s", way.Interface)
+		w.say("route", "out by %s", hop.Interface)
 	}
 }
 
 // source returns the address with which the packet leaves.
-func (w *walk) source(c choice, way host.Way) netip.Addr {
-	nextHop := way.Gateway
+func (w *walk) source(c choice, hop host.NextHop) netip.Addr {
+	nextHop := hop.Gateway
 	if !nextHop.IsValid() {
 		nextHop = c.to.Addr()
 	}
-	ofInterface := w.addressOf(way.Interface, nextHop)
+	ofInterface := w.addressOf(hop.Interface, nextHop)
 	// The kernel picks an IPv6 source as for its own connections.
-	if w.From.Is6() && way.Interface != plan.ReturnPathDevice {
-		ofInterface = way.Source
+	if w.From.Is6() && hop.Interface != plan.ReturnPathDevice {
+		ofInterface = hop.Source
 	}
 	last := math.MaxInt
-	if c.way != 0 {
+	if c.nextHop != 0 {
 		last = dataplane.SNATPriority
 	} else if c.masqueraded != "" {
 		last = ruleset.SNATPriority - 1
@@ -171,7 +171,7 @@ func (w *walk) source(c choice, way host.Way) netip.Addr {
 	case c.masqueraded != "":
 		w.say("source", "it is masqueraded: %s", c.masqueraded)
 		hit.To = ofInterface
-	case c.way != 0:
+	case c.nextHop != 0:
 		w.say("source", "it stays, and no later rule can change it")
 		return w.From
 	default:

@@ -85,8 +85,8 @@ func Predict(q nodeapi.Query, node nodeapi.Status, facts host.Facts, rules rules
 }
 
 func onHost(addr netip.Addr) bool {
-	way, err := host.WayTo(addr, netip.Addr{})
-	return err == nil && way.Local
+	hop, err := host.NextHopTo(addr, netip.Addr{})
+	return err == nil && hop.Local
 }
 
 // entrance is the first hook that the packet meets.
@@ -101,11 +101,11 @@ func (w *walk) entrance() ruleset.Hook {
 // an empty Fate if the packet goes on.
 func (w *walk) arrive() nodeapi.Fate {
 	w.packet = ruleset.Packet{Src: ruleset.Host(w.From), Protocol: strings.ToLower(string(w.Protocol)), Port: w.To.Port(), In: w.In}
-	back, err := host.WayTo(w.From, netip.Addr{})
+	back, err := host.NextHopTo(w.From, netip.Addr{})
 	switch {
 	case back.Local && w.In == "":
-		way, _ := host.WayTo(w.To.Addr(), w.From) // With no route the interface stays unknown.
-		w.packet.FromHost, w.packet.Out = true, way.Interface
+		hop, _ := host.NextHopTo(w.To.Addr(), w.From) // With no route the interface stays unknown.
+		w.packet.FromHost, w.packet.Out = true, hop.Interface
 		w.say("interface", "it starts on this node")
 	case back.Local:
 		w.say("interface", "it arrives on %s with one of this node's own addresses as its source, which the kernel does not accept", w.In)
@@ -127,7 +127,7 @@ func (w *walk) arrive() nodeapi.Fate {
 	w.packet.Dst, w.packet.ToHost = ruleset.Host(w.To.Addr()), onHost(w.To.Addr())
 	if w.In != "" && w.From.Is4() && sysctl.StrictReversePath(w.In) {
 		if w.packet.ToHost {
-			back, _ = host.WayTo(w.From, w.To.Addr()) // With no way back the kernel drops it too.
+			back, _ = host.NextHopTo(w.From, w.To.Addr()) // With no way back the kernel drops it too.
 		}
 		if back.Interface != w.In {
 			w.say("interface", "rp_filter is strict there, and %s is not routed that way", w.From)

@@ -26,14 +26,14 @@ type Stage string
 
 // report is one message from a child to its parent. One field is set.
 type report struct {
-	Stage    Stage           `json:"stage,omitempty"`
-	Line     string          `json:"line,omitempty"`
-	Refusal  *health.Problem `json:"refusal,omitempty"`
-	Standing *standing       `json:"standing,omitempty"`
+	Stage          Stage           `json:"stage,omitempty"`
+	Line           string          `json:"line,omitempty"`
+	PermanentError *health.Problem `json:"refusal,omitempty"`
+	Active         *activeProblems `json:"standing,omitempty"`
 }
 
-// standing is all that one source in a child has to report.
-type standing struct {
+// activeProblems is all that one source in a child has to report.
+type activeProblems struct {
 	Source   string           `json:"source"`
 	Problems []health.Problem `json:"problems"`
 }
@@ -58,7 +58,7 @@ func Serve[S any](name string, run func(spec S, parent *Parent) error) error {
 	idle.WhenIdle()
 	err := run(spec, parent)
 	if problem, ok := health.As(err); ok {
-		parent.send(report{Refusal: &problem})
+		parent.send(report{PermanentError: &problem})
 	}
 	return err
 }
@@ -71,10 +71,10 @@ func (p *Parent) Logger(debug bool) *slog.Logger {
 	return logging.New(lineWriter{p}, debug)
 }
 
-// Board returns a board whose problems stand on the parent's, for as long as this process lives.
-func (p *Parent) Board() *health.Board {
-	return health.NewForwardingBoard(func(source string, problems []health.Problem) {
-		p.send(report{Standing: &standing{Source: source, Problems: problems}})
+// Tracker returns a board whose problems stand on the parent's, for as long as this process lives.
+func (p *Parent) Tracker() *health.Tracker {
+	return health.NewForwardingTracker(func(source string, problems []health.Problem) {
+		p.send(report{Active: &activeProblems{Source: source, Problems: problems}})
 	})
 }
 

@@ -47,7 +47,7 @@ type Process[S any] struct {
 	Reached  func(Stage)
 	Logs     logging.Files
 	Log      *slog.Logger
-	Problems *health.Board
+	Problems *health.Tracker
 }
 
 // Run keeps the child running until ctx ends. It returns an error only if the first child refuses
@@ -68,7 +68,7 @@ func (p Process[S]) Run(ctx context.Context) error {
 		}()
 		steady := time.AfterFunc(steadyAfter, func() { p.Problems.Set(p.Name) })
 		tail := &lastLine{}
-		refusal, err := p.runOnce(runCtx, spec, io.MultiWriter(tail, output))
+		permanent, err := p.runOnce(runCtx, spec, io.MultiWriter(tail, output))
 		wanted := runCtx.Err() != nil
 		cancel()
 		if !steady.Stop() {
@@ -77,10 +77,10 @@ func (p Process[S]) Run(ctx context.Context) error {
 		switch {
 		case wanted:
 			continue
-		case refusal != nil && first:
-			return *refusal
-		case refusal != nil:
-			p.Problems.Set(p.Name, *refusal)
+		case permanent != nil && first:
+			return *permanent
+		case permanent != nil:
+			p.Problems.Set(p.Name, *permanent)
 		default:
 			p.Problems.Set(p.Name, health.New("process-exited", "%s stopped (%v) and is being restarted; its last line: %s",
 				p.Name, err, tail).Fix("if this repeats, read %s", p.Logs.Path(p.Name)))
@@ -123,16 +123,16 @@ func (p Process[S]) runOnce(ctx context.Context, spec S, output io.Writer) (*hea
 	if err != nil {
 		return nil, err
 	}
-	refusal := make(chan *health.Problem, 1)
-	go func() { refusal <- p.relay(reports) }()
+	permanent := make(chan *health.Problem, 1)
+	go func() { permanent <- p.relay(reports) }()
 	if err = cmd.Wait(); err == nil {
 		err = errExited
 	}
-	return <-refusal, err
+	return <-permanent, err
 }
 
 // relay passes on what the child reports until it exits, and returns its refusal, if any.
-func (p Process[S]) relay(reports io.Reader) (refusal *health.Problem) {
+func (p Process[S]) relay(reports io.Reader) (permanent *health.Problem) {
 	decoder, sources := json.NewDecoder(reports), map[string]bool{}
 	defer func() {
 		for source := range sources {
@@ -142,15 +142,15 @@ func (p Process[S]) relay(reports io.Reader) (refusal *health.Problem) {
 	for {
 		var r report
 		if decoder.Decode(&r) != nil {
-			return refusal
+			return permanent
 		}
 		switch {
-		case r.Refusal != nil:
-			refusal = r.Refusal
-		case r.Standing != nil:
-			source := p.Name + ": " + r.Standing.Source
+		case r.PermanentError != nil:
+			permanent = r.PermanentError
+		case r.Active != nil:
+			source := p.Name + ": " + r.Active.Source
 			sources[source] = true
-			p.Problems.Set(source, r.Standing.Problems...)
+			p.Problems.Set(source, r.Active.Problems...)
 		case r.Line != "":
 			p.Log.Info(r.Line)
 		case p.Reached != nil:

@@ -40,13 +40,13 @@ type Options struct {
 	// GossipKey is 32 bytes that all nodes share.
 	GossipKey []byte
 	RunDir    string
-	Board     *health.Board
+	Problems  *health.Tracker
 	Log       *slog.Logger
 }
 
 const (
-	boardSource = "floating"
-	round       = 200 * time.Millisecond
+	problemSource = "floating"
+	round         = 200 * time.Millisecond
 	// leaseTime equals the time for which published ports outlast a stop.
 	leaseTime = 30 * time.Second
 )
@@ -71,7 +71,7 @@ func run(ctx context.Context, opts Options, lease time.Duration) error {
 		if serve(ctx, opts, &cache, lease); ctx.Err() != nil {
 			return nil // As above.
 		}
-		opts.Board.Set(boardSource)
+		opts.Problems.Set(problemSource)
 	}
 }
 
@@ -120,7 +120,7 @@ func serve(ctx context.Context, opts Options, cache *addressCache, lease time.Du
 		if err := cache.store(addresses); err != nil {
 			problems = append(problems, health.New("floating-cache", "%v", err).Fix("free some space in %s", opts.RunDir))
 		}
-		opts.Board.Set(boardSource, problems...)
+		opts.Problems.Set(problemSource, problems...)
 		if !pooled && len(cache.addresses) == 0 {
 			cancel()
 		}

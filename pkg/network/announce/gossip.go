@@ -17,8 +17,8 @@ import (
 	"skerry/pkg/network/plan"
 )
 
-// card is what a node tells the others about itself. Nodes of different versions exchange it.
-type card struct {
+// nodeMeta is what a node tells the others about itself. Nodes of different versions exchange it.
+type nodeMeta struct {
 	Segments []segment `json:"segments"`
 }
 
@@ -26,7 +26,7 @@ type card struct {
 type identity struct {
 	name string
 	addr netip.Addr
-	card string
+	meta string
 }
 
 func identityOf(p plan.Plan, segments []segment) identity {
@@ -34,9 +34,9 @@ func identityOf(p plan.Plan, segments []segment) identity {
 	if len(p.Internal) > 0 {
 		id.addr = p.Internal[0]
 	}
-	for n := len(segments); id.card == "" || len(id.card) > memberlist.MetaMaxSize; n-- {
-		encoded, _ := json.Marshal(card{segments[:n]}) // nothing in a card can fail to encode
-		id.card = string(encoded)
+	for n := len(segments); id.meta == "" || len(id.meta) > memberlist.MetaMaxSize; n-- {
+		encoded, _ := json.Marshal(nodeMeta{segments[:n]}) // nothing in a card can fail to encode
+		id.meta = string(encoded)
 	}
 	return id
 }
@@ -48,14 +48,14 @@ type gossip struct {
 	stop context.CancelFunc
 
 	mu    sync.Mutex
-	alive map[string]card // replaced, never changed
+	alive map[string]nodeMeta // replaced, never changed
 }
 
 func startGossip(id identity, key []byte, nodes func() []plan.Node, log *slog.Logger) (*gossip, error) {
 	if len(key) != 32 {
 		return nil, fmt.Errorf("the key has %d bytes, not 32", len(key))
 	}
-	g := &gossip{identity: id, alive: map[string]card{}}
+	g := &gossip{identity: id, alive: map[string]nodeMeta{}}
 	c := memberlist.DefaultLANConfig()
 	c.Name, c.SecretKey, c.Label = id.name, key, "skerry"
 	c.BindAddr, c.BindPort = id.addr.String(), plan.GossipPort
@@ -102,13 +102,13 @@ func (g *gossip) close() {
 	_ = g.list.Shutdown() // it logs its own errors, and returns none
 }
 
-func (g *gossip) members() map[string]card {
+func (g *gossip) members() map[string]nodeMeta {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.alive
 }
 
-func (g *gossip) change(edit func(alive map[string]card)) {
+func (g *gossip) change(edit func(alive map[string]nodeMeta)) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.alive = maps.Clone(g.alive)
@@ -116,18 +116,18 @@ func (g *gossip) change(edit func(alive map[string]card)) {
 }
 
 func (g *gossip) NotifyJoin(node *memberlist.Node) {
-	var c card
+	var c nodeMeta
 	_ = json.Unmarshal(node.Meta, &c) // a node with an unreadable card is on no segment
-	g.change(func(alive map[string]card) { alive[node.Name] = c })
+	g.change(func(alive map[string]nodeMeta) { alive[node.Name] = c })
 }
 
 func (g *gossip) NotifyUpdate(node *memberlist.Node) { g.NotifyJoin(node) }
 
 func (g *gossip) NotifyLeave(node *memberlist.Node) {
-	g.change(func(alive map[string]card) { delete(alive, node.Name) })
+	g.change(func(alive map[string]nodeMeta) { delete(alive, node.Name) })
 }
 
-func (g *gossip) NodeMeta(int) []byte { return []byte(g.card) }
+func (g *gossip) NodeMeta(int) []byte { return []byte(g.meta) }
 
 // The card is all that nodes exchange.
 func (*gossip) NotifyMsg([]byte)                {}

@@ -44,14 +44,14 @@ func (s segment) linkKey() linkKey { return linkKey{s.device.Index, ipfamily.Of(
 
 // post is all that the node keeps about one address.
 type post struct {
-	claim
+	ownership
 	line  []string
 	place int
 	// lease is zero while the kernel does not have the address.
 	lease   lease
 	renewed time.Time
-	// strangerSince is when a machine that is no known node began to answer.
-	strangerSince time.Time
+	// unknownPeerSince is when a machine that is no known node began to answer.
+	unknownPeerSince time.Time
 	// trouble stands from a failed call to the kernel until one succeeds.
 	trouble error
 }
@@ -63,7 +63,7 @@ func newHolder(opts Options, term time.Duration) *holder {
 // adopt takes over the leases that an earlier run left.
 func (h *holder) adopt(facts host.Facts, earlier []Address) {
 	for _, l := range leasesIn(facts, earlier) {
-		h.posts[l.prefix.Addr()] = &post{claim: claim{held: true}, lease: l}
+		h.posts[l.prefix.Addr()] = &post{ownership: ownership{held: true}, lease: l}
 	}
 }
 
@@ -90,7 +90,7 @@ func (h *holder) step(now time.Time, p plan.Plan, facts host.Facts, addresses []
 			!slices.ContainsFunc(h.pool, func(r config.AddrRange) bool { return r.Contains(a.Addr) }) {
 			continue
 		}
-		if problem, unfit := s.unfit(facts, a.Addr); unfit {
+		if problem, unhealthy := s.unhealthy(facts, a.Addr); unhealthy {
 			delete(h.posts, a.Addr) // without a release: the address is not ours to remove
 			problems = append(problems, problem)
 			continue
@@ -134,15 +134,15 @@ func (h *holder) attend(now time.Time, self string, a Address, s segment, heard 
 	}
 	v.place = p.place
 	var act action
-	p.claim, act = p.next(v)
+	p.ownership, act = p.next(v)
 
-	leaseErr := h.settleLease(now, p, s.leaseFor(a.Addr))
+	leaseErr := h.applyLease(now, p, s.leaseFor(a.Addr))
 	if leaseErr != nil || act != wait {
 		if p.trouble = leaseErr; leaseErr == nil {
-			p.trouble = h.send(s, act, a.Addr, p.claim)
+			p.trouble = h.send(s, act, a.Addr, p.ownership)
 		}
 		if p.trouble != nil && p.lease == (lease{}) {
-			p.claim = claim{} // silence proves nothing unless the probes went out
+			p.ownership = ownership{} // silence proves nothing unless the probes went out
 		}
 	}
 	if p.trouble != nil {
@@ -150,25 +150,25 @@ func (h *holder) attend(now time.Time, self string, a Address, s segment, heard 
 			Fix("check that the device is up and has an address of this family"))
 	}
 	// A node whose skerry is down gossips no more, but answers until its lease is over.
-	if p.rival == nil || h.peers.owns(p.rival) || p.strangerSince.IsZero() {
-		p.strangerSince = now
-	} else if now.Sub(p.strangerSince) > h.term+h.term/6 {
+	if p.rival == nil || h.peers.owns(p.rival) || p.unknownPeerSince.IsZero() {
+		p.unknownPeerSince = now
+	} else if now.Sub(p.unknownPeerSince) > h.term+h.term/6 {
 		problems = append(problems, health.New(codeTaken, "floating address %s is in use by %s, which is no node that this one hears from", a.Addr, p.rival).
 			Fix("give that machine another address, and keep servicelb-pool out of the DHCP server's range"))
 	}
 	return problems
 }
 
-// settleLease makes the kernel agree with the claim.
-func (h *holder) settleLease(now time.Time, p *post, wanted lease) error {
+// applyLease makes the kernel agree with the claim.
+func (h *holder) applyLease(now time.Time, p *post, wanted lease) error {
 	// The facts lag behind a change of ours, so they count only a while after it.
-	settled := now.Sub(p.renewed) > 3*round
-	if !p.held || p.lease != wanted || (settled && p.lease.promoted(h.facts)) {
+	converged := now.Sub(p.renewed) > 3*round
+	if !p.held || p.lease != wanted || (converged && p.lease.promoted(h.facts)) {
 		if err := h.release(p); err != nil || !p.held {
 			return err
 		}
 	}
-	if _, present := p.lease.find(h.facts); p.lease == wanted && (present || !settled) && now.Sub(p.renewed) < h.term/6 {
+	if _, present := p.lease.find(h.facts); p.lease == wanted && (present || !converged) && now.Sub(p.renewed) < h.term/6 {
 		return nil
 	}
 	if err := wanted.renew(h.term); err != nil {
@@ -193,7 +193,7 @@ func (h *holder) release(p *post) error {
 	return nil
 }
 
-func (h *holder) send(s segment, act action, addr netip.Addr, c claim) error {
+func (h *holder) send(s segment, act action, addr netip.Addr, c ownership) error {
 	l := h.links[s.linkKey()]
 	if l == nil {
 		var err error

@@ -22,7 +22,7 @@ type peers struct {
 	gossip   *gossip
 	startErr error
 	tried    time.Time
-	alive    map[string]card
+	alive    map[string]nodeMeta
 	// lastHeard is when each node was last alive, or first known.
 	lastHeard map[string]time.Time
 }

@@ -48,7 +48,7 @@ func TestMain(m *testing.M) {
 	}
 	opts := Options{
 		Plan: latest.Of(first.Plan), Nodes: latest.Of(first.Nodes), Addresses: latest.Of(first.Addresses),
-		GossipKey: first.Key, RunDir: first.RunDir, Board: health.NewBoard(log), Log: log,
+		GossipKey: first.Key, RunDir: first.RunDir, Problems: health.NewTracker(log), Log: log,
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	go func() {

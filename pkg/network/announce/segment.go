@@ -83,8 +83,8 @@ func (s segment) leaseFor(addr netip.Addr) lease {
 	return lease{device: s.device.Name, index: s.device.Index, prefix: netip.PrefixFrom(addr, bits)}
 }
 
-// unfit explains why addr must not be leased on this host.
-func (s segment) unfit(facts host.Facts, addr netip.Addr) (health.Problem, bool) {
+// unhealthy explains why addr must not be leased on this host.
+func (s segment) unhealthy(facts host.Facts, addr netip.Addr) (health.Problem, bool) {
 	const remedy = "take it out of servicelb-pool"
 	for _, device := range facts.Interfaces {
 		own := slices.ContainsFunc(device.Addrs, func(a host.Addr) bool { return a.Prefix.Addr() == addr && !a.Deprecated })

@@ -28,8 +28,8 @@ type Options struct {
 	// RunDir holds the pods' address leases. It must outlive skerry, and should not outlive a reboot.
 	RunDir string
 	// Custom is what ReadCustom returned for flannel-cni-conf. It replaces skerry's configuration.
-	Custom []byte
-	Board  *health.Board
+	Custom   []byte
+	Problems *health.Tracker
 }
 
 // Run keeps the configuration and the bridge as the plan has them, until ctx ends.
@@ -41,7 +41,7 @@ func Run(ctx context.Context, opts Options) error {
 			problems = append(problems, health.New("pod-bridge", "setting up the pods' network: %v", err).
 				Fix("check that the kernel has the bridge and veth modules, and that %s can be written", opts.ConfDir))
 		}
-		opts.Board.Set("cni", problems...)
+		opts.Problems.Set("cni", problems...)
 		return reconcile.Done
 	})
 	return nil

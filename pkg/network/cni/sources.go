@@ -23,7 +23,7 @@ const sourcesTable = "skerry-pods"
 type SourceGuard struct {
 	// ResultsDir tells of the pods that run already.
 	ResultsDir string
-	Board      *health.Board
+	Problems   *health.Tracker
 
 	table *nft.Writer
 	ports map[string]attachment
@@ -70,7 +70,7 @@ func (g *SourceGuard) sync() {
 		problems = append(problems, health.New("pod-sources-unchecked", "a pod can send from another's address: %v", err).
 			Fix("use a kernel with CONFIG_NF_TABLES_BRIDGE"))
 	}
-	g.Board.Set("pod sources", problems...)
+	g.Problems.Set("pod sources", problems...)
 }
 
 // RemoveSourceGuard deletes the rules, on a kernel that can have them.

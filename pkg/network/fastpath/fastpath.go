@@ -84,8 +84,8 @@ func Run(ctx context.Context, options Options) error {
 func Remove() error { return newKeeper().remove() }
 
 type keeper struct {
-	picker  *nft.Writer
-	carrier *carrier // nil until there is something to carry
+	picker    *nft.Writer
+	forwarder *forwarder // nil until there is something to carry
 	// absent is true while the kernel is known to have no part of the fast path.
 	absent bool
 }
@@ -95,9 +95,9 @@ func newKeeper() *keeper {
 }
 
 func (k *keeper) close() {
-	if k.carrier != nil {
-		k.carrier.close()
-		k.carrier = nil
+	if k.forwarder != nil {
+		k.forwarder.close()
+		k.forwarder = nil
 	}
 }
 
@@ -115,8 +115,8 @@ func (k *keeper) keep(l layout) error {
 
 // write starts with the programs, which take the picker's mark off again.
 func (k *keeper) write(l layout) (err error) {
-	if k.carrier == nil {
-		if k.carrier, err = newCarrier(l.local); err != nil {
+	if k.forwarder == nil {
+		if k.forwarder, err = newForwarder(l.local); err != nil {
 			return err
 		}
 	}
@@ -128,7 +128,7 @@ func (k *keeper) write(l layout) (err error) {
 	if err != nil {
 		return err
 	}
-	wanted, err := k.carrier.prepare(w)
+	wanted, err := k.forwarder.prepare(w)
 	if err != nil {
 		return err
 	}

@@ -77,12 +77,12 @@ func (p frame) routed() frame {
 
 type bench struct {
 	*testing.T
-	*carrier
+	*forwarder
 }
 
 func onBench(t *testing.T, body func(b bench, f format, random *rand.Rand)) {
 	netns.Isolated(t, func(t *testing.T, _ *netns.Namespace) {
-		c, err := newCarrier(bothFamilies)
+		c, err := newForwarder(bothFamilies)
 		if err == nil {
 			defer c.close()
 			_, err = c.prepare(wiring{ports: map[mac]uint32{podMAC: loopback, otherMAC: loopback + 1}})

@@ -61,7 +61,7 @@ type Options struct {
 	// RestartProxy is called when kube-proxy's rules have been flushed, which it does not notice
 	// for up to an hour. It must not block.
 	RestartProxy func()
-	Board        *health.Board
+	Problems     *health.Tracker
 	Log          *slog.Logger
 }
 
@@ -127,7 +127,7 @@ func (r *reconciler) hostPortsFile() string { return filepath.Join(r.RunDir, "ho
 func (r *reconciler) apply(ctx context.Context, in inputs, s state) {
 	s.untracked = r.applied.untracked && r.mayUntrack(s)
 	// Forwarding goes on only behind the rules.
-	defer func() { r.Board.Set("firewall-sysctls", setSysctls(s)...) }()
+	defer func() { r.Problems.Set("firewall-sysctls", setSysctls(s)...) }()
 
 	// Read before any look at the rules, so that a change made meanwhile is seen the next time.
 	generation := nft.Generation()
@@ -172,7 +172,7 @@ func (r *reconciler) apply(ctx context.Context, in inputs, s state) {
 	r.noteHostPorts(in.hostPorts)
 	r.noteLimits(in.limits)
 	if changed || checkNFT || relisted {
-		r.Board.Set("firewall-host", r.judgeHost(in, s)...)
+		r.Problems.Set("firewall-host", r.judgeHost(in, s)...)
 	}
 	r.report(err)
 }
@@ -211,5 +211,5 @@ func (r *reconciler) report(err error) {
 		problems = append(problems, health.New("firewall-rules", "writing the node's packet rules: %v", err).
 			Fix("check that the kernel has its netfilter modules for NAT and connection tracking; skerry keeps trying"))
 	}
-	r.Board.Set("firewall", problems...)
+	r.Problems.Set("firewall", problems...)
 }

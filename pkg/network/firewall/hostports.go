@@ -32,7 +32,7 @@ func hostPortsOf(pods []*corev1.Pod, podRanges []netip.Prefix) []hostPort {
 	})
 	var all []hostPort
 	for _, pod := range pods {
-		for _, port := range claimsOf(pod, podRanges) {
+		for _, port := range requestedPorts(pod, podRanges) {
 			if !slices.ContainsFunc(all, func(h hostPort) bool { return h.Protocol == port.Protocol && h.Host == port.Host }) {
 				all = append(all, port)
 			}
@@ -46,11 +46,11 @@ func hostPortsOf(pods []*corev1.Pod, podRanges []netip.Prefix) []hostPort {
 
 func falseFirst(a, b bool) int { return cmp.Compare(onIf(a), onIf(b)) }
 
-func claimsOf(pod *corev1.Pod, podRanges []netip.Prefix) []hostPort {
+func requestedPorts(pod *corev1.Pod, podRanges []netip.Prefix) []hostPort {
 	if pod.Spec.HostNetwork || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
 		return nil
 	}
-	var claims []hostPort
+	var requested []hostPort
 	for _, ip := range pod.Status.PodIPs {
 		addr, _ := netip.ParseAddr(ip.IP) // No range contains an invalid address.
 		if !slices.ContainsFunc(podRanges, func(r netip.Prefix) bool { return r.Contains(addr) }) {
@@ -60,7 +60,7 @@ func claimsOf(pod *corev1.Pod, podRanges []netip.Prefix) []hostPort {
 			protocol := cmp.Or(port.Protocol, corev1.ProtocolTCP)
 			_, known := protocols[protocol]
 			if on, ok := hostAddr(port.HostIP, ipfamily.Of(addr)); ok && known && port.HostPort > 0 {
-				claims = append(claims, hostPort{
+				requested = append(requested, hostPort{
 					Protocol: protocol,
 					Host:     netip.AddrPortFrom(on, uint16(port.HostPort)),
 					Pod:      netip.AddrPortFrom(addr, uint16(port.ContainerPort)),
@@ -68,7 +68,7 @@ func claimsOf(pod *corev1.Pod, podRanges []netip.Prefix) []hostPort {
 			}
 		}
 	}
-	return claims
+	return requested
 }
 
 // portsOf returns the ports of the containers that run as long as the pod does.

@@ -176,7 +176,7 @@ func TestKernelAFlushRestartsKubeProxyOnce(t *testing.T) {
 // remedyIn returns the command that the standing problem's remedy quotes.
 func (r *rig) remedyIn(t *testing.T) string {
 	t.Helper()
-	return strings.Split(r.Board.Standing()[0].Remedy, "`")[1]
+	return strings.Split(r.Problems.Active()[0].Remedy, "`")[1]
 }
 
 func TestKernelWhatOtherTablesDoIsReportedWithARemedyThatWorks(t *testing.T) {
@@ -223,7 +223,7 @@ func TestKernelReadOnlySysctls(t *testing.T) {
 		defer r.node.Run(t, "umount "+writable)
 		r.start(t)
 		r.wantProblem(t, "net.ipv4.ip_forward is 0", "`sysctl -w net.ipv4.ip_forward=1`")
-		if len(r.Board.Standing()) != 1 {
+		if len(r.Problems.Active()) != 1 {
 			t.Errorf("values that are right were reported: %s", r.problems())
 		}
 		r.node.Run(t, "echo 1 >"+writable+"/sys/net/ipv4/ip_forward")

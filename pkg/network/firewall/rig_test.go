@@ -105,7 +105,7 @@ func withRig(t *testing.T, body func(*testing.T, *rig)) {
 			Plan:  latest.Of(dualStackPlan()), Nodes: latest.Of[[]plan.Node](nil), Pods: latest.Of([]*corev1.Pod{}),
 			APIServers: latest.Of[[]netip.AddrPort](nil), RunDir: t.TempDir(),
 			Annotate: func(map[string]string) {}, Limits: latest.Of[[]model.Limit](nil), LimitsFile: t.TempDir() + "/limits.json",
-			RestartProxy: func() { r.proxyRestarts.Add(1) }, Board: health.NewBoard(log), Log: log,
+			RestartProxy: func() { r.proxyRestarts.Add(1) }, Problems: health.NewTracker(log), Log: log,
 		}
 		t.Cleanup(func() {
 			if t.Failed() {
@@ -148,7 +148,7 @@ func (r *rig) start(t *testing.T) {
 	if r.stop != nil {
 		r.stop()
 	}
-	r.Board.Set("firewall", health.New("starting", "not yet"))
+	r.Problems.Set("firewall", health.New("starting", "not yet"))
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
 	go func(opts Options) { done <- Run(ctx, opts); close(done) }(r.Options)
@@ -174,7 +174,7 @@ func (r *rig) rules(t *testing.T) string {
 
 func (r *rig) problems() string {
 	var text string
-	for _, problem := range r.Board.Standing() {
+	for _, problem := range r.Problems.Active() {
 		text += fmt.Sprintf("%s: %v\n", problem.Code, problem)
 	}
 	return text

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Way is how the kernel would send a packet now, by all its routing rules and tables.
-type Way struct {
+// NextHop is how the kernel would send a packet now, by all its routing rules and tables.
+type NextHop struct {
 	Interface string
 	Gateway   netip.Addr // invalid when the destination is on the link
 	Source    netip.Addr
@@ -18,21 +18,21 @@ type Way struct {
 	Local     bool // the destination is this host
 }
 
-// WayTo asks the kernel for the way to dst. from, if valid, is one of this host's addresses.
-func WayTo(dst, from netip.Addr) (Way, error) {
+// NextHopTo asks the kernel for the way to dst. from, if valid, is one of this host's addresses.
+func NextHopTo(dst, from netip.Addr) (NextHop, error) {
 	routes, err := netlink.RouteGetWithOptions(dst.AsSlice(), &netlink.RouteGetOptions{SrcAddr: from.AsSlice()})
 	if err != nil {
-		return Way{}, err
+		return NextHop{}, err
 	}
 	if len(routes) == 0 {
-		return Way{}, errors.New("no route")
+		return NextHop{}, errors.New("no route")
 	}
 	route := routes[0]
 	link, err := netlink.LinkByIndex(route.LinkIndex)
 	if err != nil {
-		return Way{}, err
+		return NextHop{}, err
 	}
-	return Way{
+	return NextHop{
 		Interface: link.Attrs().Name, Gateway: ipFrom(route.Gw), Source: ipFrom(route.Src),
 		MTU: cmp.Or(route.MTU, link.Attrs().MTU), Local: route.Type == unix.RTN_LOCAL,
 	}, nil

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// refusalMetric ranks a refusing route behind any that the admin has for the same range.
-	refusalMetric = 4096
+	// rejectMetric ranks a refusing route behind any that the admin has for the same range.
+	rejectMetric = 4096
 	// nodeMetric marks a route to a node's address, outside the pod ranges, as the overlay's.
 	nodeMetric = 4242
 )
@@ -74,7 +74,7 @@ func (s State) owns(entry netlink.Route) bool {
 		return false
 	}
 	if entry.Type != unix.RTN_UNICAST {
-		return entry.Priority == refusalMetric && slices.Contains(s.Cluster, dst)
+		return entry.Priority == rejectMetric && slices.Contains(s.Cluster, dst)
 	}
 	return entry.Priority == nodeMetric && dst.IsSingleIP() || s.inCluster(dst) && !slices.ContainsFunc(s.Local, dst.Overlaps)
 }
@@ -98,7 +98,7 @@ func (s State) addRoute(route Route, link netlink.Link) error {
 	entry := &netlink.Route{Dst: ipNet(route.Dst), Src: route.Source.AsSlice(), MTU: route.MTU}
 	switch {
 	case route.Device == "":
-		entry.Type, entry.Priority = unix.RTN_UNREACHABLE, refusalMetric
+		entry.Type, entry.Priority = unix.RTN_UNREACHABLE, rejectMetric
 		return netlink.RouteReplace(entry)
 	case link == nil:
 		return describe(unix.ENODEV, "%s", route.Device)

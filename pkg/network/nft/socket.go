@@ -38,7 +38,7 @@ func (b *batch) commit() error {
 	} else if err != nil {
 		return err
 	}
-	return b.refusal(answer[:n])
+	return b.explain(answer[:n])
 }
 
 // frame numbers the messages from 1, between the two that delimit a transaction.
@@ -60,7 +60,7 @@ func (b *batch) frame() []byte {
 	return wire
 }
 
-func (b *batch) refusal(answer []byte) error {
+func (b *batch) explain(answer []byte) error {
 	messages, err := syscall.ParseNetlinkMessage(answer)
 	if err != nil || len(messages) == 0 || len(messages[0].Data) < 4 {
 		return errors.Join(errors.New("the kernel's answer is unreadable"), err)

@@ -53,8 +53,8 @@ func wireGuardLayout(v view, links []wireguard.Link) layout {
 				l.kernel.Routes = append(l.kernel.Routes, netdev.Route{Dst: podRange, Device: device.Name, Source: plan.Gateway(own), MTU: v.mtus[peer.Name]})
 			}
 		}
-		way := describeLink(byName[peer.Name])
-		l.paths = append(l.paths, path{ping.Path{Peer: peer.Name, Target: plan.Gateway(lowest(peer.PodRanges)), MTU: device.MTU, Way: way}, way})
+		hop := describeLink(byName[peer.Name])
+		l.paths = append(l.paths, path{ping.Path{Peer: peer.Name, Target: plan.Gateway(lowest(peer.PodRanges)), MTU: device.MTU, NextHop: hop}, hop})
 	}
 	return l
 }
@@ -66,17 +66,17 @@ func describeLink(link wireguard.Link) string {
 	case link.Direct:
 		return "UDP " + link.Endpoint.String()
 	}
-	var ways []string
+	var hops []string
 	for _, endpoint := range link.Tried {
-		ways = append(ways, "UDP "+endpoint.String())
+		hops = append(hops, "UDP "+endpoint.String())
 	}
 	if link.Relay != "" {
-		ways = append(ways, "through "+link.Relay)
+		hops = append(hops, "through "+link.Relay)
 	}
-	if len(ways) == 0 {
+	if len(hops) == 0 {
 		return "no address is known for it"
 	}
-	return strings.Join(ways, ", ")
+	return strings.Join(hops, ", ")
 }
 
 // tailscaleLayout has no device and no routes: tailscaled makes those from what nodes advertise.

@@ -39,8 +39,8 @@ func (n *node) converse(other *node, addr netip.Addr) net.Conn {
 	return near
 }
 
-func exchange(conn net.Conn, size int, patience time.Duration) error {
-	_ = conn.SetDeadline(time.Now().Add(patience))
+func exchange(conn net.Conn, size int, timeout time.Duration) error {
+	_ = conn.SetDeadline(time.Now().Add(timeout))
 	go func() { _, _ = conn.Write(make([]byte, size)) }() // The read fails too.
 	_, err := io.CopyN(io.Discard, conn, int64(size))
 	return err

@@ -43,7 +43,7 @@ func TestKernelPodFamiliesDoNotDependOnTheUnderlay(t *testing.T) {
 			t.Run(name, func(t *testing.T) {
 				r := newRig(t, backend, c.pods...)
 				a, b := r.pairOn(r.LAN(t, c.lan...))
-				withoutLoss(a, b, b.restartAndSettle)
+				withoutLoss(a, b, b.restartAndConverge)
 			})
 		}
 	})
@@ -81,7 +81,7 @@ func TestKernelRepairsItself(t *testing.T) {
 		r.connected("after an address changed")
 		withoutLoss(a, b, func() {
 			a.Run(t, "ip address add 192.168.1.200/24 dev eth0; ip address add 172.20.0.1/24 dev eth0")
-			a.restartAndSettle()
+			a.restartAndConverge()
 		})
 	})
 }
@@ -124,7 +124,7 @@ func TestKernelChangingTheBackendLeavesNothingOfTheOld(t *testing.T) {
 
 	// From now on the names and the routes are another CNI's.
 	a.Run(t, "ip link add flannel.1 type vxlan id 1 dstport 8472; ip route add 10.42.7.0/24 via 192.168.1.7")
-	a.restartAndSettle()
+	a.restartAndConverge()
 	a.Run(t, "ip link show flannel.1; ip route delete 10.42.7.0/24")
 }
 
@@ -146,7 +146,7 @@ func TestKernelExternalAddressesNeedNoHairpin(t *testing.T) {
 	r.join(public, config.Network{NodeIPs: public.NICs[1].Addrs, ExternalIPs: public.Addrs()})
 	r.connected("across sites")
 	a, b := r.nodes[0], r.nodes[1]
-	withoutLoss(a, b, b.restartAndSettle)
+	withoutLoss(a, b, b.restartAndConverge)
 
 	r.cluster.FlannelExternalIP = false
 	a.restart()
@@ -168,7 +168,7 @@ func TestKernelTCPCrossesANarrowHopThatDropsICMP(t *testing.T) {
 				a, b := r.join(hostA, config.Network{}), r.join(hostB, config.Network{})
 				r.connected("across the hop")
 				a.shows("ip route show 10.42.1.0/24", "mtu 12", true)
-				withoutLoss(a, b, a.restartAndSettle)
+				withoutLoss(a, b, a.restartAndConverge)
 				a.Run(t, "ip route show 10.42.1.0/24 | grep 'mtu 12'")
 			})
 		}

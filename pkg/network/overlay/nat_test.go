@@ -49,21 +49,21 @@ func TestKernelWireGuardJoinsEveryPairingOfNATs(t *testing.T) {
 	random1, randomRouter := r.behind("random1", internet, lab.PortRandomisingNAT)
 	random2, _ := r.behind("random2", internet, lab.PortRandomisingNAT)
 	neighbour := r.join(r.Host(t, "random1b", random1.NICs[0].LAN), config.Network{})
-	settled := func(what string) {
+	converged := func(what string) {
 		r.connected(what)
 		keeps1.relays("random1", "random1b", "random2")
 		random1.relays("keeps1", "keeps2", "random2")
 		public.relays()
 	}
-	settled("at first")
+	converged("at first")
 	withoutLoss(random1, random2, func() {
-		random1.restartAndSettle()
-		server.restartAndSettle()
+		random1.restartAndConverge()
+		server.restartAndConverge()
 	})
 
 	router.ChangePublicAddress(t)
 	randomRouter.ChangePublicAddress(t)
-	settled("after public addresses changed")
+	converged("after public addresses changed")
 
 	server.PowerOff(t)
 	r.connected("through the other public node", public, keeps1, keeps2, random1, random2, neighbour)
@@ -92,7 +92,7 @@ func TestKernelWireGuardLeavesARelayWhenItCan(t *testing.T) {
 	}
 }
 
-func TestKernelWireGuardNeedsNoEchoes(t *testing.T) {
+func TestKernelWireGuardNeedsNoPings(t *testing.T) {
 	r := newRig(t, config.BackendWireGuard, pods4)
 	lan := r.LAN(t, lan4)
 	server := r.join(r.Host(t, "server", lan), config.Network{})

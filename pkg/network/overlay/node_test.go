@@ -69,7 +69,7 @@ func runNode(description string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	board := health.NewBoard(log)
+	problems := health.NewTracker(log)
 	cfg, overlayInputs, err := Prepare(ctx, config.Config{Node: config.Node{Name: spec.Node.Name}, Network: spec.Network}, log)
 	if err != nil {
 		return err
@@ -104,15 +104,15 @@ func runNode(description string) error {
 	}
 	go keep(ctx, func() error { return host.Watch(ctx, facts, log) })
 	go keep(ctx, func() error {
-		return cni.Run(ctx, cni.Options{Plan: plans, ConfDir: "/run/cni", RunDir: "/run/cni-state", Board: board})
+		return cni.Run(ctx, cni.Options{Plan: plans, ConfDir: "/run/cni", RunDir: "/run/cni-state", Problems: problems})
 	})
-	go keep(ctx, func() error { return firewall.Run(ctx, firewallOptions(plans, nodes, board, log)) })
+	go keep(ctx, func() error { return firewall.Run(ctx, firewallOptions(plans, nodes, problems, log)) })
 	go runFastPath(ctx, fastpath.Options{Disabled: spec.Network.DisableFastPath, Plan: plans, Facts: facts, Log: log})
 	go keep(ctx, func() error {
 		return Run(ctx, Options{
 			Plan: plans, Nodes: nodes, Facts: facts, StateDir: "/var/lib/overlay", RunDir: "/run/overlay",
 			WireGuardCommand: []string{"/proc/self/exe", wireguard.CommandName},
-			Annotate:         annotations.Set, SetCondition: condition.Set, Board: board, Log: log,
+			Annotate:         annotations.Set, SetCondition: condition.Set, Problems: problems, Log: log,
 		})
 	})
 	for ; err == nil && ctx.Err() == nil; err = refresh() {
@@ -148,10 +148,10 @@ func readNodes(api string) (nodes []plan.Node) {
 	return nodes
 }
 
-func firewallOptions(plans *latest.Value[plan.Plan], nodes *latest.Value[[]plan.Node], board *health.Board, log *slog.Logger) firewall.Options {
+func firewallOptions(plans *latest.Value[plan.Plan], nodes *latest.Value[[]plan.Node], problems *health.Tracker, log *slog.Logger) firewall.Options {
 	return firewall.Options{
 		Plan: plans, Nodes: nodes, Pods: &latest.Value[[]*corev1.Pod]{}, APIServers: &latest.Value[[]netip.AddrPort]{},
 		Annotate: func(map[string]string) {}, Limits: latest.Of[[]model.Limit](nil),
-		RestartProxy: func() {}, RunDir: "/run/firewall", Board: board, Log: log,
+		RestartProxy: func() {}, RunDir: "/run/firewall", Problems: problems, Log: log,
 	}
 }

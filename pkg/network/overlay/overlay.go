@@ -53,7 +53,7 @@ type Options struct {
 
 	Annotate     func(map[string]string)
 	SetCondition func(corev1.NodeCondition)
-	Board        *health.Board
+	Problems     *health.Tracker
 	Log          *slog.Logger
 }
 
@@ -64,7 +64,7 @@ func Run(ctx context.Context, options Options) error {
 	defer r.wireguard.Close()
 	var background sync.WaitGroup
 	defer background.Wait()
-	background.Go(func() { tailscale.KeepRoutes(ctx, r.Plan, filepath.Join(r.StateDir, tailscaleFile), r.Board) })
+	background.Go(func() { tailscale.KeepRoutes(ctx, r.Plan, filepath.Join(r.StateDir, tailscaleFile), r.Problems) })
 
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
@@ -86,7 +86,7 @@ func Run(ctx context.Context, options Options) error {
 				r.audited = time.Time{}
 			case <-factsChanged:
 				r.audited = time.Time{}
-			case heard := <-r.pinger.Echoes():
+			case heard := <-r.pinger.Received():
 				waiting = !r.hear(time.Now(), heard)
 			}
 		}
@@ -110,7 +110,7 @@ type runner struct {
 }
 
 // hear reports whether the echo calls for a step at once.
-func (r *runner) hear(now time.Time, heard ping.Echo) bool {
+func (r *runner) hear(now time.Time, heard ping.Packet) bool {
 	r.monitor.Hear(now, heard)
 	return r.wireguard.Hear(now, heard.Addr, heard.Request)
 }

@@ -59,8 +59,8 @@ func (l layout) reach(v view, path path) Reach {
 	} else if encrypted {
 		remote = link.Endpoint.Addr()
 	} else if i := slices.IndexFunc(v.peers, func(peer plan.Node) bool { return peer.Name == path.Peer }); i >= 0 {
-		carrier, _ := v.CarrierTo(v.peers[i])
-		remote = carrier.Remote
+		underlay, _ := v.UnderlayTo(v.peers[i])
+		remote = underlay.Remote
 	}
 	switch {
 	case v.Overlay.Backend == plan.BackendTailscale:

@@ -51,11 +51,11 @@ func (r *runner) report(now time.Time, v view, l layout, err error) {
 		problems = append(problems, problem)
 		condition.Status, condition.Reason, condition.Message = corev1.ConditionTrue, "NoAnswer", problem.Error()
 	}
-	if condition != r.condition && (len(lost) > 0 || r.monitor.Settled(now)) {
+	if condition != r.condition && (len(lost) > 0 || r.monitor.Converged(now)) {
 		r.condition = condition
 		r.SetCondition(condition)
 	}
-	r.Board.Set("overlay", problems...)
+	r.Problems.Set("overlay", problems...)
 }
 
 func setupProblem(v view, err error) health.Problem {

@@ -222,8 +222,8 @@ func withoutLoss(from, to *node, change func()) {
 	}
 }
 
-// restartAndSettle returns when the new run has heard from all its peers.
-func (n *node) restartAndSettle() {
+// restartAndConverge returns when the new run has heard from all its peers.
+func (n *node) restartAndConverge() {
 	n.process.Kill(n.rig.t)
 	object := n.object()
 	object.Condition = corev1.NodeCondition{}

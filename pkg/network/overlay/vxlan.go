@@ -28,13 +28,13 @@ func vxlanLayout(v view) layout {
 		device(ipfamily.IPv6)
 	}
 	for _, peer := range v.peers {
-		carrier, ok := v.CarrierTo(peer)
+		underlay, ok := v.UnderlayTo(peer)
 		switch {
 		case !ok:
 			l.paths = append(l.paths, noCommonFamily(peer))
-		case v.Overlay.VXLAN.DirectRouting && v.onLink(carrier.Remote) && l.routeOnLink(v, peer, false):
+		case v.Overlay.VXLAN.DirectRouting && v.onLink(underlay.Remote) && l.routeOnLink(v, peer, false):
 		default:
-			l.tunnel(v, device(ipfamily.Of(carrier.Remote)), peer, carrier.Remote)
+			l.tunnel(v, device(ipfamily.Of(underlay.Remote)), peer, underlay.Remote)
 		}
 	}
 	for _, underlay := range []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6} {
@@ -76,7 +76,7 @@ func (l *layout) tunnel(v view, device *netdev.Device, peer plan.Node, remote ne
 	}
 	device.Neighbours = append(device.Neighbours, netdev.Neighbour{Forwarding: true, MAC: mac, Addr: remote, Delegated: delegated})
 	tried := fmt.Sprintf("UDP %s", netip.AddrPortFrom(remote, v.Overlay.Port))
-	l.paths = append(l.paths, path{ping.Path{Peer: peer.Name, Target: lowest(peer.PodRanges).Addr(), MTU: device.MTU, Way: tried}, tried})
+	l.paths = append(l.paths, path{ping.Path{Peer: peer.Name, Target: lowest(peer.PodRanges).Addr(), MTU: device.MTU, NextHop: tried}, tried})
 }
 
 func noCommonFamily(peer plan.Node) path {

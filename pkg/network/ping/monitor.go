@@ -7,9 +7,9 @@ import (
 
 const (
 	askEvery = 5 * time.Second
-	// patience is how long a peer may be silent before it counts as unreachable.
-	patience     = 15 * time.Second
-	measureEvery = 30 * time.Second
+	// failureThreshold is how long a peer may be silent before it counts as unreachable.
+	failureThreshold = 15 * time.Second
+	measureEvery     = 30 * time.Second
 	// round is the least time between two probes of one kind.
 	round = 900 * time.Millisecond
 
@@ -25,8 +25,8 @@ type Path struct {
 	Target netip.Addr // invalid if there is no way
 	MTU    int        // the most that the path might carry; 0 if it is not to be measured
 	Narrow int        // what an earlier run measured, or 0
-	// Way tells paths to one target apart. When it changes the path is measured again.
-	Way string
+	// NextHop tells paths to one target apart. When it changes the path is measured again.
+	NextHop string
 }
 
 // Monitor follows the paths to peers. It has no clock and no socket: Step returns what to send.
@@ -55,7 +55,7 @@ func (m *Monitor) Step(now time.Time, paths []Path) (probes []Probe) {
 		if w == nil {
 			w = &watch{since: now, narrow: path.Narrow}
 		}
-		if w.Way != path.Way || w.MTU != path.MTU {
+		if w.NextHop != path.NextHop || w.MTU != path.MTU {
 			w.measureAt, w.rounds, w.asked = now, 0, time.Time{}
 		}
 		if w.Path = path; w.narrow >= w.MTU {
@@ -116,7 +116,7 @@ func (w *watch) measure(now time.Time) (sizes []int) {
 }
 
 // Hear takes note of an echo.
-func (m *Monitor) Hear(now time.Time, echo Echo) {
+func (m *Monitor) Hear(now time.Time, echo Packet) {
 	w := m.targets[echo.Addr]
 	if w == nil || echo.Request {
 		return
@@ -131,7 +131,7 @@ func (m *Monitor) Hear(now time.Time, echo Echo) {
 }
 
 func (w *watch) reachable(now time.Time) bool {
-	return now.Sub(w.answered) < patience || now.Sub(w.since) < patience
+	return now.Sub(w.answered) < failureThreshold || now.Sub(w.since) < failureThreshold
 }
 
 // Unreachable reports whether a peer has been silent for too long.
@@ -140,8 +140,8 @@ func (m *Monitor) Unreachable(now time.Time, peer string) bool {
 	return w != nil && !w.reachable(now)
 }
 
-// Settled reports whether every peer has answered or has had its time to.
-func (m *Monitor) Settled(now time.Time) bool {
+// Converged reports whether every peer has answered or has had its time to.
+func (m *Monitor) Converged(now time.Time) bool {
 	for _, w := range m.watches {
 		if w.answered.IsZero() && w.reachable(now) {
 			return false

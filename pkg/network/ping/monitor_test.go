@@ -30,7 +30,7 @@ func (w *wire) run(seconds int) int {
 		w.now = w.now.Add(time.Second)
 		for _, probe := range w.Step(w.now, []Path{w.path}) {
 			if size := max(probe.Size, 60); size <= w.carries && w.random.Float64() >= w.loss {
-				w.Hear(w.now, Echo{Addr: probe.Target, Size: size})
+				w.Hear(w.now, Packet{Addr: probe.Target, Size: size})
 			}
 		}
 	}
@@ -71,7 +71,7 @@ func TestSomeLossChangesLittle(t *testing.T) {
 
 func TestASilentPeerIsUnreachableAfterAWhile(t *testing.T) {
 	w := newWire(0)
-	if w.run(10); w.Unreachable(w.now, "b") || w.Settled(w.now) {
+	if w.run(10); w.Unreachable(w.now, "b") || w.Converged(w.now) {
 		t.Error("it was judged too soon")
 	}
 	if w.run(10); !w.Unreachable(w.now, "b") {

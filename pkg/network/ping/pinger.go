@@ -36,8 +36,8 @@ type Probe struct {
 	Size   int        // of the IP packet; 0 for the smallest
 }
 
-// Echo is the answer to one of our probes, or a peer's own probe.
-type Echo struct {
+// Packet is the answer to one of our probes, or a peer's own probe.
+type Packet struct {
 	Addr    netip.Addr // the target that answered, or the source of the request
 	Size    int
 	Request bool
@@ -47,21 +47,21 @@ type Echo struct {
 
 // Pinger sends probes and hears echoes. It opens a family's socket when that is first needed.
 type Pinger struct {
-	ctx    context.Context
-	head   []byte
-	epoch  time.Time
-	conns  map[bool]*net.IPConn // by whether it is IPv4's
-	echoes chan Echo
+	ctx      context.Context
+	head     []byte
+	epoch    time.Time
+	conns    map[bool]*net.IPConn // by whether it is IPv4's
+	received chan Packet
 }
 
 // NewPinger returns a pinger that works until ctx ends.
 func NewPinger(ctx context.Context) *Pinger {
 	head := []byte(magic + rand.Text()[:nonceLength])
-	return &Pinger{ctx: ctx, head: head, epoch: time.Now(), conns: map[bool]*net.IPConn{}, echoes: make(chan Echo, 1024)}
+	return &Pinger{ctx: ctx, head: head, epoch: time.Now(), conns: map[bool]*net.IPConn{}, received: make(chan Packet, 1024)}
 }
 
-// Echoes delivers what the pinger hears. It drops echoes that are not taken in time.
-func (p *Pinger) Echoes() <-chan Echo { return p.echoes }
+// Received delivers what the pinger hears. It drops echoes that are not taken in time.
+func (p *Pinger) Received() <-chan Packet { return p.received }
 
 // Send sends probes. Its error is about its sockets: a probe that cannot leave is just unanswered.
 func (p *Pinger) Send(probes []Probe) error {
@@ -150,7 +150,7 @@ func (p *Pinger) listen(conn *net.IPConn, is4 bool) {
 		if err != nil || n < icmpHeader+headLength+net.IPv6len {
 			continue
 		}
-		echo, payload := Echo{Size: ipHeader(is4) + n}, buffer[icmpHeader:n]
+		echo, payload := Packet{Size: ipHeader(is4) + n}, buffer[icmpHeader:n]
 		switch {
 		case buffer[0] == reply && bytes.HasPrefix(payload, p.head):
 			echo.Addr = netip.AddrFrom16([16]byte(payload[headLength:]))
@@ -165,7 +165,7 @@ func (p *Pinger) listen(conn *net.IPConn, is4 bool) {
 		}
 		echo.Addr = echo.Addr.Unmap()
 		select {
-		case p.echoes <- echo:
+		case p.received <- echo:
 		default:
 		}
 	}

@@ -20,12 +20,12 @@ const (
 	codeNoFlannelIface   health.Code = "no-flannel-iface"
 )
 
-// standing says how good a reason there is to think that other nodes can reach an interface.
+// rank says how good a reason there is to think that other nodes can reach an interface.
 // Lower is better.
-type standing int
+type rank int
 
 const (
-	hasDefaultRoute standing = iota
+	hasDefaultRoute rank = iota
 	hasOtherFamilysDefaultRoute
 	leadsToServer
 	plainInterface
@@ -34,15 +34,15 @@ const (
 
 // candidate is an address that could be the node's.
 type candidate struct {
-	addr     netip.Addr
-	device   string
-	standing standing
-	metric   int
+	addr   netip.Addr
+	device string
+	rank   rank
+	metric int
 	// flaws orders the addresses of one interface: the earlier a true, the worse.
 	flaws []bool
 }
 
-func (c candidate) guess() bool { return c.standing > leadsToServer }
+func (c candidate) guess() bool { return c.rank > leadsToServer }
 
 func compareCandidates(a, b candidate) int {
 	byFlaws := slices.CompareFunc(a.flaws, b.flaws, func(x, y bool) int {
@@ -54,7 +54,7 @@ func compareCandidates(a, b candidate) int {
 		}
 		return 1
 	})
-	return cmp.Or(cmp.Compare(a.standing, b.standing), cmp.Compare(a.metric, b.metric), byFlaws,
+	return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.metric, b.metric), byFlaws,
 		cmp.Compare(a.device, b.device), a.addr.Compare(b.addr))
 }
 
@@ -90,7 +90,7 @@ func decideInternal(in Inputs, p *Plan) ([]health.Problem, error) {
 				"loopback, link-local, temporary, tentative and deprecated addresses are not chosen"))
 	}
 	// An uplink that is down for a moment must not move the node onto Docker's bridge.
-	if in.running() && !in.Previous.guessed && chosen[0].standing == lastResort && !slices.Contains(in.Previous.Internal, chosen[0].addr) {
+	if in.running() && !in.Previous.guessed && chosen[0].rank == lastResort && !slices.Contains(in.Previous.Internal, chosen[0].addr) {
 		return keepOrStop(in, p, health.New(codeNoAddress, "the node's address %s is gone", in.Previous.Internal[0]).
 			Fix("bring its interface up again, or restart skerry to use %s on %s", chosen[0].addr, chosen[0].device))
 	}
@@ -99,8 +99,8 @@ func decideInternal(in Inputs, p *Plan) ([]health.Problem, error) {
 		addrs = append(addrs, c.addr)
 	}
 	p.Internal = p.inFamilyOrder(addrs)
-	settled := !in.Previous.guessed && slices.Contains(in.Previous.Internal, chosen[0].addr)
-	p.guessed = chosen[0].guess() && !settled
+	converged := !in.Previous.guessed && slices.Contains(in.Previous.Internal, chosen[0].addr)
+	p.guessed = chosen[0].guess() && !converged
 	return nil, nil
 }
 
@@ -124,7 +124,7 @@ func detect(in Inputs, families []ipfamily.Family) []candidate {
 	}
 	kept := func(c candidate) bool { return !in.Previous.guessed && slices.Contains(in.Previous.Internal, c.addr) }
 	if len(found) == 2 {
-		if !kept(found[0]) && (kept(found[1]) || found[1].standing < found[0].standing) {
+		if !kept(found[0]) && (kept(found[1]) || found[1].rank < found[0].rank) {
 			slices.Reverse(found)
 		}
 		// The only address of a family is often a VPN's or Docker's, and says nothing about the node.
@@ -147,7 +147,7 @@ func bestCandidate(in Inputs, family ipfamily.Family) (candidate, bool) {
 	}
 	best := slices.MinFunc(all, compareCandidates)
 	for _, c := range all {
-		if slices.Contains(in.Previous.Internal, c.addr) && (!in.Previous.guessed || c.standing == best.standing) {
+		if slices.Contains(in.Previous.Internal, c.addr) && (!in.Previous.guessed || c.rank == best.rank) {
 			return c, true
 		}
 	}
@@ -161,14 +161,14 @@ func candidates(in Inputs, family ipfamily.Family) []candidate {
 		if named != "" && device.Name != named || named == "" && (!device.Up || device.Loopback || device.Own()) {
 			continue
 		}
-		standing, route := standingOf(in, device, family)
+		rank, route := rankOf(in, device, family)
 		for _, addr := range device.Addrs {
 			ip := addr.Prefix.Addr()
 			floating := slices.ContainsFunc(in.Cluster.ServiceLBPool, func(pool config.AddrRange) bool { return pool.Contains(ip) })
 			if ipfamily.Of(ip) != family || !addr.Stable() || floating {
 				continue
 			}
-			all = append(all, candidate{addr: ip, device: device.Name, standing: standing, metric: route.Metric, flaws: []bool{
+			all = append(all, candidate{addr: ip, device: device.Name, rank: rank, metric: route.Metric, flaws: []bool{
 				ip != route.Source,
 				addr.Secondary,
 				ip.Is6() && ip.IsPrivate(),
@@ -180,15 +180,15 @@ func candidates(in Inputs, family ipfamily.Family) []candidate {
 	return all
 }
 
-// standingOf also returns the route on which the standing rests, if there is one.
-func standingOf(in Inputs, device host.Interface, family ipfamily.Family) (standing, host.Route) {
+// rankOf also returns the route on which the standing rests, if there is one.
+func rankOf(in Inputs, device host.Interface, family ipfamily.Family) (rank, host.Route) {
 	best, because := plainInterface, host.Route{}
 	if device.Tunnel() || device.ForGuests() {
 		best = lastResort
 	}
 	server := serverAddr(in.Config)
 	for _, route := range in.Facts.Routes {
-		var earned standing
+		var earned rank
 		switch {
 		case route.Interface != device.Name:
 			continue

@@ -118,21 +118,21 @@ func TestAddressesOfARunningNode(t *testing.T) {
 	}
 }
 
-func TestAddressRefusals(t *testing.T) {
-	wantRefusal(t, agentOn(only6, "lo 127.0.0.1/8", "eth0 2001:db8::1/64,temporary"), "no-node-address", "node-ip")
-	wantRefusal(t, serverOn(first6, lan4), "no-primary-address", "cluster-cidr", "IPv4 ranges first")
+func TestRejectedAddresses(t *testing.T) {
+	wantRejection(t, agentOn(only6, "lo 127.0.0.1/8", "eth0 2001:db8::1/64,temporary"), "no-node-address", "node-ip")
+	wantRejection(t, serverOn(first6, lan4), "no-primary-address", "cluster-cidr", "IPv4 ranges first")
 
 	in := serverOn(only4, lan4)
 	in.Config.Network.NodeIPs = listOf("203.0.113.9", netip.MustParseAddr)
-	wantRefusal(t, in, "node-ip-missing", "203.0.113.9", "node-external-ip")
+	wantRejection(t, in, "node-ip-missing", "203.0.113.9", "node-external-ip")
 
 	in = serverOn(only4, lan4)
 	in.Config.Network.FlannelIface = "wg0"
-	wantRefusal(t, in, "no-flannel-iface", "wg0")
+	wantRejection(t, in, "no-flannel-iface", "wg0")
 
 	in = serverOn(only4, lanBoth)
 	in.Config.Control.AdvertiseAddress = netip.MustParseAddr("2001:db8::5")
-	wantRefusal(t, in, "advertise-family", "advertise-address")
+	wantRejection(t, in, "advertise-family", "advertise-address")
 }
 
 func TestAdvertise(t *testing.T) {

@@ -50,17 +50,17 @@ func TestAServerWithNoNodeNeedsNoFirewall(t *testing.T) {
 	mustCompute(t, withBothModes(func(f *host.Firewall, c *config.Config) { *f, c.Control.DisableAgent = host.Firewall{}, true }))
 }
 
-func TestFirewallRefusals(t *testing.T) {
-	wantRefusal(t, withBothModes(func(f *host.Firewall, _ *config.Config) {
+func TestRejectedFirewalls(t *testing.T) {
+	wantRejection(t, withBothModes(func(f *host.Firewall, _ *config.Config) {
 		*f = host.Firewall{NFTables: true}
 	}), "no-firewall-tool", "nft", "iptables", "install")
-	wantRefusal(t, withBothModes(func(f *host.Firewall, _ *config.Config) {
+	wantRejection(t, withBothModes(func(f *host.Firewall, _ *config.Config) {
 		*f = host.Firewall{NFTVersion: "1.0.6"}
 	}), "no-firewall-tool", "no nf_tables")
-	wantRefusal(t, withBothModes(func(f *host.Firewall, c *config.Config) {
+	wantRejection(t, withBothModes(func(f *host.Firewall, c *config.Config) {
 		f.Legacy, c.Network.IPTablesMode = host.IPTables{}, config.IPTablesLegacy
 	}), "iptables-mode-missing", "iptables-legacy", "auto")
-	wantRefusal(t, withBothModes(func(f *host.Firewall, c *config.Config) {
+	wantRejection(t, withBothModes(func(f *host.Firewall, c *config.Config) {
 		f.NFTVersion, c.Node.KubeProxyArgs = "", []config.Arg{{Name: "proxy-mode", Value: "nftables"}}
 	}), "proxy-mode-missing", "no nft command")
 }

@@ -74,7 +74,7 @@ func mustCompute(t *testing.T, in Inputs) (Plan, []health.Problem) {
 	return p, warnings
 }
 
-func wantRefusal(t *testing.T, in Inputs, code health.Code, mentions ...string) {
+func wantRejection(t *testing.T, in Inputs, code health.Code, mentions ...string) {
 	t.Helper()
 	_, _, err := Compute(in)
 	problem, _ := health.As(err)

@@ -62,9 +62,9 @@ func VXLANOverhead(f ipfamily.Family) int {
 	return 70
 }
 
-// Carrier is a pair of addresses between which this node and a peer can exchange UDP datagrams
+// Underlay is a pair of addresses between which this node and a peer can exchange UDP datagrams
 // of their own, with the pod network's protection. The load balancer's return path runs on it.
-type Carrier struct {
+type Underlay struct {
 	// Local is on this host. The peer sees another source if a 1:1 NAT stands before this node.
 	Local, Remote netip.Addr
 	MTU           int // the largest IP packet between the two
@@ -72,15 +72,15 @@ type Carrier struct {
 	Authenticated bool
 }
 
-// CarrierTo returns the carrier to peer, if there is one.
-func (p Plan) CarrierTo(peer Node) (Carrier, bool) {
+// UnderlayTo returns the carrier to peer, if there is one.
+func (p Plan) UnderlayTo(peer Node) (Underlay, bool) {
 	if p.Overlay.Backend == config.BackendWireGuard {
 		local, remote, ok := pair(gateways(p.PodRanges), gateways(peer.PodRanges))
-		return Carrier{Local: local, Remote: remote, MTU: min(p.Overlay.PodMTU, p.measuredBy(peer)), Authenticated: true}, ok
+		return Underlay{Local: local, Remote: remote, MTU: min(p.Overlay.PodMTU, p.measuredBy(peer)), Authenticated: true}, ok
 	}
-	local, remote, ok := p.underlayTo(peer)
+	local, remote, ok := p.plainAddrsTo(peer)
 	mtu := min(p.Overlay.LinkMTU, p.measuredBy(peer)+VXLANOverhead(ipfamily.Of(remote)))
-	return Carrier{Local: local, Remote: remote, MTU: mtu, Authenticated: p.Overlay.Backend == BackendTailscale}, ok
+	return Underlay{Local: local, Remote: remote, MTU: mtu, Authenticated: p.Overlay.Backend == BackendTailscale}, ok
 }
 
 // measuredBy returns the largest packet between this node's pods and peer's, as far as peer knows.
@@ -92,9 +92,9 @@ func (p Plan) measuredBy(peer Node) int {
 	return math.MaxUint16
 }
 
-// underlayTo chooses the addresses between which plain packets travel. Both nodes must come to
+// plainAddrsTo chooses the addresses between which plain packets travel. Both nodes must come to
 // the same family, so the choice does not depend on which of them makes it.
-func (p Plan) underlayTo(peer Node) (local, remote netip.Addr, ok bool) {
+func (p Plan) plainAddrsTo(peer Node) (local, remote netip.Addr, ok bool) {
 	if p.Cluster.FlannelExternalIP && p.Overlay.Backend != BackendTailscale && !p.sharesLANWith(peer) {
 		if local, remote, ok = pair(outside(p.Internal, p.External), outside(peer.Internal, peer.External)); ok {
 			if !slices.Contains(p.Overlay.HeldExternal, local) {

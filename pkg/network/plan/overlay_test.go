@@ -47,16 +47,16 @@ func TestOverlaySettingsThatCannotWork(t *testing.T) {
 		change(&in)
 		return in
 	}
-	wantRefusal(t, with(func(in *Inputs) { in.Config.Network.FlannelMTU = 1200 }), "mtu-too-small", "flannel-mtu", "1280")
-	wantRefusal(t, with(func(in *Inputs) { in.Cluster.Backend = "newer" }), "unknown-backend", "flannel-backend")
-	wantRefusal(t, with(func(in *Inputs) { in.Cluster.Backend, in.Cluster.FlannelExternalIP = config.BackendHostGW, true }), "host-gw-external")
-	wantRefusal(t, with(func(in *Inputs) { in.Overlay.Conf.Networks = listOf("10.244.0.0/16", netip.MustParsePrefix) }), "flannel-conf", "cluster-cidr")
+	wantRejection(t, with(func(in *Inputs) { in.Config.Network.FlannelMTU = 1200 }), "mtu-too-small", "flannel-mtu", "1280")
+	wantRejection(t, with(func(in *Inputs) { in.Cluster.Backend = "newer" }), "unknown-backend", "flannel-backend")
+	wantRejection(t, with(func(in *Inputs) { in.Cluster.Backend, in.Cluster.FlannelExternalIP = config.BackendHostGW, true }), "host-gw-external")
+	wantRejection(t, with(func(in *Inputs) { in.Overlay.Conf.Networks = listOf("10.244.0.0/16", netip.MustParsePrefix) }), "flannel-conf", "cluster-cidr")
 	if _, warnings := mustCompute(t, with(func(in *Inputs) { in.Config.Network.FlannelMTU = 1500 })); codesOf(warnings) != "mtu-too-large" {
 		t.Errorf("the warnings are %v", warnings)
 	}
 }
 
-func TestCarriers(t *testing.T) {
+func TestUnderlays(t *testing.T) {
 	addrs := func(text string) []netip.Addr { return listOf(text, netip.MustParseAddr) }
 	for name, c := range map[string]struct {
 		backend                config.Backend
@@ -82,11 +82,11 @@ func TestCarriers(t *testing.T) {
 			NodeName: "a", Cluster: config.Cluster{FlannelExternalIP: c.byExternal}, Internal: addrs(c.own), External: addrs(c.ownExternal),
 			PodRanges: listOf("10.42.0.0/24", netip.MustParsePrefix), Overlay: Overlay{Backend: c.backend, LinkMTU: 1500, PodMTU: 1420, HeldExternal: addrs(c.held)},
 		}
-		carrier, ok := p.CarrierTo(Node{
+		underlay, ok := p.UnderlayTo(Node{
 			Internal: addrs(c.peer), External: addrs(c.peerExternal), PodRanges: listOf("10.42.1.0/24", netip.MustParsePrefix),
 			Annotations: map[string]string{string(nodemeta.LANPeers): c.peerFound, string(nodemeta.PathMTUs): c.measured},
 		})
-		if got := fmt.Sprint(carrier.Local, carrier.Remote, carrier.MTU, carrier.Authenticated); ok != (c.want != "") || ok && got != c.want {
+		if got := fmt.Sprint(underlay.Local, underlay.Remote, underlay.MTU, underlay.Authenticated); ok != (c.want != "") || ok && got != c.want {
 			t.Errorf("%s: got %s (%t), want %q", name, got, ok, c.want)
 		}
 	}

@@ -8,10 +8,10 @@ import (
 )
 
 func TestARangeOnTheHostsOwnNetworkIsRefused(t *testing.T) {
-	wantRefusal(t, serverOn(only4, "eth0 10.42.7.5/24 >0.0.0.0/0"), "range-collision", "10.42.7.0/24", "eth0", "cluster-cidr: 10.52.0.0/16")
-	wantRefusal(t, serverOn(only4, lan4, "eth1 10.43.0.9/24", "eth2 10.52.0.1/24"), "range-collision", "service-cidr: 10.53.0.0/16")
-	wantRefusal(t, serverOn(only4, "eth0 10.1.2.3/8 >0.0.0.0/0"), "range-collision", "cluster-cidr: 172.31.0.0/16")
-	wantRefusal(t, agentOn(only6, "eth0 fd00:42::5/64"), "range-collision", "cluster-cidr: fd00:52::/56")
+	wantRejection(t, serverOn(only4, "eth0 10.42.7.5/24 >0.0.0.0/0"), "range-collision", "10.42.7.0/24", "eth0", "cluster-cidr: 10.52.0.0/16")
+	wantRejection(t, serverOn(only4, lan4, "eth1 10.43.0.9/24", "eth2 10.52.0.1/24"), "range-collision", "service-cidr: 10.53.0.0/16")
+	wantRejection(t, serverOn(only4, "eth0 10.1.2.3/8 >0.0.0.0/0"), "range-collision", "cluster-cidr: 172.31.0.0/16")
+	wantRejection(t, agentOn(only6, "eth0 fd00:42::5/64"), "range-collision", "cluster-cidr: fd00:52::/56")
 }
 
 func TestRangeWarnings(t *testing.T) {

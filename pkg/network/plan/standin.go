@@ -46,7 +46,7 @@ func (in Inputs) primary() ipfamily.Family { return ipfamily.Of(in.Cluster.PodRa
 func onALAN(in Inputs) bool {
 	in.Config.Network.FlannelIface = ""
 	found := detect(in, []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6})
-	return len(found) > 0 && found[0].standing != lastResort
+	return len(found) > 0 && found[0].rank != lastResort
 }
 
 // computeOffline plans a node that runs on addresses of its own until the host has its network:

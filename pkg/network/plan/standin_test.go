@@ -63,11 +63,11 @@ func TestANodeWithoutANetworkRunsOnAStandIn(t *testing.T) {
 func TestAStandInHidesNoMistake(t *testing.T) {
 	wrongIP := serverOn(only4, lan4)
 	wrongIP.HasRun, wrongIP.Config.Network.NodeIPs = true, listOf("192.168.1.6", netip.MustParseAddr)
-	wantRefusal(t, wrongIP, "node-ip-missing")
+	wantRejection(t, wrongIP, "node-ip-missing")
 
 	joining := serverOn(only4)
 	joining.Config.Join.ServerURL = "https://192.168.1.1:6443"
-	wantRefusal(t, joining, "no-node-address")
+	wantRejection(t, joining, "no-node-address")
 	joining.HasRun = true
 	if p, _ := mustCompute(t, joining); p.Advertise.String() != "192.0.0.8:6443" {
 		t.Errorf("a server that has joined advertises %v", p.Advertise)

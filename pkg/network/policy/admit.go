@@ -23,15 +23,15 @@ func (e *enforcer) waiting() []sandbox {
 // it does not know, or a reading that is newer than the pod has found no policy.
 func (e *enforcer) answer(writeErr error) {
 	for i, pod := range e.waiting() {
-		var refusal error
+		var rejection error
 		switch {
 		case e.enforcing && e.table.Intact():
 		case writeErr != nil:
-			refusal = fmt.Errorf("this node cannot write its rules: %w", writeErr)
+			rejection = fmt.Errorf("this node cannot write its rules: %w", writeErr)
 		case !e.known.vetted(pod.uid) && !pod.static():
-			refusal = errors.New("this node cannot read the policies from a server; `skerry doctor` on the node says why")
+			rejection = errors.New("this node cannot read the policies from a server; `skerry doctor` on the node says why")
 		}
-		e.asked[i].Answer(refusal)
+		e.asked[i].Answer(rejection)
 	}
 	e.asked = nil
 }

@@ -51,7 +51,7 @@ func TestKernelAPodCannotOutrunTheFirstPolicy(t *testing.T) {
 			_ = Run(t.Context(), Options{ // It returns only nil.
 				Plan: latest.Of(plan.Plan{Cluster: config.Cluster{Backend: config.BackendVXLAN}, Firewall: plan.Firewall{NFTables: true}}),
 				Pods: &latest.Value[[]*corev1.Pod]{}, API: kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL}), Gate: questions,
-				Leases: Leases{Dir: dir, Results: dir}, CacheFile: filepath.Join(dir, "cache"), Board: health.NewBoard(slog.New(slog.DiscardHandler)),
+				Leases: Leases{Dir: dir, Results: dir}, CacheFile: filepath.Join(dir, "cache"), Problems: health.NewTracker(slog.New(slog.DiscardHandler)),
 			}, func() {})
 		}()
 		for _, step := range []struct {
@@ -65,10 +65,10 @@ func TestKernelAPodCannotOutrunTheFirstPolicy(t *testing.T) {
 			{"no server, and a table that closes new pods", "", "pod-3", true, true},
 		} {
 			api.policies.Store(step.policies)
-			refusal := gate.Ask(socket, step.pod, nil)
+			rejection := gate.Ask(socket, step.pod, nil)
 			table := strings.Contains(ns.Run(t, "nft list tables"), TableName)
-			if (refusal == nil) != step.admitted || table != step.table {
-				t.Errorf("%s: the refusal is %v, and that there is a table is %t", step.name, refusal, table)
+			if (rejection == nil) != step.admitted || table != step.table {
+				t.Errorf("%s: the refusal is %v, and that there is a table is %t", step.name, rejection, table)
 			}
 		}
 	})

@@ -41,12 +41,12 @@ func pages(api kubernetes.Interface) apicache.Source[*corev1.ConfigMap] {
 type Directory struct {
 	API      kubernetes.Interface
 	Disabled bool
-	Board    *health.Board
+	Problems *health.Tracker
 }
 
 // Run keeps the directory until ctx ends. While there is no policy it is empty, and no pod is read.
 func (d Directory) Run(ctx context.Context) error {
-	defer d.Board.Set(source)
+	defer d.Problems.Set(source)
 	published, policies := pages(d.API).Follow(ctx), apicache.NetworkPolicies(d.API).Follow(ctx)
 	needsPods := func() (needs, known bool) {
 		list, whole := policies.List()
@@ -128,10 +128,10 @@ func (d Directory) publish(ctx context.Context, wanted map[string]string, have [
 	}
 	err := errors.Join(errs...)
 	if err == nil || ctx.Err() != nil {
-		d.Board.Set(source)
+		d.Problems.Set(source)
 		return true
 	}
-	d.Board.Set(source, health.New("network-policy-directory", "nodes are not told of changes to each other's pods, so NetworkPolicy goes by old ones: %v", err).
+	d.Problems.Set(source, health.New("network-policy-directory", "nodes are not told of changes to each other's pods, so NetworkPolicy goes by old ones: %v", err).
 		Fix("check that ConfigMaps can be written in the namespace %s; skerry keeps trying", directoryNamespace))
 	return false
 }

@@ -44,8 +44,8 @@ type Options struct {
 	CustomCNI []byte
 	CacheFile string
 	// Gate has the pods that wait to start. It may be nil.
-	Gate  <-chan gate.Question
-	Board *health.Board
+	Gate     <-chan gate.Question
+	Problems *health.Tracker
 }
 
 type enforcer struct {
@@ -63,10 +63,10 @@ type enforcer struct {
 
 	// enforcing is true while the kernel may hold the table, as it may at a start.
 	enforcing bool
-	// settled is true if another pass with the same inputs would change nothing.
-	settled bool
-	unnamed map[netip.Addr]health.Grace
-	asked   []gate.Question
+	// converged is true if another pass with the same inputs would change nothing.
+	converged bool
+	unnamed   map[netip.Addr]health.Grace
+	asked     []gate.Question
 }
 
 // Run enforces the cluster's policies on this node until ctx ends, and leaves the rules in place.
@@ -77,7 +77,7 @@ func Run(ctx context.Context, opts Options, ready func()) error {
 		runCtx, cancel := opts.Plan.While(ctx, func(p plan.Plan) bool { return p.Cluster.DisableNetworkPolicy == off })
 		if off {
 			err := errors.Join(os.RemoveAll(opts.CacheFile), Remove(opts.Plan.Get().Firewall.NFTables))
-			opts.Board.Set(source, writeProblems(err)...)
+			opts.Problems.Set(source, writeProblems(err)...)
 			ready()
 			admitAll(runCtx, opts.Gate)
 		} else {
@@ -113,7 +113,7 @@ func (e *enforcer) run(ctx context.Context, ready func()) {
 	policiesChanged, wait := policies.Changed(), checkInterval
 	loop := reconcile.Loop{Inputs: []reconcile.Input{e.Plan, e.Pods, e.namespaces, e.directory, policies, questions, &leases}}
 	loop.Run(ctx, func(ctx context.Context, changed bool) reconcile.Next {
-		if !changed && watching && e.settled && (!e.enforcing || e.table.Intact()) {
+		if !changed && watching && e.converged && (!e.enforcing || e.table.Intact()) {
 			return reconcile.After(wait)
 		}
 		select {
@@ -200,8 +200,8 @@ func (e *enforcer) reconcile(ctx context.Context, ask bool) time.Duration {
 	}
 	e.answer(nil)
 	problems = append(problems, writeProblems(errors.Join(err, cacheErr))...)
-	e.Board.Set(source, problems...)
-	e.settled = !e.stale && len(problems) == 0 && (!e.enforcing || len(unnamed) == 0)
+	e.Problems.Set(source, problems...)
+	e.converged = !e.stale && len(problems) == 0 && (!e.enforcing || len(unnamed) == 0)
 	return wait
 }
 
@@ -213,9 +213,9 @@ func (e *enforcer) readPolicies(ctx context.Context, existing []sandbox) {
 	if err == nil {
 		e.known.setPolicies(list.Items, existing)
 		e.informed, e.stale = true, false
-		e.Board.Set(source + "-access")
+		e.Problems.Set(source + "-access")
 	} else if apierrors.IsForbidden(err) {
-		e.Board.Set(source+"-access", health.New(codeUnenforced, "this node may not read NetworkPolicies, so it holds back pods that they may select").
+		e.Problems.Set(source+"-access", health.New(codeUnenforced, "this node may not read NetworkPolicies, so it holds back pods that they may select").
 			Fix("upgrade the servers first; if they are up to date, restart one, which puts back the role skerry:node-reader"))
 	}
 }

@@ -51,9 +51,9 @@ func (n Node) PodTraffic() (packets []Packet) {
 			if !ok || theirs == own {
 				continue
 			}
-			if way, err := host.WayTo(plan.Gateway(theirs), netip.Addr{}); err == nil && !slices.Contains(seen, way.Interface) {
-				seen = append(seen, way.Interface)
-				packets = append(packets, Packet{Src: own, Dst: theirs, In: plan.PodBridge, Out: way.Interface})
+			if hop, err := host.NextHopTo(plan.Gateway(theirs), netip.Addr{}); err == nil && !slices.Contains(seen, hop.Interface) {
+				seen = append(seen, hop.Interface)
+				packets = append(packets, Packet{Src: own, Dst: theirs, In: plan.PodBridge, Out: hop.Interface})
 			}
 		}
 	}

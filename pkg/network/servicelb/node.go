@@ -110,7 +110,7 @@ func (n *node) run(ctx context.Context, listed ...reconcile.Input) {
 // start reports false while another skerry holds the ports.
 func (n *node) start() bool {
 	if err := n.Held.take(); err != nil {
-		n.Board.Set("servicelb", health.New("servicelb-locked", "the load balancer cannot lock %s: %v", n.Held.runDir, err).
+		n.Problems.Set("servicelb", health.New("servicelb-locked", "the load balancer cannot lock %s: %v", n.Held.runDir, err).
 			Fix("stop the other skerry on this host"))
 		return false
 	}
@@ -208,7 +208,7 @@ func (n *node) bind() bool {
 func (n *node) apply(damaged bool) {
 	before, state := n.Held.record.State, n.wanted().Without(n.held)
 	if n.decision != nil {
-		state, _ = n.decision.Settle(n.held)
+		state, _ = n.decision.ResolveConflicts(n.held)
 	}
 	if !damaged && n.tableErr == nil && before.Equal(state) {
 		return
@@ -252,17 +252,17 @@ func (n *node) publish(changed bool) {
 			Fix("load the vxlan module, and leave UDP port %d free", plan.ReturnPathPort))
 	}
 	if n.decision == nil {
-		n.Board.Set("servicelb", problems...)
+		n.Problems.Set("servicelb", problems...)
 		return
 	}
 	if n.warnings.Over(time.Now(), len(n.decision.Problems) > 0) || n.decision.State.Userspace {
 		problems = append(problems, n.decision.Problems...)
 	}
-	n.Board.Set("servicelb", problems...)
+	n.Problems.Set("servicelb", problems...)
 	if !changed {
 		return
 	}
-	_, report := n.decision.Settle(n.held)
+	_, report := n.decision.ResolveConflicts(n.held)
 	n.Annotate(nodemeta.Encode(nodemeta.ServiceLB, report))
 	addresses := []announce.Address{}
 	for _, addr := range n.decision.State.Floating {
@@ -285,9 +285,9 @@ func (n *node) remove(p plan.Plan) {
 	}
 	n.swept = model.State{}
 	if n.removed = err == nil; n.removed {
-		n.Board.Set("servicelb")
+		n.Problems.Set("servicelb")
 		return
 	}
-	n.Board.Set("servicelb", health.New("servicelb-rules", "servicelb is disabled, but not all of it is removed: %.300v", err).
+	n.Problems.Set("servicelb", health.New("servicelb-rules", "servicelb is disabled, but not all of it is removed: %.300v", err).
 		Fix("run `nft delete table inet %s` and `ip link delete %s`", dataplane.TableName, plan.ReturnPathDevice))
 }

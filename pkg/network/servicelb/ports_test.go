@@ -117,8 +117,8 @@ func TestKernelDisablingRemovesEverything(t *testing.T) {
 		after := r.a.Run(t, footprint)
 		return lab.Expect(after == before, "it was\n%s\nand is\n%s", before, after)
 	})
-	if len(r.a.member.Annotations) > 0 {
-		t.Errorf("the node still reports %v", r.a.member.Annotations)
+	if len(r.a.object.Annotations) > 0 {
+		t.Errorf("the node still reports %v", r.a.object.Annotations)
 	}
 }
 
@@ -130,8 +130,8 @@ func TestKernelWithoutNFTablesTheNodeWarns(t *testing.T) {
 	if tables := r.a.Run(t, "nft list tables"); tables != "" || r.a.Run(t, "ss -Hltn sport = :80") == "" {
 		t.Errorf("the node has tables %q, or no listener", tables)
 	}
-	if !slices.ContainsFunc(r.a.opts.Board.Standing(), func(p health.Problem) bool { return p.Code == "servicelb-userspace" }) {
-		t.Errorf("the node says %v", r.a.opts.Board.Standing())
+	if !slices.ContainsFunc(r.a.opts.Problems.Active(), func(p health.Problem) bool { return p.Code == "servicelb-userspace" }) {
+		t.Errorf("the node says %v", r.a.opts.Problems.Active())
 	}
 	r.lan.expect(t, r.b.addrs, 80, r.a.pod, r.b.addrs...)
 }
@@ -153,7 +153,7 @@ func TestKernelABlockedReturnPathFallsBackToMasquerading(t *testing.T) {
 	awaitSilent("b")
 	r.lan.expect(t, r.a.addrs, 80, r.b.pod, r.a.addrs...)
 	r.lan.expect(t, r.a.addrs, 81, r.c.pod, r.lan.addrs...)
-	if problems := r.a.opts.Board.Standing(); len(problems) != 1 || !strings.Contains(problems[0].Error(), "UDP port 8473") {
+	if problems := r.a.opts.Problems.Active(); len(problems) != 1 || !strings.Contains(problems[0].Error(), "UDP port 8473") {
 		t.Errorf("the node says %v", problems)
 	}
 	r.b.Run(t, "nft delete table inet host")

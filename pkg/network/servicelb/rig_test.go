@@ -83,7 +83,7 @@ type rigNode struct {
 	*machine
 	rig    *rig
 	pod    *machine
-	member plan.Node
+	object plan.Node
 	opts   Options
 	runDir string
 	loop   *node
@@ -141,7 +141,7 @@ func (r *rig) newNode(t *testing.T, m *machine, i int) *rigNode {
 		}; done`, i))
 	n.pod.Run(t, fmt.Sprintf("ip route add default via 10.42.%[1]d.1; ip route add default via fd42:0:0:%[1]d::1", i))
 	n.pod.serve(t, fmt.Sprint(":", backendPort))
-	n.member = plan.Node{Name: m.name, Ready: true, Internal: m.addrs, PodRanges: ranges}
+	n.object = plan.Node{Name: m.name, Ready: true, Internal: m.addrs, PodRanges: ranges}
 	log := slog.New(slog.NewTextHandler(t.Output(), nil))
 	n.opts = Options{
 		Limits: &latest.Value[[]model.Limit]{},
@@ -152,8 +152,8 @@ func (r *rig) newNode(t *testing.T, m *machine, i int) *rigNode {
 			Firewall: plan.Firewall{NFTables: true},
 		}),
 		Nodes: &latest.Value[[]plan.Node]{}, Facts: &latest.Value[host.Facts]{}, Pods: latest.Of([]*corev1.Pod{}),
-		Annotate: func(annotations map[string]string) { n.member.Annotations = annotations },
-		StateDir: t.TempDir(), Board: health.NewBoard(log), Log: log,
+		Annotate: func(annotations map[string]string) { n.object.Annotations = annotations },
+		StateDir: t.TempDir(), Problems: health.NewTracker(log), Log: log,
 	}
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -179,7 +179,7 @@ func (n *rigNode) start(t *testing.T) {
 		started = n.loop.start()
 	})
 	if !started {
-		t.Fatalf("node %s: %v", n.name, n.opts.Board.Standing())
+		t.Fatalf("node %s: %v", n.name, n.opts.Problems.Active())
 	}
 	held, loop := n.opts.Held, n.loop
 	var sweeping sync.WaitGroup
@@ -205,12 +205,12 @@ func (n *rigNode) tick(t *testing.T) {
 func (r *rig) sync(t *testing.T) {
 	t.Helper()
 	for round := range 2 {
-		var members []plan.Node
+		var objects []plan.Node
 		for _, n := range r.nodes {
-			members = append(members, n.member)
+			objects = append(objects, n.object)
 		}
 		for _, n := range r.nodes {
-			n.opts.Nodes.Set(members)
+			n.opts.Nodes.Set(objects)
 			n.in(t, func() {
 				if round == 0 {
 					n.opts.Facts.Set(readInterfaces(t))
@@ -218,7 +218,7 @@ func (r *rig) sync(t *testing.T) {
 				n.loop.sync(true)
 			})
 			if n.loop.tableErr != nil || n.loop.pathErr != nil {
-				t.Fatalf("node %s: %v", n.name, n.opts.Board.Standing())
+				t.Fatalf("node %s: %v", n.name, n.opts.Problems.Active())
 			}
 		}
 	}

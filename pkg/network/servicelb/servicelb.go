@@ -51,7 +51,7 @@ type Options struct {
 	Annotate  func(map[string]string)
 	GossipKey []byte
 	StateDir  string
-	Board     *health.Board
+	Problems  *health.Tracker
 	Log       *slog.Logger
 }
 
@@ -75,7 +75,7 @@ func Run(ctx context.Context, opts Options) error {
 	defer parts.Wait()
 	return announce.Run(ctx, announce.Options{
 		Plan: opts.Plan, Nodes: opts.Nodes, Addresses: &n.floating,
-		GossipKey: opts.GossipKey, RunDir: opts.Held.runDir, Board: opts.Board, Log: opts.Log,
+		GossipKey: opts.GossipKey, RunDir: opts.Held.runDir, Problems: opts.Problems, Log: opts.Log,
 	})
 }
 

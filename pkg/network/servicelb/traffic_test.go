@@ -127,7 +127,7 @@ func TestKernelHostBackendsConnect(t *testing.T) {
 	}
 }
 
-func wantRefusal(t *testing.T, m *machine, addrs lab.Addrs, port int32) {
+func wantRejection(t *testing.T, m *machine, addrs lab.Addrs, port int32) {
 	t.Helper()
 	for _, addr := range addrs {
 		for _, network := range []string{"tcp", "udp"} {
@@ -146,13 +146,13 @@ func TestKernelPolicyLocalAndNoEndpoints(t *testing.T) {
 	r.publish(82, r.b).Annotations["skerry.io/servicelb-masquerade"] = "true"
 	r.sync(t)
 	r.lan.expect(t, r.b.addrs, 80, r.b.pod, r.lan.addrs...)
-	wantRefusal(t, r.lan, r.a.addrs, 80)
+	wantRejection(t, r.lan, r.a.addrs, 80)
 	r.a.expect(t, r.a.addrs, 80, r.b.pod, r.a.addrs...)
 	r.c.pod.expect(t, r.a.addrs, 80, r.b.pod, r.c.pod.addrs...)
 	for _, client := range []*machine{r.vpn, r.a.machine, r.a.pod} {
-		wantRefusal(t, client, vpnSide, 81)
+		wantRejection(t, client, vpnSide, 81)
 	}
-	wantRefusal(t, r.a.machine, lab.ParseAddrs("127.0.0.1", "::1"), 81)
+	wantRejection(t, r.a.machine, lab.ParseAddrs("127.0.0.1", "::1"), 81)
 	r.lan.expect(t, r.a.addrs, 82, r.b.pod, r.a.addrs...)
 }
 
@@ -169,7 +169,7 @@ func TestKernelWithAnotherCNIOnlyLocalBackendsSeeTheClient(t *testing.T) {
 	r.b.pod.expect(t, r.a.addrs, 81, r.b.pod)
 	r.a.loop.warnings.Period = 0
 	r.a.tick(t)
-	if problems := r.a.opts.Board.Standing(); len(problems) != 1 || problems[0].Code != "servicelb-masquerading" {
+	if problems := r.a.opts.Problems.Active(); len(problems) != 1 || problems[0].Code != "servicelb-masquerading" {
 		t.Errorf("the node says %v", problems)
 	}
 }
@@ -313,7 +313,7 @@ func TestKernelOnlyNodesSendOnTheReturnPath(t *testing.T) {
 func TestKernelEveryPeerNumberRoutes(t *testing.T) {
 	r := newRig(t)
 	path := model.Path{Node: "a", Local: r.a.addrs[0], MTU: 1450}
-	for number := model.Way(1); number <= model.LastPeer; number++ {
+	for number := model.NextHop(1); number <= model.LastPeer; number++ {
 		path.Peers = append(path.Peers, model.Peer{Name: fmt.Sprint("node-", number), Number: number, Remote: netip.AddrFrom4([4]byte{192, 168, 2, byte(number)})})
 	}
 	for _, peers := range [][]model.Peer{path.Peers, path.Peers, path.Peers[14:17]} {

@@ -30,10 +30,10 @@ func (c *Controllers) addonUnits() []lifecycle.Unit {
 	}
 	cluster := c.Cluster
 	return []lifecycle.Unit{
-		unit("pod directory", policy.Directory{API: c.client, Disabled: cluster.DisableNetworkPolicy, Board: c.Problems}.Run),
+		unit("pod directory", policy.Directory{API: c.client, Disabled: cluster.DisableNetworkPolicy, Problems: c.Problems}.Run),
 		unit("manifests", manifests.Deployer{
 			Directory: c.manifests(), Server: c.Node, Disabled: cluster.Disabled,
-			Admin: c.Admin.REST(), Board: c.Problems, Log: c.Log,
+			Admin: c.Admin.REST(), Problems: c.Problems, Log: c.Log,
 		}.Run),
 		unit("metrics", func(ctx context.Context) error {
 			return c.retry(ctx, "the metrics API cannot be registered", c.installer.Metrics)
@@ -53,7 +53,7 @@ func (c *Controllers) runVolumes(ctx context.Context) error {
 	events := record.NewBroadcaster(record.WithContext(ctx))
 	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: c.client.CoreV1().Events("")})
 	recorder := events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "local-path"})
-	return localpath.Controller{API: c.client, Nodes: c.nodes, Events: recorder, Board: c.Problems}.Run(ctx)
+	return localpath.Controller{API: c.client, Nodes: c.nodes, Events: recorder, Problems: c.Problems}.Run(ctx)
 }
 
 func (c *Controllers) runHelm(ctx context.Context) error {

@@ -58,7 +58,7 @@ type Options struct {
 
 	Log      *slog.Logger
 	LogFile  string
-	Problems *health.Board
+	Problems *health.Tracker
 }
 
 // Controllers are those of one server.
@@ -115,7 +115,7 @@ func (c *Controllers) GrantAccess(ctx context.Context, _ func()) error {
 	if err := c.retry(ctx, "skerry's roles cannot be applied", c.installer.Access); err != nil {
 		return err
 	}
-	if err := c.retry(ctx, "the server's name cannot be claimed", c.claimName); err != nil {
+	if err := c.retry(ctx, "the server's name cannot be claimed", c.reserveName); err != nil {
 		return err
 	}
 	c.JoinAPI.Admit(c.passwords())

@@ -16,10 +16,10 @@ import (
 // nodeSilence is how long after its last heartbeat a node counts as gone.
 const nodeSilence = time.Minute
 
-// claimName ties the server's name to this machine's node password. The password is not in the
+// reserveName ties the server's name to this machine's node password. The password is not in the
 // server's data, which may have moved to another machine. A name that is another node's is left to
 // it, and the server's node is then refused like any other.
-func (c *Controllers) claimName(ctx context.Context) error {
+func (c *Controllers) reserveName(ctx context.Context) error {
 	if c.NodePassword != "" {
 		passwords, password := c.passwords(), c.NodePassword.Reveal()
 		err := passwords.Verify(ctx, c.Node, password)

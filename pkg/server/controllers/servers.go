@@ -110,8 +110,8 @@ func (c *Controllers) liveServers(ctx context.Context, client *joinapi.Client) [
 // followServerNodes removes each server whose Node is gone. It goes by the roster's note of the Node and
 // not by events, so a deletion counts even if no server led at the time.
 func (c *Controllers) followServerNodes(ctx context.Context) error {
-	roster := c.Records.Current.Get().Servers
-	for _, server := range roster {
+	servers := c.Records.Current.Get().Servers
+	for _, server := range servers {
 		cached, err := c.factory.Core().V1().Node().Cache().Get(server.Name)
 		if err == nil && string(cached.UID) == server.NodeUID || err != nil && server.NodeUID == "" {
 			continue
@@ -123,7 +123,7 @@ func (c *Controllers) followServerNodes(ctx context.Context) error {
 		} else if !apierrors.IsNotFound(err) {
 			return err
 		}
-		if server.NodeUID == "" || server.NodeUID == uid || len(roster) == 1 {
+		if server.NodeUID == "" || server.NodeUID == uid || len(servers) == 1 {
 			err = c.Records.ChangeServer(ctx, server.Name, func(server *datastore.Server) { server.NodeUID = uid })
 		} else {
 			return c.RemoveServer(ctx, server.Name) // One at a time: the roster is no longer as it was read.
@@ -139,9 +139,9 @@ func (c *Controllers) followServerNodes(ctx context.Context) error {
 func (c *Controllers) RemoveServer(ctx context.Context, name string) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, removalTimeout)
 	defer cancel()
-	roster := c.Records.Current.Get().Servers
-	_, listed := roster.Find(name)
-	if listed && len(roster) == 1 {
+	servers := c.Records.Current.Get().Servers
+	_, listed := servers.Find(name)
+	if listed && len(servers) == 1 {
 		return health.New("last-server", "%s is the cluster's only server", name).Fix("join another first")
 	}
 	var member bool
@@ -157,5 +157,5 @@ func (c *Controllers) RemoveServer(ctx context.Context, name string) (err error)
 	if name == c.Node && member {
 		return nil // Its datastore is gone, and the next leader finishes.
 	}
-	return c.Records.ChangeRoster(ctx, func(roster datastore.Roster) datastore.Roster { return roster.Without(name) })
+	return c.Records.ChangeServers(ctx, func(servers datastore.ServerList) datastore.ServerList { return servers.Without(name) })
 }

@@ -31,5 +31,5 @@ func (a admission) Add(ctx context.Context, candidate joinapi.Candidate) (joinap
 	if err != nil {
 		return peers, err
 	}
-	return peers, a.records.ChangeRoster(ctx, func(roster datastore.Roster) datastore.Roster { return roster.Without(candidate.Node) })
+	return peers, a.records.ChangeServers(ctx, func(servers datastore.ServerList) datastore.ServerList { return servers.Without(candidate.Node) })
 }

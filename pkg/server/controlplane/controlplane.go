@@ -72,7 +72,7 @@ type process struct {
 	joinAPI     *join.Server
 	controllers *controllers.Controllers
 	log         *slog.Logger
-	problems    *health.Board
+	problems    *health.Tracker
 }
 
 func (p *process) controllerOptions() controllers.Options {
@@ -102,11 +102,11 @@ func Main(spec Spec, parent *child.Parent) error {
 		return err
 	}
 	kube.ServeMetrics = spec.Cluster.Enabled(config.MetricsServer)
-	door, err := OpenPort(spec.Bind, spec.Control.Port)
+	mux, err := OpenPort(spec.Bind, spec.Control.Port)
 	if err != nil {
 		return err
 	}
-	problems := parent.Board()
+	problems := parent.Tracker()
 	store, err := spec.openStore(ctx, problems)
 	if err != nil {
 		return err
@@ -123,7 +123,7 @@ func Main(spec Spec, parent *child.Parent) error {
 	}
 	joinAPI := &join.Server{Self: spec.self(), Cluster: spec.Cluster, Bundle: cluster.Bundle, CertLifetime: spec.Control.CertLifetime, Log: log}
 	joinAPI.Encrypt = store.records.ChooseWireGuard
-	joinAPI.Unfit.Store(spec.Datastore.Shared())
+	joinAPI.Unhealthy.Store(spec.Datastore.Shared())
 	if err := store.admitServers(joinAPI); err != nil {
 		return err
 	}
@@ -141,7 +141,7 @@ func Main(spec Spec, parent *child.Parent) error {
 	}
 	parent.Reached(Opened)
 	// Before the first answer to a client: from then on the data may hold writes that must be kept.
-	api := &firstUse{Listener: door.API, before: func() error {
+	api := &firstUse{Listener: mux.API, before: func() error {
 		parent.Reached(Listening)
 		data := guard.Data{Dir: spec.Dir, Version: version.Build()}
 		if err := data.Served(); err != nil {
@@ -151,7 +151,7 @@ func Main(spec Spec, parent *child.Parent) error {
 	}}
 
 	units := []lifecycle.Unit{
-		forever("join API", nil, func() error { return joinAPI.Serve(door.Join) }),
+		forever("join API", nil, func() error { return joinAPI.Serve(mux.Join) }),
 		forever("egress", nil, func() error { return p.controllers.ServeEgress(ctx, egressSocket) }),
 		forever("apiserver", nil, func() error { return kube.RunAPIServer(ctx, api) }),
 		{Name: "access", Run: p.controllers.GrantAccess},
@@ -200,8 +200,8 @@ func (l *firstUse) Accept() (net.Conn, error) {
 }
 
 // OpenPort takes the server's port, or explains why it cannot.
-func OpenPort(bind netip.Addr, port uint16) (*portmux.Door, error) {
-	door, err := socket.AwaitPort(func() (*portmux.Door, error) { return portmux.Open(bind, port) })
+func OpenPort(bind netip.Addr, port uint16) (*portmux.Mux, error) {
+	mux, err := socket.AwaitPort(func() (*portmux.Mux, error) { return portmux.Open(bind, port) })
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return nil, health.New("port-taken", "port %d is taken by another program", port).
@@ -209,7 +209,7 @@ func OpenPort(bind netip.Addr, port uint16) (*portmux.Door, error) {
 	case err != nil:
 		return nil, health.New("port-unusable", "cannot listen: %v", err).Fix("check bind-address and https-listen-port")
 	}
-	return door, nil
+	return mux, nil
 }
 
 // self lists where nodes may find this server: inside first, so that no router has to hairpin.

@@ -104,11 +104,11 @@ func (s Spec) controllerManagerArgs() []string {
 			delete(flags, "node-cidr-mask-size-ipv6")
 		}
 	}
-	for signer, authority := range map[string]string{
+	for signer, ca := range map[string]string{
 		"kube-apiserver-client": clientCA, "kubelet-client": clientCA, "kubelet-serving": serverCA, "legacy-unknown": serverCA,
 	} {
-		flags["cluster-signing-"+signer+"-cert-file"] = s.cert(authority)
-		flags["cluster-signing-"+signer+"-key-file"] = s.key(authority)
+		flags["cluster-signing-"+signer+"-cert-file"] = s.cert(ca)
+		flags["cluster-signing-"+signer+"-key-file"] = s.key(ca)
 	}
 	return flags.With(s.Control.ControllerArgs)
 }

@@ -66,12 +66,12 @@ func (s Spec) issueIdentities(ctx context.Context, records *datastore.Records, n
 	var errs []error
 	files := map[string][]byte{s.key(serviceAccounts): bundle.ServiceAccountKey, s.egressConfigFile(): []byte(egressConfig)}
 	keep := func(name string, pair pki.Pair) { files[s.cert(name)], files[s.key(name)] = pair.Cert, pair.Key }
-	issue := func(name string, authority pki.Authority, id pki.Identity) pki.Pair {
+	issue := func(name string, ca pki.CA, id pki.Identity) pki.Pair {
 		id.Lifetime = s.Control.CertLifetime
 		key, _ := os.ReadFile(s.key(name)) // Without the old key, a new one is made.
-		pair, err := authority.Renew(id, key, time.Now())
+		pair, err := ca.Renew(id, key, time.Now())
 		if newKeys || err != nil {
-			pair, err = authority.Issue(id, time.Now())
+			pair, err = ca.Issue(id, time.Now())
 		}
 		errs = append(errs, err)
 		keep(name, pair)

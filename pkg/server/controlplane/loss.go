@@ -38,14 +38,14 @@ func (s Spec) explainLoss(err error) error {
 }
 
 // openSQLite goes on with a database that is whole but has lost its last writes, and says so.
-func (s Spec) openSQLite(ctx context.Context, problems *health.Board) (*storage.SQLite, error) {
+func (s Spec) openSQLite(ctx context.Context, problems *health.Tracker) (*storage.SQLite, error) {
 	db, err := storage.OpenSQLite(ctx, s.sqlitePath())
 	if err != nil {
 		return nil, err
 	}
 	lost, lostErr := db.LostWrites(ctx)
-	sealed, _, err := db.Get(ctx, datastore.AuthoritiesKey)
-	if err := errors.Join(lostErr, err); err != nil || lost == 0 || sealed == nil {
+	encrypted, _, err := db.Get(ctx, datastore.CABundleKey)
+	if err := errors.Join(lostErr, err); err != nil || lost == 0 || encrypted == nil {
 		return db, err
 	}
 	kept, err := datastore.Rebuild(ctx, s.Dir, db)

@@ -19,15 +19,15 @@ const (
 )
 
 // Certificates returns the folder of a control plane's certificates.
-func Certificates(dir datadir.Dir) pki.Folder { return pki.Folder(dir.Server("tls")) }
+func Certificates(dir datadir.Dir) pki.Directory { return pki.Directory(dir.Server("tls")) }
 
 // renew replaces the certificates in their files, which every component reads again by itself.
 func (p *process) renew(ctx context.Context, _ func()) error {
-	folder, current := Certificates(p.spec.Dir), p.ids
+	directory, current := Certificates(p.spec.Dir), p.ids
 	for lifecycle.Sleep(ctx, pki.RenewalCheckInterval) {
 		// Another server may have ended the admin's certificate.
-		newKeys := folder.RotationRequested() || p.store.records.Current.Get().Admin != current.generation
-		if !newKeys && !folder.NeedsRenewal(current.serving.Cert) {
+		newKeys := directory.RotationRequested() || p.store.records.Current.Get().Admin != current.generation
+		if !newKeys && !directory.NeedsRenewal(current.serving.Cert) {
 			continue
 		}
 		ids, err := p.spec.issueIdentities(ctx, p.store.records, newKeys)
@@ -36,7 +36,7 @@ func (p *process) renew(ctx context.Context, _ func()) error {
 		}
 		if err != nil {
 			p.log.Debug("renewing certificates", "error", err)
-			p.problems.Set("renewal", health.New("renewal-failed", "cannot renew the certificates in %s, or the admin's kubeconfig", folder).
+			p.problems.Set("renewal", health.New("renewal-failed", "cannot renew the certificates in %s, or the admin's kubeconfig", directory).
 				Fix("check that the disk has room and can be written"))
 			continue
 		}

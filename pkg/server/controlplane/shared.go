@@ -63,7 +63,7 @@ func (p *process) poll(ctx context.Context, _ func()) error {
 		} else if unhealthy && !said {
 			p.problems.Set("datastore", p.spec.datastoreDown(err))
 		}
-		p.joinAPI.Unfit.Store(unhealthy)
+		p.joinAPI.Unhealthy.Store(unhealthy)
 	}
 	return nil
 }
@@ -79,7 +79,7 @@ func (p *process) refresh(ctx context.Context) error {
 		return nil
 	}
 	// Whoever still has the datastore is a server. A removed member of embedded etcd does not get here.
-	return records.ChangeRoster(ctx, func(roster datastore.Roster) datastore.Roster {
-		return roster.With(datastore.Server{Server: p.spec.self()})
+	return records.ChangeServers(ctx, func(servers datastore.ServerList) datastore.ServerList {
+		return servers.With(datastore.Server{Server: p.spec.self()})
 	})
 }

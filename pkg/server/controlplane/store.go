@@ -25,12 +25,12 @@ const (
 	// enterLimit is how long a shared datastore may keep a starting server waiting before it says so.
 	enterLimit = 15 * time.Second
 
-	upkeepInterval = 2 * time.Second
-	historyGrace   = 10 * time.Second
-	historySlack   = 32 << 20
-	maxLogBytes    = 16 << 20
+	compactionInterval = 2 * time.Second
+	historyGrace       = 10 * time.Second
+	historySlack       = 32 << 20
+	maxLogBytes        = 16 << 20
 	// compactionGrace is how long passes may fail before the user hears of it.
-	compactionGrace = 4 * upkeepInterval
+	compactionGrace = 4 * compactionInterval
 )
 
 // store is a server's open datastore.
@@ -44,7 +44,7 @@ type store struct {
 }
 
 // openStore waits for a shared datastore that is down, and gives up on one that refuses this server.
-func (s Spec) openStore(ctx context.Context, problems *health.Board) (*store, error) {
+func (s Spec) openStore(ctx context.Context, problems *health.Tracker) (*store, error) {
 	opened := &store{}
 	for retry := reconcile.Backoff(time.Second, time.Second); ; lifecycle.Sleep(ctx, retry.Step()) {
 		var err error
@@ -80,7 +80,7 @@ func (s Spec) datastoreDown(err error) health.Problem {
 	return problem.Fix("check that it runs, and check datastore-endpoint and the datastore's TLS files")
 }
 
-func (s Spec) connect(ctx context.Context, into *store, problems *health.Board) (err error) {
+func (s Spec) connect(ctx context.Context, into *store, problems *health.Tracker) (err error) {
 	settings := s.Control.Datastore
 	files := storage.TLSFiles{CA: settings.CAFile, Cert: settings.CertFile, Key: settings.KeyFile}
 	switch s.Datastore {
@@ -144,8 +144,8 @@ func (s Spec) storeFlags() cmdline.Flags {
 // keepSQLite bounds the database, and reports if it cannot.
 func (p *process) keepSQLite(ctx context.Context) error {
 	grace, overdue := health.Grace{Period: compactionGrace}, false
-	p.store.sqlite.Keep(ctx, storage.Upkeep{
-		Interval: upkeepInterval, Grace: historyGrace, Slack: historySlack, MaxLog: maxLogBytes,
+	p.store.sqlite.Keep(ctx, storage.Compaction{
+		Interval: compactionInterval, Grace: historyGrace, Slack: historySlack, MaxLog: maxLogBytes,
 		Report: func(err error) {
 			said := overdue
 			if overdue = grace.Over(time.Now(), err != nil); err == nil {

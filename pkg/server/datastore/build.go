@@ -19,7 +19,7 @@ type Draft struct {
 	name string
 }
 
-func (d Draft) folder() string { return d.dir.Server("db", "draft") }
+func (d Draft) directory() string { return d.dir.Server("db", "draft") }
 
 // NewDraft builds a datastore from the entries that a cluster had at a revision.
 func NewDraft(ctx context.Context, dir datadir.Dir, kind config.DatastoreKind, revision int64, source storage.Source) (Draft, error) {
@@ -28,20 +28,20 @@ func NewDraft(ctx context.Context, dir datadir.Dir, kind config.DatastoreKind, r
 		draft.name, build = EtcdName, storage.BuildEtcd
 	}
 	revision = max(revision, storage.MarkedRevision(dir.Server("db", SQLiteName)), etcdRevision(dir))
-	err := errors.Join(os.RemoveAll(draft.folder()), os.MkdirAll(draft.folder(), 0o700))
+	err := errors.Join(os.RemoveAll(draft.directory()), os.MkdirAll(draft.directory(), 0o700))
 	if err == nil {
-		err = build(ctx, filepath.Join(draft.folder(), draft.name), storage.RevisionAfter(revision, time.Now()), source)
+		err = build(ctx, filepath.Join(draft.directory(), draft.name), storage.RevisionAfter(revision, time.Now()), source)
 	}
 	if err != nil {
-		return draft, errors.Join(err, os.RemoveAll(draft.folder()))
+		return draft, errors.Join(err, os.RemoveAll(draft.directory()))
 	}
 	return draft, nil
 }
 
 // Adopt puts the draft in its place, which must be free.
 func (d Draft) Adopt() error {
-	if err := os.Rename(filepath.Join(d.folder(), d.name), d.dir.Server("db", d.name)); err != nil {
+	if err := os.Rename(filepath.Join(d.directory(), d.name), d.dir.Server("db", d.name)); err != nil {
 		return err
 	}
-	return errors.Join(atomicfile.SyncDir(d.dir.Server("db")), os.RemoveAll(d.folder()))
+	return errors.Join(atomicfile.SyncDir(d.dir.Server("db")), os.RemoveAll(d.directory()))
 }

@@ -16,8 +16,8 @@ import (
 	"skerry/pkg/upstream/storage"
 )
 
-// AuthoritiesKey holds the sealed pki.Bundle.
-const AuthoritiesKey = "/skerry/authorities"
+// CABundleKey holds the sealed pki.Bundle.
+const CABundleKey = "/skerry/authorities"
 
 // ErrEmpty means that a server which has had a cluster finds none in its datastore.
 var ErrEmpty = errors.New("the datastore holds no cluster")
@@ -29,20 +29,20 @@ type Store interface {
 	Put(ctx context.Context, key string, value []byte, revision int64) error
 }
 
-// Authorities opens the cluster's CAs, or makes them in the empty datastore of a new server. The token is
+// CABundle opens the cluster's CAs, or makes them in the empty datastore of a new server. The token is
 // the configured one, else the one that the server has saved, else new; its full form ends up saved.
-func Authorities(ctx context.Context, store Store, token pki.Token, dir datadir.Dir) (pki.Bundle, pki.Token, error) {
-	sealed, _, err := store.Get(ctx, AuthoritiesKey)
+func CABundle(ctx context.Context, store Store, token pki.Token, dir datadir.Dir) (pki.Bundle, pki.Token, error) {
+	encrypted, _, err := store.Get(ctx, CABundleKey)
 	if err != nil {
 		return pki.Bundle{}, token, fmt.Errorf("read the cluster's CAs: %w", err)
 	}
 	var bundle pki.Bundle
 	var full pki.Token
-	if sealed != nil {
-		bundle, full, err = Unseal(sealed, token, dir)
+	if encrypted != nil {
+		bundle, full, err = Decrypt(encrypted, token, dir)
 	} else if bundle, full, err = create(ctx, store, token, dir); errors.Is(err, storage.ErrConflict) {
 		// Of two servers that start at once, one makes the CAs and the other takes them.
-		return Authorities(ctx, store, token, dir)
+		return CABundle(ctx, store, token, dir)
 	}
 	if err != nil {
 		return bundle, token, err
@@ -67,7 +67,7 @@ func create(ctx context.Context, store Store, token pki.Token, dir datadir.Dir) 
 	if err != nil {
 		return bundle, token, err
 	}
-	sealed, err := bundle.Seal(token.Password)
+	encrypted, err := bundle.Encrypt(token.Password)
 	if err != nil {
 		return bundle, token, err
 	}
@@ -75,7 +75,7 @@ func create(ctx context.Context, store Store, token pki.Token, dir datadir.Dir) 
 	if err := WriteToken(dir.Server("token"), token.Password); err != nil {
 		return bundle, token, err
 	}
-	return bundle, FullToken(bundle, token), store.Put(ctx, AuthoritiesKey, sealed, 0)
+	return bundle, FullToken(bundle, token), store.Put(ctx, CABundleKey, encrypted, 0)
 }
 
 // FullToken returns a token's full form, as a server has it.
@@ -83,11 +83,11 @@ func FullToken(bundle pki.Bundle, token pki.Token) pki.Token {
 	return pki.Token{CAHash: pki.HashCA(bundle.Server.Cert), User: pki.ServerUser, Password: token.Password}
 }
 
-// Unseal opens a datastore's CAs, and returns the full token that they are sealed with now. A configured
+// Decrypt opens a datastore's CAs, and returns the full token that they are sealed with now. A configured
 // token must be that one or a retired one. Without one, any of the server's files that is whole will do.
-func Unseal(sealed []byte, configured pki.Token, dir datadir.Dir) (pki.Bundle, pki.Token, error) {
+func Decrypt(encrypted []byte, configured pki.Token, dir datadir.Dir) (pki.Bundle, pki.Token, error) {
 	var candidates []pki.Token
-	if current, known := HandedOver(dir, sealed); known {
+	if current, known := HandedOver(dir, encrypted); known {
 		candidates = append(candidates, current)
 	}
 	if configured.Password != "" {
@@ -97,7 +97,7 @@ func Unseal(sealed []byte, configured pki.Token, dir datadir.Dir) (pki.Bundle, p
 	const remedy = "give the original token, or none so that the one in %s is used"
 	wrong := health.New(joinapi.WrongToken, "the token is not the one that this cluster was made with").Fix(remedy, file)
 	for _, token := range append(candidates, SavedTokens(dir)...) {
-		bundle, err := pki.OpenBundle(sealed, token.Password)
+		bundle, err := pki.OpenBundle(encrypted, token.Password)
 		if errors.Is(err, pki.ErrWrongPassword) {
 			continue
 		} else if err != nil {

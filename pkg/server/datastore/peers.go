@@ -46,5 +46,5 @@ func etcdRevision(dir datadir.Dir) int64 {
 func (r *Records) BundleRevision() int64 {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.sealedAt
+	return r.bundleRevision
 }

@@ -19,7 +19,7 @@ type Cluster struct {
 	Bundle   pki.Bundle
 	Token    pki.Token
 	Settings config.Cluster
-	Servers  Roster
+	Servers  ServerList
 	Admin    pki.AdminGeneration
 }
 
@@ -29,8 +29,8 @@ type Records struct {
 
 	store Store
 	mu    sync.Mutex // one refresh or change of the bundle at a time
-	// sealedAt is the revision of the bundle in Current, which costs a tenth of a second to open.
-	sealedAt int64
+	// bundleRevision is the revision of the bundle in Current, which costs a tenth of a second to open.
+	bundleRevision int64
 }
 
 // Arrival is a server that starts.
@@ -45,7 +45,7 @@ type Arrival struct {
 
 // Enter opens the cluster in store, or makes one, and puts the server on its roster.
 func Enter(ctx context.Context, store Store, a Arrival) (*Records, error) {
-	bundle, token, err := Authorities(ctx, store, a.Token, a.Dir)
+	bundle, token, err := CABundle(ctx, store, a.Token, a.Dir)
 	if err != nil {
 		return nil, err
 	}
@@ -55,18 +55,18 @@ func Enter(ctx context.Context, store Store, a Arrival) (*Records, error) {
 	if err := propose(ctx, store, a.Self.Name, a.Settings); err != nil {
 		return nil, err
 	}
-	if err := changeRoster(ctx, store, func(roster Roster) Roster {
-		self, _ := roster.Find(a.Self.Name)
+	if err := changeServers(ctx, store, func(servers ServerList) ServerList {
+		self, _ := servers.Find(a.Self.Name)
 		if self.Server = a.Self; a.Alone {
-			roster = nil
+			servers = nil
 		}
-		return roster.With(self)
+		return servers.With(self)
 	}); err != nil {
 		return nil, err
 	}
 	records := &Records{store: store}
 	if a.Alone { // Nobody can have changed the bundle, so it need not be opened again.
-		if _, records.sealedAt, err = store.Get(ctx, AuthoritiesKey); err != nil {
+		if _, records.bundleRevision, err = store.Get(ctx, CABundleKey); err != nil {
 			return nil, err
 		}
 	}
@@ -84,19 +84,19 @@ func (r *Records) Refresh(ctx context.Context) error {
 
 func (r *Records) refresh(ctx context.Context) error {
 	cluster := r.Current.Get()
-	sealed, sealedAt, err := r.store.Get(ctx, AuthoritiesKey)
+	encrypted, bundleRevision, err := r.store.Get(ctx, CABundleKey)
 	if err != nil {
 		return err
 	}
-	if sealedAt != r.sealedAt {
-		if password, known := pki.CurrentPassword(sealed, cluster.Bundle.Client.Key); known {
+	if bundleRevision != r.bundleRevision {
+		if password, known := pki.CurrentPassword(encrypted, cluster.Bundle.Client.Key); known {
 			cluster.Token.Password = password
 		}
-		if cluster.Bundle, err = pki.OpenBundle(sealed, cluster.Token.Password); err != nil {
+		if cluster.Bundle, err = pki.OpenBundle(encrypted, cluster.Token.Password); err != nil {
 			return err
 		}
 	}
-	if cluster.Servers, _, _, err = read[Roster](ctx, r.store, RosterKey); err != nil {
+	if cluster.Servers, _, _, err = read[ServerList](ctx, r.store, ServersKey); err != nil {
 		return err
 	}
 	if cluster.Settings, err = agreedSettings(ctx, r.store, cluster.Servers); err != nil {
@@ -105,14 +105,14 @@ func (r *Records) refresh(ctx context.Context) error {
 	if cluster.Admin, _, _, err = read[pki.AdminGeneration](ctx, r.store, adminKey); err != nil {
 		return err
 	}
-	r.sealedAt = sealedAt
+	r.bundleRevision = bundleRevision
 	r.Current.Set(cluster)
 	return nil
 }
 
-// ChangeRoster applies change, which may be called more than once.
-func (r *Records) ChangeRoster(ctx context.Context, change func(Roster) Roster) error {
-	if err := changeRoster(ctx, r.store, change); err != nil {
+// ChangeServers applies change, which may be called more than once.
+func (r *Records) ChangeServers(ctx context.Context, change func(ServerList) ServerList) error {
+	if err := changeServers(ctx, r.store, change); err != nil {
 		return err
 	}
 	return r.Refresh(ctx)
@@ -120,19 +120,19 @@ func (r *Records) ChangeRoster(ctx context.Context, change func(Roster) Roster) 
 
 // ChangeServer changes a server's entry, if it has one.
 func (r *Records) ChangeServer(ctx context.Context, name string, change func(*Server)) error {
-	return r.ChangeRoster(ctx, func(roster Roster) Roster {
-		server, found := roster.Find(name)
+	return r.ChangeServers(ctx, func(servers ServerList) ServerList {
+		server, found := servers.Find(name)
 		if !found {
-			return roster
+			return servers
 		}
 		change(&server)
-		return roster.With(server)
+		return servers.With(server)
 	})
 }
 
 // ChangeKeyring stores the keyring that change returns, unless that reports false.
 func (r *Records) ChangeKeyring(ctx context.Context, change func(Cluster) (pki.Keyring, bool)) error {
-	return r.reseal(ctx, func(cluster *Cluster) (changed bool) {
+	return r.reencrypt(ctx, func(cluster *Cluster) (changed bool) {
 		cluster.Bundle.Keyring, changed = change(*cluster)
 		return changed
 	})
@@ -151,13 +151,13 @@ func (r *Records) RaiseAdmin(ctx context.Context, least pki.AdminGeneration) err
 
 // RotateToken seals the authorities with another password.
 func (r *Records) RotateToken(ctx context.Context, password config.Secret) error {
-	return r.reseal(ctx, func(cluster *Cluster) bool {
+	return r.reencrypt(ctx, func(cluster *Cluster) bool {
 		cluster.Bundle, cluster.Token.Password = cluster.Bundle.Retire(cluster.Token.Password), password
 		return true
 	})
 }
 
-func (r *Records) reseal(ctx context.Context, change func(*Cluster) bool) error {
+func (r *Records) reencrypt(ctx context.Context, change func(*Cluster) bool) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return untilUncontested(func() error {
@@ -168,11 +168,11 @@ func (r *Records) reseal(ctx context.Context, change func(*Cluster) bool) error 
 		if !change(&cluster) {
 			return nil
 		}
-		sealed, err := cluster.Bundle.Seal(cluster.Token.Password)
+		encrypted, err := cluster.Bundle.Encrypt(cluster.Token.Password)
 		if err != nil {
 			return err
 		}
-		if err := r.store.Put(ctx, AuthoritiesKey, sealed, r.sealedAt); err != nil {
+		if err := r.store.Put(ctx, CABundleKey, encrypted, r.bundleRevision); err != nil {
 			return err
 		}
 		return r.refresh(ctx)

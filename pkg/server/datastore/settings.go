@@ -25,11 +25,11 @@ func (a Arrival) checkSettings(ctx context.Context, store Store) error {
 	if err != nil || stored == nil {
 		return err
 	}
-	roster, _, _, err := read[Roster](ctx, store, RosterKey)
+	servers, _, _, err := read[ServerList](ctx, store, ServersKey)
 	if err != nil {
 		return err
 	}
-	if _, known := roster.Find(a.Self.Name); !known && !a.Alone && len(roster) > 0 {
+	if _, known := servers.Find(a.Self.Name); !known && !a.Alone && len(servers) > 0 {
 		return a.Settings.CheckSame(settings)
 	}
 	return a.Settings.CheckChange(settings)
@@ -52,7 +52,7 @@ func propose(ctx context.Context, store Store, server string, settings config.Cl
 
 // agreedSettings returns the settings in force. They change when every server has proposed the same
 // new ones, so that one old file changes nothing for the others.
-func agreedSettings(ctx context.Context, store Store, servers Roster) (settings config.Cluster, err error) {
+func agreedSettings(ctx context.Context, store Store, servers ServerList) (settings config.Cluster, err error) {
 	err = untilUncontested(func() error {
 		var stored []byte
 		var revision int64

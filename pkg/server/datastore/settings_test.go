@@ -69,7 +69,7 @@ func TestSettingsChangeOnlyWhenEveryServerAgrees(t *testing.T) {
 
 	must(t, s.start("a", "old"))
 	s.mustHave("new")
-	must(t, s.last.ChangeRoster(t.Context(), func(r Roster) Roster { return r.Without("c") }))
+	must(t, s.last.ChangeServers(t.Context(), func(r ServerList) ServerList { return r.Without("c") }))
 	s.mustHave("old") // The one that objected has left.
 }
 
@@ -77,7 +77,7 @@ func TestAServerOfAnotherBuildKeepsItsSay(t *testing.T) {
 	s := &servers{t: t, store: memory{}, dirs: map[string]datadir.Dir{}}
 	must(t, s.start("a", "old"))
 	// The first release is on the list, and proposes nothing.
-	must(t, s.last.ChangeRoster(t.Context(), func(r Roster) Roster { return r.With(Server{Server: joinapi.Server{Name: "b"}}) }))
+	must(t, s.last.ChangeServers(t.Context(), func(r ServerList) ServerList { return r.With(Server{Server: joinapi.Server{Name: "b"}}) }))
 	must(t, update(t.Context(), s.store, ProposalsKey, func(all proposals) proposals {
 		all["later"] = json.RawMessage(`{"future-key":1}`)
 		return all

@@ -71,8 +71,8 @@ func KnownTokens(dir datadir.Dir) []pki.Token {
 }
 
 // HandedOver returns the token of a sealed bundle if the server still has that cluster's client CA.
-func HandedOver(dir datadir.Dir, sealed []byte) (pki.Token, bool) {
-	password, known := pki.CurrentPassword(sealed, ClientCAKey(dir))
+func HandedOver(dir datadir.Dir, encrypted []byte) (pki.Token, bool) {
+	password, known := pki.CurrentPassword(encrypted, ClientCAKey(dir))
 	return pki.Token{Password: password}, known
 }
 

@@ -54,9 +54,9 @@ func (k Keys) Rotate(ctx context.Context, cipher config.Cipher) error {
 	}
 	return k.Records.ChangeKeyring(ctx, func(cluster datastore.Cluster) (pki.Keyring, bool) {
 		ring := cluster.Bundle.Keyring
-		settled := ring.Settled()
+		converged := ring.Converged()
 		ring.Next = pki.NewStorageKey(cipher)
-		return ring, settled
+		return ring, converged
 	})
 }
 
@@ -94,7 +94,7 @@ func behind(cluster datastore.Cluster) []string {
 func (k Keys) Advance(ctx context.Context) error {
 	cluster := k.Records.Current.Get()
 	ring := cluster.Bundle.Keyring
-	if ring.Settled() {
+	if ring.Converged() {
 		return nil
 	}
 	if waiting := behind(cluster); len(waiting) > 0 {
@@ -177,7 +177,7 @@ func (k Keys) Status(ctx context.Context) (status Status, err error) {
 	}
 	cluster := k.Records.Current.Get()
 	ring := cluster.Bundle.Keyring
-	status = Status{Enabled: ring.Used(), Rotating: !ring.Settled(), Waiting: behind(cluster)}
+	status = Status{Enabled: ring.Used(), Rotating: !ring.Converged(), Waiting: behind(cluster)}
 	if len(ring.Keys) > 0 {
 		status.Key, status.Cipher = ring.Keys[0].Name, ring.Keys[0].Cipher
 	}

@@ -34,9 +34,9 @@ const (
 
 	peerPort    = plan.EtcdPeerPort
 	metricsPort = 2381
-	// patience is how long a step of the start may take before the user hears of it.
-	patience   = 15 * time.Second
-	retryPause = 500 * time.Millisecond
+	// gracePeriod is how long a step of the start may take before the user hears of it.
+	gracePeriod = 15 * time.Second
+	retryPause  = 500 * time.Millisecond
 )
 
 // Spec is all that the member is told.
@@ -63,7 +63,7 @@ type process struct {
 	Spec
 	home
 	log      *slog.Logger
-	problems *health.Board
+	problems *health.Tracker
 	// clients holds a *joinapi.Client for each address at which a server of this cluster answers.
 	clients *sync.Map
 	// restart has the parent end this process, and start another.
@@ -74,7 +74,7 @@ type process struct {
 func Main(spec Spec, parent *child.Parent) error {
 	ctx, log := context.Background(), parent.Logger(spec.Debug)
 	p := process{
-		Spec: spec, home: homeOf(spec.Dir), log: log, problems: parent.Board(), clients: &sync.Map{},
+		Spec: spec, home: homeOf(spec.Dir), log: log, problems: parent.Tracker(), clients: &sync.Map{},
 		restart: func() { parent.Reached(Outdated) },
 	}
 	if err := p.checkPort(); err != nil {
@@ -97,7 +97,7 @@ func Main(spec Spec, parent *child.Parent) error {
 		Behind: func() {
 			if p.mark(behindFile) == nil {
 				p.restart()
-				lifecycle.Sleep(ctx, patience) // The parent ends the process before the panic can.
+				lifecycle.Sleep(ctx, gracePeriod) // The parent ends the process before the panic can.
 			}
 		},
 	}
@@ -135,7 +135,7 @@ func (p process) peerAddr() netip.AddrPort { return netip.AddrPortFrom(p.Addr, p
 
 func (p process) awaitVote(ctx context.Context, member *storage.Member) error {
 	defer p.problems.Set("quorum")
-	grace := health.Grace{Period: patience}
+	grace := health.Grace{Period: gracePeriod}
 	waited := func() {
 		if grace.Over(time.Now(), true) {
 			p.problems.Set("quorum", p.noQuorum(member))
@@ -152,9 +152,9 @@ func (p process) awaitVote(ctx context.Context, member *storage.Member) error {
 		}
 	}
 	return reconcile.Retry(ctx, reconcile.Backoff(retryPause, retryPause), func() bool {
-		ctx, cancel := context.WithTimeout(ctx, patience)
+		ctx, cancel := context.WithTimeout(ctx, gracePeriod)
 		defer cancel()
-		err := member.Settle(ctx)
+		err := member.BecomeVoter(ctx)
 		if err != nil {
 			p.log.Debug("etcd's member is no voter at its address yet", "reason", err)
 			waited()
@@ -199,7 +199,7 @@ func (p process) watch(ctx context.Context, member *storage.Member) error {
 
 func (p process) renew(ctx context.Context, cert []byte) error {
 	for lifecycle.Sleep(ctx, pki.RenewalCheckInterval) {
-		if !pki.Folder(p.path()).NeedsRenewal(cert) {
+		if !pki.Directory(p.path()).NeedsRenewal(cert) {
 			continue
 		}
 		renewed, err := p.certify(p.CertLifetime)

@@ -18,7 +18,7 @@ import (
 
 // Skerry's own files in the member's directory.
 const (
-	authorityFile = "authority.json"
+	caFile = "authority.json"
 	// These two are empty, and say why the member must join anew.
 	removedFile = "removed"
 	behindFile  = "behind"
@@ -31,7 +31,7 @@ type home string
 func homeOf(dir datadir.Dir) home { return home(dir.Server("db", datastore.EtcdName)) }
 
 // Certificates returns the folder of the member's certificate.
-func Certificates(dir datadir.Dir) pki.Folder { return pki.Folder(homeOf(dir)) }
+func Certificates(dir datadir.Dir) pki.Directory { return pki.Directory(homeOf(dir)) }
 
 func (h home) path(name ...string) string { return filepath.Join(string(h), filepath.Join(name...)) }
 
@@ -40,17 +40,17 @@ func (h home) tlsFiles() storage.TLSFiles {
 	return storage.TLSFiles{CA: h.path("peer-ca.crt"), Cert: h.path("peer.crt"), Key: h.path("peer.crt")}
 }
 
-func (h home) authority() (joinapi.PeerAuthority, error) {
-	authority, err := atomicfile.ReadJSON[joinapi.PeerAuthority](h.path(authorityFile))
+func (h home) ca() (joinapi.PeerCA, error) {
+	ca, err := atomicfile.ReadJSON[joinapi.PeerCA](h.path(caFile))
 	if err == nil {
-		_, err = tls.X509KeyPair(authority.Cert, authority.Key)
+		_, err = tls.X509KeyPair(ca.Cert, ca.Key)
 	}
-	return authority, err
+	return ca, err
 }
 
 func (h home) generation(revision int64) (joinapi.Generation, error) {
-	authority, err := h.authority()
-	return authority.Generation(revision), err
+	ca, err := h.ca()
+	return ca.Generation(revision), err
 }
 
 // Generation returns that of a server's member, whose CA bundle has this revision.
@@ -61,38 +61,38 @@ func Generation(dir datadir.Dir, revision int64) (joinapi.Generation, error) {
 // found begins a generation, with a new CA for its members.
 func found(dir datadir.Dir) error {
 	now := time.Now().UTC()
-	authority, err := pki.NewAuthority("skerry-etcd-ca", now)
+	ca, err := pki.NewCA("skerry-etcd-ca", now)
 	if err != nil {
 		return err
 	}
 	if last := datastore.ReadPeers(dir).Generation.Founded; !now.After(last) {
 		now = last.Add(time.Second)
 	}
-	return homeOf(dir).keepAuthority(joinapi.PeerAuthority{Authority: authority, Founded: now})
+	return homeOf(dir).keepCA(joinapi.PeerCA{CA: ca, Founded: now})
 }
 
-func (h home) keepAuthority(authority joinapi.PeerAuthority) error {
+func (h home) keepCA(ca joinapi.PeerCA) error {
 	if err := os.MkdirAll(h.path(), 0o700); err != nil {
 		return err
 	}
-	return atomicfile.WriteJSON(h.path(authorityFile), authority)
+	return atomicfile.WriteJSON(h.path(caFile), ca)
 }
 
 // certify gives the member a new key and certificate.
 func (h home) certify(lifetime time.Duration) ([]byte, error) {
-	authority, err := h.authority()
+	ca, err := h.ca()
 	if err != nil {
 		return nil, err
 	}
-	pair, err := authority.Issue(pki.Identity{Name: "etcd", DNSNames: []string{storage.PeerName}, Peer: true, Lifetime: lifetime}, time.Now())
+	pair, err := ca.Issue(pki.Identity{Name: "etcd", DNSNames: []string{storage.PeerName}, Peer: true, Lifetime: lifetime}, time.Now())
 	if err != nil {
 		return nil, err
 	}
 	files := h.tlsFiles()
-	if err := errors.Join(atomicfile.Write(files.CA, authority.Cert, 0o600), atomicfile.Write(files.Cert, slices.Concat(pair.Cert, pair.Key), 0o600)); err != nil {
+	if err := errors.Join(atomicfile.Write(files.CA, ca.Cert, 0o600), atomicfile.Write(files.Cert, slices.Concat(pair.Cert, pair.Key), 0o600)); err != nil {
 		return nil, err
 	}
-	return pair.Cert, pki.Folder(h).Rotated()
+	return pair.Cert, pki.Directory(h).Rotated()
 }
 
 func (h home) mark(name string) error { return atomicfile.Write(h.path(name), nil, 0o600) }

@@ -81,20 +81,20 @@ func (p process) join(
 		p.log.Info(why + ", so it joins anew")
 	}
 	defer p.problems.Set(joinapi.UnreachableSource)
-	grace := health.Grace{Period: patience}
+	grace := health.Grace{Period: gracePeriod}
 	for retry := reconcile.Backoff(retryPause, retryPause); ctx.Err() == nil; lifecycle.Sleep(ctx, retry.Step()) {
 		var failure error
 		for _, address := range addresses {
 			members, err := p.tryJoin(ctx, address, tokens[0], newest)
-			refusal, refused := health.As(err)
+			rejection, rejected := health.As(err)
 			switch {
 			case err == nil:
 				return members, nil
-			case refusal.Code == joinapi.WrongToken && len(tokens) > 1:
+			case rejection.Code == joinapi.WrongToken && len(tokens) > 1:
 				tokens, err = tokens[1:], joinapi.ErrStarting
-			case refusal.Code == joinapi.WrongCA && address != p.Server:
-			case refused:
-				return nil, explain(refusal, address, why)
+			case rejection.Code == joinapi.WrongCA && address != p.Server:
+			case rejected:
+				return nil, explain(rejection, address, why)
 			}
 			failure = cmp.Or(failure, err)
 		}
@@ -111,15 +111,15 @@ func (p process) join(
 	return nil, ctx.Err()
 }
 
-func explain(refusal health.Problem, address, why string) health.Problem {
+func explain(rejection health.Problem, address, why string) health.Problem {
 	if why == "" {
-		return refusal
+		return rejection
 	}
-	refusal.Cause = fmt.Sprintf("%s, and it cannot join anew through https://%s: %s", why, address, refusal.Cause)
-	if refusal.Code == joinapi.WrongToken {
-		return refusal.Fix("set token to the line in server/token in that server's data directory")
+	rejection.Cause = fmt.Sprintf("%s, and it cannot join anew through https://%s: %s", why, address, rejection.Cause)
+	if rejection.Code == joinapi.WrongToken {
+		return rejection.Fix("set token to the line in server/token in that server's data directory")
 	}
-	return refusal
+	return rejection
 }
 
 func (p process) tryJoin(
@@ -145,7 +145,7 @@ func (p process) tryJoin(
 	if err != nil {
 		return nil, err
 	}
-	if theirs = cluster.Authority.Generation(theirs.Revision); newest.Replaces(theirs) {
+	if theirs = cluster.CA.Generation(theirs.Revision); newest.Replaces(theirs) {
 		return nil, errOutdated
 	}
 	settings, err := client.Settings(ctx, address)
@@ -174,17 +174,17 @@ func (p process) tryJoin(
 		peers[i] = storage.Peer{Name: member.Name, Addr: member.Addr}
 	}
 	others := slices.DeleteFunc(settings.Servers, func(server joinapi.Server) bool { return server.Name == p.Node })
-	return peers, p.moveIn(cluster.Authority, token, remember(datastore.ReadPeers(p.Dir), theirs, others, time.Now()))
+	return peers, p.moveIn(cluster.CA, token, remember(datastore.ReadPeers(p.Dir), theirs, others, time.Now()))
 }
 
 // moveIn readies the directory of a member that has been added.
-func (p process) moveIn(authority joinapi.PeerAuthority, token pki.Token, peers datastore.Peers) error {
+func (p process) moveIn(ca joinapi.PeerCA, token pki.Token, peers datastore.Peers) error {
 	err := p.discard()
 	if err == nil && datastore.HadCluster(p.Dir) && token.CAHash != "" {
 		err = datastore.SaveToken(p.Dir, token) // It may be a retired one.
 	}
 	if err == nil {
-		err = errors.Join(p.keepAuthority(authority), peers.Save(p.Dir))
+		err = errors.Join(p.keepCA(ca), peers.Save(p.Dir))
 	}
 	if err != nil {
 		return health.New("data-dir-unusable", "cannot make room for the new member: %v", err).

@@ -30,7 +30,7 @@ func (m Members) describe(peers []storage.Peer) (list joinapi.Peers, err error) 
 	for _, peer := range peers {
 		list.Members = append(list.Members, joinapi.Peer{Name: peer.Name, Addr: peer.Addr, Learner: peer.Learner})
 	}
-	list.Authority, err = homeOf(m.Dir).authority()
+	list.CA, err = homeOf(m.Dir).ca()
 	return list, err
 }
 

@@ -34,8 +34,8 @@ type answer struct {
 }
 
 func (a answer) foreign() bool {
-	problem, refused := health.As(a.err)
-	return refused && problem.Code == joinapi.WrongCA
+	problem, rejected := health.As(a.err)
+	return rejected && problem.Code == joinapi.WrongCA
 }
 
 // addresses lists where the other servers may be, the configured one first.
@@ -54,11 +54,11 @@ func (p process) addresses(peers datastore.Peers) (addresses []string) {
 }
 
 func (p process) othersIn(record storage.Record) []joinapi.Server {
-	var roster datastore.Roster
-	if json.Unmarshal(record.Value, &roster) != nil {
+	var servers datastore.ServerList
+	if json.Unmarshal(record.Value, &servers) != nil {
 		return nil // There is none after a reset or a restore.
 	}
-	return roster.Without(p.Node).Public()
+	return servers.Without(p.Node).Public()
 }
 
 // survey asks at every address at once. Only a server with this cluster's CA is believed.
@@ -73,7 +73,7 @@ func (p process) survey(ctx context.Context, addresses []string, withTokens bool
 			if errors.Is(err, joinapi.ErrNoRoute) && withTokens {
 				var peers joinapi.Peers
 				peers, err = p.listMembers(ctx, address)
-				generation = peers.Authority.Generation(0)
+				generation = peers.CA.Generation(0)
 			}
 			answers[i] = answer{address, generation, err}
 		})
@@ -149,7 +149,7 @@ func remember(peers datastore.Peers, own joinapi.Generation, listed []joinapi.Se
 // followOthers keeps the list of the other servers, and returns once one of them has a newer generation: servers
 // that started before the restored one have formed their old quorum.
 func (p process) followOthers(ctx context.Context, member *storage.Member) error {
-	authority, err := p.authority()
+	ca, err := p.ca()
 	if err != nil {
 		return err
 	}
@@ -162,12 +162,12 @@ func (p process) followOthers(ctx context.Context, member *storage.Member) error
 			return ctx.Err()
 		default:
 		}
-		bundle, bundleErr := member.Local(ctx, datastore.AuthoritiesKey)
-		roster, rosterErr := member.Local(ctx, datastore.RosterKey)
-		own, err := authority.Generation(bundle.Revision), errors.Join(bundleErr, rosterErr)
+		bundle, bundleErr := member.Local(ctx, datastore.CABundleKey)
+		servers, serversErr := member.Local(ctx, datastore.ServersKey)
+		own, err := ca.Generation(bundle.Revision), errors.Join(bundleErr, serversErr)
 		// A member that has just joined has no list yet.
 		if err == nil && bundle.Revision != 0 {
-			peers = remember(peers, own, p.othersIn(roster), time.Now())
+			peers = remember(peers, own, p.othersIn(servers), time.Now())
 			answers := p.survey(ctx, p.addresses(peers), round%slowRounds == 0)
 			if newer, replaced := successor(peers, own, answers); replaced {
 				return newer.Save(p.Dir)

@@ -18,14 +18,14 @@ const replaced = "the cluster was reset or restored without this server"
 
 // prepare readies the member's directory, and returns the members if it has just been added to them.
 func (p process) prepare(ctx context.Context) ([]storage.Peer, error) {
-	stopped, err := storage.InspectEtcd(p.path(), datastore.AuthoritiesKey, datastore.RosterKey)
+	stopped, err := storage.InspectEtcd(p.path(), datastore.CABundleKey, datastore.ServersKey)
 	damage, damaged := errors.AsType[storage.Damage](err)
 	if err != nil && !damaged {
 		return nil, err
 	}
 	peers, started := datastore.ReadPeers(p.Dir), datastore.HasEtcd(p.Dir)
 	if len(peers.Servers) == 0 {
-		peers.Servers = p.othersIn(stopped.Records[datastore.RosterKey])
+		peers.Servers = p.othersIn(stopped.Records[datastore.ServersKey])
 	}
 	switch {
 	case !started && datastore.HasSQLite(p.Dir) && len(peers.Servers) == 0:
@@ -59,7 +59,7 @@ func (p process) lookAround(
 ) (datastore.Peers, error) {
 	// A lone member needs no particular CA, and one that was just restored has none.
 	lone := stopped.Unstarted() || len(stopped.Peers) == 1 && len(peers.Servers) == 0
-	if _, err := p.authority(); err != nil && lone {
+	if _, err := p.ca(); err != nil && lone {
 		if err := found(p.Dir); err != nil {
 			return peers, err
 		}
@@ -68,7 +68,7 @@ func (p process) lookAround(
 	if p.Server != "" && answers[0].foreign() {
 		return peers, p.foreignServer()
 	}
-	own, err := p.generation(stopped.Records[datastore.AuthoritiesKey].Revision)
+	own, err := p.generation(stopped.Records[datastore.CABundleKey].Revision)
 	if err != nil {
 		own = peers.Generation
 	}
@@ -80,14 +80,14 @@ func (p process) lookAround(
 
 // whyUnusable says why a member whose etcd files are whole must not run, or "".
 func (p process) whyUnusable(stopped storage.StoppedEtcd, peers datastore.Peers) string {
-	own, err := p.generation(stopped.Records[datastore.AuthoritiesKey].Revision)
+	own, err := p.generation(stopped.Records[datastore.CABundleKey].Revision)
 	switch {
 	case p.marked(removedFile):
 		return "this server was removed from the cluster"
 	case stopped.Empty():
 		return p.path() + " holds no data"
 	case err != nil:
-		return storage.Damage{Path: p.path(authorityFile), Err: err}.Error()
+		return storage.Damage{Path: p.path(caFile), Err: err}.Error()
 	case peers.Generation.Replaces(own):
 		return replaced
 	case p.marked(behindFile):
@@ -101,7 +101,7 @@ func (p process) begin(ctx context.Context) ([]storage.Peer, error) {
 	if p.Server != "" {
 		return p.join(ctx, []string{p.Server}, joinapi.Generation{}, "")
 	}
-	if err := p.checkUnclaimed(ctx); err != nil {
+	if err := p.checkNotExpected(ctx); err != nil {
 		return nil, err
 	}
 	return nil, errors.Join(p.discard(), found(p.Dir))
@@ -116,13 +116,13 @@ func (p process) rejoin(ctx context.Context, peers datastore.Peers, why string) 
 	}
 	// As far as this server knows, it was the only one.
 	if len(addresses) > 0 {
-		limited, cancel := context.WithTimeout(ctx, patience)
+		limited, cancel := context.WithTimeout(ctx, gracePeriod)
 		defer cancel()
 		if members, err := p.join(limited, addresses, peers.Generation, why); err == nil || limited.Err() == nil {
 			return members, err
 		}
 	}
-	if err := p.checkUnclaimed(ctx); err != nil {
+	if err := p.checkNotExpected(ctx); err != nil {
 		return nil, err
 	}
 	lost := snapshot.Archive{Dir: p.Dir, Server: p.Node, Settings: p.Snapshots}.Lost(why)
@@ -166,7 +166,7 @@ func (p process) takeOver(ctx context.Context) error {
 		problem.Cause = "this server holds a cluster of its own, so it cannot join the one at " + p.Server
 		return problem
 	}
-	if err := p.checkUnclaimed(ctx); err != nil {
+	if err := p.checkNotExpected(ctx); err != nil {
 		return err
 	}
 	draft, err := draftFromSQLite(ctx, p.Dir)

@@ -58,7 +58,7 @@ func draftFrom(ctx context.Context, dir datadir.Dir, old storage.Store) (datasto
 	}
 	return datastore.NewDraft(ctx, dir, config.EmbeddedEtcd, revision, func(visit func(storage.Entry) error) error {
 		_, err := old.Each(ctx, "/", func(entry storage.Entry) error {
-			if entry.Key == datastore.RosterKey {
+			if entry.Key == datastore.ServersKey {
 				return nil
 			}
 			return visit(entry)

@@ -17,7 +17,7 @@ import (
 	"skerry/pkg/upstream/helm"
 )
 
-var errUnsettled = errors.New("the release is not as the HelmChart has it")
+var errUnfinished = errors.New("the release is not as the HelmChart has it")
 
 // reconcile reads from the API, since a cache may lack the status that was just written. It reports
 // whether the chart follows Secrets. After an error the chart is tried again.
@@ -36,7 +36,7 @@ func (c *controller) reconcile(ctx context.Context, name cache.ObjectName) (foll
 		return false, err
 	}
 	task, err := in.task(ctx)
-	if err == nil && in.chart.Status.settled(in.digest()) {
+	if err == nil && in.chart.Status.finished(in.digest()) {
 		return in.readsSecrets(), c.confirm(ctx, in)
 	}
 	if err == nil {
@@ -88,7 +88,7 @@ func (c *controller) uninstall(ctx context.Context, name cache.ObjectName, in *i
 	task.Uninstall = true
 	if outcome := c.run(ctx, in.chart, task); outcome.Reason != "" {
 		outcome.Message = "uninstalling: " + outcome.Message
-		return errors.Join(errUnsettled, c.report(ctx, in, statusAfter(in, task.Namespace, outcome)))
+		return errors.Join(errUnfinished, c.report(ctx, in, statusAfter(in, task.Namespace, outcome)))
 	}
 	return c.hold(ctx, name, false)
 }
@@ -155,8 +155,8 @@ func (c *controller) report(ctx context.Context, in *inputs, status chartStatus)
 			return unlessGone(err)
 		}
 	}
-	if !status.settled(status.Inputs) {
-		return errUnsettled
+	if !status.finished(status.Inputs) {
+		return errUnfinished
 	}
 	return nil
 }

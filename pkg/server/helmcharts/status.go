@@ -30,8 +30,8 @@ func (s chartStatus) reason() string {
 	return ""
 }
 
-// settled reports whether nothing more is to be tried with these inputs.
-func (s chartStatus) settled(digest string) bool {
+// finished reports whether nothing more is to be tried with these inputs.
+func (s chartStatus) finished(digest string) bool {
 	return s.Inputs == digest && (s.reason() == deployed || s.reason() == aborted)
 }
 

@@ -22,13 +22,13 @@ func TestWhenAChartIsTriedAgain(t *testing.T) {
 		{spec: chartSpec{BackOffLimit: new(0)}, config: tuning{FailurePolicy: abort}, reason: helm.ChartUnavailable, want: "[false false]"},
 	} {
 		in := &inputs{chart: helmChart{Spec: c.spec}, config: c.config}
-		var settled []bool
+		var finished []bool
 		for range 2 {
 			in.chart.Status = statusAfter(in, "ns", helm.Outcome{Reason: c.reason})
-			settled = append(settled, in.chart.Status.settled(in.digest()))
+			finished = append(finished, in.chart.Status.finished(in.digest()))
 		}
-		if in.config.ValuesContent = "a: b"; fmt.Sprint(settled) != c.want || in.chart.Status.settled(in.digest()) {
-			t.Errorf("%+v: settled is %v, or stays so with new values", c, settled)
+		if in.config.ValuesContent = "a: b"; fmt.Sprint(finished) != c.want || in.chart.Status.finished(in.digest()) {
+			t.Errorf("%+v: settled is %v, or stays so with new values", c, finished)
 		}
 	}
 }

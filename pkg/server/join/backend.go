@@ -14,7 +14,7 @@ import (
 const switchTime = 7 * time.Second
 
 // protect moves the cluster to WireGuard before it admits a node whose pod traffic would cross a public network.
-func (s *Server) protect(ctx context.Context, e joinapi.Enrolment) error {
+func (s *Server) protect(ctx context.Context, e joinapi.CertRequest) error {
 	if shared := s.Shared.Get(); shared.Settings.ClearByDefault() {
 		reason := exposure(e, shared)
 		if reason == "" {
@@ -34,7 +34,7 @@ func (s *Server) protect(ctx context.Context, e joinapi.Enrolment) error {
 	return nil
 }
 
-func exposure(e joinapi.Enrolment, shared Shared) string {
+func exposure(e joinapi.CertRequest, shared Shared) string {
 	for _, server := range shared.Servers {
 		var addrs []netip.Addr
 		for _, addr := range server.Addrs {

@@ -52,7 +52,7 @@ func (s *Server) addPeer(ctx context.Context, r *http.Request) (joinapi.Peers, e
 	if !candidate.Addr.Addr().IsGlobalUnicast() {
 		return joinapi.Peers{}, malformed(errors.New("it gives no address that other servers can reach"))
 	}
-	if _, err := s.check(joinapi.Enrolment{Node: candidate.Node, Password: candidate.Password}, caller{}); err != nil {
+	if _, err := s.check(joinapi.CertRequest{Node: candidate.Node, Password: candidate.Password}, caller{}); err != nil {
 		return joinapi.Peers{}, err
 	}
 	passwords := s.secrets.Load()

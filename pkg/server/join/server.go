@@ -45,8 +45,8 @@ type Server struct {
 	Cluster config.Cluster
 	Bundle  pki.Bundle
 	Shared  latest.Value[Shared]
-	// Unfit makes pings fail, so that nodes turn to another server.
-	Unfit atomic.Bool
+	// Unhealthy makes pings fail, so that nodes turn to another server.
+	Unhealthy atomic.Bool
 	// Members is nil without embedded etcd.
 	Members      Members
 	Generation   joinapi.Generation
@@ -84,7 +84,7 @@ func (s *Server) Serve(listener net.Listener) error {
 		_, _ = w.Write(s.Bundle.Server.Cert) // The caller has left.
 	})
 	routes.HandleFunc("GET "+joinapi.PingPath, func(w http.ResponseWriter, r *http.Request) {
-		if s.Unfit.Load() {
+		if s.Unhealthy.Load() {
 			w.WriteHeader(http.StatusServiceUnavailable)
 			return
 		}
@@ -97,7 +97,7 @@ func (s *Server) Serve(listener net.Listener) error {
 	})
 	routes.HandleFunc("POST "+joinapi.ProofPath, s.prove)
 	routes.HandleFunc("GET "+joinapi.SettingsPath, s.guarded(s.settings))
-	routes.HandleFunc("POST "+joinapi.EnrolPath, s.guarded(s.enrol))
+	routes.HandleFunc("POST "+joinapi.CertificatesPath, s.guarded(s.issueCertificates))
 	routes.HandleFunc("GET "+joinapi.PeersPath, s.forServers(s.listPeers))
 	routes.HandleFunc("POST "+joinapi.PeersPath, s.forServers(s.addPeer))
 	routes.HandleFunc("GET "+joinapi.TunnelPath, s.tunnel)
@@ -138,9 +138,9 @@ func sameSecret(a, b string) bool {
 
 // reply sends a result, a refusal, or for any other error the advice to try again.
 func reply[T any](s *Server, w http.ResponseWriter, r *http.Request, result T, err error) {
-	if refusal, refused := health.As(err); refused {
-		s.Log.Warn("refused a node: "+refusal.Error(), "from", r.RemoteAddr)
-		answer(w, http.StatusForbidden, refusal)
+	if rejection, rejected := health.As(err); rejected {
+		s.Log.Warn("refused a node: "+rejection.Error(), "from", r.RemoteAddr)
+		answer(w, http.StatusForbidden, rejection)
 	} else if err != nil {
 		s.Log.Debug("a node must try again", "from", r.RemoteAddr, "error", err)
 		w.WriteHeader(http.StatusServiceUnavailable)

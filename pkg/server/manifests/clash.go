@@ -11,19 +11,19 @@ import (
 	"skerry/pkg/prune"
 )
 
-// settleClashes gives an object that files declare differently to the one that was saved last, so that
+// resolveClashes gives an object that files declare differently to the one that was saved last, so that
 // the order of applying does not decide, and a backup copy undoes no edit.
-func (w *watcher) settleClashes() {
+func (w *watcher) resolveClashes() {
 	files := slices.DeleteFunc(slices.Collect(maps.Values(w.files)), func(f *file) bool { return f.good == nil || f.skipped })
 	slices.SortFunc(files, func(a, b *file) int { return cmp.Or(b.modified.Compare(a.modified), strings.Compare(b.name, a.name)) })
 	order := make([]string, len(files))
 	for i, f := range files {
 		order[i] = f.name + "/" + f.good.digest
 	}
-	if slices.Equal(order, w.settled) {
+	if slices.Equal(order, w.resolved) {
 		return
 	}
-	w.settled = order
+	w.resolved = order
 	latest := map[prune.Ref]*file{}
 	for _, f := range files {
 		yields := map[prune.Ref]string{}

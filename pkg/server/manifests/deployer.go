@@ -34,7 +34,7 @@ type Deployer struct {
 	Server   string
 	Disabled []config.Component
 	Admin    *rest.Config
-	Board    *health.Board
+	Problems *health.Tracker
 	Log      *slog.Logger
 }
 
@@ -47,8 +47,8 @@ type watcher struct {
 	started time.Time
 	// deleted names the files that the user was seen to delete, until their histories say so.
 	deleted []string
-	// settled lists the files and their versions, latest first, as they were when clashes were last settled.
-	settled []string
+	// resolved lists the files and their versions, latest first, as they were when clashes were last settled.
+	resolved []string
 	// listErr is why the last look at the directory may have missed files.
 	listErr       error
 	foundDisabled bool
@@ -64,10 +64,10 @@ func (d Deployer) Run(ctx context.Context) error {
 	var reported map[string][]health.Problem
 	report := func(now map[string][]health.Problem) {
 		for name := range reported {
-			d.Board.Set(source+"/"+name, now[name]...)
+			d.Problems.Set(source+"/"+name, now[name]...)
 		}
 		for name, problems := range now {
-			d.Board.Set(source+"/"+name, problems...)
+			d.Problems.Set(source+"/"+name, problems...)
 		}
 		reported = now
 	}
@@ -100,7 +100,7 @@ func (w *watcher) step(ctx context.Context, now time.Time) map[string][]health.P
 	if err := w.noteDeleted(ctx); err != nil {
 		w.Log.Debug("a deleted manifest cannot be noted yet", "error", err)
 	}
-	w.settleClashes()
+	w.resolveClashes()
 	w.prune(ctx, now)
 	w.apply(ctx, now)
 	byFile := map[string][]health.Problem{"": problems}

@@ -62,16 +62,16 @@ func (c Controller) Register(ctx context.Context, nodes wranglercore.NodeControl
 
 // addresses returns what the node has asked for, or nil until it has.
 func (c Controller) addresses(node *corev1.Node) []corev1.NodeAddress {
-	internal := c.claimed(corev1.NodeInternalIP, nodemeta.InternalIPs.Read(node.Annotations))
+	internal := c.accepted(corev1.NodeInternalIP, nodemeta.InternalIPs.Read(node.Annotations))
 	if internal == nil {
 		return nil
 	}
-	return slices.Concat(internal, c.claimed(corev1.NodeExternalIP, nodemeta.ExternalIPs.Read(node.Annotations)),
+	return slices.Concat(internal, c.accepted(corev1.NodeExternalIP, nodemeta.ExternalIPs.Read(node.Annotations)),
 		[]corev1.NodeAddress{{Type: corev1.NodeHostName, Address: node.Name}})
 }
 
-// claimed keeps one address a family, and none that belongs to a pod, a Service or no machine.
-func (c Controller) claimed(kind corev1.NodeAddressType, requested []netip.Addr) []corev1.NodeAddress {
+// accepted keeps one address a family, and none that belongs to a pod, a Service or no machine.
+func (c Controller) accepted(kind corev1.NodeAddressType, requested []netip.Addr) []corev1.NodeAddress {
 	var addresses []corev1.NodeAddress
 	seen := map[ipfamily.Family]bool{}
 	for _, addr := range requested {

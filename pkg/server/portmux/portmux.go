@@ -20,46 +20,46 @@ import (
 )
 
 const (
-	greetingTimeout = 10 * time.Second
+	helloTimeout = 10 * time.Second
 	// handOverTimeout is how long a client waits for an apiserver that is still starting.
 	handOverTimeout = 20 * time.Second
 )
 
-// Door is the server's port.
-type Door struct {
+// Mux is the server's port.
+type Mux struct {
 	API, Join net.Listener
 
 	sockets []net.Listener
 }
 
 // Open listens on port, at bind and on loopback, or everywhere if bind is not valid.
-func Open(bind netip.Addr, port uint16) (*Door, error) {
+func Open(bind netip.Addr, port uint16) (*Mux, error) {
 	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	hosts := []string{""}
 	if bind.IsValid() && !bind.IsUnspecified() {
 		hosts = slices.Compact([]string{bind.String(), loopback.String()})
 	}
-	door := &Door{}
+	mux := &Mux{}
 	for _, host := range hosts {
 		listener, err := listen(net.JoinHostPort(host, strconv.Itoa(int(port))))
 		if err != nil {
-			door.Close()
+			mux.Close()
 			return nil, err
 		}
-		door.sockets = append(door.sockets, listener)
+		mux.sockets = append(mux.sockets, listener)
 	}
 	// The apiserver calls itself at its listener's address.
-	local := net.TCPAddrFromAddrPort(netip.AddrPortFrom(loopback, netip.MustParseAddrPort(door.sockets[0].Addr().String()).Port()))
+	local := net.TCPAddrFromAddrPort(netip.AddrPortFrom(loopback, netip.MustParseAddrPort(mux.sockets[0].Addr().String()).Port()))
 	api, join := newQueue(local), newQueue(local)
-	door.API, door.Join = api, join
-	for _, listener := range door.sockets {
+	mux.API, mux.Join = api, join
+	for _, listener := range mux.sockets {
 		go socket.Serve(listener, func(conn net.Conn) { handOver(conn, api, join) })
 	}
-	return door, nil
+	return mux, nil
 }
 
 // Close stops listening.
-func (d *Door) Close() {
+func (d *Mux) Close() {
 	for _, listener := range d.sockets {
 		_ = listener.Close()
 	}
@@ -77,7 +77,7 @@ func handOver(conn net.Conn, api, join *queue) {
 func peek(conn net.Conn) (net.Conn, []string) {
 	var seen bytes.Buffer
 	var protocols []string
-	_ = conn.SetReadDeadline(time.Now().Add(greetingTimeout))
+	_ = conn.SetReadDeadline(time.Now().Add(helloTimeout))
 	reader := tls.Server(detour{Conn: conn, in: io.TeeReader(conn, &seen), out: io.Discard}, &tls.Config{
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			protocols = slices.Clone(hello.SupportedProtos)

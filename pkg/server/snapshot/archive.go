@@ -69,15 +69,15 @@ type Archive struct {
 	Settings config.Snapshots
 }
 
-func (a Archive) folder() folder {
-	return folder{path: cmp.Or(a.Settings.Dir, a.Dir.Server("db", "snapshots")), keep: a.Settings.Retention}
+func (a Archive) directory() directory {
+	return directory{path: cmp.Or(a.Settings.Dir, a.Dir.Server("db", "snapshots")), keep: a.Settings.Retention}
 }
 
 func (a Archive) shelves() []shelf {
 	if a.Settings.S3.Enabled {
-		return []shelf{a.folder(), bucket{a.Settings.S3}}
+		return []shelf{a.directory(), bucket{a.Settings.S3}}
 	}
-	return []shelf{a.folder()}
+	return []shelf{a.directory()}
 }
 
 var errNoKey = errors.New("this server's files have no key to encrypt a snapshot with")
@@ -108,7 +108,7 @@ func (a Archive) SaveLocally(ctx context.Context, store storage.Store, name, ser
 	if errors.Is(err, errNoKey) {
 		return saved, err
 	} else if err != nil {
-		return saved, health.New("snapshot-failed", "cannot save a snapshot in %s: %v", a.folder().path, err).
+		return saved, health.New("snapshot-failed", "cannot save a snapshot in %s: %v", a.directory().path, err).
 			Fix("check that the datastore answers, and that the disk has room")
 	}
 	return saved, nil
@@ -119,7 +119,7 @@ func (a Archive) series(name string) string { return name + "-" + a.Server }
 func (a Archive) create(ctx context.Context, store storage.Store, series, served string) (Info, error) {
 	saving.Lock()
 	defer saving.Unlock()
-	earlier, err := a.folder().list(ctx)
+	earlier, err := a.directory().list(ctx)
 	if err != nil {
 		return Info{}, err
 	}
@@ -132,8 +132,8 @@ func (a Archive) create(ctx context.Context, store storage.Store, series, served
 	}
 	e := envelope{header: header{Version: served, Server: a.Server, Taken: time.Now().UTC(), Cluster: datastore.ClusterID(a.Dir)}}
 	for {
-		saved, err := a.folder().create(fmt.Sprintf("%s-%d.snapshot", series, stamp), a.Server, func(to io.Writer) (err error) {
-			if e.Sealed, _, err = store.Get(ctx, datastore.AuthoritiesKey); err != nil {
+		saved, err := a.directory().create(fmt.Sprintf("%s-%d.snapshot", series, stamp), a.Server, func(to io.Writer) (err error) {
+			if e.Sealed, _, err = store.Get(ctx, datastore.CABundleKey); err != nil {
 				return err
 			}
 			key, err := a.clientCAKey(e.Sealed)

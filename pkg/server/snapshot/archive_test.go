@@ -55,9 +55,9 @@ func (s *testServer) rotate(t *testing.T, password config.Secret) {
 		s.bundle = s.bundle.Retire(s.token.Password)
 	}
 	s.token = datastore.FullToken(s.bundle, pki.Token{Password: password})
-	sealed, err := s.bundle.Seal(password)
+	encrypted, err := s.bundle.Encrypt(password)
 	must(t, err)
-	s.store.entries = []storage.Entry{{Key: "/registry/a", Value: []byte("a")}, {Key: datastore.AuthoritiesKey, Value: sealed}}
+	s.store.entries = []storage.Entry{{Key: "/registry/a", Value: []byte("a")}, {Key: datastore.CABundleKey, Value: encrypted}}
 	must(t, datastore.SaveToken(s.Dir, s.token))
 }
 

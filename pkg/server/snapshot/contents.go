@@ -16,8 +16,8 @@ import (
 type contents struct {
 	header
 	revision int64
-	// sealed holds the cluster's CAs, and settings its config.Cluster.
-	sealed, settings []byte
+	// encrypted holds the cluster's CAs, and settings its config.Cluster.
+	encrypted, settings []byte
 }
 
 // read visits every entry of a snapshot, and fails if it is not whole. Format 1 needs no key.
@@ -40,14 +40,14 @@ func (s stored) read(clientCAKey []byte, visit func(storage.Entry) error) (c con
 	}
 	c.revision, err = readEntries(lines, func(entry storage.Entry) error {
 		switch entry.Key {
-		case datastore.AuthoritiesKey:
-			c.sealed = entry.Value
+		case datastore.CABundleKey:
+			c.encrypted = entry.Value
 		case datastore.SettingsKey:
 			c.settings = entry.Value
 		}
 		return visit(entry)
 	})
-	if err == nil && c.sealed == nil {
+	if err == nil && c.encrypted == nil {
 		err = errors.New("it holds no CAs")
 	}
 	return c, err
@@ -57,7 +57,7 @@ func (s stored) read(clientCAKey []byte, visit func(storage.Entry) error) (c con
 func identify(from io.Reader) (contents, error) {
 	s, err := openStored(from)
 	if err != nil || s.encrypted() {
-		return contents{header: s.header, sealed: s.Sealed}, err
+		return contents{header: s.header, encrypted: s.Sealed}, err
 	}
 	return s.read(nil, ignore)
 }
@@ -65,21 +65,21 @@ func identify(from io.Reader) (contents, error) {
 func ignore(storage.Entry) error { return nil }
 
 // clientCAKey returns the key behind sealed CAs that are this server's.
-func (a Archive) clientCAKey(sealed []byte) ([]byte, error) {
-	if _, own := datastore.HandedOver(a.Dir, sealed); own {
+func (a Archive) clientCAKey(encrypted []byte) ([]byte, error) {
+	if _, own := datastore.HandedOver(a.Dir, encrypted); own {
 		return datastore.ClientCAKey(a.Dir), nil
 	}
-	opened, err := contents{sealed: sealed}.open(datastore.KnownTokens(a.Dir))
+	opened, err := contents{encrypted: encrypted}.open(datastore.KnownTokens(a.Dir))
 	return opened.bundle.Client.Key, err
 }
 
 // own returns the header of a snapshot that this server's cluster took. It reports false for another
 // cluster's, and for a damaged one. Of an encrypted one in a bucket, only the envelope is fetched.
 func (a Archive) own(ctx context.Context, place shelf, name string) (h header, own bool, err error) {
-	_, local := place.(folder)
+	_, local := place.(directory)
 	err = place.read(ctx, name, func(from io.Reader) error {
 		s, damage := openStored(from)
-		c := contents{header: s.header, sealed: s.Sealed}
+		c := contents{header: s.header, encrypted: s.Sealed}
 		if damage == nil && (!s.encrypted() || local && a.took(c)) {
 			key, _ := a.clientCAKey(s.Sealed) // Without it an encrypted one does not open.
 			c, damage = s.read(key, ignore)
@@ -94,12 +94,12 @@ func (a Archive) took(c contents) bool {
 	if cluster := datastore.ClusterID(a.Dir); c.Cluster != "" && cluster != "" {
 		return c.Cluster == cluster
 	}
-	_, own := pki.CurrentPassword(c.sealed, datastore.ClientCAKey(a.Dir))
+	_, own := pki.CurrentPassword(c.encrypted, datastore.ClientCAKey(a.Dir))
 	return own
 }
 
 // newestFirst lists a directory's snapshots.
-func newestFirst(ctx context.Context, place folder) ([]Info, error) {
+func newestFirst(ctx context.Context, place directory) ([]Info, error) {
 	all, err := place.list(ctx)
 	slices.SortStableFunc(all, func(a, b Info) int { return oldestFirst(b, a) })
 	return all, err

@@ -68,7 +68,7 @@ func write(ctx context.Context, to io.Writer, e envelope, clientCAKey []byte, st
 	}
 	var last end
 	if last.Revision, err = store.Each(ctx, "/", func(entry storage.Entry) error {
-		if last.Keys++; entry.Key == datastore.AuthoritiesKey && !bytes.Equal(entry.Value, e.Sealed) {
+		if last.Keys++; entry.Key == datastore.CABundleKey && !bytes.Equal(entry.Value, e.Sealed) {
 			return errResealed
 		}
 		return lines.Encode(line{Entry: &entry})

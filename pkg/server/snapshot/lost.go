@@ -30,7 +30,7 @@ func (a Archive) Lost(cause string) health.Problem {
 		}
 		steps = append(steps, step)
 	} else {
-		steps = append(steps, a.folder().path+" has no whole snapshot of this cluster, so put one there and restore it")
+		steps = append(steps, a.directory().path+" has no whole snapshot of this cluster, so put one there and restore it")
 	}
 	if a.Settings.S3.Enabled {
 		steps = append(steps, "the bucket "+a.Settings.S3.Bucket+" may have more")
@@ -52,9 +52,9 @@ func (a Archive) StartAnew() string {
 
 func (a Archive) restorable() (own []Info) {
 	ctx := context.Background()
-	all, _ := newestFirst(ctx, a.folder()) // The remedy names the directory if it gives none.
+	all, _ := newestFirst(ctx, a.directory()) // The remedy names the directory if it gives none.
 	for _, info := range all {
-		if _, ok, err := a.own(ctx, a.folder(), info.Name); err == nil && ok {
+		if _, ok, err := a.own(ctx, a.directory(), info.Name); err == nil && ok {
 			if own = append(own, info); len(own) == listedSnapshots {
 				break
 			}

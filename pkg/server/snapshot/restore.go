@@ -133,11 +133,11 @@ func reread(file io.ReadSeeker, opened unlocked, visit func(storage.Entry) error
 func (a Archive) replace(
 	ctx context.Context, file io.ReadSeeker, c contents, opened unlocked, kind config.DatastoreKind, settings config.Restored,
 ) (string, error) {
-	sealed, err := opened.bundle.Seal(opened.token.Password)
+	encrypted, err := opened.bundle.Encrypt(opened.token.Password)
 	if err != nil {
 		return "", err
 	}
-	draft, err := datastore.NewDraft(ctx, a.Dir, kind, c.revision, a.entries(file, opened, sealed))
+	draft, err := datastore.NewDraft(ctx, a.Dir, kind, c.revision, a.entries(file, opened, encrypted))
 	if err != nil {
 		return "", health.New("restore-failed", "cannot build the new datastore: %v", err).
 			Fix("make room in %s; the present datastore is as it was", a.Dir.Server("db"))
@@ -162,7 +162,7 @@ func (a Archive) open(ctx context.Context, name string) (*os.File, string, error
 	if strings.HasPrefix(name, "s3://") {
 		paths, name = nil, strings.TrimPrefix(name, inBucket.location(""))
 	} else if fileName.MatchString(name) {
-		paths = append(paths, filepath.Join(a.folder().path, name))
+		paths = append(paths, filepath.Join(a.directory().path, name))
 	}
 	for _, path := range paths {
 		if file, err := os.Open(path); !errors.Is(err, fs.ErrNotExist) {
@@ -187,15 +187,15 @@ func (a Archive) open(ctx context.Context, name string) (*os.File, string, error
 }
 
 // entries leaves out the servers that were, and the claim of another machine on this server's name.
-func (a Archive) entries(file io.ReadSeeker, opened unlocked, sealed []byte) storage.Source {
+func (a Archive) entries(file io.ReadSeeker, opened unlocked, encrypted []byte) storage.Source {
 	ownPassword := "/secrets/kube-system/" + join.PasswordSecret(a.Server)
 	return func(visit func(storage.Entry) error) error {
 		_, err := reread(file, opened, func(entry storage.Entry) error {
 			switch {
-			case entry.Key == datastore.RosterKey, entry.Key == datastore.ProposalsKey, strings.HasSuffix(entry.Key, ownPassword):
+			case entry.Key == datastore.ServersKey, entry.Key == datastore.ProposalsKey, strings.HasSuffix(entry.Key, ownPassword):
 				return nil
-			case entry.Key == datastore.AuthoritiesKey:
-				entry.Value = sealed
+			case entry.Key == datastore.CABundleKey:
+				entry.Value = encrypted
 			}
 			return visit(entry)
 		})

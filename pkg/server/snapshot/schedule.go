@@ -22,7 +22,7 @@ const (
 
 // RunSchedule takes and prunes the scheduled snapshots until ctx ends. It makes up for one that was
 // due while the server was off. A failure is reported until a later snapshot succeeds.
-func (a Archive) RunSchedule(ctx context.Context, store storage.Store, log *slog.Logger, problems *health.Board) error {
+func (a Archive) RunSchedule(ctx context.Context, store storage.Store, log *slog.Logger, problems *health.Tracker) error {
 	schedule, err := cron.ParseStandard(a.Settings.Schedule)
 	if err != nil {
 		return err
@@ -53,12 +53,12 @@ func (a Archive) RunSchedule(ctx context.Context, store storage.Store, log *slog
 
 // nextDue returns when the schedule follows the cluster's newest scheduled snapshot, or now if there is none.
 func (a Archive) nextDue(ctx context.Context, schedule cron.Schedule, now time.Time) time.Time {
-	all, _ := newestFirst(ctx, a.folder()) // Saving reports a directory that cannot be read.
+	all, _ := newestFirst(ctx, a.directory()) // Saving reports a directory that cannot be read.
 	for _, info := range all {
 		if info.series != a.series(a.Settings.Name) {
 			continue
 		}
-		if h, own, err := a.own(ctx, a.folder(), info.Name); err == nil && own {
+		if h, own, err := a.own(ctx, a.directory(), info.Name); err == nil && own {
 			return schedule.Next(h.Taken.In(now.Location()))
 		}
 	}

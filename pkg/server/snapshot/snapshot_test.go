@@ -37,7 +37,7 @@ func (f fixed) Get(_ context.Context, key string) ([]byte, int64, error) {
 var (
 	testKey = []byte("the client CA's key")
 	cluster = fixed{entries: []storage.Entry{
-		{Key: "/a", Value: []byte{0, '\n', 255}}, {Key: "/b", Value: []byte("text"), TTL: 60}, {Key: datastore.AuthoritiesKey, Value: []byte("sealed")},
+		{Key: "/a", Value: []byte{0, '\n', 255}}, {Key: "/b", Value: []byte("text"), TTL: 60}, {Key: datastore.CABundleKey, Value: []byte("sealed")},
 	}}
 )
 

@@ -29,7 +29,7 @@ func (a Archive) unlock(ctx context.Context, c contents, path string, given pki.
 		candidates = append(candidates, given)
 	}
 	if given.Password == "" || slices.ContainsFunc(known, func(t pki.Token) bool { return t.Password == given.Password }) {
-		if handed, own := datastore.HandedOver(a.Dir, c.sealed); own {
+		if handed, own := datastore.HandedOver(a.Dir, c.encrypted); own {
 			candidates = slices.Insert(candidates, 0, handed)
 		}
 		if beside, err := pki.LoadToken("", path+TokenSuffix); err == nil {
@@ -40,7 +40,7 @@ func (a Archive) unlock(ctx context.Context, c contents, path string, given pki.
 	opened, err := c.open(candidates)
 	if errors.Is(err, pki.ErrWrongPassword) {
 		var newer pki.Token
-		opened, newer, err = c.openThroughNewer(ctx, folder{path: filepath.Dir(path)}, candidates)
+		opened, newer, err = c.openThroughNewer(ctx, directory{path: filepath.Dir(path)}, candidates)
 		known = append(known, newer)
 	}
 	const remedy = "give --token-file a copy of server/token from when the snapshot was taken; nothing was changed"
@@ -58,7 +58,7 @@ func (c contents) open(candidates []pki.Token) (unlocked, error) {
 		if token.CAHash != "" && c.Cluster != "" && token.CAHash != c.Cluster {
 			continue
 		}
-		bundle, err := pki.OpenBundle(c.sealed, token.Password)
+		bundle, err := pki.OpenBundle(c.encrypted, token.Password)
 		if errors.Is(err, pki.ErrWrongPassword) {
 			continue
 		}
@@ -71,7 +71,7 @@ func (c contents) open(candidates []pki.Token) (unlocked, error) {
 
 // openThroughNewer uses a later snapshot of the same cluster that one of the tokens opens: its client CA
 // tells the older token. It returns the later one's token too.
-func (c contents) openThroughNewer(ctx context.Context, place folder, candidates []pki.Token) (unlocked, pki.Token, error) {
+func (c contents) openThroughNewer(ctx context.Context, place directory, candidates []pki.Token) (unlocked, pki.Token, error) {
 	all, _ := newestFirst(ctx, place) // Without the others, the token is wrong all the same.
 	for _, info := range all {
 		var newer unlocked
@@ -84,7 +84,7 @@ func (c contents) openThroughNewer(ctx context.Context, place folder, candidates
 		}); err != nil || newer.token.Password == "" {
 			continue
 		}
-		if password, same := pki.CurrentPassword(c.sealed, newer.bundle.Client.Key); same {
+		if password, same := pki.CurrentPassword(c.encrypted, newer.bundle.Client.Key); same {
 			opened, err := c.open([]pki.Token{{Password: password}})
 			return opened, newer.token, err
 		}

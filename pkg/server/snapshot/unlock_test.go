@@ -31,19 +31,19 @@ func TestWhichTokensOpenASnapshotAndWhichTheClusterKeeps(t *testing.T) {
 		on          Archive
 		snapshot    Info
 		given, want config.Secret
-		refusal     health.Code
+		rejection   health.Code
 	}{
 		"its server, with none given":          {on: s.Archive, snapshot: old, want: "third"},
 		"its server, with the old one":         {on: s.Archive, snapshot: old, given: "first", want: "third"},
 		"its server, with the new one":         {on: s.Archive, snapshot: old, given: "third", want: "third"},
-		"its server, with a stranger's":        {on: s.Archive, snapshot: old, given: "other", refusal: joinapi.WrongToken},
+		"its server, with a stranger's":        {on: s.Archive, snapshot: old, given: "other", rejection: joinapi.WrongToken},
 		"after an uninstall":                   {on: uninstalled, snapshot: old, want: "third"},
 		"after a reinstall":                    {on: reinstalled.Archive, snapshot: newest, want: "third"},
 		"a server that missed the rotation":    {on: wasOff, snapshot: newest, given: "third", want: "third"},
 		"a new machine, with the old one":      {on: fresh, snapshot: old, given: "first", want: "first"},
 		"a new machine, with the new one":      {on: fresh, snapshot: old, given: "third", want: "third"},
-		"a new machine, with a retired one":    {on: fresh, snapshot: newest, given: "first", refusal: joinapi.WrongToken},
-		"a new machine, with none":             {on: fresh, snapshot: old, refusal: "token-missing"},
+		"a new machine, with a retired one":    {on: fresh, snapshot: newest, given: "first", rejection: joinapi.WrongToken},
+		"a new machine, with none":             {on: fresh, snapshot: old, rejection: "token-missing"},
 		"a new machine, with the file next to": {on: fresh, snapshot: alone, want: "first"},
 	} {
 		file, err := os.Open(c.snapshot.Location)
@@ -52,7 +52,7 @@ func TestWhichTokensOpenASnapshotAndWhichTheClusterKeeps(t *testing.T) {
 		must(t, err)
 		must(t, file.Close())
 		opened, err := c.on.unlock(t.Context(), contents, c.snapshot.Location, pki.Token{Password: c.given})
-		if problem, _ := health.As(err); problem.Code != c.refusal || opened.token.Password != c.want {
+		if problem, _ := health.As(err); problem.Code != c.rejection || opened.token.Password != c.want {
 			t.Errorf("%s: the token is %q: %v", name, opened.token.Password.Reveal(), err)
 		}
 		if err == nil && !opened.accepts(pki.Token{Password: "first"}) {

@@ -53,10 +53,10 @@ type MemberConfig struct {
 
 // Member is a running member of embedded etcd.
 type Member struct {
-	etcd   *embed.Etcd
-	client *clientv3.Client
-	addr   netip.AddrPort
-	upkeep upkeep
+	etcd         *embed.Etcd
+	client       *clientv3.Client
+	addr         netip.AddrPort
+	defragmenter defragmenter
 	// uncounted is at least the bytes written since the last commit.
 	uncounted atomic.Int64
 }
@@ -183,9 +183,9 @@ func (m *Member) Local(ctx context.Context, key string) (Record, error) {
 	return Record{Value: found.Kvs[0].Value, Revision: found.Kvs[0].ModRevision}, nil
 }
 
-// Settle tells the cluster the member's present address, and makes a learner that has caught up a
+// BecomeVoter tells the cluster the member's present address, and makes a learner that has caught up a
 // voter. A member that has moved can do so, because it still reaches the others.
-func (m *Member) Settle(ctx context.Context) error {
+func (m *Member) BecomeVoter(ctx context.Context) error {
 	server := m.etcd.Server
 	self := server.Cluster().Member(server.MemberID())
 	if self == nil {

@@ -44,8 +44,8 @@ func (s Space) inReserve() bool { return s.exceeds(s.Live, ReservePercent) }
 
 func (s Space) exceeds(size, percent int64) bool { return s.Quota > 0 && size > s.Quota/100*percent }
 
-// upkeep is what one pass of Reclaim leaves for the next.
-type upkeep struct {
+// defragmenter is what one pass of Reclaim leaves for the next.
+type defragmenter struct {
 	// revision was the newest at noted.
 	revision int64
 	noted    time.Time
@@ -71,11 +71,11 @@ func (m *Member) Reclaim(ctx context.Context, now time.Time) (Space, error) {
 	var err error
 	if space.Full() {
 		err = m.compact(ctx, m.etcd.Server.KV().Rev())
-	} else if now.Sub(m.upkeep.noted) >= crowdedHistory {
-		if space.exceeds(space.Used, crowdedPercent) && m.upkeep.revision > 0 {
-			err = m.compact(ctx, m.upkeep.revision)
+	} else if now.Sub(m.defragmenter.noted) >= crowdedHistory {
+		if space.exceeds(space.Used, crowdedPercent) && m.defragmenter.revision > 0 {
+			err = m.compact(ctx, m.defragmenter.revision)
 		}
-		m.upkeep.revision, m.upkeep.noted = m.etcd.Server.KV().Rev(), now
+		m.defragmenter.revision, m.defragmenter.noted = m.etcd.Server.KV().Rev(), now
 	}
 	if err == nil {
 		err = m.defragment()
@@ -119,14 +119,14 @@ func (m *Member) defragment() error {
 
 func (m *Member) disarm(ctx context.Context) error {
 	if space := m.space(); !space.Alarm || space.exceeds(space.Used, resumePercent) {
-		m.upkeep.roomy = 0
+		m.defragmenter.roomy = 0
 		return nil
 	}
-	m.upkeep.roomy++
+	m.defragmenter.roomy++
 	server := m.etcd.Server
 	for _, alarm := range m.alarms() {
 		// A member that is still full raises its alarm again at the next write.
-		if types.ID(alarm.MemberID) == server.MemberID() || m.upkeep.roomy%othersPasses == 0 {
+		if types.ID(alarm.MemberID) == server.MemberID() || m.defragmenter.roomy%othersPasses == 0 {
 			if _, err := server.Alarm(ctx, &etcdserverpb.AlarmRequest{
 				Action: etcdserverpb.AlarmRequest_DEACTIVATE, MemberID: alarm.MemberID, Alarm: alarm.Alarm,
 			}); err != nil {

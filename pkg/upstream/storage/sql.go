@@ -51,7 +51,7 @@ func OpenSQL(ctx context.Context, endpoint config.Secret, files TLSFiles) (store
 			err = backend.Start(ctx)
 		}
 		if err == nil {
-			connected.backend, err = newSettling(ctx, backend)
+			connected.backend, err = newOrdered(ctx, backend)
 		}
 		opened <- err
 	}()

@@ -13,7 +13,7 @@ const (
 	budgetMiB = 25
 	pairs     = 3
 	// The runtime collects at least every two minutes, so the window holds a whole cycle.
-	settling, window, interval = 30 * time.Second, 2 * time.Minute, 2 * time.Second
+	warmUp, window, interval = 30 * time.Second, 2 * time.Minute, 2 * time.Second
 
 	with    = "disable: traefik"
 	without = "disable: [traefik, local-storage, metrics-server]\ndisable-network-policy: true\ndisable-helm-controller: true"
@@ -35,7 +35,7 @@ func BenchmarkIdleMemory(b *testing.B) {
 			return err
 		})
 	}
-	time.Sleep(settling)
+	time.Sleep(warmUp)
 	const samples = int(window / interval)
 	means := make([]float64, len(servers))
 	for range samples {

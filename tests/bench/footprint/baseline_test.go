@@ -46,12 +46,12 @@ func baselinePrograms() string { return filepath.Join(lab.Checkout(), ".build/ba
 
 func newBaseline(b *testing.B, host *lab.Host) contender {
 	now := time.Now()
-	authority := must(pki.NewAuthority("baseline", now))
-	server := must(authority.Issue(pki.Identity{Name: "server", Addrs: []netip.Addr{netip.MustParseAddr("127.0.0.1"), host.IP()}}, now))
-	admin := must(authority.Issue(pki.Identity{Name: "admin", Groups: []string{"system:masters"}}, now))
-	kubeconfig := string(must(pki.Access{URL: "https://127.0.0.1:6443", CA: authority.Cert, Pair: admin}.Kubeconfig()))
+	ca := must(pki.NewCA("baseline", now))
+	server := must(ca.Issue(pki.Identity{Name: "server", Addrs: []netip.Addr{netip.MustParseAddr("127.0.0.1"), host.IP()}}, now))
+	admin := must(ca.Issue(pki.Identity{Name: "admin", Groups: []string{"system:masters"}}, now))
+	kubeconfig := string(must(pki.Access{URL: "https://127.0.0.1:6443", CA: ca.Cert, Pair: admin}.Kubeconfig()))
 	for path, content := range map[string]string{
-		"/etc/k8s/ca.crt": string(authority.Cert), "/etc/k8s/serving.crt": string(server.Cert), "/etc/k8s/serving.key": string(server.Key),
+		"/etc/k8s/ca.crt": string(ca.Cert), "/etc/k8s/serving.crt": string(server.Cert), "/etc/k8s/serving.key": string(server.Key),
 		"/etc/k8s/admin.yaml": kubeconfig, "/etc/k8s/kubelet.yaml": baselineKubelet, "/etc/cni/net.d/10-pods.conflist": baselineNetwork,
 		"/etc/containerd/config.toml": fmt.Sprintf(baselineContainerd, baselinePrograms()),
 		"/var/lib/images/probe.tar":   lab.ImageArchive(b, lab.Image),

@@ -11,7 +11,7 @@ import (
 )
 
 // Go collects at least every two minutes, so the window holds a whole cycle.
-const settling, window, interval = 50 * time.Second, 2 * time.Minute, 5 * time.Second
+const warmUp, window, interval = 50 * time.Second, 2 * time.Minute, 5 * time.Second
 
 // idle is a host's mean use over the window.
 type idle struct {
@@ -33,7 +33,7 @@ var processes = [...]struct{ name, pattern string }{
 
 func watchIdle(b *testing.B, hosts []*lab.Host) []idle {
 	const count = float64(window / interval)
-	time.Sleep(settling)
+	time.Sleep(warmUp)
 	uses, before, started := make([]idle, len(hosts)), make([]time.Duration, len(hosts)), time.Now()
 	for i, host := range hosts {
 		before[i] = host.CPUTime(b)

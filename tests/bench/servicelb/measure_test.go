@@ -48,11 +48,11 @@ func serveIn(b *testing.B, pod *netns.Namespace, addr netip.Addr) backend {
 	check(b, err)
 	b.Cleanup(func() { _ = file.Close() }) // It is a listener.
 	fd := int(file.Fd())
-	check(b, errors.Join(unix.SetNonblock(fd, false), unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &patience)))
+	check(b, errors.Join(unix.SetNonblock(fd, false), unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &timeout)))
 	return backend{addr, fd}
 }
 
-var patience = unix.Timeval{Sec: 10}
+var timeout = unix.Timeval{Sec: 10}
 
 func check(b *testing.B, err error) {
 	b.Helper()

@@ -43,11 +43,11 @@ type rig struct {
 	other     *lab.Node
 	front     netip.Addr // the entry node's address for the client
 	tracking  []*netns.Namespace
-	near, far ways
+	near, far paths
 }
 
-// ways are the three paths to one backend.
-type ways struct{ balanced, routed, forwarded path }
+// paths are the three paths to one backend.
+type paths struct{ balanced, routed, forwarded path }
 
 func newRig(b *testing.B) *rig {
 	l := lab.New(b)
@@ -73,7 +73,7 @@ func newRig(b *testing.B) *rig {
 	r.client.Run(b, "ip route add 10.42.0.0/16 via "+r.front.String())
 	tunnelEnd := netip.PrefixFrom(r.near.routed.addr, 24).Masked().Addr()
 	r.other.Run(b, fmt.Sprintf("ip route add 192.168.2.0/24 via %s dev flannel.1 onlink", tunnelEnd))
-	for _, w := range []ways{r.near, r.far} {
+	for _, w := range []paths{r.near, r.far} {
 		for _, p := range []path{w.balanced, w.routed, w.forwarded} {
 			lab.Eventually(b, "a connection to "+p.to.String(), func() error {
 				conn, err := r.client.DialContext(b.Context(), "tcp", p.to.String())
@@ -112,7 +112,7 @@ func each(b *testing.B, count int, do func(context.Context, int) error) {
 
 // addBackend starts a pod, its Service at port, and at port+10 a forwarding pod on the entry node.
 // That pod has a hostPort, and does DNAT to the ClusterIP and masquerades, as k3s's does.
-func (r *rig) addBackend(b *testing.B, name string, node *lab.Node, port int32) ways {
+func (r *rig) addBackend(b *testing.B, name string, node *lab.Node, port int32) paths {
 	r.ns.StartPod(b, name+"-hop", r.Server, func(pod *corev1.Pod) {
 		pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: port, HostPort: port + 10}, {ContainerPort: port + 1, HostPort: port + 11}}
 	})
@@ -129,15 +129,15 @@ func (r *rig) addBackend(b *testing.B, name string, node *lab.Node, port int32) 
 		add chain ip hop in { type nat hook prerouting priority -100; }; add rule ip hop in tcp dport %d-%d dnat to %s
 		add chain ip hop out { type nat hook postrouting priority 100; }; add rule ip hop out masquerade'`, port, port+1, service.Spec.ClusterIP))
 	served := serveIn(b, node.Enter(b, name).Net, pod.Addrs[0])
-	return ways{
+	return paths{
 		balanced:  path{served, netip.AddrPortFrom(r.front, uint16(port))},
 		routed:    path{served, netip.AddrPortFrom(served.addr, bulkPort)},
 		forwarded: path{served, netip.AddrPortFrom(r.front, uint16(port+10))},
 	}
 }
 
-// settle waits until the machine has finished with the last change.
-func settle(b *testing.B) {
+// quiesce waits until the machine has finished with the last change.
+func quiesce(b *testing.B) {
 	lab.Eventually(b, "the machine to be idle", func() error {
 		before := idleTicks(b)
 		time.Sleep(time.Second)
@@ -155,8 +155,8 @@ func idleTicks(b *testing.B) (idle int) {
 }
 
 // report returns the ratio of the connection rate to that of plain routing.
-func (r *rig) report(b *testing.B, name string, w ways) (toRouted float64) {
-	settle(b)
+func (r *rig) report(b *testing.B, name string, w paths) (toRouted float64) {
+	quiesce(b)
 	b.Run(name, func(b *testing.B) {
 		rate, ratios := compare(b, r.throughput, w.balanced, w.routed, w.forwarded)
 		b.ReportMetric(rate, "Gbit/s")
@@ -226,7 +226,7 @@ func BenchmarkLoadBalancer(b *testing.B) {
 	r.report(b, "backend on another node", r.far)
 	few := r.report(b, "backend on the entry node", r.near)
 	r.addServices(b)
-	settle(b)
+	quiesce(b)
 	b.Run("1000 Services", func(b *testing.B) {
 		_, ratios := compare(b, r.connections, r.near.balanced, r.near.routed)
 		b.ReportMetric(ratios[0]/few, "conns/few-services")

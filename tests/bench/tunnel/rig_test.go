@@ -36,11 +36,11 @@ type rig struct {
 }
 
 func newRig(b *testing.B) *rig {
-	authority := must(pki.NewAuthority("bench", time.Now()))
-	pair := must(authority.Issue(pki.Identity{DNSNames: []string{"bench"}}, time.Now()))
+	ca := must(pki.NewCA("bench", time.Now()))
+	pair := must(ca.Issue(pki.Identity{DNSNames: []string{"bench"}}, time.Now()))
 	r := &rig{
 		serverTLS: &tls.Config{Certificates: []tls.Certificate{must(tls.X509KeyPair(pair.Cert, pair.Key))}},
-		clientTLS: &tls.Config{RootCAs: pki.Pool(authority.Cert), ServerName: "bench"},
+		clientTLS: &tls.Config{RootCAs: pki.Pool(ca.Cert), ServerName: "bench"},
 	}
 	r.router = &tunnel.Router{
 		Hub: &tunnel.Hub{Changed: func(string) {}}, Mode: config.EgressAgent, Dialed: func(bool, error) {},

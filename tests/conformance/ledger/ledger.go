@@ -30,8 +30,8 @@ type Outcome struct {
 	Skerry string `json:"skerry"`
 }
 
-// Settled reports whether the test needs no further run.
-func (o Outcome) Settled() bool { return o.State == Passed || o.State == Skipped }
+// Finished reports whether the test needs no further run.
+func (o Outcome) Finished() bool { return o.State == Passed || o.State == Skipped }
 
 // Ledger is a file with one outcome a line, oldest first.
 type Ledger struct {

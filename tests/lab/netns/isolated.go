@@ -27,7 +27,7 @@ const isolatedVariable = "SKERRY_ISOLATED_TEST"
 func Isolated(t *testing.T, body func(t *testing.T, ns *Namespace)) {
 	t.Helper()
 	if os.Getenv(isolatedVariable) == t.Name() {
-		body(t, settleIn(t))
+		body(t, configure(t))
 		return
 	}
 	var pattern []string
@@ -63,7 +63,7 @@ func Isolated(t *testing.T, body func(t *testing.T, ns *Namespace)) {
 	}
 }
 
-func settleIn(t *testing.T) *Namespace {
+func configure(t *testing.T) *Namespace {
 	t.Helper()
 	file, err := os.Open(threadNamespace)
 	if err != nil {

@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// patience is how long a client waits for a connection or a datagram.
-const patience = 3 * time.Second
+// timeout is how long a client waits for a connection or a datagram.
+const timeout = 3 * time.Second
 
 // Client talks to a probe server, over a new connection for each call.
 type Client struct {
@@ -20,7 +20,7 @@ type Client struct {
 }
 
 func (c Client) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return c.Dial(ctx, network, address)
 }
@@ -89,7 +89,7 @@ func (c Client) exchange(address string, datagram []byte) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { _ = conn.Close() }()
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(timeout))
 	if _, err := conn.Write(datagram); err != nil {
 		return nil, err
 	}

@@ -32,7 +32,7 @@ type record struct {
 
 // KeepRoutes keeps the node's pod ranges advertised while the plan's backend is Tailscale, and
 // otherwise takes back what recordFile says it once changed. It returns when ctx ends.
-func KeepRoutes(ctx context.Context, plans *latest.Value[plan.Plan], recordFile string, board *health.Board) {
+func KeepRoutes(ctx context.Context, plans *latest.Value[plan.Plan], recordFile string, problems *health.Tracker) {
 	grace := health.Grace{Period: gracePeriod}
 	loop := reconcile.Loop{Inputs: []reconcile.Input{plans}, Resync: checkEvery, Retry: reconcile.Backoff(retryEvery, retryEvery)}
 	loop.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
@@ -48,9 +48,9 @@ func KeepRoutes(ctx context.Context, plans *latest.Value[plan.Plan], recordFile 
 			if !ok {
 				problem = health.New("tailscale-routes", "the routes of vpn-auth cannot be set: %v", err).Fix("see `tailscale status`; skerry keeps trying")
 			}
-			board.Set("tailscale", problem)
+			problems.Set("tailscale", problem)
 		} else if err == nil {
-			board.Set("tailscale")
+			problems.Set("tailscale")
 		}
 		return reconcile.RetryIf(err != nil)
 	})

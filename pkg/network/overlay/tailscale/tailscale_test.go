@@ -71,9 +71,9 @@ func TestOnlyOurOwnRoutesChange(t *testing.T) {
 		"set --accept-routes=true --advertise-routes=10.0.0.0/24,10.42.1.0/24", "tailscale-routes-unapproved", offer("10.42.1.0/24"))
 	expect(`{"RouteAll":true,"AdvertiseRoutes":["10.0.0.0/24","10.42.1.0/24"]}`,
 		"set --accept-routes=true --advertise-routes=10.0.0.0/24,10.42.2.0/24", "", offer("10.42.2.0/24"))
-	const settled = `{"RouteAll":true,"AdvertiseRoutes":["10.42.2.0/24","10.0.0.0/24"]}`
+	const converged = `{"RouteAll":true,"AdvertiseRoutes":["10.42.2.0/24","10.0.0.0/24"]}`
 	withdraw := func() error { return Withdraw(t.Context(), file) }
-	expect(settled, "", "", offer("10.42.2.0/24"))
-	expect(settled, "set --accept-routes=false --advertise-routes=10.0.0.0/24", "", withdraw)
-	expect(settled, "", "", withdraw)
+	expect(converged, "", "", offer("10.42.2.0/24"))
+	expect(converged, "set --accept-routes=false --advertise-routes=10.0.0.0/24", "", withdraw)
+	expect(converged, "", "", withdraw)
 }

@@ -20,8 +20,8 @@ const (
 	// A peer's endpoints are dialled in turn: briskly at first, then at WireGuard's own pace.
 	dialEvery, slowDialEvery = 1900 * time.Millisecond, 5 * time.Second
 	briskFor                 = 2 * time.Minute
-	// settling is how long a new handshake or a new peer gets to produce an answer.
-	settling = 3 * time.Second
+	// gracePeriod is how long a new handshake or a new peer gets to produce an answer.
+	gracePeriod = 3 * time.Second
 	// sessionLife is how long WireGuard uses the keys of one handshake.
 	sessionLife = 3 * time.Minute
 )
@@ -95,7 +95,7 @@ func newContact(now time.Time, peer Peer, s status) *contact {
 		}
 	}
 	if c.worked = s.endpoint; !c.direct && len(s.allowed) > 0 {
-		c.lost = now.Add(-settling)
+		c.lost = now.Add(-gracePeriod)
 	}
 	return c
 }
@@ -103,7 +103,7 @@ func newContact(now time.Time, peer Peer, s status) *contact {
 // step takes the peers in the order in which they are preferred as relays, the same on all nodes.
 func (m *mesh) step(now time.Time, peers []Peer, statuses map[wgtypes.Key]status) []Link {
 	before := m.contacts
-	if now.Sub(m.stepped) > settling {
+	if now.Sub(m.stepped) > gracePeriod {
 		before = nil // this process was held up, so the silence is its own
 	}
 	m.stepped = now
@@ -119,12 +119,12 @@ func (m *mesh) step(now time.Time, peers []Peer, statuses map[wgtypes.Key]status
 	}
 	for i := range links {
 		link := &links[i]
-		carrier := link
+		underlay := link
 		if relay := chooseRelay(links, link); relay != nil {
-			carrier, link.Relay = relay, relay.Name
+			underlay, link.Relay = relay, relay.Name
 		}
 		m.contacts[link.Key].relayed = link.Relay != ""
-		carrier.allowed = append(carrier.allowed, link.Ranges...)
+		underlay.allowed = append(underlay.allowed, link.Ranges...)
 	}
 	return links
 }
@@ -161,9 +161,9 @@ func (c *contact) step(now time.Time, peer Peer, s status) Link {
 	if c.direct {
 		link.Endpoint, c.worked = s.endpoint, s.endpoint
 	} else {
-		link.Tried, link.missing = c.candidates(peer), now.Sub(c.lost) >= settling
+		link.Tried, link.missing = c.candidates(peer), now.Sub(c.lost) >= gracePeriod
 	}
-	if !working && !c.answering && now.Sub(c.shook) > settling+pingEvery {
+	if !working && !c.answering && now.Sub(c.shook) > gracePeriod+pingEvery {
 		link.dial = c.nextDial(now, link.Tried)
 	}
 	if link.dial.IsValid() || !s.handshake.IsZero() && now.Sub(c.pinged) >= pingEvery {
@@ -178,7 +178,7 @@ func (c *contact) judge(now time.Time) bool {
 	working, agreed := now.Sub(c.answered) < silence, !c.relayed || now.Sub(c.asked) < silence
 	if c.answered.IsZero() {
 		// Its firewall may drop echoes, so any packet must do.
-		working, agreed = now.Sub(c.traffic) < silence, now.Sub(c.shook) >= settling && c.traffic.After(c.shook)
+		working, agreed = now.Sub(c.traffic) < silence, now.Sub(c.shook) >= gracePeriod && c.traffic.After(c.shook)
 	}
 	working = working && !c.last.handshake.IsZero()
 	if c.direct && !working {

@@ -27,7 +27,7 @@ const (
 	// The answer is a line too: admitted, or the reason why not.
 	admitted = "admitted"
 	maxLine  = 64 << 10
-	patience = 30 * time.Second
+	timeout  = 30 * time.Second
 )
 
 // Ask returns nil once the pod may start.
@@ -41,7 +41,7 @@ func Ask(path, podUID string, result json.RawMessage) error {
 		return fmt.Errorf("skerry is not running on this node: %w", err)
 	}
 	defer func() { _ = conn.Close() }()
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(timeout))
 	_, writeErr := fmt.Fprintln(conn, podUID, string(oneLine))
 	answer, err := readLine(conn)
 	if err := errors.Join(writeErr, err); err != nil {
@@ -61,10 +61,10 @@ type Question struct {
 }
 
 // Answer admits the pod if refusal is nil. Otherwise the kubelet shows the refusal, and tries again.
-func (q Question) Answer(refusal error) {
+func (q Question) Answer(rejection error) {
 	answer := admitted
-	if refusal != nil {
-		answer = fmt.Sprintf("%.1000s", strings.Join(strings.Fields(refusal.Error()), " "))
+	if rejection != nil {
+		answer = fmt.Sprintf("%.1000s", strings.Join(strings.Fields(rejection.Error()), " "))
 	}
 	_, _ = fmt.Fprintln(q.conn, answer)
 	_ = q.conn.Close()
@@ -83,7 +83,7 @@ func Listen(ctx context.Context, path string) (<-chan Question, error) {
 }
 
 func pass(ctx context.Context, conn net.Conn, questions chan<- Question) {
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(timeout))
 	if line, err := readLine(conn); err == nil {
 		uid, result, _ := strings.Cut(line, " ")
 		select {

@@ -111,9 +111,9 @@ func (s stale) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	target, served := s.index.Target(socket, client)
 	tcp, isTCP := flow.ProtoInfo.(*netlink.ProtoInfoTCP)
 	established := isTCP && tcp.State != nl.TCP_CONNTRACK_SYN_SENT
-	endpoint := model.Endpoint{Addr: netip.AddrPortFrom(addrOf(flow.Reverse.SrcIP), flow.Reverse.SrcPort), Way: model.Way(flow.Mark >> 24)}
+	endpoint := model.Endpoint{Addr: netip.AddrPortFrom(addrOf(flow.Reverse.SrcIP), flow.Reverse.SrcPort), NextHop: model.NextHop(flow.Mark >> 24)}
 	switch {
-	case endpoint.Way == 0: // it began before the port was published
+	case endpoint.NextHop == 0: // it began before the port was published
 		return served && !established
 	case !served:
 		return !established || frontend.Outside != ""

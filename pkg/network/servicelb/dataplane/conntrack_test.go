@@ -15,7 +15,7 @@ import (
 // serving publishes TCP and UDP on 192.0.2.1:80, for clients in a range.
 func serving(backend, clients string) model.State {
 	state := model.State{Targets: map[string]model.Target{"web": {
-		Endpoints: []model.Endpoint{{Addr: netip.MustParseAddrPort(backend), Way: model.OnThisNode}},
+		Endpoints: []model.Endpoint{{Addr: netip.MustParseAddrPort(backend), NextHop: model.OnThisNode}},
 		Sources:   model.Sources{Restricted: true, Ranges: []netip.Prefix{netip.MustParsePrefix(clients)}},
 	}}}
 	for _, protocol := range []uint8{unix.IPPROTO_TCP, unix.IPPROTO_UDP} {
@@ -29,7 +29,7 @@ func TestWhichFlowsAreStale(t *testing.T) {
 	first := serving("10.42.0.5:8080", "198.51.100.0/24")
 	for name, c := range map[string]struct {
 		before, after model.State
-		way           model.Way
+		hop           model.NextHop
 		want          [3]bool // UDP, TCP being opened, established TCP
 	}{
 		"nothing changes":         {first, first, model.OnThisNode, [3]bool{}},
@@ -46,7 +46,7 @@ func TestWhichFlowsAreStale(t *testing.T) {
 		for i, state := range []uint8{0, nl.TCP_CONNTRACK_SYN_SENT, nl.TCP_CONNTRACK_ESTABLISHED} {
 			flow := &netlink.ConntrackFlow{
 				Forward: netlink.IPTuple{Protocol: unix.IPPROTO_UDP, SrcIP: net.IP{198, 51, 100, 7}, DstIP: net.IP{192, 0, 2, 1}, DstPort: 80},
-				Reverse: netlink.IPTuple{SrcIP: net.IP{10, 42, 0, 5}, SrcPort: 8080}, Mark: c.way.Mark(),
+				Reverse: netlink.IPTuple{SrcIP: net.IP{10, 42, 0, 5}, SrcPort: 8080}, Mark: c.hop.Mark(),
 			}
 			if state != 0 {
 				flow.Forward.Protocol, flow.ProtoInfo = unix.IPPROTO_TCP, &netlink.ProtoInfoTCP{State: state}

@@ -27,7 +27,7 @@ func (b *builder) addSteering() {
 	sender := nft.Key{nft.SrcMAC}
 	arrivals := nft.Set{Name: "arrivals", Key: sender, Verdicts: true}
 	senders := nft.Set{Name: "senders", Key: sender, Verdicts: true}
-	ways := nft.Set{Name: "ways", Key: nft.Key{nft.ConnMark}, Verdicts: true}
+	hops := nft.Set{Name: "ways", Key: nft.Key{nft.ConnMark}, Verdicts: true}
 	for _, peer := range path.Peers {
 		from, via := fmt.Sprint("from-", peer.Number), fmt.Sprint("via-", peer.Number)
 		mac, mark := nft.MAC(model.MAC(peer.Name)), peer.Number.Mark()
@@ -37,25 +37,25 @@ func (b *builder) addSteering() {
 		b.chain(via, nft.Hook{}, nft.Rule{nft.SetConnMark(model.MarkMask, mark), nft.SetPacketMark(model.MarkMask, mark)})
 		arrivals.Elements = append(arrivals.Elements, nft.Element{Key: mac, Verdict: nft.GoTo(from)})
 		senders.Elements = append(senders.Elements, nft.Element{Key: mac, Verdict: nft.GoTo(via)})
-		ways.Elements = append(ways.Elements, nft.Element{Key: nft.Bits(mark), Verdict: nft.GoTo(via)})
+		hops.Elements = append(hops.Elements, nft.Element{Key: nft.Bits(mark), Verdict: nft.GoTo(via)})
 	}
-	b.Sets = append(b.Sets, arrivals, senders, ways)
+	b.Sets = append(b.Sets, arrivals, senders, hops)
 
 	b.chain("arrive", nft.Filter(nft.Prerouting, beforeConntrack), nft.Rule{fromPath, nft.Goto("identify")})
 	b.chain("identify", nft.Hook{}, nft.Rule{sender.Dispatch(arrivals.Name)}, nft.Rule{nft.Drop})
 	b.chain("steer-balanced", nft.Hook{},
-		nft.Rule{way.Is(nft.Bits(model.OnThisNode.Mark())), nft.Return},
-		nft.Rule{nft.ConnOriginal, nft.ConnDNATed, way.Dispatch(ways.Name)},
+		nft.Rule{nextHop.Is(nft.Bits(model.OnThisNode.Mark())), nft.Return},
+		nft.Rule{nft.ConnOriginal, nft.ConnDNATed, nextHop.Dispatch(hops.Name)},
 		nft.Rule{nft.OfFamily(ipfamily.IPv6), nft.Protocol.Is(nft.UDP), nft.ConnReply, nft.ConnNotDNATed, nft.SetPacketMark(model.NarrowMark, model.NarrowMark)},
-		nft.Rule{nft.ConnReply, nft.ConnNotDNATed, way.Dispatch(ways.Name)})
-	steer := nft.Rule{way.IsNot(nft.Bits(0)), nft.Goto("steer-balanced")}
+		nft.Rule{nft.ConnReply, nft.ConnNotDNATed, nextHop.Dispatch(hops.Name)})
+	steer := nft.Rule{nextHop.IsNot(nft.Bits(0)), nft.Goto("steer-balanced")}
 	b.chain("steer", nft.Filter(nft.Prerouting, afterDNAT), nft.Rule{fromPath, nft.Goto("remember")}, steer)
 	b.chain("remember", nft.Hook{}, nft.Rule{nft.ConnNew, sender.Dispatch(senders.Name)})
 	b.chain("steer-own", nft.Reroute(afterDNAT), steer)
 
 	// A tunnel's outer packet inherits the mark, and would be routed into the return path.
 	b.chain("leave", nft.Filter(nft.Postrouting, afterSNAT),
-		nft.Rule{nft.PacketMark.Masked(nft.Bits(model.MarkMask)).IsNot(nft.Bits(0)), way.IsNot(nft.Bits(0)), nft.Goto("unmark")})
+		nft.Rule{nft.PacketMark.Masked(nft.Bits(model.MarkMask)).IsNot(nft.Bits(0)), nextHop.IsNot(nft.Bits(0)), nft.Goto("unmark")})
 	const headers4, headers6 = 40, 60
 	toPath := nft.OutInterface.Is(nft.Interface(plan.ReturnPathDevice))
 	b.chain("unmark", nft.Hook{},

@@ -35,9 +35,9 @@ var (
 	families  = []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6}
 	protocols = map[corev1.Protocol]nft.Value{corev1.ProtocolTCP: nft.TCP, corev1.ProtocolUDP: nft.UDP, corev1.ProtocolSCTP: nft.SCTP}
 
-	way         = nft.ConnMark.Masked(nft.Bits(model.MarkMask))
-	notBalanced = way.Is(nft.Bits(0))
-	masqueraded = way.Is(nft.Bits(model.Masqueraded.Mark()))
+	nextHop     = nft.ConnMark.Masked(nft.Bits(model.MarkMask))
+	notBalanced = nextHop.Is(nft.Bits(0))
+	masqueraded = nextHop.Is(nft.Bits(model.Masqueraded.Mark()))
 	fromPath    = nft.InInterface.Is(nft.Interface(plan.ReturnPathDevice))
 	fromBridge  = nft.InInterface.Is(nft.Interface(plan.PodBridge))
 )
@@ -206,7 +206,7 @@ func compile(target model.Target) compiled {
 		admit = append(admit, nft.Rule{client.NotIn(set), nft.Drop})
 	}
 	for i, endpoint := range target.Endpoints {
-		send := nft.Rule{nft.Protocol.Is(protocols[target.Port.Protocol]), nft.SetConnMark(model.MarkMask, endpoint.Way.Mark()), nft.DNAT(endpoint.Addr)}
+		send := nft.Rule{nft.Protocol.Is(protocols[target.Port.Protocol]), nft.SetConnMark(model.MarkMask, endpoint.NextHop.Mark()), nft.DNAT(endpoint.Addr)}
 		var pick nft.Rule
 		if left := len(target.Endpoints) - i; left > 1 {
 			pick = nft.Rule{nft.OneIn(left)}
@@ -243,7 +243,7 @@ func (b *builder) addSource(targets []string) {
 		itself := nft.Set{Name: named("itself", family), Key: pair}
 		for _, name := range targets {
 			for _, endpoint := range b.state.Targets[name].Endpoints {
-				if addr := endpoint.Addr.Addr(); endpoint.Way == model.OnThisNode && ipfamily.Of(addr) == family {
+				if addr := endpoint.Addr.Addr(); endpoint.NextHop == model.OnThisNode && ipfamily.Of(addr) == family {
 					itself.Elements = append(itself.Elements, nft.Element{Key: nft.Concat(nft.Addr(addr), nft.Addr(addr))})
 				}
 			}

@@ -87,7 +87,7 @@ func (w *world) run(i int) State {
 			device("cni0", addr("10.42.0.1")),
 		}},
 		Nodes: w.nodes, Services: Services(w.services, w.slices), Previous: w.states[node.Name].Path,
-	}).Settle(w.held)
+	}).ResolveConflicts(w.held)
 	text, _ := json.Marshal(report) // A report always encodes.
 	node.Annotations, w.states[node.Name] = map[string]string{string(nodemeta.ServiceLB): string(text)}, state
 	return state
@@ -267,21 +267,21 @@ func TestPeersKeepTheirNumbersAndTheRestAreMasqueraded(t *testing.T) {
 	for _, i := range []int{0, 1, 253, 254, 255} {
 		w.run(i)
 	}
-	ways := func(i int) (ways []Way) {
+	nextHops := func(i int) (nextHops []NextHop) {
 		target, _ := targetAt(w.run(i), w.nodes[i].Internal[0].String(), "198.51.100.1")
 		for _, endpoint := range target.Endpoints {
-			ways = append(ways, endpoint.Way)
+			nextHops = append(nextHops, endpoint.NextHop)
 		}
-		return ways
+		return nextHops
 	}
-	if got := ways(0); !slices.Equal(got, []Way{1, LastPeer, Masqueraded}) {
+	if got := nextHops(0); !slices.Equal(got, []NextHop{1, LastPeer, Masqueraded}) {
 		t.Errorf("the first node has ways %v", got)
 	}
-	if got := ways(255); !slices.Equal(got, []Way{Masqueraded, Masqueraded, Masqueraded}) {
+	if got := nextHops(255); !slices.Equal(got, []NextHop{Masqueraded, Masqueraded, Masqueraded}) {
 		t.Errorf("a node that its peers have no number for has ways %v", got)
 	}
 	w.nodes = slices.Concat(w.nodes[:2], w.nodes[3:])
-	if got := ways(0); !slices.Equal(got, []Way{1, LastPeer, 2}) {
+	if got := nextHops(0); !slices.Equal(got, []NextHop{1, LastPeer, 2}) {
 		t.Errorf("once a node has left, the ways are %v", got)
 	}
 }

@@ -44,30 +44,30 @@ type Decision struct {
 	Limits   []Limit
 	Problems []health.Problem
 
-	report Report
-	claims []claim
+	report   Report
+	requests []portRequest
 }
 
 type decider struct {
 	Decision
-	in      Inputs
-	self    *member
-	members []*member
-	byName  map[string]*member
-	// ways has the peers that the return path works with, in both directions.
-	ways        map[string]Way
+	in     Inputs
+	self   *reportingNode
+	nodes  []*reportingNode
+	byName map[string]*reportingNode
+	// nextHops has the peers that the return path works with, in both directions.
+	nextHops    map[string]NextHop
 	masqueraded map[string]bool
 }
 
 // Decide says what one node serves.
 func Decide(in Inputs) Decision {
 	p := in.Plan
-	d := &decider{in: in, members: readMembers(in.Nodes), byName: map[string]*member{}, masqueraded: map[string]bool{}}
-	for _, m := range d.members {
+	d := &decider{in: in, nodes: readReports(in.Nodes), byName: map[string]*reportingNode{}, masqueraded: map[string]bool{}}
+	for _, m := range d.nodes {
 		d.byName[m.Name] = m
 	}
 	if d.self = d.byName[p.NodeName]; d.self == nil {
-		d.self = &member{Node: plan.Node{Name: p.NodeName}}
+		d.self = &reportingNode{Node: plan.Node{Name: p.NodeName}}
 	}
 	own := hostAddresses(p, in.Facts)
 	d.self.Internal, d.self.External, d.self.Addresses = p.Internal, p.External, in.Listen.apply(own)
@@ -111,28 +111,28 @@ func (d *decider) describeSelf() {
 	if d.report.ReturnPath = len(d.State.Path.Peers) > 0 && !d.in.PathDown; !d.report.ReturnPath {
 		return
 	}
-	d.ways = map[string]Way{}
+	d.nextHops = map[string]NextHop{}
 	known := map[string]bool{d.self.Name: true}
 	for _, peer := range d.State.Path.Peers {
 		known[peer.Name] = true
-		if m := d.byName[peer.Name]; !m.ReturnPath || slices.Contains(m.Strangers, d.self.Name) {
+		if m := d.byName[peer.Name]; !m.ReturnPath || slices.Contains(m.UnknownPeers, d.self.Name) {
 			continue
 		}
 		d.Probed = append(d.Probed, peer.Name)
 		if !slices.Contains(d.in.Silent, peer.Name) {
-			d.ways[peer.Name] = peer.Number
+			d.nextHops[peer.Name] = peer.Number
 		}
 	}
-	for _, m := range d.members {
+	for _, m := range d.nodes {
 		if !known[m.Name] {
-			d.report.Strangers = append(d.report.Strangers, m.Name)
+			d.report.UnknownPeers = append(d.report.UnknownPeers, m.Name)
 		}
 	}
 }
 
 func (d *decider) addOwn(services []*Service) {
-	d.claims = d.self.claims(services)
-	for _, c := range d.claims {
+	d.requests = d.self.portRequests(services)
+	for _, c := range d.requests {
 		if c.rival == nil && !c.direct {
 			f := d.frontend(c.service, c.socket())
 			f.Listens, f.Via = true, c.via
@@ -183,7 +183,7 @@ func (d *decider) guardLeases() {
 // one. With neither it takes any node, so that clients are refused and do not hang.
 func (d *decider) announcers(s *Service) []string {
 	var all, ready, draining []string
-	for _, m := range d.members {
+	for _, m := range d.nodes {
 		if !m.eligible(s) || len(s.listen.apply(m.Addresses)) == 0 && s.listen.narrows {
 			continue
 		}
@@ -208,11 +208,11 @@ func (d *decider) addPeers(services []*Service, own []Address) {
 	// An address that several nodes have counts only if they all give a port to one Service.
 	owners, shared := map[Socket]*Service{}, map[Socket]bool{}
 	var order []Socket
-	for _, m := range d.members {
+	for _, m := range d.nodes {
 		if m == d.self || !m.Ready {
 			continue
 		}
-		for _, c := range m.claims(services) {
+		for _, c := range m.portRequests(services) {
 			socket := c.socket()
 			if c.Private || !c.Addr.IsGlobalUnicast() || c.rival != nil || !m.decided(c.Port) ||
 				slices.ContainsFunc(own, func(a Address) bool { return a.Addr == c.Addr }) {
@@ -257,22 +257,22 @@ func (d *decider) target(s *Service, port Port, family ipfamily.Family, node str
 	if _, made := d.State.Targets[name]; !made {
 		target := Target{Service: s.Name, Family: family, Port: port, Sources: s.sources, Affinity: s.affinity}
 		for _, b := range s.usable(port, family, node) {
-			target.Endpoints = append(target.Endpoints, Endpoint{Addr: b.addr, Way: d.wayTo(s, port, b)})
+			target.Endpoints = append(target.Endpoints, Endpoint{Addr: b.addr, NextHop: d.nextHopTo(s, port, b)})
 		}
 		d.State.Targets[name] = target
 	}
 	return name
 }
 
-func (d *decider) wayTo(s *Service, port Port, b backend) Way {
+func (d *decider) nextHopTo(s *Service, port Port, b backend) NextHop {
 	addr := b.addr.Addr()
 	m := d.byName[b.node]
 	if m == nil {
-		i := slices.IndexFunc(d.members, func(m *member) bool { return anyContains(m.PodRanges, addr) || m.hasAddr(addr) })
+		i := slices.IndexFunc(d.nodes, func(m *reportingNode) bool { return anyContains(m.PodRanges, addr) || m.hasAddr(addr) })
 		if i < 0 {
 			return Masqueraded
 		}
-		m = d.members[i]
+		m = d.nodes[i]
 	}
 	// A program on a node chooses its replies' source by the route to the client: over UDP that
 	// may be another address than the one it was asked at, and there may be no route at all.
@@ -286,8 +286,8 @@ func (d *decider) wayTo(s *Service, port Port, b backend) Way {
 		return OnThisNode
 	case onHost && !slices.Contains(m.Routed, ipfamily.Of(addr)):
 		return Masqueraded
-	case d.ways[m.Name] != 0:
-		return d.ways[m.Name]
+	case d.nextHops[m.Name] != 0:
+		return d.nextHops[m.Name]
 	}
 	if !s.local {
 		d.masqueraded[m.Name] = true
@@ -316,12 +316,12 @@ func (d *decider) warn() {
 	}
 }
 
-// Settle returns what the node programs and reports, given the ports that others hold.
-func (d Decision) Settle(held map[Socket]Holder) (State, Report) {
+// ResolveConflicts returns what the node programs and reports, given the ports that others hold.
+func (d Decision) ResolveConflicts(held map[Socket]Holder) (State, Report) {
 	held = maps.Clone(held)
 	report := d.report
 	report.Ports = map[corev1.Protocol][]uint16{}
-	for _, c := range d.claims {
+	for _, c := range d.requests {
 		report.Ports[c.Protocol] = append(report.Ports[c.Protocol], c.Number)
 		holder, taken := held[Socket{c.arrivesAt(), c.Port}]
 		if !taken || c.rival != nil {

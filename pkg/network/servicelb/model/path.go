@@ -32,7 +32,7 @@ type Path struct {
 // Peer is another node on the return path.
 type Peer struct {
 	Name   string     `json:"name"`
-	Number Way        `json:"number"`
+	Number NextHop    `json:"number"`
 	Remote netip.Addr `json:"remote"`
 }
 
@@ -48,35 +48,35 @@ func planPath(p plan.Plan, nodes []plan.Node, previous Path) Path {
 		return Path{}
 	}
 	path := Path{Node: p.NodeName, SoftChecksum: p.Overlay.SoftChecksum}
-	carriers, uses := map[string]plan.Carrier{}, map[netip.Addr]int{}
+	underlays, uses := map[string]plan.Underlay{}, map[netip.Addr]int{}
 	for _, node := range nodes {
 		path.Nodes = slices.Concat(path.Nodes, node.Internal, node.External)
-		if carrier, ok := p.CarrierTo(node); ok && node.Name != p.NodeName {
-			carriers[node.Name] = carrier
-			path.Nodes = append(path.Nodes, carrier.Remote)
+		if underlay, ok := p.UnderlayTo(node); ok && node.Name != p.NodeName {
+			underlays[node.Name] = underlay
+			path.Nodes = append(path.Nodes, underlay.Remote)
 			// The device has one source address: the one that reaches the most peers.
-			if uses[carrier.Local]++; uses[carrier.Local] > uses[path.Local] {
-				path.Local = carrier.Local
+			if uses[underlay.Local]++; uses[underlay.Local] > uses[path.Local] {
+				path.Local = underlay.Local
 			}
 		}
 	}
 	var names []string
 	for _, node := range nodes {
-		if carrier, ok := carriers[node.Name]; ok && carrier.Local == path.Local {
+		if underlay, ok := underlays[node.Name]; ok && underlay.Local == path.Local {
 			names = append(names, node.Name)
 		}
 	}
 	numbers := numberPeers(names, previous.Peers)
 	for _, name := range names {
-		carrier, number := carriers[name], numbers[name]
+		underlay, number := underlays[name], numbers[name]
 		if number == 0 {
 			continue
 		}
-		if mtu := carrier.MTU - vxlanOverhead(carrier.Local); path.MTU == 0 || mtu < path.MTU {
+		if mtu := underlay.MTU - vxlanOverhead(underlay.Local); path.MTU == 0 || mtu < path.MTU {
 			path.MTU = mtu
 		}
-		path.Authenticated = path.Authenticated || carrier.Authenticated
-		path.Peers = append(path.Peers, Peer{Name: name, Number: number, Remote: carrier.Remote})
+		path.Authenticated = path.Authenticated || underlay.Authenticated
+		path.Peers = append(path.Peers, Peer{Name: name, Number: number, Remote: underlay.Remote})
 	}
 	if len(path.Peers) == 0 {
 		return Path{}
@@ -92,14 +92,14 @@ func vxlanOverhead(local netip.Addr) int {
 }
 
 // numberPeers leaves out the names for which no number is left.
-func numberPeers(names []string, previous []Peer) map[string]Way {
-	numbers, taken := map[string]Way{}, map[Way]bool{}
+func numberPeers(names []string, previous []Peer) map[string]NextHop {
+	numbers, taken := map[string]NextHop{}, map[NextHop]bool{}
 	for _, peer := range previous {
 		if slices.Contains(names, peer.Name) {
 			numbers[peer.Name], taken[peer.Number] = peer.Number, true
 		}
 	}
-	next := Way(1)
+	next := NextHop(1)
 	for _, name := range names {
 		for taken[next] {
 			next++

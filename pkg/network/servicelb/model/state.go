@@ -59,24 +59,24 @@ func (t Target) Equal(other Target) bool {
 
 // Endpoint is a backend, and the way to it.
 type Endpoint struct {
-	Addr netip.AddrPort `json:"address"`
-	Way  Way            `json:"way"`
+	Addr    netip.AddrPort `json:"address"`
+	NextHop NextHop        `json:"way"`
 }
 
-// Way is the top byte of a balanced connection's mark: a peer's number, or one of the constants.
-type Way uint8
+// NextHop is the top byte of a balanced connection's mark: a peer's number, or one of the constants.
+type NextHop uint8
 
 // The ways, and the bits of a mark that hold one.
 const (
-	LastPeer    Way = 0xfd
-	Masqueraded Way = 0xfe
-	OnThisNode  Way = 0xff
+	LastPeer    NextHop = 0xfd
+	Masqueraded NextHop = 0xfe
+	OnThisNode  NextHop = 0xff
 
 	MarkMask uint32 = 0xff000000
 )
 
 // Mark returns the way's bits of a mark.
-func (w Way) Mark() uint32 { return uint32(w) << 24 }
+func (w NextHop) Mark() uint32 { return uint32(w) << 24 }
 
 // Equal is reflect.DeepEqual, but quick on the parts that grow with the number of Services.
 func (s State) Equal(other State) bool {

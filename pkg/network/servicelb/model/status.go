@@ -24,27 +24,27 @@ type Status struct {
 
 // Statuses returns the status of each of services.
 func Statuses(services []*Service, nodes []plan.Node, ranges []config.AddrRange) map[*Service]Status {
-	members := readMembers(nodes)
+	reporting := readReports(nodes)
 	onNodes, floating := splitByPool(services, ranges)
 	statuses := grantFloating(floating, nodes, ranges)
 	drafts := map[*Service]*draft{}
 	for _, s := range onNodes {
 		drafts[s] = &draft{service: s, ports: map[netip.Addr]map[Port]string{}}
 	}
-	for _, m := range members {
+	for _, m := range reporting {
 		if !m.Ready {
 			continue
 		}
-		byService := map[*Service][]claim{}
-		for _, c := range m.claims(onNodes) {
+		byService := map[*Service][]portRequest{}
+		for _, c := range m.portRequests(onNodes) {
 			byService[c.service] = append(byService[c.service], c)
 		}
-		for s, claims := range byService {
-			drafts[s].addNode(m, claims)
+		for s, requests := range byService {
+			drafts[s].addNode(m, requests)
 		}
 	}
 	for s, d := range drafts {
-		statuses[s] = d.status(members)
+		statuses[s] = d.status(reporting)
 	}
 	return statuses
 }
@@ -103,7 +103,7 @@ type draft struct {
 	// ports has each address that may be listed, and there each port's error, empty if it is served.
 	ports     map[netip.Addr]map[Port]string
 	conflicts []conflict
-	claimed   bool
+	owned     bool
 }
 
 // conflict is one port that a Service does not get on one node.
@@ -115,14 +115,14 @@ type conflict struct {
 	addrs  []netip.Addr
 }
 
-func (d *draft) addNode(m *member, claims []claim) {
+func (d *draft) addNode(m *reportingNode, requests []portRequest) {
 	s := d.service
-	d.claimed = true
+	d.owned = true
 	var listed []netip.Addr
 	if !s.local || s.hasBackend(m.Name, func(b backend) bool { return b.ready }) {
-		listed = m.listable(claims)
+		listed = m.listable(requests)
 	}
-	for _, c := range claims {
+	for _, c := range requests {
 		if !m.decided(c.Port) {
 			continue
 		}
@@ -146,11 +146,11 @@ func (d *draft) addNode(m *member, claims []claim) {
 
 // listable returns, for each family, the node's external address, or else its internal one, or
 // else, where neither is served, all that are.
-func (m *member) listable(claims []claim) []netip.Addr {
+func (m *reportingNode) listable(requests []portRequest) []netip.Addr {
 	var listed []netip.Addr
 	for _, family := range []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6} {
 		var served []netip.Addr
-		for _, c := range claims {
+		for _, c := range requests {
 			if ipfamily.Of(c.Addr) == family && !c.Private && c.Addr.IsGlobalUnicast() && !slices.Contains(served, c.Addr) {
 				served = append(served, c.Addr)
 			}
@@ -198,7 +198,7 @@ func (c conflict) problem() health.Problem {
 		Fix("free the port, and skerry takes it 15 s later; or choose another port")
 }
 
-func (d *draft) status(members []*member) Status {
+func (d *draft) status(reporting []*reportingNode) Status {
 	s := d.service
 	status := Status{Problems: slices.Clone(s.problems)}
 	var addrs []netip.Addr
@@ -230,7 +230,7 @@ func (d *draft) status(members []*member) Status {
 	if len(unlisted.Ports) > 0 {
 		status.Ingress = append(status.Ingress, unlisted)
 	}
-	if !d.claimed && slices.ContainsFunc(members, func(m *member) bool { return m.Ready && len(m.Addresses) > 0 }) {
+	if !d.owned && slices.ContainsFunc(reporting, func(m *reportingNode) bool { return m.Ready && len(m.Addresses) > 0 }) {
 		status.Problems = append(status.Problems, health.New("no-eligible-node", "no ready node may serve this Service on an address of its families").
 			Fix("check the enablelb and lbpool labels, the servicelb-listen key and annotation %s", listenAnnotation))
 	}

@@ -14,8 +14,8 @@ import (
 	"skerry/pkg/network/servicelb/model"
 )
 
-// patience is the number of probes in a row that a peer may leave unanswered.
-const patience = 3
+// failureThreshold is the number of probes in a row that a peer may leave unanswered.
+const failureThreshold = 3
 
 // probeAddr is on every node's device. The kernel answers ARP for it, also while skerry is down.
 var probeAddr = netip.AddrFrom4([4]byte{169, 254, 83, 254})
@@ -41,7 +41,7 @@ type Prober struct {
 func (p *Prober) Suspect(peers []string) {
 	p.unanswered = map[string]int{}
 	for _, peer := range peers {
-		p.unanswered[peer] = patience
+		p.unanswered[peer] = failureThreshold
 	}
 }
 
@@ -59,7 +59,7 @@ func (p *Prober) Round(self string, peers []string) (silent []string) {
 		if answered[string(mac)] {
 			count = 0
 		}
-		if count >= patience {
+		if count >= failureThreshold {
 			silent = append(silent, peer)
 		}
 		unanswered[peer] = count + 1

@@ -11,15 +11,15 @@ import (
 	"skerry/pkg/atomicfile"
 )
 
-// folder keeps snapshots on this machine.
-type folder struct {
+// directory keeps snapshots on this machine.
+type directory struct {
 	path string
 	keep int
 }
 
-func (f folder) retention() int { return f.keep }
+func (f directory) retention() int { return f.keep }
 
-func (f folder) list(context.Context) ([]Info, error) {
+func (f directory) list(context.Context) ([]Info, error) {
 	entries, err := os.ReadDir(f.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -35,7 +35,7 @@ func (f folder) list(context.Context) ([]Info, error) {
 	return found, err
 }
 
-func (f folder) read(_ context.Context, name string, use func(io.Reader) error) error {
+func (f directory) read(_ context.Context, name string, use func(io.Reader) error) error {
 	file, err := os.Open(filepath.Join(f.path, name))
 	if err != nil {
 		return err
@@ -43,11 +43,11 @@ func (f folder) read(_ context.Context, name string, use func(io.Reader) error) 
 	return errors.Join(use(file), file.Close())
 }
 
-func (f folder) remove(_ context.Context, name string) error {
+func (f directory) remove(_ context.Context, name string) error {
 	return os.Remove(filepath.Join(f.path, name))
 }
 
-func (f folder) create(name, server string, fill func(io.Writer) error) (Info, error) {
+func (f directory) create(name, server string, fill func(io.Writer) error) (Info, error) {
 	// One name for each server, so that a crash leaves no more than one behind.
 	partial, path := filepath.Join(f.path, ".partial-"+server), filepath.Join(f.path, name)
 	if err := errors.Join(os.MkdirAll(f.path, 0o700), os.RemoveAll(partial)); err != nil {

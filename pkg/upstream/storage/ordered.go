@@ -9,36 +9,36 @@ import (
 	"skerry/pkg/latest"
 )
 
-// settleLimit is well past the second after which kine's poll gives up on a missing revision.
-const settleLimit = 5 * time.Second
+// commitTimeout is well past the second after which kine's poll gives up on a missing revision.
+const commitTimeout = 5 * time.Second
 
-// settling is a database whose lists and watches miss no write that commits late.
+// ordered is a database whose lists and watches miss no write that commits late.
 //
 // PostgreSQL and MySQL number a write before they commit it, so revision 8 can be visible while 7 is not.
 // kine's poll waits for such a gap, but its lists and the start of its watches do not. A cache that is
 // filled at that moment would lack revision 7 for good.
-type settling struct {
+type ordered struct {
 	kine.Backend
-	// settled is as far as the poll has come. No write up to it is still to appear.
-	settled latest.Value[int64]
+	// committed is as far as the poll has come. No write up to it is still to appear.
+	committed latest.Value[int64]
 }
 
-// newSettling follows the poll until ctx ends.
-func newSettling(ctx context.Context, backend kine.Backend) (*settling, error) {
-	s := &settling{Backend: backend}
+// newOrdered follows the poll until ctx ends.
+func newOrdered(ctx context.Context, backend kine.Backend) (*ordered, error) {
+	s := &ordered{Backend: backend}
 	watch := backend.Watch(ctx, 0)
 	// The poll has started by now, and says nothing of what came before.
 	start, err := newestRevision(ctx, backend)
 	if err != nil {
 		return nil, err
 	}
-	s.settled.Set(start)
+	s.committed.Set(start)
 	go func() {
 		// kine drops a watch that falls behind.
 		for ; ; watch = backend.Watch(ctx, 0) {
 			<-watch.Eventc // The first batch is not the poll's.
 			for batch := range watch.Eventc {
-				s.settled.Set(max(s.settled.Get(), batch.CurrentRev))
+				s.committed.Set(max(s.committed.Get(), batch.CurrentRev))
 			}
 			select {
 			case <-ctx.Done():
@@ -50,9 +50,9 @@ func newSettling(ctx context.Context, backend kine.Backend) (*settling, error) {
 	return s, nil
 }
 
-// settle waits until a revision can be read whole, and returns it. 0 is the newest.
-func (s *settling) settle(ctx context.Context, revision int64) (int64, error) {
-	if revision > 0 && revision <= s.settled.Get() {
+// awaitEarlierCommits waits until a revision can be read whole, and returns it. 0 is the newest.
+func (s *ordered) awaitEarlierCommits(ctx context.Context, revision int64) (int64, error) {
+	if revision > 0 && revision <= s.committed.Get() {
 		return revision, nil
 	}
 	newest, err := newestRevision(ctx, s.Backend)
@@ -62,15 +62,15 @@ func (s *settling) settle(ctx context.Context, revision int64) (int64, error) {
 	if revision == 0 {
 		revision = newest
 	}
-	limited, cancel := context.WithTimeout(ctx, settleLimit)
+	limited, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
-	reached := func(settled int64) bool { return settled >= min(revision, newest) }
-	_, _ = s.settled.Await(limited, reached) // Past the limit, the reader goes on with what is there.
+	reached := func(floor int64) bool { return floor >= min(revision, newest) }
+	_, _ = s.committed.Await(limited, reached) // Past the limit, the reader goes on with what is there.
 	return revision, ctx.Err()
 }
 
-func (s *settling) List(ctx context.Context, key, end string, limit, revision int64, keysOnly bool) (int64, []*kine.KeyValue, error) {
-	at, err := s.settle(ctx, revision)
+func (s *ordered) List(ctx context.Context, key, end string, limit, revision int64, keysOnly bool) (int64, []*kine.KeyValue, error) {
+	at, err := s.awaitEarlierCommits(ctx, revision)
 	if err != nil {
 		return 0, nil, err
 	}
@@ -81,8 +81,8 @@ func (s *settling) List(ctx context.Context, key, end string, limit, revision in
 	return current, entries, err
 }
 
-func (s *settling) ListStream(ctx context.Context, key, end string, limit, revision int64, keysOnly bool) kine.ListResult {
-	at, err := s.settle(ctx, revision)
+func (s *ordered) ListStream(ctx context.Context, key, end string, limit, revision int64, keysOnly bool) kine.ListResult {
+	at, err := s.awaitEarlierCommits(ctx, revision)
 	if err != nil {
 		entries, errs := make(chan *kine.KeyValue), make(chan error, 1)
 		errs <- err
@@ -98,13 +98,13 @@ func (s *settling) ListStream(ctx context.Context, key, end string, limit, revis
 }
 
 // Watch starts again while its first batch, which catches up with the database, has a gap.
-func (s *settling) Watch(ctx context.Context, revision int64) kine.WatchResult {
+func (s *ordered) Watch(ctx context.Context, revision int64) kine.WatchResult {
 	for started := time.Now(); ; {
 		attempt, cancel := context.WithCancel(ctx)
-		after := max(s.settled.Get(), revision-1)
+		after := max(s.committed.Get(), revision-1)
 		watch := s.Backend.Watch(attempt, revision)
 		first := <-watch.Eventc
-		if revision == 0 || watch.CompactRevision != 0 || isWhole(first, after) || time.Since(started) >= settleLimit {
+		if revision == 0 || watch.CompactRevision != 0 || isWhole(first, after) || time.Since(started) >= commitTimeout {
 			batches := make(chan kine.EventBatch, max(1, cap(watch.Eventc)))
 			batches <- first
 			go func(rest <-chan kine.EventBatch) {
@@ -115,7 +115,7 @@ func (s *settling) Watch(ctx context.Context, revision int64) kine.WatchResult {
 			return watch
 		}
 		cancel()
-		_, _ = s.settle(ctx, first.CurrentRev) // The next attempt reports what is wrong.
+		_, _ = s.awaitEarlierCommits(ctx, first.CurrentRev) // The next attempt reports what is wrong.
 	}
 }
 

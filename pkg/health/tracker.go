@@ -7,8 +7,8 @@ import (
 	"sync"
 )
 
-// Board holds a node's standing problems and logs each when it appears and when it clears.
-type Board struct {
+// Tracker holds a node's standing problems and logs each when it appears and when it clears.
+type Tracker struct {
 	log *slog.Logger
 	// forward, if set, is told of each change in place of the log.
 	forward func(source string, problems []Problem)
@@ -17,20 +17,20 @@ type Board struct {
 	bySource map[string][]Problem
 }
 
-// NewBoard returns an empty board.
-func NewBoard(log *slog.Logger) *Board {
-	return &Board{log: log, bySource: map[string][]Problem{}}
+// NewTracker returns an empty board.
+func NewTracker(log *slog.Logger) *Tracker {
+	return &Tracker{log: log, bySource: map[string][]Problem{}}
 }
 
-// NewForwardingBoard returns a board whose problems are to stand on another, in another process.
-func NewForwardingBoard(forward func(source string, problems []Problem)) *Board {
-	board := NewBoard(slog.New(slog.DiscardHandler))
-	board.forward = forward
-	return board
+// NewForwardingTracker returns a board whose problems are to stand on another, in another process.
+func NewForwardingTracker(forward func(source string, problems []Problem)) *Tracker {
+	problems := NewTracker(slog.New(slog.DiscardHandler))
+	problems.forward = forward
+	return problems
 }
 
 // Set replaces all that source has reported. With no problems it clears them.
-func (b *Board) Set(source string, problems ...Problem) {
+func (b *Tracker) Set(source string, problems ...Problem) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	before := b.bySource[source]
@@ -50,8 +50,8 @@ func (b *Board) Set(source string, problems ...Problem) {
 	b.bySource[source] = slices.Clone(problems)
 }
 
-// Standing returns the current problems, ordered by source.
-func (b *Board) Standing() []Problem {
+// Active returns the current problems, ordered by source.
+func (b *Tracker) Active() []Problem {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	var all []Problem

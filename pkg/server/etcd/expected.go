@@ -16,9 +16,9 @@ import (
 // listenTime is ten times the pause after which a member dials an absent one again.
 const listenTime = time.Second
 
-// checkUnclaimed refuses to begin a cluster at an address that running members take for one of theirs, as they do
+// checkNotExpected refuses to begin a cluster at an address that running members take for one of theirs, as they do
 // after a reinstall. Nothing is left on such a machine that could tell.
-func (p process) checkUnclaimed(ctx context.Context) error {
+func (p process) checkNotExpected(ctx context.Context) error {
 	listener, err := net.Listen("tcp", p.peerAddr().String())
 	if err != nil {
 		return err
@@ -26,7 +26,7 @@ func (p process) checkUnclaimed(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, listenTime)
 	defer cancel()
 	callers := make(chan netip.Addr, 1)
-	greeting := &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+	helloReader := &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		if from, ok := hello.Conn.RemoteAddr().(*net.TCPAddr); ok && hello.ServerName == storage.PeerName {
 			select {
 			case callers <- from.AddrPort().Addr().Unmap():
@@ -36,7 +36,7 @@ func (p process) checkUnclaimed(ctx context.Context) error {
 		return nil, errors.ErrUnsupported
 	}}
 	go socket.Serve(listener, func(conn net.Conn) {
-		_ = errors.Join(tls.Server(conn, greeting).HandshakeContext(ctx), conn.Close()) // It always fails.
+		_ = errors.Join(tls.Server(conn, helloReader).HandshakeContext(ctx), conn.Close()) // It always fails.
 	})
 	select {
 	case <-ctx.Done():

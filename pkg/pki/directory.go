@@ -15,20 +15,20 @@ import (
 	"skerry/pkg/atomicfile"
 )
 
-// Folder is a directory of certificates that one process keeps current.
-type Folder string
+// Directory is a directory of certificates that one process keeps current.
+type Directory string
 
 // ServiceAccountKeyName names the one key that has no certificate.
 const ServiceAccountKeyName = "service"
 
 // CertFile returns the path of the named certificate.
-func (f Folder) CertFile(name string) string { return filepath.Join(string(f), name+".crt") }
+func (f Directory) CertFile(name string) string { return filepath.Join(string(f), name+".crt") }
 
 // KeyFile returns the path of the named certificate's key.
-func (f Folder) KeyFile(name string) string { return filepath.Join(string(f), name+".key") }
+func (f Directory) KeyFile(name string) string { return filepath.Join(string(f), name+".key") }
 
 // Read returns the named certificate and its key, if both are whole and belong together.
-func (f Folder) Read(name string) (Pair, error) {
+func (f Directory) Read(name string) (Pair, error) {
 	cert, certErr := os.ReadFile(f.CertFile(name))
 	key, keyErr := os.ReadFile(f.KeyFile(name))
 	pair := Pair{Cert: cert, Key: key}
@@ -38,7 +38,7 @@ func (f Folder) Read(name string) (Pair, error) {
 
 // Write stores a pair in its two files. A crash can part them, so the caller must be able to write
 // it again.
-func (f Folder) Write(name string, pair Pair) error {
+func (f Directory) Write(name string, pair Pair) error {
 	if err := atomicfile.Write(f.KeyFile(name), pair.Key, 0o600); err != nil {
 		return err
 	}
@@ -73,7 +73,7 @@ type CertificateInfo struct {
 }
 
 // List describes the folder's certificates.
-func (f Folder) List(now time.Time) ([]CertificateInfo, error) {
+func (f Directory) List(now time.Time) ([]CertificateInfo, error) {
 	entries, err := os.ReadDir(string(f))
 	var names []string
 	for _, entry := range entries {
@@ -90,7 +90,7 @@ func (f Folder) List(now time.Time) ([]CertificateInfo, error) {
 	return all, err
 }
 
-func (f Folder) describe(name string, now time.Time) CertificateInfo {
+func (f Directory) describe(name string, now time.Time) CertificateInfo {
 	info := CertificateInfo{File: f.CertFile(name), State: Unreadable}
 	content, readErr := os.ReadFile(info.File)
 	cert, err := ParseCert(content)

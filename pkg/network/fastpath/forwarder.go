@@ -13,8 +13,8 @@ import (
 // The sizes of the maps. What finds no room takes the ordinary path.
 const maxNotes, maxPorts = 8192, 1024
 
-// carrier owns the programs and their maps. What it has attached goes on working without it.
-type carrier struct {
+// forwarder owns the programs and their maps. What it has attached goes on working without it.
+type forwarder struct {
 	families []connections
 	ports    *ebpf.Map
 	// written is the content of ports.
@@ -22,8 +22,8 @@ type carrier struct {
 	programs map[role]*ebpf.Program
 }
 
-func newCarrier(podRanges []netip.Prefix) (*carrier, error) {
-	c := &carrier{written: map[mac]uint32{}, programs: map[role]*ebpf.Program{}}
+func newForwarder(podRanges []netip.Prefix) (*forwarder, error) {
+	c := &forwarder{written: map[mac]uint32{}, programs: map[role]*ebpf.Program{}}
 	var err error
 	c.ports, err = ebpf.NewMap(&ebpf.MapSpec{Name: jobPrefix + "ports", Type: ebpf.Hash, KeySize: uint32(len(mac{})), ValueSize: 4, MaxEntries: maxPorts})
 	for i := 0; err == nil && i < len(podRanges); i++ {
@@ -40,7 +40,7 @@ func newCarrier(podRanges []netip.Prefix) (*carrier, error) {
 	return c, nil
 }
 
-func (c *carrier) close() {
+func (c *forwarder) close() {
 	for _, program := range c.programs {
 		_ = program.Close() // It is only a handle.
 	}
@@ -51,7 +51,7 @@ func (c *carrier) close() {
 }
 
 // program loads a role's program the first time that it is needed.
-func (c *carrier) program(r role) (*ebpf.Program, error) {
+func (c *forwarder) program(r role) (*ebpf.Program, error) {
 	if loaded := c.programs[r]; loaded != nil {
 		return loaded, nil
 	}
@@ -66,7 +66,7 @@ func (c *carrier) program(r role) (*ebpf.Program, error) {
 }
 
 // prepare fills the map of ports, and returns the program for each hook.
-func (c *carrier) prepare(w wiring) (map[hook]*ebpf.Program, error) {
+func (c *forwarder) prepare(w wiring) (map[hook]*ebpf.Program, error) {
 	maps.DeleteFunc(c.written, func(station mac, port uint32) bool { return w.ports[station] != port && c.ports.Delete(station) == nil })
 	for station, port := range w.ports {
 		if c.written[station] != port && c.ports.Put(station, port) == nil {

@@ -9,17 +9,17 @@ import (
 	"skerry/pkg/socket"
 )
 
-// carrier is what a session runs on. in reads from the connection, and may hold some of it already.
-type carrier struct {
+// frameConn is what a session runs on. in reads from the connection, and may hold some of it already.
+type frameConn struct {
 	net.Conn
 	in io.Reader
 	// header waits for its frame's body. yamux writes the two apart, from one goroutine.
 	header []byte
 }
 
-func (c *carrier) Read(p []byte) (int, error) { return c.in.Read(p) }
+func (c *frameConn) Read(p []byte) (int, error) { return c.in.Read(p) }
 
-func (c *carrier) Write(p []byte) (int, error) {
+func (c *frameConn) Write(p []byte) (int, error) {
 	if len(c.header) == 0 && announcesData(p) {
 		c.header = append(c.header, p...)
 		return len(p), nil

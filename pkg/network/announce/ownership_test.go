@@ -20,7 +20,7 @@ import (
 type wire []*station
 
 type station struct {
-	claim
+	ownership
 	view
 	side int
 }
@@ -37,7 +37,7 @@ func (w wire) run(rounds int) {
 	for range rounds {
 		for _, s := range w {
 			var act action
-			s.claim, act = s.next(s.view)
+			s.ownership, act = s.next(s.view)
 			s.heard = nil
 			for _, other := range w {
 				switch {
@@ -169,15 +169,15 @@ func TestSegmentsAreThePoolsEthernetLinks(t *testing.T) {
 		t.Fatalf("got %q, want %q", got, want)
 	}
 	for text, want := range map[string]string{"192.0.2.10": "this host's own", "192.0.2.127": "first or last", "192.0.2.50": ""} {
-		if problem, unfit := segments[0].unfit(facts, addr(text)); unfit != (want != "") || !strings.Contains(problem.Cause, want) {
+		if problem, unhealthy := segments[0].unhealthy(facts, addr(text)); unhealthy != (want != "") || !strings.Contains(problem.Cause, want) {
 			t.Errorf("%s: got %q, want %q", text, problem.Cause, want)
 		}
 	}
 }
 
-func TestCardFitsInGossip(t *testing.T) {
+func TestNodeMetaFitsInGossip(t *testing.T) {
 	many := slices.Repeat([]segment{{Range: netip.MustParsePrefix("2001:db8:1234:5678::/64"), MAC: broadcast}}, 50)
-	if card := identityOf(plan.Plan{}, many).card; len(card) > memberlist.MetaMaxSize || !strings.Contains(card, "2001:db8") {
-		t.Errorf("card of %d bytes: %s", len(card), card)
+	if meta := identityOf(plan.Plan{}, many).meta; len(meta) > memberlist.MetaMaxSize || !strings.Contains(meta, "2001:db8") {
+		t.Errorf("card of %d bytes: %s", len(meta), meta)
 	}
 }

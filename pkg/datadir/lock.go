@@ -25,23 +25,23 @@ const (
 	Unusable health.Code = "data-dir-unusable"
 )
 
-// Claim is the sole right to use a data directory.
-type Claim struct {
+// Lock is the sole right to use a data directory.
+type Lock struct {
 	dir  Dir
 	lock *os.File // nil while the directory does not exist
 }
 
 // Inspect locks dir if it exists and checks its format. It changes nothing.
-func Inspect(dir Dir) (*Claim, error) {
-	claim := &Claim{dir: dir}
-	if err := claim.take(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+func Inspect(dir Dir) (*Lock, error) {
+	lock := &Lock{dir: dir}
+	if err := lock.take(); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	return claim, nil
+	return lock, nil
 }
 
 // Create makes what is missing of the directory. Call it once nothing can refuse the start.
-func (c *Claim) Create() error {
+func (c *Lock) Create() error {
 	if err := atomicfile.MkdirAll(string(c.dir), 0o755); err != nil {
 		return c.unusable(err)
 	}
@@ -60,7 +60,7 @@ func (c *Claim) Create() error {
 }
 
 // Release gives the directory up. The kernel does the same when the process ends.
-func (c *Claim) Release() {
+func (c *Lock) Release() {
 	if c.lock != nil {
 		_ = c.lock.Close() // Nothing was written through it.
 		c.lock = nil
@@ -68,7 +68,7 @@ func (c *Claim) Release() {
 }
 
 // take locks the directory itself, so that no file has to be made first.
-func (c *Claim) take() error {
+func (c *Lock) take() error {
 	lock, err := os.OpenFile(string(c.dir), os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -88,7 +88,7 @@ func (c *Claim) take() error {
 	return err
 }
 
-func (c *Claim) checkFormat() error {
+func (c *Lock) checkFormat() error {
 	content, err := os.ReadFile(c.dir.Format())
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return c.unusable(err)
@@ -111,7 +111,7 @@ func (c *Claim) checkFormat() error {
 
 // checkOwner refuses another distribution's directory, whose database has the same name. In one of
 // skerry's own, Create writes the format again.
-func (c *Claim) checkOwner() error {
+func (c *Lock) checkOwner() error {
 	exists := func(path string) bool {
 		_, err := os.Stat(path)
 		return err == nil
@@ -125,13 +125,13 @@ func (c *Claim) checkOwner() error {
 	return c.unknownFormat("%s is missing or empty, and nothing else shows that the cluster beside it is skerry's")
 }
 
-func (c *Claim) unknownFormat(cause string) error {
+func (c *Lock) unknownFormat(cause string) error {
 	return health.New("data-dir-format", cause, c.dir.Format()).
 		Fix("if skerry wrote this directory, run `echo %d >%s` as root; otherwise choose another --data-dir",
 			format, health.Shell(c.dir.Format()))
 }
 
-func (c *Claim) unusable(err error) error {
+func (c *Lock) unusable(err error) error {
 	return health.New(Unusable, "cannot use the data directory: %v", err).
 		Fix("make %s a writable directory, or choose another with --data-dir", c.dir)
 }

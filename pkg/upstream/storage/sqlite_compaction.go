@@ -18,9 +18,9 @@ var (
 	errSlowDisk     = errors.New("the disk is slow")
 )
 
-// Upkeep bounds a SQLite database between the apiserver's compactions, which come every five minutes
+// Compaction bounds a SQLite database between the apiserver's compactions, which come every five minutes
 // however fast it grows.
-type Upkeep struct {
+type Compaction struct {
 	Interval time.Duration
 	// Grace is how long a revision is kept at least, so that watches have read it.
 	Grace time.Duration
@@ -32,9 +32,9 @@ type Upkeep struct {
 }
 
 // Keep runs the upkeep until ctx ends.
-func (s *SQLite) Keep(ctx context.Context, u Upkeep) {
+func (s *SQLite) Keep(ctx context.Context, u Compaction) {
 	var recent []int64 // the revision at each pass within the grace
-	var settled int64  // the size of the data after the last cut
+	var floor int64    // the size of the data after the last cut
 	for lifecycle.Sleep(ctx, u.Interval) {
 		current, err := s.backend.CurrentRevision(ctx)
 		if err == nil && !slices.Contains(recent, current) {
@@ -51,12 +51,12 @@ func (s *SQLite) Keep(ctx context.Context, u Upkeep) {
 		target := min(recent[0], current-keptRevisions)
 		recent = recent[1:]
 		size, err := s.backend.DbSize(ctx)
-		if settled = min(settled, size); err == nil && size > settled+u.Slack {
+		if floor = min(floor, size); err == nil && size > floor+u.Slack {
 			// A pass ends in time to report a backlog, and the next one goes on.
 			pass, cancel := context.WithTimeoutCause(ctx, u.Interval, errSlowDisk)
 			err = s.compact(pass, target)
 			if cancel(); err == nil {
-				settled, err = s.backend.DbSize(ctx)
+				floor, err = s.backend.DbSize(ctx)
 			} else if done, readErr := s.dialect.GetCompactRevision(ctx); readErr == nil {
 				err = fmt.Errorf("%d old revisions wait to be dropped: %w", target-done, err)
 			}

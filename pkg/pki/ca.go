@@ -15,8 +15,8 @@ import (
 
 const (
 	// An authority outlives the cluster: tokens name it by its hash, so it cannot be renewed unseen.
-	authorityLifetime = 100 * 365 * 24 * time.Hour
-	leafLifetime      = 365 * 24 * time.Hour
+	caLifetime   = 100 * 365 * 24 * time.Hour
+	leafLifetime = 365 * 24 * time.Hour
 	// clockSkew lets a machine whose clock is behind accept a new certificate.
 	clockSkew = 24 * time.Hour
 )
@@ -31,8 +31,8 @@ type Pair struct {
 	Key  []byte `json:"key"`
 }
 
-// Authority is a Pair that signs certificates.
-type Authority Pair
+// CA is a Pair that signs certificates.
+type CA Pair
 
 // Identity is what a certificate says of its holder. One with no names and no addresses is a
 // client's; any other is a server's.
@@ -47,11 +47,11 @@ type Identity struct {
 	Lifetime time.Duration
 }
 
-// NewAuthority makes a self-signed authority.
-func NewAuthority(name string, now time.Time) (Authority, error) {
+// NewCA makes a self-signed authority.
+func NewCA(name string, now time.Time) (CA, error) {
 	key, keyPEM, err := newKey()
 	if err != nil {
-		return Authority{}, err
+		return CA{}, err
 	}
 	early, late := earliestPlausible, now
 	if late.Before(early) {
@@ -60,20 +60,20 @@ func NewAuthority(name string, now time.Time) (Authority, error) {
 	template := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: fmt.Sprintf("%s@%d", name, now.Unix())},
 		NotBefore:             early.Add(-clockSkew),
-		NotAfter:              late.Add(authorityLifetime),
+		NotAfter:              late.Add(caLifetime),
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 		BasicConstraintsValid: true,
 		IsCA:                  true,
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	if err != nil {
-		return Authority{}, fmt.Errorf("sign authority %s: %w", name, err)
+		return CA{}, fmt.Errorf("sign authority %s: %w", name, err)
 	}
-	return Authority{Cert: encode(certBlock, der), Key: keyPEM}, nil
+	return CA{Cert: encode(certBlock, der), Key: keyPEM}, nil
 }
 
 // Issue makes a new key and certifies it.
-func (a Authority) Issue(id Identity, now time.Time) (Pair, error) {
+func (a CA) Issue(id Identity, now time.Time) (Pair, error) {
 	key, keyPEM, err := newKey()
 	if err != nil {
 		return Pair{}, err
@@ -83,7 +83,7 @@ func (a Authority) Issue(id Identity, now time.Time) (Pair, error) {
 }
 
 // Renew certifies a key that is already in use.
-func (a Authority) Renew(id Identity, keyPEM []byte, now time.Time) (Pair, error) {
+func (a CA) Renew(id Identity, keyPEM []byte, now time.Time) (Pair, error) {
 	key, err := parseKey(keyPEM)
 	if err != nil {
 		return Pair{}, err
@@ -93,7 +93,7 @@ func (a Authority) Renew(id Identity, keyPEM []byte, now time.Time) (Pair, error
 }
 
 // Sign certifies that the holder of public's private key is id.
-func (a Authority) Sign(id Identity, public crypto.PublicKey, now time.Time) ([]byte, error) {
+func (a CA) Sign(id Identity, public crypto.PublicKey, now time.Time) ([]byte, error) {
 	parent, err := ParseCert(a.Cert)
 	if err != nil {
 		return nil, err
@@ -134,13 +134,13 @@ func Pool(certs []byte) *x509.CertPool {
 }
 
 // IssuedClient reports whether cert is a current client certificate from this authority.
-func (a Authority) IssuedClient(cert *x509.Certificate) bool {
+func (a CA) IssuedClient(cert *x509.Certificate) bool {
 	_, err := cert.Verify(x509.VerifyOptions{Roots: Pool(a.Cert), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
 	return err == nil
 }
 
 // OnceIssuedClient is IssuedClient whatever the certificate's dates.
-func (a Authority) OnceIssuedClient(cert *x509.Certificate) bool {
+func (a CA) OnceIssuedClient(cert *x509.Certificate) bool {
 	parent, err := ParseCert(a.Cert)
 	return err == nil && cert.CheckSignatureFrom(parent) == nil && slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageClientAuth)
 }

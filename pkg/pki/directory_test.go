@@ -9,7 +9,7 @@ import (
 )
 
 func TestACheckSeesWhatIsWrongWithAPair(t *testing.T) {
-	ca, caErr := NewAuthority("ca", time.Now())
+	ca, caErr := NewCA("ca", time.Now())
 	pair, pairErr := ca.Issue(Identity{Name: "one"}, time.Now())
 	other, otherErr := ca.Issue(Identity{Name: "other"}, time.Now())
 	if err := errors.Join(caErr, pairErr, otherErr); err != nil {
@@ -30,9 +30,9 @@ func TestACheckSeesWhatIsWrongWithAPair(t *testing.T) {
 		"half a certificate":    {pair.Cert[:len(pair.Cert)/2], pair.Key, Unreadable},
 		"no certificate":        {nil, pair.Key, Unreadable},
 	} {
-		folder := Folder(t.TempDir())
+		directory := Directory(t.TempDir())
 		files := map[string][]byte{
-			folder.CertFile("x"): c.cert, folder.KeyFile("x"): c.key, folder.KeyFile(ServiceAccountKeyName): other.Key,
+			directory.CertFile("x"): c.cert, directory.KeyFile("x"): c.key, directory.KeyFile(ServiceAccountKeyName): other.Key,
 		}
 		for path, content := range files {
 			if content == nil {
@@ -42,7 +42,7 @@ func TestACheckSeesWhatIsWrongWithAPair(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if all, err := folder.List(time.Now()); err != nil || len(all) != 1 || all[0].State != c.want {
+		if all, err := directory.List(time.Now()); err != nil || len(all) != 1 || all[0].State != c.want {
 			t.Errorf("%s gave %v (%v), want %s", name, all, err, c.want)
 		}
 	}

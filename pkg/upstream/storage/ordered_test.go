@@ -56,10 +56,10 @@ func (db *lateCommit) Watch(ctx context.Context, from int64) kine.WatchResult {
 	return kine.WatchResult{CurrentRevision: first.CurrentRev, Eventc: batches}
 }
 
-func openWithAGap(t *testing.T) (*lateCommit, *settling) {
+func openWithAGap(t *testing.T) (*lateCommit, *ordered) {
 	db := &lateCommit{}
 	db.visible.Store(&[]int64{1})
-	s, err := newSettling(t.Context(), db)
+	s, err := newOrdered(t.Context(), db)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -109,7 +109,7 @@ func TestASilentPollHoldsNoReaderForEver(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			_, s := openWithAGap(t)
 			start := time.Now()
-			if revision, _ := read(t.Context(), s); revision != 3 || time.Since(start) != settleLimit {
+			if revision, _ := read(t.Context(), s); revision != 3 || time.Since(start) != commitTimeout {
 				t.Errorf("%s: revision %d after %v", name, revision, time.Since(start))
 			}
 		})

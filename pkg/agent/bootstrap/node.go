@@ -30,14 +30,14 @@ const (
 	refreshInterval = 5 * time.Second
 )
 
-// Member is this machine's place in a cluster.
-type Member struct {
-	Node string
+// Node is this machine's place in a cluster.
+type Node struct {
+	Name string
 	Dir  datadir.Dir
 	// Server is the host and port to join through.
 	Server   string
 	Log      *slog.Logger
-	Problems *health.Board
+	Problems *health.Tracker
 
 	// Settings holds the cluster's settings from Contact on.
 	Settings latest.Value[joinapi.Settings]
@@ -67,18 +67,18 @@ type cache struct {
 func cacheFile(dir datadir.Dir) string { return dir.Agent("cluster.json") }
 
 // Client returns the client of the join API, from Contact on.
-func (m *Member) Client() *joinapi.Client { return m.client }
+func (m *Node) Client() *joinapi.Client { return m.client }
 
 // Contact checks the server and the token, and learns the cluster's settings. It waits for an
 // unreachable server unless it has them cached. It writes nothing.
-func (m *Member) Contact(ctx context.Context, token pki.Token) error {
+func (m *Node) Contact(ctx context.Context, token pki.Token) error {
 	cached, id := m.knownCluster(token), m.identity()
 	if token.Password == "" && (cached.CA == nil || id.nodeName() == "") {
 		return m.needsToken()
 	}
 	for retry := reconcile.Backoff(retryInterval, retryInterval); ; lifecycle.Sleep(ctx, retry.Step()) {
-		settings, err := m.greet(ctx, token, cached.CA)
-		if _, refused := health.As(err); refused || ctx.Err() != nil {
+		settings, err := m.fetchSettings(ctx, token, cached.CA)
+		if _, rejected := health.As(err); rejected || ctx.Err() != nil {
 			return err
 		}
 		if err == nil {
@@ -97,7 +97,7 @@ func (m *Member) Contact(ctx context.Context, token pki.Token) error {
 
 // knownCluster returns what the node knows of the cluster that token is for: its CA and settings, only
 // its CA if the cache is damaged, or nothing.
-func (m *Member) knownCluster(token pki.Token) cache {
+func (m *Node) knownCluster(token pki.Token) cache {
 	trusted := func(ca []byte) bool {
 		_, err := pki.ParseCert(ca)
 		return err == nil && (token.CAHash == "" || token.CAHash == pki.HashCA(ca))
@@ -111,7 +111,7 @@ func (m *Member) knownCluster(token pki.Token) cache {
 	return cache{}
 }
 
-func (m *Member) needsToken() error {
+func (m *Node) needsToken() error {
 	const remedy = "copy server/agent-token from the server's data directory, and name the copy with --token-file"
 	if _, err := os.Stat(Proof(m.Dir)); err != nil {
 		return health.New("token-missing", "this machine has not joined a cluster yet, and has no token").Fix(remedy)
@@ -120,7 +120,7 @@ func (m *Member) needsToken() error {
 		identityFile(m.Dir), cacheFile(m.Dir), m.CertFile(joinapi.KubeletClient)).Fix(remedy)
 }
 
-func (m *Member) greet(ctx context.Context, token pki.Token, ca []byte) (settings joinapi.Settings, err error) {
+func (m *Node) fetchSettings(ctx context.Context, token pki.Token, ca []byte) (settings joinapi.Settings, err error) {
 	if ca == nil {
 		if ca, err = joinapi.FetchCA(ctx, m.Server, token); err != nil {
 			return settings, err
@@ -134,7 +134,7 @@ func (m *Member) greet(ctx context.Context, token pki.Token, ca []byte) (setting
 }
 
 // KeepSettings caches the settings and follows the server's, until ctx ends. It also mends the node's files.
-func (m *Member) KeepSettings(ctx context.Context, ready func()) error {
+func (m *Node) KeepSettings(ctx context.Context, ready func()) error {
 	if err := m.saveSettings(); err != nil {
 		return err
 	}
@@ -150,7 +150,7 @@ func (m *Member) KeepSettings(ctx context.Context, ready func()) error {
 }
 
 // Refresh takes the settings from the server at route.
-func (m *Member) Refresh(ctx context.Context, route apiproxy.Route) error {
+func (m *Node) Refresh(ctx context.Context, route apiproxy.Route) error {
 	settings, err := m.client.Settings(ctx, route.Address)
 	if err == nil {
 		m.adopt(settings, m.Settings.Get().Cluster)
@@ -159,7 +159,7 @@ func (m *Member) Refresh(ctx context.Context, route apiproxy.Route) error {
 }
 
 // adopt takes a server's settings, but leaves WireGuard only for a backend that is written.
-func (m *Member) adopt(settings joinapi.Settings, before config.Cluster) {
+func (m *Node) adopt(settings joinapi.Settings, before config.Cluster) {
 	theirs := settings.Cluster
 	if theirs.ClearByDefault() {
 		settings.Cluster = theirs.Following(before)
@@ -168,14 +168,14 @@ func (m *Member) adopt(settings joinapi.Settings, before config.Cluster) {
 	m.Settings.Set(settings)
 }
 
-func (m *Member) saveSettings() error {
+func (m *Node) saveSettings() error {
 	settings := m.Settings.Get()
 	err := makePrivate(m.pkiDir())
 	if err == nil {
 		err = atomicfile.Write(m.ClientCAFile(), settings.ClientCA, 0o600)
 	}
 	if err == nil {
-		err = atomicfile.WriteJSON(cacheFile(m.Dir), cache{CA: m.ca, Settings: settings, Node: m.Node, Machine: machineID()})
+		err = atomicfile.WriteJSON(cacheFile(m.Dir), cache{CA: m.ca, Settings: settings, Node: m.Name, Machine: machineID()})
 	}
 	if err == nil {
 		err = m.mendFiles()
@@ -184,9 +184,9 @@ func (m *Member) saveSettings() error {
 }
 
 // report shows a refusal. Other failures are the finder's to report.
-func (m *Member) report(source string, err error) {
-	if refusal, refused := health.As(err); refused {
-		m.Problems.Set(source, refusal)
+func (m *Node) report(source string, err error) {
+	if rejection, rejected := health.As(err); rejected {
+		m.Problems.Set(source, rejection)
 	} else if err == nil {
 		m.Problems.Set(source)
 	}

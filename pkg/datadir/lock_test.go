@@ -18,17 +18,17 @@ func code(err error) health.Code {
 
 func TestADirectoryIsMadeLateAndHeldByOne(t *testing.T) {
 	dir := Dir(filepath.Join(t.TempDir(), "data"))
-	claim, err := Inspect(dir)
+	lock, err := Inspect(dir)
 	if _, statErr := os.Stat(string(dir)); err != nil || statErr == nil {
 		t.Fatalf("Inspect made the directory, or failed: %v", err)
 	}
-	if err := claim.Create(); err != nil {
+	if err := lock.Create(); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := Inspect(dir); code(err) != "data-dir-in-use" {
 		t.Errorf("a second claim gave %v", err)
 	}
-	claim.Release()
+	lock.Release()
 	if _, err := Inspect(dir); err != nil {
 		t.Errorf("after the release: %v", err)
 	}
@@ -58,10 +58,10 @@ func TestALostFormatIsWrittenAgain(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		claim, err := Inspect(dir)
+		lock, err := Inspect(dir)
 		if err == nil {
-			err = claim.Create()
-			claim.Release()
+			err = lock.Create()
+			lock.Release()
 		}
 		if now, readErr := os.ReadFile(dir.Format()); err != nil || string(now) != "1\n" {
 			t.Errorf("%q gave %v and became %q (%v)", content, err, now, readErr)

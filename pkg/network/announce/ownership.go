@@ -29,8 +29,8 @@ const (
 	announce        // tell the link that this node has it
 )
 
-// claim is one node's standing towards one address.
-type claim struct {
+// ownership is one node's standing towards one address.
+type ownership struct {
 	held       bool
 	rival      net.HardwareAddr // who else last answered
 	unanswered int
@@ -49,32 +49,32 @@ type view struct {
 
 // next advances the claim by one round. A holder keeps its address wherever it stands in line,
 // because moving an address breaks the connections to it.
-func (c claim) next(v view) (claim, action) {
+func (c ownership) next(v view) (ownership, action) {
 	switch {
 	case v.place < 0:
-		return claim{}, wait
+		return ownership{}, wait
 	case c.held && v.heard != nil && bytes.Compare(v.heard, v.own) < 0:
 		// Of two holders the lower hardware address stays. They agree on that even without gossip.
-		return claim{rival: v.heard, pause: watchEvery}, wait
+		return ownership{rival: v.heard, pause: watchEvery}, wait
 	case c.held:
 		return c.hold(v)
 	case v.place > 1:
-		return claim{}, wait
+		return ownership{}, wait
 	}
 	if v.heard != nil {
-		c = claim{rival: v.heard, pause: watchEvery - 1}
+		c = ownership{rival: v.heard, pause: watchEvery - 1}
 	}
 	if c.pause--; c.pause > 0 && !v.stirred {
 		return c, wait
 	}
 	if c.unanswered >= secondWaits || (v.place == 0 && c.unanswered >= firstWaits) {
-		return claim{held: true, burst: burstLength}.hold(view{})
+		return ownership{held: true, burst: burstLength}.hold(view{})
 	}
 	c.unanswered, c.pause = c.unanswered+1, 0
 	return c, probe
 }
 
-func (c claim) hold(v view) (claim, action) {
+func (c ownership) hold(v view) (ownership, action) {
 	if v.heard != nil {
 		c.burst = burstLength
 	}

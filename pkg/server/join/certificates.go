@@ -32,13 +32,13 @@ func APINames(cluster config.Cluster) []string {
 	}
 }
 
-func (s *Server) enrol(w http.ResponseWriter, r *http.Request, from caller) {
-	var enrolment joinapi.Enrolment
-	if err := json.NewDecoder(r.Body).Decode(&enrolment); err != nil {
+func (s *Server) issueCertificates(w http.ResponseWriter, r *http.Request, from caller) {
+	var certRequest joinapi.CertRequest
+	if err := json.NewDecoder(r.Body).Decode(&certRequest); err != nil {
 		answer(w, http.StatusBadRequest, malformed(err))
 		return
 	}
-	keys, err := s.check(enrolment, from)
+	keys, err := s.check(certRequest, from)
 	if err != nil {
 		answer(w, http.StatusBadRequest, err)
 		return
@@ -49,24 +49,24 @@ func (s *Server) enrol(w http.ResponseWriter, r *http.Request, from caller) {
 		return
 	}
 	var certs joinapi.Certificates
-	if err = passwords.Verify(r.Context(), enrolment.Node, enrolment.Password); err == nil {
-		err = s.protect(r.Context(), enrolment)
+	if err = passwords.Verify(r.Context(), certRequest.Node, certRequest.Password); err == nil {
+		err = s.protect(r.Context(), certRequest)
 	}
 	if err == nil {
-		certs, err = s.sign(enrolment, keys)
+		certs, err = s.sign(certRequest, keys)
 	}
 	reply(s, w, r, certs, err)
 }
 
 // check returns the keys to certify. Its error is always a health.Problem.
-func (s *Server) check(e joinapi.Enrolment, from caller) (map[joinapi.Credential]crypto.PublicKey, error) {
+func (s *Server) check(e joinapi.CertRequest, from caller) (map[joinapi.Credential]crypto.PublicKey, error) {
 	switch {
 	case len(validation.IsDNS1123Subdomain(PasswordSecret(e.Node))) > 0:
-		return nil, health.New(joinapi.BadEnrolment, "the node name %.64q is not a DNS name of at most 232 characters", e.Node).
+		return nil, health.New(joinapi.BadCertRequest, "the node name %.64q is not a DNS name of at most 232 characters", e.Node).
 			Fix("choose another with node-name")
 	// A kubelet's certificate carries its node's name, and comes from the servers' own authority.
 	case slices.Contains(APINames(s.Cluster), e.Node) && e.Node != s.Self.Name:
-		return nil, health.New(joinapi.BadEnrolment, "the node name %q is one of the API's own names", e.Node).
+		return nil, health.New(joinapi.BadCertRequest, "the node name %q is one of the API's own names", e.Node).
 			Fix("choose another with node-name")
 	case from.onlyNode != "" && from.onlyNode != e.Node:
 		return nil, health.New(joinapi.WrongToken, "this machine's certificate is for the node %s, not %s", from.onlyNode, e.Node).
@@ -85,10 +85,10 @@ func (s *Server) check(e joinapi.Enrolment, from caller) (map[joinapi.Credential
 	return keys, nil
 }
 
-func (s *Server) sign(e joinapi.Enrolment, keys map[joinapi.Credential]crypto.PublicKey) (joinapi.Certificates, error) {
+func (s *Server) sign(e joinapi.CertRequest, keys map[joinapi.Credential]crypto.PublicKey) (joinapi.Certificates, error) {
 	certs := joinapi.Certificates{}
 	for credential, key := range keys {
-		authority := s.Bundle.Client
+		ca := s.Bundle.Client
 		var id pki.Identity
 		switch credential {
 		case joinapi.KubeletClient:
@@ -98,12 +98,12 @@ func (s *Server) sign(e joinapi.Enrolment, keys map[joinapi.Credential]crypto.Pu
 		case joinapi.Reader:
 			id = pki.Identity{Name: "skerry:node:" + e.Node, Groups: []string{"skerry:nodes"}}
 		case joinapi.KubeletServing:
-			authority, id = s.Bundle.Server, pki.Identity{Name: e.Node, DNSNames: []string{e.Node}, Addrs: s.certifiable(e)}
+			ca, id = s.Bundle.Server, pki.Identity{Name: e.Node, DNSNames: []string{e.Node}, Addrs: s.certifiable(e)}
 		default:
 			continue
 		}
 		id.Lifetime = s.CertLifetime
-		cert, err := authority.Sign(id, key, time.Now())
+		cert, err := ca.Sign(id, key, time.Now())
 		if err != nil {
 			return nil, err
 		}
@@ -113,7 +113,7 @@ func (s *Server) sign(e joinapi.Enrolment, keys map[joinapi.Credential]crypto.Pu
 }
 
 // certifiable leaves out the addresses with which a kubelet could pose as the API.
-func (s *Server) certifiable(e joinapi.Enrolment) []netip.Addr {
+func (s *Server) certifiable(e joinapi.CertRequest) []netip.Addr {
 	return slices.DeleteFunc(slices.Clone(e.Addrs), func(addr netip.Addr) bool {
 		addr = addr.Unmap().WithZone("")
 		holders := slices.DeleteFunc(append([]joinapi.Server{s.Self}, s.Shared.Get().Servers...), func(server joinapi.Server) bool {
@@ -125,6 +125,6 @@ func (s *Server) certifiable(e joinapi.Enrolment) []netip.Addr {
 }
 
 func malformed(err error) health.Problem {
-	return health.New(joinapi.BadEnrolment, "the server cannot use this node's request: %v", err).
+	return health.New(joinapi.BadCertRequest, "the server cannot use this node's request: %v", err).
 		Fix("run a release of skerry that is no newer than the server's")
 }

@@ -20,7 +20,7 @@ func testServer() *Server {
 func TestAKubeletCannotBeCertifiedAsTheAPI(t *testing.T) {
 	s, password := testServer(), strings.Repeat("p", 32)
 	for name, allowed := range map[string]bool{"agent": true, joinapi.ServerName: false, "kubernetes": false, "localhost": false, "A_b": false, "": false} {
-		if _, err := s.check(joinapi.Enrolment{Node: name, Password: password}, caller{}); (err == nil) != allowed {
+		if _, err := s.check(joinapi.CertRequest{Node: name, Password: password}, caller{}); (err == nil) != allowed {
 			t.Errorf("the name %q gave %v", name, err)
 		}
 	}
@@ -29,15 +29,15 @@ func TestAKubeletCannotBeCertifiedAsTheAPI(t *testing.T) {
 		asked = append(asked, netip.MustParseAddr(text))
 	}
 	for node, want := range map[string][]netip.Addr{"agent": asked[5:], "server": asked[4:]} {
-		if got := s.certifiable(joinapi.Enrolment{Node: node, Addrs: asked}); !slices.Equal(got, want) {
+		if got := s.certifiable(joinapi.CertRequest{Node: node, Addrs: asked}); !slices.Equal(got, want) {
 			t.Errorf("%s is certified for %v", node, got)
 		}
 	}
 }
 
-func TestACertificateEnrolsOnlyItsOwnNode(t *testing.T) {
+func TestACertificateRenewsOnlyItsOwnNode(t *testing.T) {
 	for name, allowed := range map[string]bool{"agent": true, "other": false} {
-		if _, err := testServer().check(joinapi.Enrolment{Node: name, Password: strings.Repeat("p", 32)}, caller{onlyNode: "agent"}); (err == nil) != allowed {
+		if _, err := testServer().check(joinapi.CertRequest{Node: name, Password: strings.Repeat("p", 32)}, caller{onlyNode: "agent"}); (err == nil) != allowed {
 			t.Errorf("enrolling %s gave %v", name, err)
 		}
 	}

@@ -12,8 +12,8 @@ import (
 	"skerry/pkg/upstream/storage"
 )
 
-// RosterKey holds the list of servers. A restore or a reset drops it.
-const RosterKey = "/skerry/servers"
+// ServersKey holds the list of servers. A restore or a reset drops it.
+const ServersKey = "/skerry/servers"
 
 // Server is one entry of the roster. Its JSON form is a stored format.
 type Server struct {
@@ -24,11 +24,11 @@ type Server struct {
 	NodeUID string `json:"nodeUID,omitempty"`
 }
 
-// Roster is a cluster's servers, ordered by name.
-type Roster []Server
+// ServerList is a cluster's servers, ordered by name.
+type ServerList []Server
 
 // Find returns the named server.
-func (r Roster) Find(name string) (Server, bool) {
+func (r ServerList) Find(name string) (Server, bool) {
 	if i := slices.IndexFunc(r, func(s Server) bool { return s.Name == name }); i >= 0 {
 		return r[i], true
 	}
@@ -36,17 +36,17 @@ func (r Roster) Find(name string) (Server, bool) {
 }
 
 // Without returns the other servers.
-func (r Roster) Without(name string) Roster {
+func (r ServerList) Without(name string) ServerList {
 	return slices.DeleteFunc(slices.Clone(r), func(s Server) bool { return s.Name == name })
 }
 
 // With returns the roster with server added or replaced.
-func (r Roster) With(server Server) Roster {
+func (r ServerList) With(server Server) ServerList {
 	return slices.SortedFunc(slices.Values(append(r.Without(server.Name), server)), func(a, b Server) int { return cmp.Compare(a.Name, b.Name) })
 }
 
 // Public returns what nodes are told.
-func (r Roster) Public() []joinapi.Server {
+func (r ServerList) Public() []joinapi.Server {
 	servers := make([]joinapi.Server, len(r))
 	for i, server := range r {
 		servers[i] = server.Server
@@ -64,8 +64,8 @@ func read[T any](ctx context.Context, store Store, key string) (value T, stored 
 	return value, stored, revision, err
 }
 
-func changeRoster(ctx context.Context, store Store, change func(Roster) Roster) error {
-	return update(ctx, store, RosterKey, change)
+func changeServers(ctx context.Context, store Store, change func(ServerList) ServerList) error {
+	return update(ctx, store, ServersKey, change)
 }
 
 // update rewrites a record. It may call change more than once.

@@ -20,8 +20,8 @@ type Report struct {
 	Ports map[corev1.Protocol][]uint16 `json:"ports,omitempty"`
 	Held  []Held                       `json:"held,omitempty"`
 	// ReturnPath says that the node sends replies back to every peer but the Strangers.
-	ReturnPath bool     `json:"returnPath,omitempty"`
-	Strangers  []string `json:"strangers,omitempty"`
+	ReturnPath   bool     `json:"returnPath,omitempty"`
+	UnknownPeers []string `json:"strangers,omitempty"`
 	// Routed are the families in which the node has a default route.
 	Routed []ipfamily.Family `json:"routed,omitempty"`
 }
@@ -65,8 +65,8 @@ func (r Report) holder(socket Socket) (Holder, bool) {
 	return Holder{}, false
 }
 
-// member is a node, and what it last reported.
-type member struct {
+// reportingNode is a node, and what it last reported.
+type reportingNode struct {
 	plan.Node
 	Report
 	enabled bool
@@ -88,24 +88,24 @@ func label(labels map[string]string, keys []string) (string, bool) {
 	return "", false
 }
 
-func readMembers(nodes []plan.Node) []*member {
+func readReports(nodes []plan.Node) []*reportingNode {
 	chosen := slices.ContainsFunc(nodes, func(node plan.Node) bool {
 		_, set := label(node.Labels, enableLabels)
 		return set
 	})
-	members := make([]*member, len(nodes))
+	reporting := make([]*reportingNode, len(nodes))
 	for i, node := range nodes {
 		enable, _ := label(node.Labels, enableLabels)
-		members[i] = &member{Node: node, Report: ReportOf(node), enabled: !chosen || enable == "true"}
-		members[i].Addresses = slices.DeleteFunc(members[i].Addresses, func(a Address) bool {
+		reporting[i] = &reportingNode{Node: node, Report: ReportOf(node), enabled: !chosen || enable == "true"}
+		reporting[i].Addresses = slices.DeleteFunc(reporting[i].Addresses, func(a Address) bool {
 			return !a.Addr.IsValid() || a.Addr.Zone() != "" || a.Addr.Is4In6()
 		})
 	}
-	return members
+	return reporting
 }
 
 // eligible reports whether the labels let this node serve a Service.
-func (m *member) eligible(s *Service) bool {
+func (m *reportingNode) eligible(s *Service) bool {
 	pool, _ := label(s.Object.Labels, poolLabels)
 	if !m.enabled || pool == "" {
 		return m.enabled
@@ -114,12 +114,12 @@ func (m *member) eligible(s *Service) bool {
 	return own == pool || slices.ContainsFunc(poolLabelPrefixes, func(prefix string) bool { return m.Labels[prefix+pool] == "true" })
 }
 
-func (m *member) hasAddr(addr netip.Addr) bool {
+func (m *reportingNode) hasAddr(addr netip.Addr) bool {
 	return slices.Contains(m.Internal, addr) || slices.Contains(m.External, addr)
 }
 
-// claim is a Service's wish for a port on one of a node's addresses.
-type claim struct {
+// portRequest is a Service's wish for a port on one of a node's addresses.
+type portRequest struct {
 	Address
 	Port
 	service *Service
@@ -129,11 +129,11 @@ type claim struct {
 	direct bool
 }
 
-func (c claim) socket() Socket { return Socket{c.Addr, c.Port} }
+func (c portRequest) socket() Socket { return Socket{c.Addr, c.Port} }
 
-// claims shares out the ports on a node's addresses among services, which are ordered by age.
-func (m *member) claims(services []*Service) []claim {
-	var claims []claim
+// portRequests shares out the ports on a node's addresses among services, which are ordered by age.
+func (m *reportingNode) portRequests(services []*Service) []portRequest {
+	var requests []portRequest
 	owners := map[Socket]*Service{}
 	for _, s := range services {
 		if !m.eligible(s) {
@@ -146,19 +146,19 @@ func (m *member) claims(services []*Service) []claim {
 				if !slices.Contains(s.families, ipfamily.Of(address.Addr)) {
 					continue
 				}
-				c := claim{Address: address, Port: port, service: s, direct: direct}
+				c := portRequest{Address: address, Port: port, service: s, direct: direct}
 				if c.rival = owners[c.socket()]; c.rival == nil {
 					owners[c.socket()] = s
 				}
-				claims = append(claims, c)
+				requests = append(requests, c)
 			}
 		}
 	}
-	return claims
+	return requests
 }
 
 // listensItself counts a backend that is not ready too: it cannot start while skerry has its port.
-func (m *member) listensItself(s *Service, port Port) bool {
+func (m *reportingNode) listensItself(s *Service, port Port) bool {
 	return slices.ContainsFunc(s.backends[port], func(b backend) bool {
 		return b.addr.Port() == port.Number && m.hasAddr(b.addr.Addr())
 	})
