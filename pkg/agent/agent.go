@@ -17,6 +17,7 @@ import (
 	"skerry/pkg/agent/preflight"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
+	"skerry/pkg/diag"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
@@ -54,6 +55,7 @@ type Node struct {
 	planner   *planner
 
 	observed observed
+	examiner *diag.Examiner
 
 	proxyPort net.Listener
 	customCNI []byte
@@ -131,6 +133,7 @@ func newNode(ctx context.Context, cfg config.Config, env Env, server string, lis
 		view:      &nodeview.View{Name: cfg.Node.Name, Log: env.Log},
 		writer:    &nodeview.Writer{},
 	}
+	n.examiner = &diag.Examiner{Source: n}
 	n.planner = &planner{cfg: cfg, listeners: listeners, overlay: overlayInputs, settings: &n.bootstrap.Settings, nodes: &n.view.Nodes, log: env.Log, problems: env.Problems}
 	if cfg.Control.DisableAgent {
 		return n, nil

@@ -16,7 +16,6 @@ import (
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
-	"skerry/pkg/diag"
 	"skerry/pkg/diag/bundle"
 	"skerry/pkg/diag/metrics"
 	"skerry/pkg/health"
@@ -87,7 +86,7 @@ func (n *Node) reportingUnits() []lifecycle.Unit {
 	units := []lifecycle.Unit{{Name: "status", Run: lifecycle.Background(func(ctx context.Context) error {
 		listener, err := socket.ListenPrivate(nodeapi.Socket)
 		if err == nil {
-			err = unixhttp.Serve(ctx, listener, nodeapi.Handler(diag.Examiner{Source: n}))
+			err = unixhttp.Serve(ctx, listener, nodeapi.Handler(n.examiner))
 		}
 		if err != nil {
 			n.env.Problems.Set("status", health.New("status-socket", "`skerry status` cannot reach this node: %v", err).Fix("make room in /run, and restart skerry"))
@@ -97,6 +96,7 @@ func (n *Node) reportingUnits() []lifecycle.Unit {
 	if n.cfg.Control.DisableAgent {
 		return units
 	}
+	units = append(units, lifecycle.Unit{Name: "findings", Needs: []string{connectedUnit}, Run: lifecycle.Background(n.publishFindings)})
 	return append(units, lifecycle.Unit{Name: "metrics", Needs: []string{connectedUnit}, Run: lifecycle.Background(func(ctx context.Context) error {
 		if n.observed.connected.Set(true); !n.cfg.Metrics.Enabled {
 			return nil
@@ -143,7 +143,8 @@ func (n *Node) Status(ctx context.Context, apiTimeout time.Duration) (nodeapi.St
 func (n *Node) status(ctx context.Context) nodeapi.Status {
 	node := describe(n.cfg, n.Plan().Get(), n.view.Nodes.Get())
 	node.Started, node.Joined, node.Peers = n.env.Started, true, n.observed.peers.Get()
-	node.Problems = n.env.Problems.Active()
+	vitals := n.vitals()
+	node.Problems, node.Conditions, node.Unstarted = n.env.Problems.Active(), vitals.Conditions, vitals.Unstarted
 	routes := n.bootstrap.Routes.Get()
 	for _, route := range routes {
 		if route.Server != n.cfg.Node.Name {
@@ -208,4 +209,21 @@ func pointers[T any, P interface {
 		objects[i].SetManagedFields(nil)
 	}
 	return objects
+}
+
+// vitals returns the part of the status that doctor's glance needs, which takes no reading.
+func (n *Node) vitals() nodeapi.Status {
+	node := nodeapi.Status{Started: n.env.Started, DataDir: n.dir, Plan: n.Plan().Get()}
+	if self := n.view.Self.Get(); self != nil {
+		node.Conditions = self.Status.Conditions
+	}
+	for _, pod := range n.view.Pods.Get() {
+		for _, c := range pod.Status.Conditions {
+			ended := pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+			if c.Type == corev1.PodReadyToStartContainers && c.Status == corev1.ConditionFalse && !ended {
+				node.Unstarted = append(node.Unstarted, nodeapi.UnstartedPod{Name: pod.Namespace + "/" + pod.Name, Since: c.LastTransitionTime.Time})
+			}
+		}
+	}
+	return node
 }

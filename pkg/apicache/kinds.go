@@ -1,6 +1,7 @@
 package apicache
 
 import (
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -61,4 +62,19 @@ func EndpointSlices(api kubernetes.Interface) Source[*discoveryv1.EndpointSlice]
 // NetworkPolicies are all of them.
 func NetworkPolicies(api kubernetes.Interface) Source[*networkingv1.NetworkPolicy] {
 	return source(api.NetworkingV1().RESTClient(), "networkpolicies", &networkingv1.NetworkPolicy{}, Filter{})
+}
+
+// Deployments are all of them.
+func Deployments(api kubernetes.Interface) Source[*appsv1.Deployment] {
+	return source(api.AppsV1().RESTClient(), "deployments", &appsv1.Deployment{}, Filter{})
+}
+
+// DaemonSets are those that filter admits.
+func DaemonSets(api kubernetes.Interface, filter Filter) Source[*appsv1.DaemonSet] {
+	return source(api.AppsV1().RESTClient(), "daemonsets", &appsv1.DaemonSet{}, filter)
+}
+
+// StatefulSets are those that filter admits.
+func StatefulSets(api kubernetes.Interface, filter Filter) Source[*appsv1.StatefulSet] {
+	return source(api.AppsV1().RESTClient(), "statefulsets", &appsv1.StatefulSet{}, filter)
 }

@@ -58,9 +58,9 @@ func thisNode(ctx context.Context, cmd *cli.Command) (nodeapi.Node, error) {
 	running := nodeapi.Local()
 	switch err := running.Check(ctx); {
 	case errors.Is(err, nodeapi.ErrDown):
-		return diag.Examiner{Source: stoppedNode{cmd}}, nil
+		return &diag.Examiner{Source: stoppedNode{cmd}}, nil
 	case errors.Is(err, nodeapi.ErrTooOld):
-		return diag.Examiner{Source: running}, nil
+		return &diag.Examiner{Source: running}, nil
 	default:
 		return running, err
 	}

@@ -14,6 +14,7 @@ import (
 
 	"skerry/pkg/config/command"
 	"skerry/pkg/datadir"
+	"skerry/pkg/diag"
 	"skerry/pkg/diag/bundle"
 	"skerry/pkg/diag/connectivity"
 	"skerry/pkg/diag/doctor"
@@ -61,7 +62,7 @@ func runDoctor(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	var d diagnosis
-	if d.Report, err = node.Findings(ctx); err != nil {
+	if d.Report, err = node.Findings(ctx, diag.Thorough); err != nil {
 		return err
 	}
 	// What was found so far is printed even if a further part fails.
@@ -115,7 +116,7 @@ func writeBundle(ctx context.Context, cmd *cli.Command, asked nodeapi.Node, d di
 	}
 	result, _ := configOnDisk(cmd) // A configuration that cannot be read is left out.
 	b := bundle.Bundle{
-		Node: node, Reports: map[string]any{"doctor": d, "status": status.Of(node), "config-on-disk": result.Settings},
+		Node: node, Reports: map[string]any{"doctor": d, "status": status.Of(node, d.Report), "config-on-disk": result.Settings},
 		Logs: []string{result.Config.Logging.File, "/var/log/skerry.log"}, Redact: asked.Redact,
 	}
 	b.Redactor.Learn(result.Config, node.DataDir)

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"sync"
 	"time"
 
 	"github.com/urfave/cli/v3"
@@ -28,14 +30,19 @@ func runStatus(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
+	var findings nodeapi.Report
+	var findingsErr error
+	var examining sync.WaitGroup
+	examining.Go(func() { findings, findingsErr = asked.Findings(ctx, statusTimeout) })
 	node, err := asked.Status(ctx, statusTimeout)
-	if err != nil {
-		return err
+	if examining.Wait(); err != nil || findingsErr != nil {
+		return cmp.Or(err, findingsErr)
 	}
+	report := status.Of(node, findings)
 	if !node.Joined {
-		node.Problems = append(node.Problems, health.New(nodeapi.NotRunning, "skerry has not started or joined a cluster on this machine").Fix("`skerry doctor` checks whether it can"))
+		report.Problems = append(report.Problems, health.New(nodeapi.NotRunning, "skerry has not started or joined a cluster on this machine").
+			Fix("`skerry doctor` checks whether it can"))
 	}
-	report := status.Of(node)
 	switch err := printReport(cmd, report, status.Print); {
 	case err != nil:
 		return err

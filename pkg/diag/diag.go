@@ -16,8 +16,11 @@ import (
 	"skerry/pkg/nodeapi"
 )
 
-// apiTimeout, with the time of the checks, leaves doctor within five seconds.
-const apiTimeout = time.Second
+const (
+	apiTimeout = time.Second
+	// Thorough is a wait for findings that the API and every check fit in. It leaves doctor within five seconds.
+	Thorough = apiTimeout + doctor.Thorough
+)
 
 // Source is what only a node's own skerry, or else its files, can tell.
 type Source interface {
@@ -27,20 +30,24 @@ type Source interface {
 
 // Examiner is the nodeapi.Node of this machine. It reads the kernel for each question, so that a finding does not
 // wait for the node to notice.
-type Examiner struct{ Source }
+type Examiner struct {
+	Source
+	Doctor doctor.Doctor
+}
 
 // Findings runs doctor's checks.
-func (e Examiner) Findings(ctx context.Context) (nodeapi.Report, error) {
-	status, facts, err := e.look(ctx)
+func (e *Examiner) Findings(ctx context.Context, wait time.Duration) (nodeapi.Report, error) {
+	deadline := time.Now().Add(wait)
+	status, facts, err := e.look(ctx, min(apiTimeout, wait*2/3))
 	if err != nil {
 		return nodeapi.Report{}, err
 	}
-	return doctor.Examine(ctx, status, facts), nil
+	return e.Doctor.Examine(ctx, status, facts, max(time.Until(deadline), wait/3)), nil
 }
 
 // Trace predicts a packet's way.
-func (e Examiner) Trace(ctx context.Context, q nodeapi.Query) (nodeapi.Prediction, error) {
-	status, facts, err := e.look(ctx)
+func (e *Examiner) Trace(ctx context.Context, q nodeapi.Query) (nodeapi.Prediction, error) {
+	status, facts, err := e.look(ctx, apiTimeout)
 	if err = cmp.Or(trace.CheckInterface(q), err); err != nil {
 		return nodeapi.Prediction{}, err
 	}
@@ -48,7 +55,7 @@ func (e Examiner) Trace(ctx context.Context, q nodeapi.Query) (nodeapi.Predictio
 }
 
 // Follow watches real packets.
-func (e Examiner) Follow(ctx context.Context, q nodeapi.LiveQuery, watcher nodeapi.Watcher) error {
+func (e *Examiner) Follow(ctx context.Context, q nodeapi.LiveQuery, watcher nodeapi.Watcher) error {
 	status, err := e.Status(ctx, 0)
 	if err = cmp.Or(trace.CheckInterface(q.Query), err); err != nil {
 		return err
@@ -56,7 +63,7 @@ func (e Examiner) Follow(ctx context.Context, q nodeapi.LiveQuery, watcher nodea
 	return trace.Follow(ctx, q, status.Plan, watcher)
 }
 
-func (e Examiner) look(ctx context.Context) (nodeapi.Status, host.Facts, error) {
+func (e *Examiner) look(ctx context.Context, apiTimeout time.Duration) (nodeapi.Status, host.Facts, error) {
 	var facts host.Facts
 	var factsErr error
 	var reading sync.WaitGroup

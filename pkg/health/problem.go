@@ -5,6 +5,7 @@ package health
 import (
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // Code names a kind of problem, in kebab case. Scripts may rely on it.
@@ -38,4 +39,15 @@ func (p Problem) Error() string {
 // As finds the first Problem in err's chain.
 func As(err error) (Problem, bool) {
 	return errors.AsType[Problem](err)
+}
+
+// Reason spells a code as Events do: port-held is PortHeld.
+func (code Code) Reason() string {
+	var camel strings.Builder
+	for word := range strings.SplitSeq(string(code), "-") {
+		if word != "" {
+			camel.WriteString(strings.ToUpper(word[:1]) + word[1:])
+		}
+	}
+	return camel.String()
 }

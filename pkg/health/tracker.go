@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"sync"
+
+	"skerry/pkg/latest"
 )
 
 // Tracker holds a node's standing problems and logs each when it appears and when it clears.
@@ -12,6 +14,8 @@ type Tracker struct {
 	log *slog.Logger
 	// forward, if set, is told of each change in place of the log.
 	forward func(source string, problems []Problem)
+
+	changed latest.Signal
 
 	mu       sync.Mutex
 	bySource map[string][]Problem
@@ -30,33 +34,39 @@ func NewForwardingTracker(forward func(source string, problems []Problem)) *Trac
 }
 
 // Set replaces all that source has reported. With no problems it clears them.
-func (b *Tracker) Set(source string, problems ...Problem) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	before := b.bySource[source]
-	if b.forward != nil && !slices.Equal(before, problems) {
-		b.forward(source, problems)
+func (t *Tracker) Set(source string, problems ...Problem) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	before := t.bySource[source]
+	if slices.Equal(before, problems) {
+		return
+	}
+	if t.changed.Raise(); t.forward != nil {
+		t.forward(source, problems)
 	}
 	for _, p := range problems {
 		if !slices.Contains(before, p) {
-			b.log.Warn(p.Error(), "code", p.Code)
+			t.log.Warn(p.Error(), "code", p.Code)
 		}
 	}
 	for _, old := range before {
 		if !slices.ContainsFunc(problems, func(p Problem) bool { return p.Code == old.Code }) {
-			b.log.Info("cleared: "+old.Cause, "code", old.Code)
+			t.log.Info("cleared: "+old.Cause, "code", old.Code)
 		}
 	}
-	b.bySource[source] = slices.Clone(problems)
+	t.bySource[source] = slices.Clone(problems)
 }
 
 // Active returns the current problems, ordered by source.
-func (b *Tracker) Active() []Problem {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+func (t *Tracker) Active() []Problem {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	var all []Problem
-	for _, source := range slices.Sorted(maps.Keys(b.bySource)) {
-		all = append(all, b.bySource[source]...)
+	for _, source := range slices.Sorted(maps.Keys(t.bySource)) {
+		all = append(all, t.bySource[source]...)
 	}
 	return all
 }
+
+// Changed returns a channel that is closed when the active problems next change.
+func (t *Tracker) Changed() <-chan struct{} { return t.changed.Changed() }

@@ -47,7 +47,7 @@ func (n Node) Run(ctx context.Context, ready func()) error {
 	parts, ctx := errgroup.WithContext(ctx)
 	parts.Go(func() error { return unixhttp.Serve(ctx, listener, http.HandlerFunc(d.answer)) })
 	own := apicache.Volumes(n.API, apicache.Filter{Labels: nodeLabel + "=" + n.Plan.Get().NodeName}).Follow(ctx)
-	reconcile.Loop{Inputs: []reconcile.Input{n.Plan, own}}.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
+	reconcile.Loop{Inputs: []reconcile.Input{n.Plan, own}, Resync: time.Minute}.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
 		cluster := n.Plan.Get().Cluster
 		d.setStorage(newStorage(cluster.LocalStoragePath, n.Dir))
 		volumes, whole := own.List()
@@ -107,10 +107,27 @@ func (d *disk) sync(ctx context.Context, volumes []*corev1.PersistentVolume, get
 	}
 	d.noteGone(volumes)
 	report(d.save())
+	problems = append(problems, d.orphans(volumes)...)
 	annotations = map[string]string{}
 	nodemeta.VolumeRoot.Write(annotations, d.storage.root)
 	nodemeta.VolumeTicket.Write(annotations, d.ledger.Ticket)
 	nodemeta.VolumesMade.Write(annotations, found)
 	nodemeta.VolumesRemoved.Write(annotations, removed)
 	return annotations, problems
+}
+
+// orphans names the directories that hold a volume's files and belong to none of this node's volumes.
+func (d *disk) orphans(volumes []*corev1.PersistentVolume) (problems []health.Problem) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	known := map[string]bool{}
+	for _, volume := range volumes {
+		known[volume.Name] = true
+	}
+	paths, _ := d.storage.strays(func(volume string) bool { return known[volume] }, d.ledger.Volumes) // What can be read will do.
+	for _, path := range paths {
+		problems = append(problems, health.New("local-volume-orphan", "%s has files, and belongs to no volume of this node", path).
+			Fix("skerry never deletes it: remove it, or move it elsewhere; to use it again, copy its files into a new claim's directory"))
+	}
+	return problems
 }

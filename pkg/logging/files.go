@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -75,4 +76,15 @@ type stamped struct{ out io.Writer }
 func (s stamped) Write(p []byte) (int, error) {
 	_, err := fmt.Fprintf(s.out, "%s %s", time.Now().Format(time.RFC3339), p)
 	return len(p), err
+}
+
+// Tail returns at most the last size bytes of a log.
+func Tail(path string, size int64) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }() // It is only read.
+	_, _ = file.Seek(-size, io.SeekEnd) // A shorter file is read from its start.
+	return io.ReadAll(io.LimitReader(file, size))
 }

@@ -52,8 +52,9 @@ func (c Client) Status(ctx context.Context, apiTimeout time.Duration) (status St
 }
 
 // Findings implements Node.
-func (c Client) Findings(ctx context.Context) (report Report, err error) {
-	err = c.call(ctx, examinationTime, findingsRoute, nil, into(&report))
+func (c Client) Findings(ctx context.Context, wait time.Duration) (report Report, err error) {
+	route := findingsRoute + "?" + url.Values{waitParameter: {wait.String()}}.Encode()
+	err = c.call(ctx, examinationTime, route, nil, into(&report))
 	return report, err
 }
 

@@ -28,7 +28,13 @@ func Handler(node Node) http.Handler {
 		}
 		return node.Status(r.Context(), apiTimeout)
 	}))
-	routes.Handle("GET "+findingsRoute, answering(func(r *http.Request) (Report, error) { return node.Findings(r.Context()) }))
+	routes.Handle("GET "+findingsRoute, answering(func(r *http.Request) (Report, error) {
+		wait, err := time.ParseDuration(r.URL.Query().Get(waitParameter))
+		if err != nil {
+			return Report{}, err
+		}
+		return node.Findings(r.Context(), wait)
+	}))
 	routes.Handle("POST "+traceRoute, answering(func(r *http.Request) (Prediction, error) {
 		q, err := readQuery(r)
 		if err != nil {

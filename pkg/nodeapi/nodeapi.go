@@ -15,7 +15,8 @@ import (
 type Node interface {
 	// Status goes without what the API does not say within apiTimeout.
 	Status(ctx context.Context, apiTimeout time.Duration) (Status, error)
-	Findings(ctx context.Context) (Report, error)
+	// Findings answers within about wait. For a check that takes longer it gives what that last found.
+	Findings(ctx context.Context, wait time.Duration) (Report, error)
 	// Trace works out what would happen to a packet, and Follow watches real ones until the query's limits or ctx end it.
 	Trace(ctx context.Context, q Query) (Prediction, error)
 	Follow(ctx context.Context, q LiveQuery, watcher Watcher) error
@@ -36,6 +37,7 @@ const (
 	followRoute   = "/v1/follow"
 
 	apiTimeoutParameter = "patience"
+	waitParameter       = "wait"
 )
 
 // followEvent is one line of the answer to followRoute. The first has no field set, and says that the node watches.

@@ -45,8 +45,18 @@ type Status struct {
 	Limits    []model.Limit  `json:"limits"`
 	Resolvers Resolvers      `json:"resolvers"`
 
+	// Conditions are those of the Node, as far as the node has heard of it.
+	Conditions []corev1.NodeCondition `json:"conditions,omitempty"`
+	// Unstarted are its pods that have no sandbox.
+	Unstarted []UnstartedPod `json:"unstarted,omitempty"`
 	// API is nil if the apiserver did not answer in time.
 	API *API `json:"api"`
+}
+
+// UnstartedPod is a pod that waits on its node.
+type UnstartedPod struct {
+	Name  string    `json:"name"` // namespace/name
+	Since time.Time `json:"since"`
 }
 
 // Running reports whether the node's skerry gave the snapshot itself.

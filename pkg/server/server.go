@@ -22,6 +22,7 @@ import (
 	"skerry/pkg/pki"
 	"skerry/pkg/server/controlplane"
 	"skerry/pkg/server/datastore"
+	"skerry/pkg/socket/unixhttp"
 	"skerry/pkg/version"
 )
 
@@ -149,6 +150,7 @@ func runControlPlane(ctx context.Context, base controlplane.Spec, plans *latest.
 	})
 	return child.Process[controlplane.Spec]{
 		Name: controlplane.Name, Spec: spec, Reached: reached, Logs: env.Logs, Log: env.Log, Problems: env.Problems,
+		Probe: child.HTTPProbe(unixhttp.Transport(datadir.AdminSocket), unixhttp.URL),
 		// The apiserver would send its connections to kubelets and webhooks to a proxy.
 		Env: func(controlplane.Spec) []string { return []string{"NO_PROXY=*", "no_proxy=*"} },
 	}.Run(ctx)

@@ -55,6 +55,15 @@ func Await(ctx context.Context, socket string, problems *health.Tracker) (name s
 	return name, err
 }
 
+// Probe fails unless the runtime at socket lists containers, as the kubelet asks it to every second.
+func Probe(ctx context.Context, socket string) error {
+	return call(ctx, socket, callTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
+		none := &runtimeapi.ListContainersRequest{Filter: &runtimeapi.ContainerFilter{Id: "none"}}
+		_, err := runtimeapi.NewRuntimeServiceClient(conn).ListContainers(ctx, none)
+		return err
+	})
+}
+
 // Image is a built-in image that pods need.
 type Image struct {
 	Name string

@@ -5,6 +5,8 @@ package kubelet
 import (
 	"context"
 	"errors"
+	"net"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -69,6 +71,18 @@ func LocalAddr(cfg config.Config) netip.AddrPort {
 		addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
 	return netip.AddrPortFrom(addr, port)
+}
+
+// Probe returns what asks the kubelet for its health. One whose health port is elsewhere never seems to have started,
+// and so is never taken for hung.
+func Probe(cfg config.Config) func(context.Context) error {
+	port := "10248"
+	for _, arg := range cfg.Node.KubeletArgs {
+		if arg.Name == "healthz-port" {
+			port = arg.Value
+		}
+	}
+	return child.HTTPProbe(&http.Transport{}, "http://"+net.JoinHostPort("127.0.0.1", port)+"/healthz")
 }
 
 // Env returns additions to the process's environment.

@@ -2,6 +2,7 @@ package nodeview
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -63,6 +64,8 @@ func (w *Writer) set(owner string, wanted desiredState) {
 // Run writes until ctx ends. Owners are served in the order of their names.
 func (w *Writer) Run(ctx context.Context, nodes typedcorev1.NodeInterface, self *latest.Value[*corev1.Node], problems *health.Tracker) error {
 	var uid types.UID
+	var contests health.Contests
+	var undoneAt string // a stale copy of the Node is no further round of a contest
 	written := map[string]desiredState{}
 	loop := reconcile.Loop{Inputs: []reconcile.Input{self, &w.desired}, Retry: reconcile.Backoff(writeRetry, writeRetry)}
 	loop.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
@@ -77,6 +80,10 @@ func (w *Writer) Run(ctx context.Context, nodes typedcorev1.NodeInterface, self 
 			}
 			err := wanted.apply(ctx, nodes, node, owner)
 			if err == nil {
+				if wanted.condition == nil && node.ResourceVersion != undoneAt && !wanted.heldBy(node) {
+					contests.Wrote(time.Now(), "node/"+node.Name, fmt.Sprint(wanted.labels, wanted.annotations))
+					undoneAt = node.ResourceVersion
+				}
 				written[owner] = wanted
 				problems.Set("node-" + owner)
 				continue
@@ -86,6 +93,10 @@ func (w *Writer) Run(ctx context.Context, nodes typedcorev1.NodeInterface, self 
 				problems.Set("node-"+owner, health.New("node-write-refused", "the API refuses a change to this Node: %v", err).
 					Fix("a node may not give itself labels under kubernetes.io: set those with kubectl"))
 			}
+		}
+		contested := contests.Problems(time.Now())
+		if problems.Set("own Node", contested...); len(contested) > 0 && !failed {
+			return reconcile.After(time.Minute)
 		}
 		return reconcile.RetryIf(failed)
 	})

@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"skerry/pkg/health"
+	"skerry/pkg/logging"
 	"skerry/pkg/nodeapi"
 )
 
@@ -144,14 +145,10 @@ func end(content []byte) []byte {
 }
 
 func readEnd(path string) []byte {
-	file, err := os.Open(path)
-	if err != nil {
+	content, err := logging.Tail(path, maxFile+1)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	}
-	defer func() { _ = file.Close() }()      // It is only read.
-	_, _ = file.Seek(-maxFile-1, io.SeekEnd) // a shorter file is read from its start
-	content, err := io.ReadAll(io.LimitReader(file, 2*maxFile))
-	if err != nil {
+	} else if err != nil {
 		content = fmt.Appendf(content, "\nerror: the rest cannot be read: %v\n", err)
 	}
 	return end(content)

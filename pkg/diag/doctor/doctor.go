@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"skerry/pkg/health"
@@ -19,75 +20,143 @@ import (
 // timeout bounds the checks, which run side by side.
 const timeout = 3 * time.Second
 
+// Thorough is a wait that every check ends within.
+const Thorough = timeout + 500*time.Millisecond
+
 // exam is what the checks look at.
 type exam struct {
 	nodeapi.Status
-	facts host.Facts
-	rules func() ruleset.Ruleset
+	facts  host.Facts
+	rules  func() ruleset.Ruleset
+	doctor *Doctor
+	// skip notes something that the check could not look at, and why.
+	skip func(format string, args ...any)
 }
 
-type check func(exam, context.Context) []health.Finding
-
-var checks = []check{
-	exam.kernelFeatures, exam.cgroups, exam.leftovers, exam.takenPorts, exam.clock, exam.certificates, exam.bothModes, exam.forwarding,
-	exam.reversePaths, exam.closedPorts, exam.closedForwarding, exam.strayTranslations, exam.bypassedFirewall,
-	exam.services, exam.resolverLoop, exam.tailnet, exam.peers, exam.tunnels,
+// check looks at one subject.
+type check struct {
+	subject string
+	run     func(exam, context.Context) []health.Finding
 }
 
-// Examine runs every check on this machine, which node and facts describe.
-func Examine(ctx context.Context, node nodeapi.Status, facts host.Facts) nodeapi.Report {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	e := exam{Status: node, facts: facts, rules: sync.OnceValue(func() ruleset.Ruleset { return ruleset.Read(ctx, facts.Firewall) })}
-	results := make([][]health.Finding, len(checks))
-	faults := make([]string, len(checks))
-	var all sync.WaitGroup
-	for i, run := range checks {
-		all.Go(func() {
-			// The checks run inside the node's supervisor, which must outlive a fault in one.
-			defer func() {
-				if fault := recover(); fault != nil {
-					faults[i] = fmt.Sprintf("a part of this node, because of a fault in skerry: %v", fault)
-				}
-			}()
-			results[i] = run(e, ctx)
-		})
+// vitalChecks need neither the host's facts nor its rules, and cost next to nothing.
+var vitalChecks = []check{
+	{"the disks", exam.disks}, {"the Node", exam.nodeConditions}, {"the pods", exam.sandboxes}, {"the cluster's DNS", exam.insideNames},
+}
+
+const rulesSubject = "the host's rules"
+
+var checks = append([]check{
+	{"the kernel", exam.kernelFeatures}, {"cgroups", exam.cgroups}, {"leftovers", exam.leftovers}, {"free ports", exam.takenPorts},
+	{"the clock", exam.clock}, {"certificates", exam.certificates}, {"forwarding", exam.forwarding}, {"rp_filter", exam.reversePaths},
+	{rulesSubject, exam.hostRules}, {"Services", exam.services}, {"the resolvers", exam.resolverLoop},
+	{"outside names", exam.outsideNames}, {"the tailnet", exam.tailnet}, {"the peers", exam.peers}, {"the tunnels", exam.tunnels},
+}, vitalChecks...)
+
+// result is what one run of a check has given.
+type result struct {
+	started   time.Time
+	findings  []health.Finding
+	unchecked []string
+}
+
+// Doctor examines this machine, and remembers what each check last gave. Its zero value is ready to use.
+type Doctor struct {
+	mu   sync.Mutex
+	last map[string]result
+	// resolved says that the host's resolvers have answered before, so that they are not absent on purpose.
+	resolved atomic.Bool
+}
+
+// Examine runs every check on this machine, which node and facts describe. A check that takes longer than wait goes
+// on, and what it last gave stands in for it.
+func (d *Doctor) Examine(ctx context.Context, node nodeapi.Status, facts host.Facts, wait time.Duration) nodeapi.Report {
+	started := time.Now()
+	d.run(ctx, checks, exam{Status: node, facts: facts}, wait)
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	var findings []health.Finding
+	unchecked := []string{}
+	for _, c := range checks {
+		last, known := d.last[c.subject]
+		findings, unchecked = append(findings, last.findings...), append(unchecked, last.unchecked...)
+		if !known || last.started.Before(started) && len(last.findings)+len(last.unchecked) == 0 {
+			unchecked = append(unchecked, c.subject+", since that takes longer than usual; `skerry doctor` waits for it")
+		}
 	}
-	all.Wait()
-	findings := slices.Concat(results...)
+	fresh := func(subject string) bool { return !d.last[subject].started.Before(started) }
 	for _, problem := range node.Active() {
-		if !e.outdated(problem, findings) {
+		var outdated bool
+		switch problem.Code { // A check may just have looked at what the node noticed some time ago.
+		case codePeer:
+			outdated = fresh("the peers")
+		case codeTailnet:
+			outdated = fresh("the tailnet")
+		case codePortsClosed, codeForwardingClosed, codeMasquerade:
+			outdated = fresh(rulesSubject) && len(d.last[rulesSubject].unchecked) == 0
+		}
+		if !outdated && !slices.ContainsFunc(findings, func(f health.Finding) bool { return f.Problem == problem }) {
 			findings = append(findings, health.Finding{Problem: problem})
 		}
 	}
-	unchecked := append(e.unchecked(), slices.DeleteFunc(faults, func(fault string) bool { return fault == "" })...)
 	return nodeapi.Report{Node: node.Plan.NodeName, Running: node.Running(), Findings: fold(findings), Unchecked: unchecked}
 }
 
-// outdated reports whether a check has just looked at what the node noticed some time ago.
-func (e exam) outdated(active health.Problem, fresh []health.Finding) bool {
-	switch active.Code {
-	case codePeer, codeTailnet:
-		return true
-	case codePortsClosed, codeForwardingClosed, codeMasquerade:
-		return len(e.rules().Unread) == 0
-	}
-	return slices.ContainsFunc(fresh, func(f health.Finding) bool { return f.Problem == active })
+// Glance runs only the checks that cost next to nothing, and reports whether one has found something.
+func (d *Doctor) Glance(ctx context.Context, node nodeapi.Status) bool {
+	d.run(ctx, vitalChecks, exam{Status: node}, Thorough)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.ContainsFunc(vitalChecks, func(c check) bool { return len(d.last[c.subject].findings) > 0 })
 }
 
-func (e exam) unchecked() []string {
-	notes := []string{}
+// run returns when the checks have ended, or after wait.
+func (d *Doctor) run(ctx context.Context, checks []check, e exam, wait time.Duration) {
+	limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
+	e.doctor, e.rules = d, sync.OnceValue(func() ruleset.Ruleset { return ruleset.Read(limited, e.facts.Firewall) })
+	var all sync.WaitGroup
+	for _, c := range checks {
+		all.Go(func() { d.note(c.subject, c.take(limited, e)) })
+	}
+	waiting, done := context.WithTimeout(ctx, wait)
+	go func() {
+		all.Wait()
+		cancel()
+		done()
+	}()
+	<-waiting.Done()
+}
+
+func (c check) take(ctx context.Context, e exam) (r result) {
+	r.started = time.Now()
+	e.skip = func(format string, args ...any) { r.unchecked = append(r.unchecked, fmt.Sprintf(format, args...)) }
+	// The checks run inside the node's supervisor, which must outlive a fault in one.
+	defer func() {
+		if fault := recover(); fault != nil {
+			e.skip("%s, because of a fault in skerry: %v", c.subject, fault)
+		}
+	}()
+	r.findings = c.run(e, ctx)
+	return r
+}
+
+func (d *Doctor) note(subject string, r result) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.last == nil {
+		d.last = map[string]result{}
+	}
+	if r.started.After(d.last[subject].started) {
+		d.last[subject] = r
+	}
+}
+
+func (e exam) hostRules(ctx context.Context) []health.Finding {
 	for _, table := range e.rules().Unread {
-		notes = append(notes, "the rules of "+table)
+		e.skip("the rules of %s", table)
 	}
-	switch {
-	case e.Agentless:
-	case !e.Running():
-		notes = append(notes, "Services, because skerry is not running")
-	case e.API == nil:
-		notes = append(notes, "Services, because the API did not answer in time")
-	}
-	return notes
+	return slices.Concat(e.bothModes(ctx), e.closedPorts(ctx), e.closedForwarding(ctx), e.strayTranslations(ctx), e.bypassedFirewall(ctx))
 }
 
 // networked reports whether the node has, or would have, a network for pods.

@@ -32,7 +32,22 @@ const (
 	codeTunnel           health.Code = "tunnel-down"
 	codeServer           health.Code = "server-unreachable"
 	codeForeign          health.Code = "server-foreign"
+	codeDisk             health.Code = "disk-full"
+	codeNotReady         health.Code = "node-not-ready"
+	codePressure         health.Code = "node-pressure"
+	codeSandbox          health.Code = "pods-cannot-start"
+	codeDNS              health.Code = "dns-down"
+	codeOutsideDNS       health.Code = "dns-outside"
+	codeHijacked         health.Code = "port-hijacked"
+	codeProcess          health.Code = "process-unresponsive"
+	codeExited           health.Code = "process-exited"
+	codeComponent        health.Code = "component-unhealthy"
 )
+
+// pathFaults can keep any packet from a pod.
+var pathFaults = []health.Code{
+	codePeer, codeForwardingOff, codeForwardingClosed, codePortsClosed, codeDNAT, codeMasquerade, codeReversePath, codeNotReady, codeServer,
+}
 
 // causes lists what can lie behind each code, the likeliest first.
 var causes = map[health.Code][]health.Code{
@@ -52,6 +67,17 @@ var causes = map[health.Code][]health.Code{
 	"no-resolver":           {codeResolverLoop},
 	codeCertificate:         {codeClock},
 	codeServer:              {codeForeign, codeClock, codeReversePath},
+	codePressure:            {codeDisk},
+	codeExited:              {codeDisk},
+	codeNotReady:            {codeProcess, codeExited, "runtime-unreachable", codeServer, "datastore-unwritable", "pod-bridge", codeDisk},
+	codeSandbox:             {codeProcess, codeExited, codeDisk, codeNotReady},
+	codeComponent:           {codeSandbox, codeNotReady, codePressure, codePeer},
+	codeDNS:                 append([]health.Code{codeComponent}, pathFaults...),
+	codeOutsideDNS:          append([]health.Code{codeDNS, codeResolverLoop, codeComponent}, pathFaults...),
+	"no-backend":            {codeSandbox, codeComponent, codeNotReady, codePeer},
+	"datastore-unwritable":  {"datastore-full", codeDisk},
+	"snapshot-failed":       {codeDisk},
+	"snapshot-missing":      {"snapshot-failed"},
 	codePeer: {
 		codeForeign, codeTailnet, "tailscale-down", "host-gw-no-link", "pod-network", "no-wireguard",
 		codePortsClosed, codeReversePath, "range-collision",

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -47,19 +48,88 @@ func (e exam) takenPorts(context.Context) (findings []health.Finding) {
 }
 
 // services reports what the load balancer's controller tells the owners of Services in Events.
-func (e exam) services(context.Context) (findings []health.Finding) {
-	if e.API == nil || !e.Plan.Cluster.Enabled(config.ServiceLB) {
+func (e exam) services(context.Context) []health.Finding {
+	switch {
+	case e.Agentless:
+	case !e.Running():
+		e.skip("Services, because skerry is not running")
+	case e.API == nil:
+		e.skip("Services, because the API did not answer in time")
+	default:
+		return slices.Concat(e.loadBalancers(), e.emptyNodePorts(), e.hijackedPorts())
+	}
+	return nil
+}
+
+func ofService(name string, problem health.Problem) health.Finding {
+	problem.Cause = "Service " + name + ": " + problem.Cause
+	return health.Finding{Problem: problem}
+}
+
+func (e exam) loadBalancers() (findings []health.Finding) {
+	if !e.Plan.Cluster.Enabled(config.ServiceLB) {
 		return nil
 	}
 	services := model.Services(e.API.Services, e.API.Slices)
 	statuses := model.Statuses(services, e.Nodes, e.Plan.Cluster.ServiceLBPool)
 	for _, service := range services {
-		for _, problem := range statuses[service].Problems {
-			problem.Cause = "Service " + service.Name + ": " + problem.Cause
-			findings = append(findings, health.Finding{Problem: problem})
+		for _, problem := range statuses[service].Lasting(service.Object, time.Now()) {
+			findings = append(findings, ofService(service.Name, problem))
 		}
 	}
 	return findings
+}
+
+func (e exam) emptyNodePorts() (findings []health.Finding) {
+	for _, service := range e.API.Services {
+		if service.Spec.Type != corev1.ServiceTypeNodePort || time.Since(service.CreationTimestamp.Time) < model.OutageGrace {
+			continue
+		}
+		for _, port := range service.Spec.Ports {
+			addr, _ := netip.ParseAddr(service.Spec.ClusterIP) // The API gives every NodePort Service one.
+			if len(e.API.Endpoints(nodeapi.ServicePort{ServicePort: port, Service: service}, addr)) == 0 {
+				findings = append(findings, ofService(nodeapi.Name(service), model.NoBackend(service, fmt.Sprint("NodePort ", port.NodePort))))
+				break
+			}
+		}
+	}
+	return findings
+}
+
+// hijackedPorts finds the externalIPs with which kube-proxy takes a port from one of this host's programs.
+func (e exam) hijackedPorts() (findings []health.Finding) {
+	for _, service := range e.API.Services {
+		for _, text := range service.Spec.ExternalIPs {
+			addr, _ := netip.ParseAddr(text) // The host has no invalid address.
+			if _, own := e.facts.InterfaceWith(addr); !own || e.Plan.Cluster.DisableKubeProxy {
+				continue
+			}
+			for _, port := range service.Spec.Ports {
+				socket := model.Socket{Addr: addr, Port: model.Port{Protocol: port.Protocol, Number: uint16(port.Port)}}
+				if holder := e.holderOf(socket, nodeapi.ServicePort{ServicePort: port, Service: service}); holder != "" {
+					findings = append(findings, ofService(nodeapi.Name(service),
+						health.New(codeHijacked, "its externalIPs take %s from %s", socket, holder).Fix("remove that address, or change the port")))
+				}
+			}
+		}
+	}
+	return findings
+}
+
+// holderOf is empty if nothing listens at socket but what serves port itself.
+func (e exam) holderOf(socket model.Socket, port nodeapi.ServicePort) string {
+	for _, own := range e.Plan.Ports() {
+		if own.Number == socket.Number && own.Protocol == socket.Protocol {
+			return own.Holder
+		}
+	}
+	target, _ := e.Balancer.Index().Target(socket, socket.Addr)
+	itself := target.Service == nodeapi.Name(port.Service) ||
+		slices.ContainsFunc(e.API.Endpoints(port, socket.Addr), func(to nodeapi.Endpoint) bool { return to.Addr == socket.AddrPort() })
+	if hold, held := listener.Holding(socket); held && !itself {
+		return hold.Holder.Name
+	}
+	return ""
 }
 
 // resolverLoop finds a host that asks the cluster's DNS, which in turn asks the host's resolvers.
@@ -92,7 +162,6 @@ func (e exam) leadsToClusterDNS(addr netip.Addr) string {
 	if e.API == nil {
 		return ""
 	}
-	const dnsPort = 53
 	podsAt := func(addr netip.Addr) (name string, pods []netip.AddrPort) {
 		if port, found := e.API.PortAt(netip.AddrPortFrom(addr, dnsPort), corev1.ProtocolUDP); found {
 			for _, endpoint := range e.API.Endpoints(port, addr) {

@@ -29,6 +29,9 @@ func Print(s screen.Screen, st Status) {
 	if st.Partial {
 		s.Line(screen.Unsure.Of("The API did not answer in time: NodePorts, hostPorts and other nodes' tunnels are missing."))
 	}
+	for _, note := range st.Unchecked {
+		s.Line(screen.Unsure.Of("Not checked: "), screen.Text(note))
+	}
 	for _, problem := range st.Problems {
 		s.Line(screen.Bad.Of("%s", problem.Code), screen.Plain.Of(": %v", problem))
 	}

@@ -31,7 +31,9 @@ type Status struct {
 	Ports        []Port                `json:"ports"`
 	Datastore    *nodeapi.Datastore    `json:"datastore,omitempty"`
 	Certificates []nodeapi.Certificate `json:"certificates"`
-	Problems     []health.Problem      `json:"problems"`
+	// Problems are all of doctor's findings, and Unchecked is what it could not look at.
+	Problems  []health.Problem `json:"problems"`
+	Unchecked []string         `json:"unchecked"`
 	// Partial says that the API did not answer in time, so that NodePorts, hostPorts and the
 	// tunnels of other nodes are missing.
 	Partial bool `json:"partial,omitempty"`
@@ -62,7 +64,7 @@ type PodNetwork struct {
 }
 
 // Of sums up a snapshot of this machine.
-func Of(node nodeapi.Status) Status {
+func Of(node nodeapi.Status, findings nodeapi.Report) Status {
 	p := node.Plan
 	network := PodNetwork{Backend: p.Overlay.Backend, Interface: p.Overlay.Interface, MTU: p.Overlay.PodMTU}
 	if network.Backend == p.Cluster.Backend {
@@ -75,7 +77,7 @@ func Of(node nodeapi.Status) Status {
 		Firewall:   Firewall{IPTables: p.Firewall.IPTables, Proxy: p.Firewall.Proxy, Reason: p.Firewall.Reason},
 		PodNetwork: network,
 		Peers:      listed(node.Peers), Egress: p.Cluster.Egress, Tunnels: listed(node.Tunnels), Ports: listed(Ports(node)),
-		Datastore: node.Datastore(), Certificates: node.Certificates(), Problems: listed(node.Active()),
+		Datastore: node.Datastore(), Certificates: node.Certificates(), Problems: findings.Problems(), Unchecked: listed(findings.Unchecked),
 		Partial: node.Running() && !node.Agentless && node.API == nil,
 	}
 }

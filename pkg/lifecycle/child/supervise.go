@@ -5,9 +5,11 @@ package child
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/gob"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -44,7 +46,9 @@ type Process[S any] struct {
 	// Env returns additions to the child's environment. It may be nil.
 	Env func(S) []string
 	// Reached is told of each stage that the child reports. It may be nil.
-	Reached  func(Stage)
+	Reached func(Stage)
+	// Probe asks the child for a sign of life. It may be nil.
+	Probe    func(context.Context) error
 	Logs     logging.Files
 	Log      *slog.Logger
 	Problems *health.Tracker
@@ -81,6 +85,9 @@ func (p Process[S]) Run(ctx context.Context) error {
 			return *permanent
 		case permanent != nil:
 			p.Problems.Set(p.Name, *permanent)
+		case errors.Is(err, errHung):
+			p.Problems.Set(p.Name, health.New(Unresponsive, "%s %v, and is being replaced", p.Name, err).
+				Fix("if this repeats, look for what stops it, and read %s", p.Logs.Path(p.Name)))
 		default:
 			p.Problems.Set(p.Name, health.New("process-exited", "%s stopped (%v) and is being restarted; its last line: %s",
 				p.Name, err, tail).Fix("if this repeats, read %s", p.Logs.Path(p.Name)))
@@ -125,8 +132,10 @@ func (p Process[S]) runOnce(ctx context.Context, spec S, output io.Writer) (*hea
 	}
 	permanent := make(chan *health.Problem, 1)
 	go func() { permanent <- p.relay(reports) }()
-	if err = cmd.Wait(); err == nil {
-		err = errExited
+	stopWatching := p.watch(ctx, cmd.Process)
+	err = cmd.Wait()
+	if hang := stopWatching(); hang != nil || err == nil {
+		err = cmp.Or(hang, errExited)
 	}
 	return <-permanent, err
 }

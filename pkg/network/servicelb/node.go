@@ -51,6 +51,8 @@ type node struct {
 	list     listServices
 	sweeper  *dataplane.Sweeper
 	floating latest.Value[[]announce.Address]
+	// backends are those that this node probes.
+	backends, refusing latest.Value[[]netip.AddrPort]
 
 	// decision is nil until the API has been heard.
 	decision *model.Decision
@@ -91,9 +93,10 @@ func (n *node) run(ctx context.Context, listed ...reconcile.Input) {
 	defer n.Held.Release()
 	defer n.prober.Close()
 	go n.sweeper.Run(ctx, n.Log)
+	go probeBackends(ctx, &n.backends, &n.refusing)
 
 	passes := rate.NewLimiter(rate.Every(passSpacing), passBurst-1)
-	loop := reconcile.Loop{Inputs: append([]reconcile.Input{n.Plan, n.Nodes, n.Facts, n.Pods}, listed...), Resync: checkInterval}
+	loop := reconcile.Loop{Inputs: append([]reconcile.Input{n.Plan, n.Nodes, n.Facts, n.Pods, &n.refusing}, listed...), Resync: checkInterval}
 	loop.Run(ctx, func(ctx context.Context, changed bool) reconcile.Next {
 		if p := n.Plan.Get(); p.Cluster.Enabled(config.ServiceLB) {
 			n.sync(changed)
@@ -168,8 +171,10 @@ func (n *node) decide() {
 	if n.decision != nil {
 		announced = slices.Collect(maps.Keys(n.decision.Announcers))
 	}
+	balanced := model.Services(services, endpoints)
+	n.backends.Set(model.ToProbe(balanced, p))
 	decision := model.Decide(model.Inputs{
-		Plan: p, Facts: n.Facts.Get(), Listen: selector, Nodes: nodes, Services: model.Services(services, endpoints),
+		Plan: p, Facts: n.Facts.Get(), Listen: selector, Nodes: nodes, Services: balanced,
 		Narrowed: model.Narrowed(services), Previous: n.Held.record.State.Path, PathDown: n.pathErr != nil, Silent: n.silent,
 		Lately: slices.AppendSeq(slices.Clone(announced), maps.Keys(n.dropped)),
 	})
@@ -263,7 +268,7 @@ func (n *node) publish(changed bool) {
 		return
 	}
 	_, report := n.decision.ResolveConflicts(n.held)
-	n.Annotate(nodemeta.Encode(nodemeta.ServiceLB, report))
+	n.Annotate(nodemeta.Encode(nodemeta.ServiceLB, report.WithRefusing(n.refusing.Get())))
 	addresses := []announce.Address{}
 	for _, addr := range n.decision.State.Floating {
 		addresses = append(addresses, announce.Address{Addr: addr, Nodes: n.decision.Announcers[addr]})
@@ -275,6 +280,7 @@ func (n *node) remove(p plan.Plan) {
 	n.Held.sockets.Close()
 	n.prober.Close()
 	n.Annotate(nil)
+	n.backends.Set(nil)
 	n.Limits.Set([]model.Limit{})
 	n.floating.Set([]announce.Address{})
 	n.Held.record.State, n.decision = model.State{}, nil

@@ -27,6 +27,7 @@ import (
 	"skerry/pkg/server/encryption"
 	"skerry/pkg/server/etcd"
 	"skerry/pkg/server/join"
+	"skerry/pkg/server/outcomes"
 	"skerry/pkg/upstream/storage"
 )
 
@@ -70,6 +71,7 @@ type Controllers struct {
 	nodes     *apicache.Cache[*corev1.Node]
 	installer *addons.Installer
 	egress    *egress.Egress
+	contests  *health.Contests
 }
 
 // New starts nothing.
@@ -82,7 +84,7 @@ func New(opts Options) (*Controllers, error) {
 		return nil, err
 	}
 	c := &Controllers{
-		Options: opts, admin: admin, client: client, factory: factory, installer: installer,
+		Options: opts, contests: &health.Contests{}, admin: admin, client: client, factory: factory, installer: installer,
 		egress: egress.New(opts.Cluster, opts.Node, opts.Kubelet, factory.Core().V1().Node(), client),
 	}
 	installer.Skips = c.manifests().Skips
@@ -136,6 +138,12 @@ func (c *Controllers) Run(ctx context.Context, serving func()) (err error) {
 	return c.lead(ctx)
 }
 
+// JudgeOutcomes reports what does not work in the cluster, until ctx ends.
+func (c *Controllers) JudgeOutcomes(ctx context.Context, _ func()) error {
+	go outcomes.WatchWrites(ctx, c.Store, c.contests, c.Problems)
+	return outcomes.Components{Admin: c.Admin.REST(), Cluster: c.Cluster, Problems: c.Problems}.Run(ctx)
+}
+
 // leaderUnits write what the whole cluster shares, so they run on one server at a time.
 func (c *Controllers) leaderUnits() []lifecycle.Unit {
 	return append(c.addonUnits(), []lifecycle.Unit{
@@ -149,7 +157,7 @@ func (c *Controllers) leaderUnits() []lifecycle.Unit {
 			return c.TypeChecker(ctx, c.admin)
 		})},
 		{Name: "load balancer", Run: func(ctx context.Context, _ func()) error {
-			return controller.Run(ctx, controller.Options{Nodes: c.nodes, API: c.Controller.REST(), Cluster: c.Cluster, Log: c.Log})
+			return controller.Run(ctx, controller.Options{Nodes: c.nodes, Contests: c.contests, API: c.Controller.REST(), Cluster: c.Cluster, Log: c.Log})
 		}},
 	}...)
 }

@@ -50,7 +50,7 @@ func (c *Controllers) serverUnits() []lifecycle.Unit {
 func (c *Controllers) completeNodes(ctx context.Context, _ func()) error {
 	objects, shared := c.factory.Core().V1().Node(), &c.Records.Current
 	nodes.Controller{
-		Cluster: c.Cluster, Deleted: c.passwords().Forget, Etcd: c.Datastore == config.EmbeddedEtcd,
+		Cluster: c.Cluster, Contests: c.contests, Deleted: c.passwords().Forget, Etcd: c.Datastore == config.EmbeddedEtcd,
 		IsServer: func(name string) bool {
 			_, listed := shared.Get().Servers.Find(name)
 			return listed

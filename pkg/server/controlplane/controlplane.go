@@ -155,6 +155,7 @@ func Main(spec Spec, parent *child.Parent) error {
 		forever("egress", nil, func() error { return p.controllers.ServeEgress(ctx, egressSocket) }),
 		forever("apiserver", nil, func() error { return kube.RunAPIServer(ctx, api) }),
 		{Name: "access", Run: p.controllers.GrantAccess},
+		{Name: "outcomes", Needs: []string{"access"}, Run: p.controllers.JudgeOutcomes},
 		{Name: "renewal", Run: p.renew},
 		{Name: "age", Run: restartInTime(started)},
 		// Upstream's other components give up on an API that is slow to start, so they come after.

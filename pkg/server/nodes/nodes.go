@@ -4,8 +4,10 @@ package nodes
 
 import (
 	"context"
+	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	wranglercore "github.com/rancher/wrangler/v3/pkg/generated/controllers/core/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skerry/pkg/config"
+	"skerry/pkg/health"
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/nodemeta"
@@ -31,6 +34,8 @@ type Controller struct {
 	// Etcd says that every server is a member of embedded etcd.
 	Etcd    bool
 	Cluster config.Cluster
+	// Contests is told of each write of addresses.
+	Contests *health.Contests
 	// Deleted is told of a Node that is gone, until it succeeds.
 	Deleted func(ctx context.Context, name string) error
 }
@@ -52,6 +57,7 @@ func (c Controller) Register(ctx context.Context, nodes wranglercore.NodeControl
 			if node, err = nodes.UpdateStatus(wanted); err != nil {
 				return nil, err
 			}
+			c.Contests.Wrote(time.Now(), "node/"+name, fmt.Sprint(node.UID, addresses))
 		}
 		if wanted := c.initialized(node); !equality.Semantic.DeepEqual(wanted, node) {
 			return nodes.Update(wanted)

@@ -30,7 +30,8 @@ func (a Archive) RunSchedule(ctx context.Context, store storage.Store, log *slog
 	if !lifecycle.Sleep(ctx, startDelay) {
 		return nil
 	}
-	for due := a.nextDue(ctx, schedule, time.Now()); await(ctx, schedule, due); {
+	look := func() { problems.Set("recent snapshot", a.missing(ctx, schedule, time.Now())...) }
+	for due := a.nextDue(ctx, schedule, time.Now()); await(ctx, schedule, due, look); {
 		saved, err := a.Save(ctx, store, a.Settings.Name)
 		if due = time.Now().Add(retryDelay); len(saved) > 0 {
 			log.Debug("saved a snapshot", "file", saved[0].Location)
@@ -51,6 +52,18 @@ func (a Archive) RunSchedule(ctx context.Context, store storage.Store, log *slog
 	return nil
 }
 
+// missing reports that the server's directory has no snapshot as recent as the schedule asks for.
+func (a Archive) missing(ctx context.Context, schedule cron.Schedule, now time.Time) []health.Problem {
+	all, _ := newestFirst(ctx, a.directory()) // One that cannot be read offers none.
+	if len(all) > 0 {
+		if due := schedule.Next(all[0].Created.In(now.Location())); due.IsZero() || now.Sub(due) < retryDelay {
+			return nil
+		}
+	}
+	return []health.Problem{health.New("snapshot-missing", "this server has no recent snapshot to restore from").
+		Fix("run `skerry snapshot save`, and look for what removes the scheduled ones")}
+}
+
 // nextDue returns when the schedule follows the cluster's newest scheduled snapshot, or now if there is none.
 func (a Archive) nextDue(ctx context.Context, schedule cron.Schedule, now time.Time) time.Time {
 	all, _ := newestFirst(ctx, a.directory()) // Saving reports a directory that cannot be read.
@@ -65,9 +78,10 @@ func (a Archive) nextDue(ctx context.Context, schedule cron.Schedule, now time.T
 	return now
 }
 
-// await goes by the wall clock, which may be set meanwhile, in either direction.
-func await(ctx context.Context, schedule cron.Schedule, due time.Time) bool {
+// await goes by the wall clock, which may be set meanwhile, in either direction. It calls look every minute.
+func await(ctx context.Context, schedule cron.Schedule, due time.Time, look func()) bool {
 	for now := time.Now().Round(0); now.Before(due) || due.IsZero(); now = time.Now().Round(0) {
+		look()
 		if sooner := schedule.Next(now); sooner.Before(due) {
 			due = sooner
 		}

@@ -32,8 +32,6 @@ import (
 
 const (
 	controllerName = "skerry-servicelb"
-	// servedCondition also marks a status as skerry's own, to be cleared when servicelb is disabled.
-	servedCondition = "skerry.io/Served"
 	// passInterval gathers the changes that come in bursts into one pass, and lets the nodes go first.
 	passInterval = 200 * time.Millisecond
 	// eventInterval repeats a standing problem before its Event expires.
@@ -47,7 +45,9 @@ type Options struct {
 	API     *rest.Config
 	Nodes   *apicache.Cache[*corev1.Node]
 	Cluster config.Cluster
-	Log     *slog.Logger
+	// Contests is told of each write.
+	Contests *health.Contests
+	Log      *slog.Logger
 }
 
 type controller struct {
@@ -55,6 +55,8 @@ type controller struct {
 	client   kubernetes.Interface
 	recorder events.EventRecorder
 	told     map[notice]time.Time
+	// untold says that an outage has yet to last long enough for an Event.
+	untold bool
 }
 
 type notice struct {
@@ -89,6 +91,9 @@ func Run(ctx context.Context, opts Options) error {
 		if err != nil {
 			opts.Log.Debug("writing the status of Services", "error", err)
 		}
+		if err == nil && c.untold {
+			return reconcile.After(model.OutageGrace / 3)
+		}
 		return reconcile.RetryIf(err != nil)
 	})
 	return nil
@@ -112,13 +117,17 @@ func (c *controller) updateAll(
 	services := model.Services(objects, endpoints)
 	statuses := model.Statuses(services, nodes, c.Cluster.ServiceLBPool)
 	told := map[notice]time.Time{}
+	c.untold = false
 	for _, service := range services {
 		errs = append(errs, c.write(ctx, service.Object, withStatus(service.Object, statuses[service])))
-		for _, problem := range statuses[service].Problems {
+		status := statuses[service]
+		lasting := status.Lasting(service.Object, time.Now())
+		c.untold = c.untold || len(lasting) < len(status.Problems)+len(status.Outages)
+		for _, problem := range lasting {
 			key := notice{service.Object.UID, problem}
 			if told[key] = c.told[key]; time.Since(told[key]) >= eventInterval {
 				told[key] = time.Now()
-				c.recorder.Event(service.Object, corev1.EventTypeWarning, reason(problem.Code), shorten(problem.Error()))
+				c.recorder.Event(service.Object, corev1.EventTypeWarning, problem.Code.Reason(), shorten(problem.Error()))
 			}
 		}
 	}
@@ -149,18 +158,28 @@ func (c *controller) write(ctx context.Context, service *corev1.Service, status 
 	service = service.DeepCopy()
 	service.Status = status
 	_, err := c.client.CoreV1().Services(service.Namespace).UpdateStatus(ctx, service, metav1.UpdateOptions{})
+	if err == nil {
+		c.Contests.Wrote(time.Now(), "service/"+service.Name+" -n "+service.Namespace, status.LoadBalancer.String()+servedOf(status))
+	}
 	return err
+}
+
+func servedOf(status corev1.ServiceStatus) string {
+	if served := meta.FindStatusCondition(status.Conditions, model.ServedCondition); served != nil {
+		return served.Reason + served.Message
+	}
+	return ""
 }
 
 func withStatus(service *corev1.Service, wanted model.Status) corev1.ServiceStatus {
 	status := corev1.ServiceStatus{LoadBalancer: corev1.LoadBalancerStatus{Ingress: wanted.Ingress}, Conditions: slices.Clone(service.Status.Conditions)}
-	condition := metav1.Condition{Type: servedCondition, Status: metav1.ConditionTrue, Reason: "Served"}
-	if len(wanted.Problems) > 0 {
-		texts := make([]string, len(wanted.Problems))
-		for i, problem := range wanted.Problems {
+	condition := metav1.Condition{Type: model.ServedCondition, Status: metav1.ConditionTrue, Reason: "Served"}
+	if problems := slices.Concat(wanted.Problems, wanted.Outages); len(problems) > 0 {
+		texts := make([]string, len(problems))
+		for i, problem := range problems {
 			texts[i] = problem.Cause
 		}
-		condition.Status, condition.Reason, condition.Message = metav1.ConditionFalse, reason(wanted.Problems[0].Code), shorten(strings.Join(texts, "; "))
+		condition.Status, condition.Reason, condition.Message = metav1.ConditionFalse, problems[0].Code.Reason(), shorten(strings.Join(texts, "; "))
 	} else if len(wanted.Ingress) == 0 {
 		condition.Status, condition.Reason, condition.Message = metav1.ConditionFalse, "Pending", "no node serves outside clients yet"
 	}
@@ -170,27 +189,16 @@ func withStatus(service *corev1.Service, wanted model.Status) corev1.ServiceStat
 
 // withdrawn leaves alone what another load balancer has written.
 func withdrawn(service *corev1.Service) corev1.ServiceStatus {
-	if meta.FindStatusCondition(service.Status.Conditions, servedCondition) == nil {
+	if meta.FindStatusCondition(service.Status.Conditions, model.ServedCondition) == nil {
 		return service.Status
 	}
 	status := *service.Status.DeepCopy()
-	meta.RemoveStatusCondition(&status.Conditions, servedCondition)
+	meta.RemoveStatusCondition(&status.Conditions, model.ServedCondition)
 	status.LoadBalancer.Ingress = slices.DeleteFunc(status.LoadBalancer.Ingress, func(ingress corev1.LoadBalancerIngress) bool {
 		proxied := ingress.IPMode == nil || *ingress.IPMode == corev1.LoadBalancerIPModeProxy
 		return proxied && ingress.Hostname == "" && len(ingress.Ports) > 0
 	})
 	return status
-}
-
-// reason spells a code as Events do: port-held is PortHeld.
-func reason(code health.Code) string {
-	var camel strings.Builder
-	for word := range strings.SplitSeq(string(code), "-") {
-		if word != "" {
-			camel.WriteString(strings.ToUpper(word[:1]) + word[1:])
-		}
-	}
-	return camel.String()
 }
 
 func shorten(text string) string { return fmt.Sprintf("%.*s", maxMessage, text) }

@@ -24,6 +24,8 @@ type Report struct {
 	UnknownPeers []string `json:"strangers,omitempty"`
 	// Routed are the families in which the node has a default route.
 	Routed []ipfamily.Family `json:"routed,omitempty"`
+	// Refusing are the ready backends that refuse the node's TCP connections.
+	Refusing []netip.AddrPort `json:"refusing,omitempty"`
 }
 
 // ReportOf returns what a node has last reported.

@@ -20,6 +20,8 @@ import (
 type Status struct {
 	Ingress  []corev1.LoadBalancerIngress
 	Problems []health.Problem
+	// Outages are the ports that no backend would answer, as is usual while pods start.
+	Outages []health.Problem
 }
 
 // Statuses returns the status of each of services.
@@ -45,6 +47,11 @@ func Statuses(services []*Service, nodes []plan.Node, ranges []config.AddrRange)
 	}
 	for s, d := range drafts {
 		statuses[s] = d.status(reporting)
+	}
+	refusing := refusingBackends(reporting)
+	for s, status := range statuses {
+		status.Outages = s.outages(refusing)
+		statuses[s] = status
 	}
 	return statuses
 }

@@ -1,0 +1,71 @@
+package servicelb
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/client-go/util/workqueue"
+
+	"skerry/pkg/latest"
+	"skerry/pkg/reconcile"
+)
+
+const (
+	backendInterval, backendTimeout = 10 * time.Second, 2 * time.Second
+	// backendRetry is the first pause while a backend refuses, since it may be about to listen.
+	backendRetry = time.Second
+	probesAtOnce = 16
+)
+
+// probeBackends keeps in refusing those of backends that refuse connections, until ctx ends.
+func probeBackends(ctx context.Context, backends, refusing *latest.Value[[]netip.AddrPort]) {
+	// A backend that has accepted is asked again only at a resync, so that a change costs no more than itself.
+	var accepting map[netip.AddrPort]bool
+	var resynced time.Time
+	loop := reconcile.Loop{Inputs: []reconcile.Input{backends}, Retry: reconcile.Backoff(backendRetry, backendInterval)}
+	loop.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
+		if time.Since(resynced) >= backendInterval {
+			accepting, resynced = map[netip.AddrPort]bool{}, time.Now()
+		}
+		addrs := backends.Get()
+		refused := make([]bool, len(addrs))
+		workqueue.ParallelizeUntil(ctx, probesAtOnce, len(addrs), func(i int) {
+			refused[i] = !accepting[addrs[i]] && refuses(ctx, addrs[i])
+		})
+		var found []netip.AddrPort
+		for i, addr := range addrs {
+			if accepting[addr] = !refused[i]; refused[i] {
+				found = append(found, addr)
+			}
+		}
+		if refusing.Set(found); len(found) > 0 || len(addrs) == 0 {
+			return reconcile.RetryIf(len(found) > 0)
+		}
+		return reconcile.After(backendInterval - time.Since(resynced))
+	})
+}
+
+// halfOpen holds the handshake's last packet back, and closes with a reset. The backend's program therefore never
+// sees the connection: some would log it, and some would ban its source.
+var halfOpen = net.Dialer{Timeout: backendTimeout, KeepAlive: -1, Control: func(_, _ string, raw syscall.RawConn) (err error) {
+	controlErr := raw.Control(func(fd uintptr) {
+		err = errors.Join(
+			unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0),
+			unix.SetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}))
+	})
+	return errors.Join(controlErr, err)
+}}
+
+// refuses is false for silence, which may be a policy that admits clients and not the node.
+func refuses(ctx context.Context, addr netip.AddrPort) bool {
+	conn, err := halfOpen.DialContext(ctx, "tcp", addr.String())
+	if err == nil {
+		_ = conn.Close()
+	}
+	return errors.Is(err, syscall.ECONNREFUSED)
+}

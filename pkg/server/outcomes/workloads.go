@@ -1,0 +1,72 @@
+package outcomes
+
+import (
+	"context"
+	appsv1 "k8s.io/api/apps/v1"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/utils/ptr"
+
+	"skerry/pkg/apicache"
+	"skerry/pkg/reconcile"
+)
+
+// What Helm puts on each object of a release.
+const (
+	byHelm                     = "app.kubernetes.io/managed-by=Helm"
+	releaseNameAnnotation      = "meta.helm.sh/release-name"
+	releaseNamespaceAnnotation = "meta.helm.sh/release-namespace"
+)
+
+// workload is a Deployment, a DaemonSet or a StatefulSet.
+type workload struct {
+	types.NamespacedName
+	kind, selector string
+	release        types.NamespacedName
+	desired, ready int32
+}
+
+func (w workload) String() string { return w.kind + " " + w.NamespacedName.String() }
+
+func workloadOf(kind string, object metav1.ObjectMeta, pods *metav1.LabelSelector, desired, ready int32) workload {
+	return workload{
+		NamespacedName: types.NamespacedName{Namespace: object.Namespace, Name: object.Name},
+		release:        types.NamespacedName{Namespace: object.Annotations[releaseNamespaceAnnotation], Name: object.Annotations[releaseNameAnnotation]},
+		kind:           kind, selector: metav1.FormatLabelSelector(pods), desired: desired, ready: ready,
+	}
+}
+
+// trim drops the bulk of a workload.
+func trim(object *metav1.ObjectMeta, template *corev1.PodTemplateSpec) {
+	delete(object.Annotations, corev1.LastAppliedConfigAnnotation)
+	*template = corev1.PodTemplateSpec{}
+}
+
+func followWorkloads(ctx context.Context, api kubernetes.Interface) (inputs []reconcile.Input, list func() []workload) {
+	allDeployments := apicache.Deployments(api)
+	allDeployments.Trim = func(d *appsv1.Deployment) { trim(&d.ObjectMeta, &d.Spec.Template) }
+	helmsDaemonSets := apicache.DaemonSets(api, apicache.Filter{Labels: byHelm})
+	helmsDaemonSets.Trim = func(d *appsv1.DaemonSet) { trim(&d.ObjectMeta, &d.Spec.Template) }
+	helmsStatefulSets := apicache.StatefulSets(api, apicache.Filter{Labels: byHelm})
+	helmsStatefulSets.Trim = func(s *appsv1.StatefulSet) { trim(&s.ObjectMeta, &s.Spec.Template) }
+
+	deployments, daemonSets, statefulSets := allDeployments.Follow(ctx), helmsDaemonSets.Follow(ctx), helmsStatefulSets.Follow(ctx)
+	return []reconcile.Input{deployments, daemonSets, statefulSets}, func() (all []workload) {
+		someDeployments, _ := deployments.List()
+		for _, d := range someDeployments {
+			all = append(all, workloadOf("Deployment", d.ObjectMeta, d.Spec.Selector, ptr.Deref(d.Spec.Replicas, 1), d.Status.ReadyReplicas))
+		}
+		someDaemonSets, _ := daemonSets.List()
+		for _, d := range someDaemonSets {
+			all = append(all, workloadOf("DaemonSet", d.ObjectMeta, d.Spec.Selector, d.Status.DesiredNumberScheduled, d.Status.NumberReady))
+		}
+		someStatefulSets, _ := statefulSets.List()
+		for _, s := range someStatefulSets {
+			all = append(all, workloadOf("StatefulSet", s.ObjectMeta, s.Spec.Selector, ptr.Deref(s.Spec.Replicas, 1), s.Status.ReadyReplicas))
+		}
+		return all
+	}
+}
