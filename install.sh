@@ -57,10 +57,10 @@ fetch_release() {
   if [ -z "$url" ] || [ -z "$version" ]; then
     fail "this script is not from a release; set INSTALL_SKERRY_SOURCE, or INSTALL_SKERRY_ARTIFACT_URL and INSTALL_SKERRY_VERSION"
   fi
-  folder=$(printf %s "$version" | sed 's/+/%2B/g')
+  subdir=$(printf %s "$version" | sed 's/+/%2B/g')
   # Whoever can change the binary can change a list beside it. So the sums come from this script, or from its origin.
   origin=${release_url:-$url}
-  sums=${origin%/}/$folder/sha256sums.txt url=${url%/}/$folder
+  sums=${origin%/}/$subdir/sha256sums.txt url=${url%/}/$subdir
   if [ "$version" = "$release_version" ]; then
     sums='this script'
     printf '%s\n' "$release_sums" | tr ',:' '\n ' >"$work/sums"

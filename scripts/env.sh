@@ -6,7 +6,7 @@ export GOFLAGS="-buildvcs=false -trimpath -tags=no_btrfs,no_devmapper,no_zfs -gc
 
 runc_version=v1.5.3
 
-# runc has module versions of its own, so it is built in its own folder of the module cache.
+# runc has module versions of its own, so it is built in its own directory of the module cache.
 runc_source() {
   go -C / mod download "github.com/opencontainers/runc@$runc_version"
   echo "$(go env GOMODCACHE)/github.com/opencontainers/runc@$runc_version"

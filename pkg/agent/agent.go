@@ -1,4 +1,4 @@
-// Package agent wires a node: its membership, its plan, its network, the container runtime and the
+// Package agent wires a node: its bootstrap, its plan, its network, the container runtime and the
 // kubelet. A server's own node is the same, and joins through loopback.
 package agent
 

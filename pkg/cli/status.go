@@ -18,7 +18,7 @@ const statusTimeout = 500 * time.Millisecond
 func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name: "status", Usage: "Show this node's addresses, peers, tunnels, ports and problems",
-		Description: "Exits with 0 if all is well, 2 if there are standing problems, and 3 if skerry is not running.",
+		Description: "Exits with 0 if all is well, 2 if there are active problems, and 3 if skerry is not running.",
 		Flags:       []cli.Flag{command.OutputFlag()}, Before: beforeDiagnosis, Action: runStatus,
 	}
 }

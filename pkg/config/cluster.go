@@ -34,7 +34,7 @@ type Cluster struct {
 
 	DisableNetworkPolicy bool `json:"disable-network-policy,omitempty"`
 	DisableHelm          bool `json:"disable-helm-controller,omitempty"`
-	// LocalStoragePath is empty where each node uses the storage folder of its own data directory.
+	// LocalStoragePath is empty where each node uses storage/ in its own data directory.
 	LocalStoragePath string `json:"default-local-storage-path,omitempty"`
 
 	// RoutingFrom are the outside networks that may reach pods and Services at their own addresses.

@@ -11,7 +11,7 @@ var datastoreKeys = forServers([]*key{
 		value:   one(parseDatastoreEndpoint, func(c *Config) *Secret { return &c.Control.Datastore.Endpoint }),
 	},
 	{
-		name: "datastore-cafile", usage: "authority that the datastore's certificate must come from",
+		name: "datastore-cafile", usage: "certificate authority (CA) that the datastore's certificate must come from",
 		value: one(parsePath, func(c *Config) *string { return &c.Control.Datastore.CAFile }),
 	},
 	{
@@ -74,11 +74,12 @@ var snapshotKeys = forServers([]*key{
 		value: one(ParseSnapshotName, func(c *Config) *string { return &c.Control.Snapshots.Name }),
 	},
 	{
-		name: "etcd-snapshot-dir", derived: "server/db/snapshots in data-dir", usage: "folder for snapshots",
+		name: "etcd-snapshot-dir", derived: "server/db/snapshots in data-dir", usage: "directory for snapshots",
 		value: one(parsePath, func(c *Config) *string { return &c.Control.Snapshots.Dir }),
 	},
 	{
-		name: "etcd-snapshot-retention", fallback: "5", usage: "how many snapshots of one name and server the folder keeps",
+		name: "etcd-snapshot-retention", fallback: "5",
+		usage: "how many snapshots of one name and server the directory keeps",
 		value: one(between(1, maxRetention), func(c *Config) *int { return &c.Control.Snapshots.Retention }),
 	},
 	{
@@ -99,7 +100,7 @@ var snapshotKeys = forServers([]*key{
 		value: one(parseWord, func(c *Config) *string { return &c.Control.Snapshots.S3.Bucket }),
 	},
 	{
-		name: "etcd-s3-folder", usage: "folder in the bucket",
+		name: "etcd-s3-folder", usage: "directory in the bucket",
 		value: one(verbatim[string], func(c *Config) *string { return &c.Control.Snapshots.S3.Folder }),
 	},
 	{
@@ -116,7 +117,7 @@ var snapshotKeys = forServers([]*key{
 		value: one(verbatim[Secret], func(c *Config) *Secret { return &c.Control.Snapshots.S3.SessionToken }),
 	},
 	{
-		name: "etcd-s3-endpoint-ca", usage: "authority of the S3 service's certificate",
+		name: "etcd-s3-endpoint-ca", usage: "CA of the S3 service's certificate",
 		value: one(parsePath, func(c *Config) *string { return &c.Control.Snapshots.S3.CAFile }),
 	},
 	{

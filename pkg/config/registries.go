@@ -72,7 +72,7 @@ func RegistryHost(registry string) string {
 	return registry
 }
 
-// Load reads the files. The authority is trusted beside the host's own.
+// Load reads the files. The CA is trusted beside the host's own.
 func (t RegistryTLS) Load() (*tls.Config, error) {
 	loaded := &tls.Config{InsecureSkipVerify: t.SkipVerify}
 	if t.CAFile != "" {

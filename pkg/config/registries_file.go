@@ -277,7 +277,8 @@ func (r registriesReader) tls(e entry) RegistryTLS {
 		}
 	}
 	if (t.CertFile == "") != (t.KeyFile == "") {
-		r.fail(e.at, health.New(codeValue, "tls has only one of cert_file and key_file").Fix("give both; for the registry's authority, use ca_file"))
+		r.fail(e.at, health.New(codeValue, "tls has only one of cert_file and key_file").
+			Fix("give both; for the registry's CA, use ca_file"))
 		return t
 	}
 	for name, part := range map[string]RegistryTLS{"ca_file": {CAFile: t.CAFile}, "cert_file": {CertFile: t.CertFile, KeyFile: t.KeyFile}} {

@@ -26,7 +26,7 @@ func TestADirectoryIsMadeLateAndHeldByOne(t *testing.T) {
 		t.Fatal(err)
 	}
 	if _, err := Inspect(dir); code(err) != "data-dir-in-use" {
-		t.Errorf("a second claim gave %v", err)
+		t.Errorf("a second lock gave %v", err)
 	}
 	lock.Release()
 	if _, err := Inspect(dir); err != nil {

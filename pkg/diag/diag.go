@@ -38,7 +38,7 @@ func (e Examiner) Findings(ctx context.Context) (nodeapi.Report, error) {
 	return doctor.Examine(ctx, status, facts), nil
 }
 
-// Trace predicts a packet's way.
+// Trace predicts a packet's path.
 func (e Examiner) Trace(ctx context.Context, q nodeapi.Query) (nodeapi.Prediction, error) {
 	status, facts, err := e.look(ctx)
 	if err = cmp.Or(trace.CheckInterface(q), err); err != nil {

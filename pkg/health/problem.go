@@ -1,5 +1,5 @@
 // Package health describes trouble as values: a stable code, a cause and a remedy. The same
-// value is an error at start-up and a standing entry on a Board while the node runs.
+// value is an error at start-up and an active problem in a Tracker while the node runs.
 package health
 
 import (

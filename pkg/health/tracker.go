@@ -7,7 +7,7 @@ import (
 	"sync"
 )
 
-// Tracker holds a node's standing problems and logs each when it appears and when it clears.
+// Tracker holds a node's active problems and logs each when it appears and when it clears.
 type Tracker struct {
 	log *slog.Logger
 	// forward, if set, is told of each change in place of the log.
@@ -17,12 +17,12 @@ type Tracker struct {
 	bySource map[string][]Problem
 }
 
-// NewTracker returns an empty board.
+// NewTracker returns an empty tracker.
 func NewTracker(log *slog.Logger) *Tracker {
 	return &Tracker{log: log, bySource: map[string][]Problem{}}
 }
 
-// NewForwardingTracker returns a board whose problems are to stand on another, in another process.
+// NewForwardingTracker returns a tracker that forwards its problems to another, in another process.
 func NewForwardingTracker(forward func(source string, problems []Problem)) *Tracker {
 	problems := NewTracker(slog.New(slog.DiscardHandler))
 	problems.forward = forward

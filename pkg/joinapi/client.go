@@ -24,7 +24,7 @@ const (
 )
 
 // Client calls the join API of a cluster's servers. An error that is a health.Problem is a
-// refusal; any other may pass with time.
+// rejection; any other may pass with time.
 type Client struct {
 	token pki.Token
 	tls   *tls.Config
@@ -114,7 +114,7 @@ func (c *Client) Settings(ctx context.Context, address string) (Settings, error)
 	return call[Settings](ctx, c, address, SettingsPath, nil)
 }
 
-// Enrol returns the node's certificates.
+// RequestCertificates returns the node's certificates.
 func (c *Client) RequestCertificates(ctx context.Context, address string, certRequest CertRequest) (Certificates, error) {
 	body, err := json.Marshal(certRequest)
 	if err != nil {

@@ -50,7 +50,7 @@ func withoutURL(err error) error {
 	return err
 }
 
-// UnreachableSource is the name under which Unreachable stands on a board.
+// UnreachableSource is the name under which a tracker holds Unreachable.
 const UnreachableSource = "server"
 
 // ForeignServer is the code of a server that belongs to another cluster.

@@ -13,7 +13,7 @@ import (
 // PeersPath lists the members of embedded etcd, and adds one. It takes the server's token alone.
 const PeersPath = "/v1/peers"
 
-// The codes of refusals of a server.
+// The codes with which a server is rejected.
 const (
 	NoEtcd          health.Code = "no-embedded-etcd"
 	PeerUnreachable health.Code = "peer-unreachable"

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// ALPN, offered in the TLS greeting, tells the server's port that a connection is for the
+	// ALPN, offered in the TLS ClientHello, tells the server's port that a connection is for the
 	// join API and not for the apiserver.
 	ALPN = "skerry"
 	// ServerName is in every server's certificate and in no other, so a node can verify a server
@@ -30,7 +30,7 @@ const (
 	TunnelPath       = "/v1/tunnel"
 )
 
-// The codes of refusals that no retry can mend.
+// The codes of rejections that no retry can mend.
 const (
 	WrongToken     health.Code = "token-rejected"
 	WrongCA        health.Code = "ca-hash-mismatch"
@@ -89,5 +89,5 @@ type CertRequest struct {
 	Encrypted bool `json:"encrypted,omitempty"`
 }
 
-// Certificates is the answer to an Enrolment, in PEM.
+// Certificates is the answer to a CertRequest, in PEM.
 type Certificates map[Credential][]byte

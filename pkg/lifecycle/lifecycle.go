@@ -18,7 +18,7 @@ const stopLimit = 4 * time.Second
 // Unit is one part of a running node.
 type Unit struct {
 	Name string
-	// Needs names units that stand earlier in the list.
+	// Needs names units that come earlier in the list.
 	Needs []string
 	// Phase, if set, is printed with the time since the start when the unit becomes ready.
 	Phase string

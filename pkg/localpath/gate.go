@@ -35,7 +35,7 @@ const (
 	gateName   = "skerry-volumes"
 
 	// The kubelet goes through the pods that lack volumes every kubeletRound, and logs each failure.
-	// One refusal in each round is held for refusalDelay.
+	// One rejection in each round is held for rejectionDelay.
 	kubeletRound   = 100 * time.Millisecond
 	rejectionDelay = time.Second
 )
@@ -73,7 +73,7 @@ func (gateProvider) WrapTransport(api http.RoundTripper) http.RoundTripper {
 type gate struct {
 	api  http.RoundTripper
 	node *http.Client
-	// rejected is when the last refusal was given, in nanoseconds.
+	// rejected is when the last rejection was given, in nanoseconds.
 	rejected atomic.Int64
 }
 

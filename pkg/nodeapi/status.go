@@ -22,7 +22,7 @@ type Status struct {
 	Role    config.Role `json:"role"`
 	Version string      `json:"version"`
 	DataDir datadir.Dir `json:"dataDir"`
-	// Started is zero while skerry is down, and Member is false before the node's first start.
+	// Started is zero while skerry is down, and Joined is false before the node's first start.
 	Started time.Time `json:"started,omitzero"`
 	Joined  bool      `json:"member"`
 	// Agentless is true on a server that runs no pods.
@@ -49,7 +49,7 @@ type Status struct {
 	API *API `json:"api"`
 }
 
-// Running reports whether the node's skerry gave the snapshot itself.
+// Running reports whether the node's skerry gave the status itself.
 func (n Status) Running() bool { return !n.Started.IsZero() }
 
 // NotRunning is the code of the problem that a node's skerry is down.

@@ -43,7 +43,7 @@ func ParseQuery(from, to, in string, udp bool) (Query, error) {
 	return q, nil
 }
 
-// Fate is how a packet's way through this node ends.
+// Fate is how a packet's path through this node ends.
 type Fate string
 
 // The fates.
@@ -63,18 +63,18 @@ type Step struct {
 	Unsure bool `json:"unsure,omitempty"`
 }
 
-// Outcome is the rest of the packet's way, after any choice of an endpoint.
+// Outcome is the rest of the packet's path, after any choice of an endpoint.
 type Outcome struct {
 	Steps []Step         `json:"steps"`
 	Fate  Fate           `json:"fate"`
 	To    netip.AddrPort `json:"to,omitzero"`
 	// Sees is the source address at the receiver. It is invalid if there is none, or it is not known.
 	Sees netip.Addr `json:"sees,omitzero"`
-	// Sure is false if any step on this way is unsure.
+	// Sure is false if any step on this path is unsure.
 	Sure bool `json:"sure"`
 }
 
-// Prediction is a packet's way: the common steps, and then one Outcome for each endpoint.
+// Prediction is a packet's path: the common steps, and then one Outcome for each endpoint.
 type Prediction struct {
 	Query
 	Node     string    `json:"node"`
@@ -105,13 +105,13 @@ func (q LiveQuery) Check() error {
 	return nil
 }
 
-// Passage is the way that a real packet took.
+// Passage is the path that a real packet took.
 type Passage struct {
 	Outcome
 	SourcePort uint16 `json:"sourcePort"`
 }
 
-// Watcher is told when packets are being followed, and of each at the end of its way.
+// Watcher is told when packets are being followed, and of each at the end of its path.
 type Watcher struct {
 	Watching func()
 	Passed   func(Passage)

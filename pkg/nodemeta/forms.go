@@ -80,7 +80,7 @@ func (k AddrList) Write(annotations map[string]string, addrs ...netip.Addr) {
 // SizeList is the key of a list of NAME=SIZE, with commas.
 type SizeList string
 
-// Read returns the size that stands with name.
+// Read returns the size that is stored with name.
 func (k SizeList) Read(annotations map[string]string, name string) (size int, listed bool) {
 	for entry := range strings.SplitSeq(Text(k).Read(annotations), ",") {
 		text, named := strings.CutPrefix(entry, name+"=")

@@ -23,8 +23,8 @@ const (
 	rsaBits       = 2048
 )
 
-// ErrWrongPassword means that a sealed bundle was sealed with another password.
-var ErrWrongPassword = errors.New("the password does not open the cluster's authorities")
+// ErrWrongPassword means that a bundle was encrypted with another password.
+var ErrWrongPassword = errors.New("the password does not decrypt the cluster's CA bundle")
 
 // Bundle holds every secret that makes a cluster itself. Its JSON form is a stored format.
 type Bundle struct {
@@ -35,7 +35,7 @@ type Bundle struct {
 	ServiceAccountKey []byte `json:"serviceAccountKey"`
 	// GossipKey protects what nodes say to each other without a server.
 	GossipKey []byte `json:"gossipKey"`
-	// Retired holds hashes of the passwords that the bundle was once sealed with.
+	// Retired holds hashes of the passwords that the bundle was once encrypted with.
 	Retired [][]byte `json:"retired,omitempty"`
 	Keyring Keyring  `json:"keyring,omitzero"`
 }
@@ -83,14 +83,15 @@ func (b Bundle) Encrypt(password config.Secret) ([]byte, error) {
 	return json.Marshal(box)
 }
 
-// OpenBundle reverses Seal.
+// OpenBundle reverses Encrypt.
 func OpenBundle(data []byte, password config.Secret) (Bundle, error) {
 	var box encryptedBundle
 	if err := json.Unmarshal(data, &box); err != nil {
-		return Bundle{}, fmt.Errorf("decode the cluster's authorities: %w", err)
+		return Bundle{}, fmt.Errorf("decode the cluster's CA bundle: %w", err)
 	}
 	if box.Version != bundleVersion {
-		return Bundle{}, fmt.Errorf("the cluster's authorities have format %d, and this skerry reads %d", box.Version, bundleVersion)
+		return Bundle{}, fmt.Errorf("the cluster's CA bundle has format %d, and this skerry reads %d",
+			box.Version, bundleVersion)
 	}
 	aead, err := box.cipher(password)
 	if err != nil {

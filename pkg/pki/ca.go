@@ -1,4 +1,4 @@
-// Package pki makes the cluster's authorities, certificates and tokens.
+// Package pki makes the cluster's certificate authorities (CAs), certificates and tokens.
 package pki
 
 import (
@@ -14,14 +14,14 @@ import (
 )
 
 const (
-	// An authority outlives the cluster: tokens name it by its hash, so it cannot be renewed unseen.
+	// A CA outlives the cluster: tokens name it by its hash, so it cannot be renewed unseen.
 	caLifetime   = 100 * 365 * 24 * time.Hour
 	leafLifetime = 365 * 24 * time.Hour
 	// clockSkew lets a machine whose clock is behind accept a new certificate.
 	clockSkew = 24 * time.Hour
 )
 
-// earliestPlausible lies within the life of every authority, so that one made by a wrong clock is
+// earliestPlausible lies within the life of every CA, so that one made by a wrong clock is
 // still valid when the clock is set.
 var earliestPlausible = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
 
@@ -47,7 +47,7 @@ type Identity struct {
 	Lifetime time.Duration
 }
 
-// NewCA makes a self-signed authority.
+// NewCA makes a self-signed CA.
 func NewCA(name string, now time.Time) (CA, error) {
 	key, keyPEM, err := newKey()
 	if err != nil {
@@ -67,7 +67,7 @@ func NewCA(name string, now time.Time) (CA, error) {
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	if err != nil {
-		return CA{}, fmt.Errorf("sign authority %s: %w", name, err)
+		return CA{}, fmt.Errorf("sign CA %s: %w", name, err)
 	}
 	return CA{Cert: encode(certBlock, der), Key: keyPEM}, nil
 }
@@ -126,14 +126,14 @@ func (a CA) Sign(id Identity, public crypto.PublicKey, now time.Time) ([]byte, e
 	return encode(certBlock, der), nil
 }
 
-// Pool returns a pool that trusts the authorities in certs, which is PEM.
+// Pool returns a pool that trusts the CAs in certs, which is PEM.
 func Pool(certs []byte) *x509.CertPool {
 	pool := x509.NewCertPool()
 	pool.AppendCertsFromPEM(certs)
 	return pool
 }
 
-// IssuedClient reports whether cert is a current client certificate from this authority.
+// IssuedClient reports whether cert is a current client certificate from this CA.
 func (a CA) IssuedClient(cert *x509.Certificate) bool {
 	_, err := cert.Verify(x509.VerifyOptions{Roots: Pool(a.Cert), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
 	return err == nil

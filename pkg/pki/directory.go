@@ -72,7 +72,7 @@ type CertificateInfo struct {
 	State   Validity  `json:"state"`
 }
 
-// List describes the folder's certificates.
+// List describes the directory's certificates.
 func (f Directory) List(now time.Time) ([]CertificateInfo, error) {
 	entries, err := os.ReadDir(string(f))
 	var names []string

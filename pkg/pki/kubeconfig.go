@@ -6,7 +6,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd/api"
 )
 
-// Access is a way into the API: where it is, whom to trust there, and who is calling.
+// Access is how to reach the API: where it is, whom to trust there, and who is calling.
 type Access struct {
 	URL string
 	CA  []byte

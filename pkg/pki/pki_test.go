@@ -88,7 +88,7 @@ func TestAnEncryptedBundleOpensOnlyWithItsPassword(t *testing.T) {
 	}
 	box, err := bundle.Encrypt("right")
 	if err != nil || bytes.Contains(box, []byte("serviceAccountKey")) {
-		t.Fatalf("sealed as %.80s, %v", box, err)
+		t.Fatalf("encrypted as %.80s, %v", box, err)
 	}
 	if opened, err := OpenBundle(box, "right"); err != nil || !reflect.DeepEqual(opened, bundle) {
 		t.Errorf("opened differently: %v", err)

@@ -36,10 +36,10 @@ func Due(cert *x509.Certificate, now time.Time) bool {
 	return now.Before(cert.NotBefore) || now.After(RenewalTime(cert))
 }
 
-// RequestRotation asks the folder's process for new keys, at once or at its next start.
+// RequestRotation asks the directory's process for new keys, at once or at its next start.
 func (f Directory) RequestRotation() error { return atomicfile.Write(f.request(), nil, 0o600) }
 
-// RotationRequested reports whether a request stands.
+// RotationRequested reports whether a request is pending.
 func (f Directory) RotationRequested() bool {
 	_, err := os.Stat(f.request())
 	return err == nil

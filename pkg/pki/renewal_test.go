@@ -18,7 +18,7 @@ func TestWhatAWrongClockMadeIsMendedOnceItIsSet(t *testing.T) {
 			t.Fatal(err)
 		}
 		if cert.NotBefore.After(now) || cert.NotAfter.Before(now.Add(50*year)) {
-			t.Errorf("made in %d, the authority lasts from %v to %v", wrong.Year(), cert.NotBefore, cert.NotAfter)
+			t.Errorf("made in %d, the CA lasts from %v to %v", wrong.Year(), cert.NotBefore, cert.NotAfter)
 		}
 		pair, err := ca.Issue(Identity{Name: "node"}, wrong)
 		if err != nil {

@@ -12,7 +12,7 @@ import (
 	"skerry/pkg/config"
 )
 
-// derive returns a secret that only a holder of the clients' authority can compute.
+// derive returns a secret that only a holder of the client CA can compute.
 func derive(clientCAKey []byte, purpose string) []byte {
 	mac := hmac.New(sha256.New, clientCAKey)
 	mac.Write([]byte(purpose))
@@ -46,8 +46,8 @@ func handoverCipher(clientCAKey []byte) (cipher.AEAD, error) {
 	return newCipher(derive(clientCAKey, "handover"))
 }
 
-// CurrentPassword tells a server, which proves itself with the key of the clients' authority, what
-// password a bundle is sealed with. That is how the other servers follow a rotation.
+// CurrentPassword tells a server, which proves itself with the key of the client CA, what
+// password a bundle is encrypted with. That is how the other servers follow a rotation.
 func CurrentPassword(encrypted, clientCAKey []byte) (config.Secret, bool) {
 	var box encryptedBundle
 	aead, err := handoverCipher(clientCAKey)

@@ -114,7 +114,7 @@ func (t Token) Full() config.Secret {
 	return config.Secret(tokenPrefix + t.CAHash + "::" + string(t.User) + ":" + t.Password.Reveal())
 }
 
-// HashCA returns the hash by which a token names the server's authority.
+// HashCA returns the hash by which a token names the server's CA.
 func HashCA(certPEM []byte) string {
 	sum := sha256.Sum256(certPEM)
 	return hex.EncodeToString(sum[:])

@@ -109,7 +109,7 @@ func (r *relay) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 }
 
 // adoptChallenges sends containerd to the relay for its token, since it would ask for the old
-// name, and would not trust the endpoint's authority.
+// name, and would not trust the endpoint's CA.
 func (r *relay) adoptChallenges(resp *http.Response, repository string) {
 	if resp.Request.URL.Host != r.endpoint.Host {
 		// containerd would give the endpoint's password to whichever host a redirect led to.

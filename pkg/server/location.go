@@ -36,7 +36,7 @@ func checkDatastore(cfg config.Config) error {
 	return nil
 }
 
-// checkUnused takes a wiped directory, and a new one that is named, for the wish for a new cluster.
+// checkUnused takes a wiped directory, and a new one that is named, as a request for a new cluster.
 func (l location) checkUnused(dir datadir.Dir) error {
 	instead := "for a new, empty cluster instead"
 	if datastore.HadCluster(dir) {

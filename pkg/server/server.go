@@ -62,7 +62,7 @@ func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
 
 	stage, etcdStarts := &latest.Value[child.Stage]{}, &latest.Value[int]{}
 	units := []lifecycle.Unit{
-		{Name: agent.DatastoreUnit, Phase: "datastore and authorities", Run: func(ctx context.Context, ready func()) error {
+		{Name: agent.DatastoreUnit, Phase: "datastore and CAs", Run: func(ctx context.Context, ready func()) error {
 			return runControlPlane(ctx, spec, node.Plan(), etcdStarts, env, func(reached child.Stage) {
 				stage.Set(reached)
 				ready()

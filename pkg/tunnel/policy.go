@@ -137,27 +137,27 @@ type route struct {
 // decide routes a destination. A pod range, which only servers assign, outranks what nodes say of
 // themselves, and so does the server's own node.
 func decide(sites []Site, self string, modeOf func(node string) config.EgressMode, d Destination) (route, error) {
-	var claims []route
+	var owners []route
 	for _, site := range sites {
 		k := site.classify(d)
 		if k == elsewhere {
 			continue
 		}
-		claim := route{site: site, kind: k, tunneled: site.Name != self && carries(modeOf(site.Name), k)}
+		owner := route{site: site, kind: k, tunneled: site.Name != self && carries(modeOf(site.Name), k)}
 		if site.Name == self || site.inRange(d.Addr) {
-			return claim, nil
+			return owner, nil
 		}
-		claims = append(claims, claim)
+		owners = append(owners, owner)
 	}
 	switch {
-	case len(claims) == 1:
-		return claims[0], nil
-	case !slices.ContainsFunc(claims, func(r route) bool { return r.tunneled }):
+	case len(owners) == 1:
+		return owners[0], nil
+	case !slices.ContainsFunc(owners, func(r route) bool { return r.tunneled }):
 		return route{}, nil
 	}
-	names := make([]string, len(claims))
-	for i, claim := range claims {
-		names[i] = claim.site.Name
+	names := make([]string, len(owners))
+	for i, owner := range owners {
+		names[i] = owner.site.Name
 	}
 	slices.Sort(names)
 	return route{}, fmt.Errorf("%s is ambiguous: the nodes %s have that address", d, strings.Join(names, " and "))

@@ -115,11 +115,11 @@ func TestBothEndsAgreeForAnyCluster(t *testing.T) {
 		if random.IntN(4) == 0 {
 			d = Destination{Name: fmt.Sprint("n", random.IntN(6)), Port: anyPort()}
 		}
-		path, _ := decide(sites, "n0", func(node string) config.EgressMode { return modeOf[node] }, d) // A refusal has a way too.
-		claims := 0
+		path, _ := decide(sites, "n0", func(node string) config.EgressMode { return modeOf[node] }, d) // Rejections count.
+		owners := 0
 		for _, site := range sites {
 			if site.classify(d) != elsewhere {
-				claims++
+				owners++
 			}
 		}
 		for _, site := range sites[1:] {
@@ -128,7 +128,7 @@ func TestBothEndsAgreeForAnyCluster(t *testing.T) {
 			if sent {
 				tunneled++
 			}
-			if sent && rejection != nil || !sent && rejection == nil && claims == 1 {
+			if sent && rejection != nil || !sent && rejection == nil && owners == 1 {
 				t.Fatalf("%s: sent to %s: %v, refused: %v; sites %+v", d, site.Name, sent, rejection, sites)
 			}
 		}

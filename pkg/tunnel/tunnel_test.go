@@ -62,7 +62,7 @@ func TestARejectionEndsOneStreamAndSaysWhy(t *testing.T) {
 	}
 	// As a server that disagreed with the agent would.
 	if _, err := router.Hub.dial(t.Context(), "agent", to(t, "127.0.0.1:22")); !strings.Contains(fmt.Sprint(err), "mode agent does not admit") {
-		t.Errorf("the refusal is %v", err)
+		t.Errorf("the rejection is %v", err)
 	}
 	_, err = io.WriteString(bounded.Conn(open), "still here")
 	if err := errors.Join(err, open.(stream).CloseWrite()); err != nil {

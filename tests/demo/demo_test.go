@@ -42,7 +42,7 @@ func demo(t *testing.T, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// traces lists the helper processes of the demo with the given id, and its lab's folder.
+// traces lists the helper processes of the demo with the given id, and its lab's directory.
 func traces(t *testing.T, pid string) []string {
 	t.Helper()
 	out, err := bounded.Output(exec.Command("ps", "-ww", "-o", "pid=,args=", "--ppid", pid))

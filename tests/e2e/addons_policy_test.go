@@ -14,7 +14,7 @@ import (
 	"skerry/tests/lab"
 )
 
-// guardedPods is a pod on the agent that admits a friend on the server, and not a stranger beside it.
+// guardedPods is a pod on the agent that admits a friend on the server, and not an outsider beside it.
 type guardedPods struct {
 	ns, other *lab.Namespace
 	web       *lab.Pod
@@ -82,11 +82,11 @@ func (a *addonSite) testPolicies(t *testing.T) {
 		pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{Name: "web", ContainerPort: lab.Port}}
 	})
 	g.ns.StartPod(t, "friend", a.Server, friendly)
-	g.ns.StartPod(t, "stranger", a.Agent)
-	g.other.StartPod(t, "far-stranger", a.Server, friendly)
-	web, friend, outsider := g.ns.WaitPod(t, "guarded"), g.ns.WaitPod(t, "friend"), g.ns.WaitPod(t, "stranger")
-	inFriend, inOutsider := a.Server.Enter(t, "friend"), a.Agent.Enter(t, "stranger")
-	farOutsider, inWeb := a.Server.Enter(t, "far-stranger"), a.Agent.Enter(t, "guarded")
+	g.ns.StartPod(t, "outsider", a.Agent)
+	g.other.StartPod(t, "far-outsider", a.Server, friendly)
+	web, friend, outsider := g.ns.WaitPod(t, "guarded"), g.ns.WaitPod(t, "friend"), g.ns.WaitPod(t, "outsider")
+	inFriend, inOutsider := a.Server.Enter(t, "friend"), a.Agent.Enter(t, "outsider")
+	farOutsider, inWeb := a.Server.Enter(t, "far-outsider"), a.Agent.Enter(t, "guarded")
 	g.ns.Service(t, "guarded", corev1.ServiceTypeLoadBalancer, 7300)
 	linkLocal := "[" + strings.Fields(strings.ReplaceAll(inWeb.Net.Run(t, "ip -6 -brief address show eth0 scope link"), "/", " "))[2] + "%" +
 		strings.TrimSpace(inOutsider.Net.Run(t, "ip -oneline link show eth0 | cut -d: -f1")) + "]:8080"
@@ -140,7 +140,7 @@ func (a *addonSite) testPolicies(t *testing.T) {
 func (a *addonSite) newPodsAreNeverOpen(t *testing.T, beside *lab.Pod) {
 	ns := a.Namespace(t)
 	a.apply(t, ns.Name, networkPolicy("shut", "podSelector: {matchLabels: {app: shut}}, policyTypes: [Ingress, Egress]"))
-	want := map[string]string{"shut": "timeout", "free": `"stranger"`}
+	want := map[string]string{"shut": "timeout", "free": `"outsider"`}
 	for name := range want {
 		ns.StartPod(t, name, a.Agent, func(pod *corev1.Pod) {
 			pod.Spec.Containers[0].Command = []string{"sh", "-c", "probe ask udp " + beside.Addrs.At(lab.Port) + " 2>&1; exec probe serve"}

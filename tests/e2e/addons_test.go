@@ -119,7 +119,7 @@ func configMapAt(namespace, name string) string {
 
 func (a *addonSite) testRestarts(t *testing.T) {
 	g, friend := a.guarded, a.Server.Enter(t, "friend")
-	stop := keepKnocking(t, a.Agent.Enter(t, "stranger"), g.web.Addrs.At(lab.Port))
+	stop := keepKnocking(t, a.Agent.Enter(t, "outsider"), g.web.Addrs.At(lab.Port))
 	a.Agent.Skerry.Kill(t)
 	lab.Reach(t, friend, "tcp", g.web.Addrs.At(lab.Port))
 	a.Agent.Up(t)
@@ -133,7 +133,7 @@ func (a *addonSite) testRestarts(t *testing.T) {
 	web := a.Agent.Enter(t, "guarded")
 	addr := strings.Fields(strings.ReplaceAll(web.Net.Run(t, "ip -4 -brief address show eth0"), "/", " "))[2]
 	lab.Reach(t, friend, "tcp", addr+":8080")
-	mustBeDropped(t, a.Server.Enter(t, "far-stranger"), "tcp", addr+":8080")
+	mustBeDropped(t, a.Server.Enter(t, "far-outsider"), "tcp", addr+":8080")
 	mustShow(t, a.Agent.Host, "cat "+a.volume+"/starts", "^started\nstarted\nstarted\n$", true)
 }
 

@@ -15,7 +15,7 @@ func TestCompatUpgradeChangesTheDefaults(t *testing.T) {
 	l := lab.New(t)
 	internet := l.LAN(t, "203.0.113.0/24")
 	server, agent := l.Host(t, "server", internet), l.Host(t, "agent", internet)
-	friend, outsider := l.Host(t, "friend", internet), l.Host(t, "stranger", internet)
+	friend, outsider := l.Host(t, "friend", internet), l.Host(t, "outsider", internet)
 	server.UseBinary(t, released)
 	agent.UseBinary(t, released)
 	agent.Run(t, "mkdir -m 755 /var/lib/disk; echo mine >/var/lib/disk/photo")

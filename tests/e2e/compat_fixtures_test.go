@@ -130,7 +130,7 @@ func TestTheReleasedBuildsFilesOpen(t *testing.T) {
 	t.Run("every command and flag is still there", func(t *testing.T) {
 		now := usageOf(t, s.server, "skerry")
 		for _, line := range strings.Split(strings.TrimSpace(readFixture(t, "usage.txt")), "\n") {
-			// The installer's role is a word that may stand anywhere, and no longer has a help of its own.
+			// The installer's role is a word that may appear anywhere, and no longer has a help of its own.
 			if line = installRole.ReplaceAllString(line, "install"); !slices.Contains(now, line) {
 				t.Errorf("the help no longer has `%s`", line)
 			}

@@ -34,7 +34,7 @@ func TestRecoveryAnEtcdServerRunsOnATenthOfACore(t *testing.T) {
 }
 
 func mustRunOnATenthOfACore(t *testing.T, config string) {
-	l, slow := lab.New(t), lab.Patient(t, slowLimit)
+	l, slow := lab.New(t), lab.WithTimeout(t, slowLimit)
 	home := l.LAN(t, homeIPv4)
 	host, client := l.Host(t, "server", home), l.Host(t, "client", home)
 	host.LimitCPU(t, slowShare)

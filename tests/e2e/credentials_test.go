@@ -17,7 +17,7 @@ type certificateInfo struct {
 	Expires     time.Time
 }
 
-// lastExpiry returns when the last of a node's certificates ends, other than the authorities.
+// lastExpiry returns when the last of a node's certificates ends, other than the CAs.
 func lastExpiry(t *testing.T, node *lab.Node) (last time.Time) {
 	t.Helper()
 	for _, cert := range succeed(askJSON[[]certificateInfo](node.Host, "skerry certificate check"))(t) {
@@ -147,7 +147,7 @@ func TestTokens(t *testing.T) {
 		server.Run(t, "skerry token delete "+id)
 		expect(t, client, "/v1/settings", kept, http.StatusUnauthorized)
 	})
-	t.Run("the agents' token joins no server and opens no authorities", func(t *testing.T) {
+	t.Run("the agents' token joins no server and opens no CAs", func(t *testing.T) {
 		token := server.ReadFile(t, lab.DataDir+"/server/agent-token")
 		expect(t, client, "/v1/settings", token, http.StatusOK)
 		mustFail(t, client, "skerry server --server "+cluster.URL+" --token "+token, `error: this token admits agents only`)

@@ -30,15 +30,16 @@ func datastoreTest(t *testing.T) {
 	t.Parallel()
 }
 
-// giveCertificates puts an authority, a certificate for the server and one for clients in each host's /etc/tls.
+// giveCertificates puts a CA, a certificate for the server and one for clients in each host's /etc/tls.
 func giveCertificates(t *testing.T, server *lab.Host, clients ...*lab.Host) {
 	ca := succeed(pki.NewCA("lab", time.Now()))(t)
 	serving := succeed(ca.Issue(pki.Identity{Name: server.Name, Addrs: server.Addrs(), Peer: true}, time.Now()))(t)
 	client := succeed(ca.Issue(pki.Identity{Name: "skerry"}, time.Now()))(t)
-	outsider := succeed(pki.NewCA("stranger", time.Now()))(t)
+	outsider := succeed(pki.NewCA("outsider", time.Now()))(t)
 	for _, host := range append(clients, server) {
 		for name, content := range map[string][]byte{
-			"ca.crt": ca.Cert, "stranger.crt": outsider.Cert, "server.crt": serving.Cert, "server.key": serving.Key, "client.crt": client.Cert, "client.key": client.Key,
+			"ca.crt": ca.Cert, "outsider.crt": outsider.Cert,
+			"server.crt": serving.Cert, "server.key": serving.Key, "client.crt": client.Cert, "client.key": client.Key,
 		} {
 			host.WriteFile(t, "/etc/tls/"+name, string(content))
 		}
@@ -120,8 +121,8 @@ func testTwoServers(t *testing.T, startDatastore func(*testing.T, *lab.Host) str
 		"\ndisable-agent: " + strconv.FormatBool(!withFailover)}
 	a, b := lab.NewNode(t, hostA, options, "server"), lab.NewNode(t, hostB, options, "server")
 
-	step(t, "a certificate from another authority is not trusted", func(t *testing.T) {
-		a.Options.Args = []string{"--datastore-cafile=/etc/tls/stranger.crt"}
+	step(t, "a certificate from another CA is not trusted", func(t *testing.T) {
+		a.Options.Args = []string{"--datastore-cafile=/etc/tls/outsider.crt"}
 		a.Up(t)
 		a.Skerry.WaitFor(t, "cannot use the datastore")
 		mustMention(t, a.Skerry.Output(), "unknown authority")
@@ -134,7 +135,7 @@ func testTwoServers(t *testing.T, startDatastore func(*testing.T, *lab.Host) str
 	a.WaitStarted(t)
 	b.WaitStarted(t)
 	cluster := lab.Through(t, a)
-	step(t, "two servers that start at once have one set of authorities", func(t *testing.T) {
+	step(t, "two servers that start at once have one set of CAs", func(t *testing.T) {
 		const cas = "cd " + lab.DataDir + "/server; cat token tls/*-ca.crt tls/service.key | sha256sum"
 		if a.Run(t, cas) != b.Run(t, cas) {
 			t.Error("they differ")
@@ -270,7 +271,7 @@ func TestDatastoreSQLiteOnASlowDisk(t *testing.T) {
 			t.Errorf("the log was synced %d times for %d commits", syncs, writers*updates)
 		}
 	})
-	t.Run("a backlog is a standing problem", func(t *testing.T) {
+	t.Run("a backlog is an active problem", func(t *testing.T) {
 		reader := host.Start(t, "sqlite3", dbDir+"/state.db", "BEGIN", "SELECT count(*) FROM kine", ".shell echo reading; exec sleep 600")
 		reader.WaitFor(t, "reading")
 		for range 40 {

@@ -36,7 +36,9 @@ func TestAHealthyClusterExplainsItself(t *testing.T) {
 	t.Run("status", func(t *testing.T) {
 		mustShowStatus(t, s.Server, `internal +`+s.Server.IP().String(), "families +IPv4, IPv6", "iptables mode nft, kube-proxy mode nftables\n +the host has no iptables rules",
 			"from agent up, from cloud up", `SQLite, \d+\.\d MiB`, `valid for \d{3} days`, `agent +LAN +\d+\.\d ms +1450 +UDP`,
-			`7190/UDP +Service \S+/web +192\.168\.1\.0/24 +skerry +.*`+s.Server.IP().String(), `7190/UDP +Service \S+/web +nobody +skerry +fd00:1::`, `NodePort of Service \S+/web +192\.168\.1\.0/24`, "No standing problems")
+			`7190/UDP +Service \S+/web +192\.168\.1\.0/24 +skerry +.*`+s.Server.IP().String(),
+			`7190/UDP +Service \S+/web +nobody +skerry +fd00:1::`, `NodePort of Service \S+/web +192\.168\.1\.0/24`,
+			"No active problems")
 		mustShowStatus(t, s.Agent, `7191/TCP +hostPort of pod \S+/web`, "to server up")
 		mustShowStatus(t, s.Cloud, `external +`+s.CloudPublic[0].String())
 		status, _, err := askSkerry[struct{ Peers []struct{ Name, Path string } }](s.Agent.Host, "skerry status")

@@ -304,20 +304,23 @@ func (c clinic) testReversePath(t *testing.T) {
 	mustFind(t, c.Server.Host, "skerry doctor", "")
 	second := c.Server.Connect(t, c.Home)
 	defer second.Delete(t)
-	fault{code: "rp-filter-strict", shows: "arrives on eth1, and the way back is by eth0", mend: func(t *testing.T, found finding) {
-		mustPredict(t, c.Server.Host, fmt.Sprintf("--from %s --to %s --in eth1", c.LANClient.IP(), second.Addrs.At(clinicPort)), "dropped", netip.Addr{})
-		if answer, err := c.LANClient.Ask("tcp", second.Addrs.At(clinicPort)); err == nil {
-			t.Errorf("the filter does no harm: %+v", answer)
-		}
-		c.Server.Run(t, found.Commands[0])
-		mustAnswer(t, "the second link", c.LANClient, second.Addrs, clinicPort, "web", nil)
-	}}.mustBeFoundAndMended(t, c.Server.Host, "skerry doctor")
+	fault{code: "rp-filter-strict", shows: "arrives on eth1, and the route back is by eth0",
+		mend: func(t *testing.T, found finding) {
+			flags := fmt.Sprintf("--from %s --to %s --in eth1", c.LANClient.IP(), second.Addrs.At(clinicPort))
+			mustPredict(t, c.Server.Host, flags, "dropped", netip.Addr{})
+			if answer, err := c.LANClient.Ask("tcp", second.Addrs.At(clinicPort)); err == nil {
+				t.Errorf("the filter does no harm: %+v", answer)
+			}
+			c.Server.Run(t, found.Commands[0])
+			mustAnswer(t, "the second link", c.LANClient, second.Addrs, clinicPort, "web", nil)
+		}}.mustBeFoundAndMended(t, c.Server.Host, "skerry doctor")
 }
 
 func (c clinic) testBlackHole(t *testing.T) {
 	c.Agent.NICs[0].Narrow(t, 1400)
 	defer c.Agent.NICs[0].Narrow(t, 1500)
-	fault{code: "mtu-black-hole", shows: `echoes of 1(39\d|40\d) bytes come back`, cleanUp: "ip link set eth0 mtu 1500"}.mustBeFoundAndMended(t, c.Server.Host, "skerry doctor")
+	fault{code: "mtu-black-hole", shows: `pings of 1(39\d|40\d) bytes come back`, cleanUp: "ip link set eth0 mtu 1500"}.
+		mustBeFoundAndMended(t, c.Server.Host, "skerry doctor")
 }
 
 func (c clinic) testLostPeer(t *testing.T) {

@@ -53,7 +53,7 @@ func TestFloatingAddresses(t *testing.T) {
 	step(t, "the address is not the node's own", s.addressIsNotTheNodes)
 	step(t, "IPv6 DNS on a fixed address, with policy Local", s.fixedAddressFollowsTheEndpoint)
 	step(t, "a routed pool", s.routedPoolIsServedByEveryNode)
-	step(t, "refusals are Events", s.rejectionsAreEvents)
+	step(t, "rejections are Events", s.rejectionsAreEvents)
 	step(t, "a restart interrupts nothing", s.restartInterruptsNothing)
 	step(t, "a partition heals", s.partitionLeavesOneHolder)
 	step(t, "the only server loses power", s.failoverNeedsNoServer)
@@ -64,7 +64,7 @@ func (s floatingSite) backendSeesTheClient(t *testing.T) {
 	s.reaches(t, s.client, s.web, 80, "web")
 	s.reaches(t, s.b.Host, s.web, 80, "web")
 	for _, addr := range s.web {
-		// The holder itself: for IPv6 its kernel insists on the address that it calls as the source.
+		// The holder itself: for IPv6 its kernel always uses the address that it calls as the source.
 		want := addr
 		if addr.Is4() {
 			want = s.Server.IP()

@@ -72,7 +72,7 @@ func TestTheInstallerLosesNoSetting(t *testing.T) {
 	h := idleHost{l.Host(t, "idle", l.LAN(t, "192.168.1.0/24"))}
 	h.WriteFile(t, "/usr/local/bin/systemctl", "#!/bin/sh\necho \"$*\" >>/run/systemctl.log\n")
 	h.Run(t, "chmod +x /usr/local/bin/systemctl; mkdir -p /run/systemd/system; cp "+lab.Checkout()+"/install.sh /opt/")
-	t.Run("flags count wherever they stand", h.flagsAnywhere)
+	t.Run("flags count wherever they appear", h.flagsAnywhere)
 	t.Run("a rerun drops nothing in silence", h.reruns)
 	t.Run("damaged files", h.damagedFiles)
 	t.Run("the unit of the first release", h.earlierUnit)

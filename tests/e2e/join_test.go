@@ -84,7 +84,7 @@ func TestAnAgentsLife(t *testing.T) {
 		rejection := successor.Skerry.Output()
 		readmit := regexp.MustCompile(`node password.*(skerry kubectl .*)`).FindStringSubmatch(rejection)
 		if readmit == nil {
-			t.Fatalf("the refusal names no command:\n%s", rejection)
+			t.Fatalf("the rejection names no command:\n%s", rejection)
 		}
 		cluster.Server.Run(t, readmit[1])
 		successor.Restart(t)

@@ -49,7 +49,7 @@ func TestDatastoreMembership(t *testing.T) {
 			started := time.Now()
 			mustFail(t, hostC, join+cluster.Token, want)
 			if took := time.Since(started); took > failoverLimit {
-				t.Errorf("the refusal took %v", took)
+				t.Errorf("the rejection took %v", took)
 			}
 			hostC.Run(t, "nft delete table inet admin")
 		}

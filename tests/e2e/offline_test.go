@@ -9,7 +9,7 @@ import (
 	"skerry/tests/lab"
 )
 
-// mustServeItself checks a pod's Service, the cluster's DNS and the way from a pod to the API.
+// mustServeItself checks a pod's Service, the cluster's DNS and the path from a pod to the API.
 func mustServeItself(t *testing.T, server *lab.Node, pod *lab.Pod, service *corev1.Service) {
 	t.Helper()
 	lab.Reach(t, server, "tcp", lab.ParseAddrs(service.Spec.ClusterIP).At(80))

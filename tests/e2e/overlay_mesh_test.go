@@ -50,7 +50,7 @@ func enterPod(t *testing.T, node *lab.Node, pod *lab.Pod) meshPod {
 }
 
 // reaches checks, in every family, that full packets get through and that the source is kept.
-// It gives up soon, so that a wait measures the product and not TCP's patience.
+// It gives up soon, so that a wait measures the product and not TCP's timeouts.
 func (p meshPod) reaches(other meshPod) error {
 	client := p.Client
 	client.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {

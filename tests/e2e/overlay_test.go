@@ -111,7 +111,7 @@ func bridgeConflist(bridge, subnet string) string {
 		{"type":"bridge","bridge":%q,"isDefaultGateway":true,"mtu":1333,"ipam":{"type":"host-local","subnet":%q}}]}`, bridge, subnet)
 }
 
-// mustTakeAnotherCNI configures one as its DaemonSet would, in the usual folder.
+// mustTakeAnotherCNI configures one as its DaemonSet would, in the usual directory.
 func mustTakeAnotherCNI(t *testing.T, s *site) {
 	s.Agent.WriteFile(t, "/etc/cni/net.d/10-own.conflist", bridgeConflist("own0", "10.42.200.0/24"))
 	pod := s.Namespace(t).Pod(t, "own", s.Agent)

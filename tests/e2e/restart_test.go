@@ -80,7 +80,7 @@ func TestStopLeavesPodsRunningAndAStartAdoptsThem(t *testing.T) {
 	}
 	pod.mustServe(t)
 
-	// The authorities live in the datastore, so the old client must work without their files.
+	// The CAs live in the datastore, so the old client must work without their files.
 	s.Server.Run(t, "rm -r "+lab.DataDir+"/server/tls")
 	// A start also outwaits a predecessor that has yet to let go of the port.
 	predecessor := s.Server.Net().Listen(t, "tcp", ":6443")

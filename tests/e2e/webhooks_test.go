@@ -71,7 +71,7 @@ func (w webhook) caller(t *testing.T) (from netip.Addr) {
 		_, err := w.cluster.CoreV1().ConfigMaps(w.namespace).Create(t.Context(), object, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		match := regexp.MustCompile(w.name + ` saw (\S+)\.$`).FindStringSubmatch(fmt.Sprint(err))
 		if match == nil {
-			return fmt.Errorf("not its refusal: %v", err)
+			return fmt.Errorf("not its rejection: %v", err)
 		}
 		from, err = netip.ParseAddr(match[1])
 		return err

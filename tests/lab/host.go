@@ -145,7 +145,7 @@ func (h *Host) Addrs() Addrs { return h.NICs[0].Addrs }
 // IP is the first address of eth0.
 func (h *Host) IP() netip.Addr { return h.Addrs()[0] }
 
-// WriteFile writes a file in the host, and the folders above it.
+// WriteFile writes a file in the host, and the directories above it.
 func (h *Host) WriteFile(t T, path, content string) {
 	t.Helper()
 	_, err := h.ExecInput(content, "sh", "-ec", `mkdir -p "${1%/*}/"; cat >"$1"`, "sh", path)

@@ -5,7 +5,7 @@ import (
 	"bytes"
 )
 
-// Entry is a file, folder or link in an archive.
+// Entry is a file, directory or link in an archive.
 type Entry struct {
 	tar.Header
 	content []byte

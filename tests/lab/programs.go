@@ -9,7 +9,7 @@ import (
 	"sync"
 )
 
-// Checkout is the nearest folder above the working directory that holds the lab's source.
+// Checkout is the nearest directory above the working directory that holds the lab's source.
 var Checkout = sync.OnceValue(func() string {
 	dir, _ := os.Getwd() // Without one there is no checkout, which buildPrograms reports.
 	for ; len(dir) > 1; dir = filepath.Dir(dir) {

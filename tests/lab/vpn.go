@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// VPN is a mesh as Tailscale or WireGuard makes one. Each member has a TUN device with an MTU of
+// VPN is a mesh as Tailscale or WireGuard makes one. Each host has a TUN device with an MTU of
 // 1280 and single addresses, and may send only from those. Its packets cross no LAN.
 type VPN struct {
 	Ranges []netip.Prefix
@@ -20,7 +20,7 @@ type VPN struct {
 	devices sync.Map // netip.Addr to *os.File
 }
 
-// VPN makes a VPN whose members' devices have the given name.
+// VPN makes a VPN whose hosts' devices have the given name.
 func (l *Lab) VPN(t T, device string, ranges ...string) *VPN {
 	t.Helper()
 	v := &VPN{Ranges: parseRanges(t, ranges), device: device}
@@ -68,7 +68,7 @@ func openTUN(name string) (*os.File, error) {
 	return os.NewFile(uintptr(fd), name), nil
 }
 
-// carry delivers one member's packets until its device is closed.
+// carry delivers one host's packets until its device is closed.
 func (v *VPN) carry(tun *os.File, own Addrs) {
 	packet := make([]byte, 1<<16)
 	for {

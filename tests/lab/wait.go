@@ -11,10 +11,10 @@ import (
 // ErrHopeless, wrapped in a condition's error, ends the wait at once.
 var ErrHopeless = errors.New("waiting cannot help")
 
-// Patient returns a T for which Eventually, and every call that uses it, waits for at least limit.
-func Patient(t T, limit time.Duration) T { return patient{t, limit} }
+// WithTimeout returns a T for which Eventually, and every call that uses it, waits for at least limit.
+func WithTimeout(t T, limit time.Duration) T { return withTimeout{t, limit} }
 
-type patient struct {
+type withTimeout struct {
 	T
 	limit time.Duration
 }
@@ -23,7 +23,7 @@ type patient struct {
 func Eventually(t T, what string, condition func() error) {
 	t.Helper()
 	limit := bounded.Limit()
-	if slow, ok := t.(patient); ok {
+	if slow, ok := t.(withTimeout); ok {
 		limit = max(limit, slow.limit)
 	}
 	Within(t, limit, what, condition)

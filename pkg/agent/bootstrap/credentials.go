@@ -26,7 +26,7 @@ const startingInterval = 50 * time.Millisecond
 type Subject struct {
 	Addrs []netip.Addr
 	// Incarnation tells Node objects of one name apart: a deleted Node takes the record of its
-	// password with it, which enrolling makes again.
+	// password with it, which joining makes again.
 	Incarnation string
 }
 
@@ -40,16 +40,16 @@ func (m *Node) CertFile(c joinapi.Credential) string {
 // KeyFile returns the path of one of the node's keys.
 func (m *Node) KeyFile(c joinapi.Credential) string { return Certificates(m.Dir).KeyFile(string(c)) }
 
-// ClientCAFile returns the path of the authority of the cluster's clients.
+// ClientCAFile returns the path of the CA of the cluster's clients.
 func (m *Node) ClientCAFile() string { return filepath.Join(m.pkiDir(), "client-ca.crt") }
 
-// Access returns the way into the API at proxy for one of the node's identities.
+// Access returns the access to the API at proxy for one of the node's identities.
 func (m *Node) Access(proxy netip.AddrPort, c joinapi.Credential) pki.Access {
 	return pki.Access{URL: "https://" + proxy.String(), CA: m.ca, CertFile: m.CertFile(c), KeyFile: m.KeyFile(c)}
 }
 
 // KeepCredentials gets the node's certificates, calls ready, and renews them until ctx ends. A
-// refusal before ready is returned; a later one stands on the board.
+// rejection before ready is returned; a later one goes to the tracker.
 func (m *Node) KeepCredentials(ctx context.Context, subjects *latest.Value[Subject], ready func()) error {
 	started := false
 	start := func() {

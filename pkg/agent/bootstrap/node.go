@@ -183,7 +183,7 @@ func (m *Node) saveSettings() error {
 	return unwritable(err)
 }
 
-// report shows a refusal. Other failures are the finder's to report.
+// report shows a rejection. Other failures are the finder's to report.
 func (m *Node) report(source string, err error) {
 	if rejection, rejected := health.As(err); rejected {
 		m.Problems.Set(source, rejection)

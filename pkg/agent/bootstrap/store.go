@@ -29,7 +29,7 @@ type identity struct {
 
 func identityFile(dir datadir.Dir) string { return dir.Agent("credentials.json") }
 
-// Certificates returns the folder of a node's certificates.
+// Certificates returns the directory of a node's certificates.
 func Certificates(dir datadir.Dir) pki.Directory { return pki.Directory(dir.Agent("pki")) }
 
 // Proof names a file that a machine has only once it has joined.

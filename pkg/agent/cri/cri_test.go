@@ -66,7 +66,7 @@ func TestAnotherRuntimeIsAskedToLoadTheImageUntilItHasIt(t *testing.T) {
 	}
 	go func() {
 		write := func(w io.Writer) error { _, err := io.WriteString(w, "tar"); return err }
-		_ = Offer(ctx, socket, Image{"dns:1", "images/dns.tar", write}, problems) // The board shows it.
+		_ = Offer(ctx, socket, Image{"dns:1", "images/dns.tar", write}, problems) // The tracker shows it.
 	}()
 	must(t, lifecycle.Poll(ctx, 10*time.Millisecond, func() bool { return len(problems.Active()) == 1 }))
 	content, err := os.ReadFile("images/dns.tar")

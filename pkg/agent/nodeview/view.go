@@ -42,7 +42,7 @@ type View struct {
 
 // stored is the cache of Nodes on disk.
 type stored struct {
-	// Cluster is the hash of the cluster's authority: another cluster's Nodes must not be used.
+	// Cluster is the hash of the cluster's CA: another cluster's Nodes must not be used.
 	Cluster string      `json:"cluster"`
 	Nodes   []plan.Node `json:"nodes"`
 }

@@ -13,7 +13,7 @@ import (
 
 const cgroupRoot = "/sys/fs/cgroup"
 
-// Check examines the process and the machine, and returns the claim on the data directory.
+// Check examines the process and the machine, and returns the lock on the data directory.
 func Check(cfg config.Config) (*datadir.Lock, error) {
 	if os.Geteuid() != 0 {
 		return nil, health.New("not-root", "skerry %s must run as root, to make network devices and run containers", cfg.Role).

@@ -11,7 +11,7 @@ import (
 	"skerry/pkg/health"
 )
 
-// CommandFirst moves one of the named commands before the keys' flags that stand ahead of it, as in
+// CommandFirst moves one of the named commands before the keys' flags that come ahead of it, as in
 // `skerry --debug server`. A flag's value is never taken for the command.
 func CommandFirst(args []string, names ...string) []string {
 	for i := 1; i < len(args); i++ {

@@ -48,7 +48,7 @@ type rig struct {
 	client    kubernetes.Interface
 	namespace string
 	testNodes []testNode
-	// service has a port for each member, which leads to that member's pod alone.
+	// service has a port for each node, which leads to that node's pod alone.
 	service *corev1.Service
 	report  Report
 }

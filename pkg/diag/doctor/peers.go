@@ -23,7 +23,7 @@ const (
 	leastIPv6MTU                          = 1280
 )
 
-// sounding is what echoes have shown about the path to a peer.
+// sounding is what pings have shown about the path to a peer.
 type sounding struct {
 	overlay.Peer
 	// full is the largest packet that pods would send there, and largest the largest that came back.
@@ -48,7 +48,7 @@ func (s *sounding) probes(round int) []ping.Probe {
 	return probes
 }
 
-// sound sends echoes until each peer has answered one of full size, or time is up.
+// sound sends pings until each peer has answered one of full size, or time is up.
 func sound(ctx context.Context, soundings []sounding) error {
 	pinger := ping.NewPinger(ctx)
 	for round := range rounds {
@@ -102,7 +102,8 @@ func (e exam) peers(ctx context.Context) (findings []health.Finding) {
 	for _, s := range soundings {
 		if s.largest == 0 {
 			names = append(names, s.Name)
-			lost.Evidence = append(lost.Evidence, fmt.Sprintf("%s did not answer %d echoes; the way: %s", s.Name, rounds, s.Via))
+			lost.Evidence = append(lost.Evidence,
+				fmt.Sprintf("%s did not answer %d pings; the path: %s", s.Name, rounds, s.Via))
 		} else if s.largest < s.full {
 			findings = append(findings, e.blackHole(s))
 		}
@@ -119,7 +120,8 @@ func (e exam) blackHole(s sounding) health.Finding {
 	finding := health.Finding{
 		Problem: health.New(codeBlackHole, "large packets to %s vanish, and nothing on the path says so: connections open and then hang", s.Name).
 			Fix("mend the link, or set flannel-mtu: %d on both nodes; pods take a new MTU when they restart", s.largest),
-		Evidence: []string{fmt.Sprintf("echoes of %d bytes come back from %s, and those of %d do not", s.largest, s.Target, s.full)},
+		Evidence: []string{fmt.Sprintf("pings of %d bytes come back from %s, and those of %d do not",
+			s.largest, s.Target, s.full)},
 	}
 	if link := o.LinkMTU - o.PodMTU + s.largest; link >= leastIPv6MTU {
 		finding.Remedy = fmt.Sprintf("mend the link, or on both nodes set flannel-mtu: %d or lower the interface's MTU; pods take a new MTU when they restart", s.largest)

@@ -18,7 +18,7 @@ type flow struct {
 	what   string
 	hook   ruleset.Hook
 	packet ruleset.Packet
-	// until is the priority at which the cluster's own translation settles the matter.
+	// until is the priority at which the cluster's own translation decides the matter.
 	until int
 }
 

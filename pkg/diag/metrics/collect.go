@@ -50,7 +50,7 @@ func oneIf(holds bool) float64 {
 }
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
-	// Nothing here needs the API, so the snapshot gets no time to ask it.
+	// Nothing here needs the API, so Status gets no time to ask it.
 	over, cancel := context.WithCancel(context.Background())
 	cancel()
 	node, s := c.source(over), sink(out)
@@ -66,7 +66,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		problems[problem.Code]++
 	}
 	for code, count := range problems {
-		s.gauge("problems", "Standing problems, by code.", count, "code", string(code))
+		s.gauge("problems", "Active problems, by code.", count, "code", string(code))
 	}
 	for _, cert := range node.Certificates() {
 		s.gauge("certificate_expiry_timestamp_seconds", "When a certificate expires.", float64(cert.Expires.Unix()), "file", cert.File)

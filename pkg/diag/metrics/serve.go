@@ -29,7 +29,7 @@ import (
 
 const (
 	path = "/metrics"
-	// remembered is how long the API's verdict on a caller stands.
+	// remembered is how long the API's verdict on a caller is cached.
 	remembered = 10 * time.Second
 	timeout    = 5 * time.Second
 	retry      = 5 * time.Second
@@ -50,7 +50,7 @@ type Options struct {
 // Source returns the node's status. It waits for the API no longer than ctx lasts.
 type Source func(ctx context.Context) nodeapi.Status
 
-// Serve answers until ctx ends. While it cannot, that stands on the board.
+// Serve answers until ctx ends. While it cannot, that is an active problem.
 func Serve(ctx context.Context, o Options) error {
 	for ; ctx.Err() == nil; lifecycle.Sleep(ctx, retry) {
 		if err := o.serve(ctx); ctx.Err() == nil {

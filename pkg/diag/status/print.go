@@ -33,7 +33,7 @@ func Print(s screen.Screen, st Status) {
 		s.Line(screen.Bad.Of("%s", problem.Code), screen.Plain.Of(": %v", problem))
 	}
 	if len(st.Problems) == 0 {
-		s.Line(screen.Good.Of("No standing problems."))
+		s.Line(screen.Good.Of("No active problems."))
 	}
 }
 

@@ -61,7 +61,7 @@ type PodNetwork struct {
 	Reason string `json:"reason,omitempty"`
 }
 
-// Of sums up a snapshot of this machine.
+// Of sums up the status of this machine's node.
 func Of(node nodeapi.Status) Status {
 	p := node.Plan
 	network := PodNetwork{Backend: p.Overlay.Backend, Interface: p.Overlay.Interface, MTU: p.Overlay.PodMTU}

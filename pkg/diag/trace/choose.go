@@ -122,7 +122,8 @@ func (w *walk) whyMasqueraded(endpoint model.Endpoint) string {
 	case slices.Contains(w.node.Balancer.Silent, node.Name):
 		return "node " + node.Name + " does not answer on the return path"
 	}
-	return "the Service asks for that with skerry.io/servicelb-masquerade, or this endpoint's replies have no other way back"
+	return "the Service asks for that with skerry.io/servicelb-masquerade, " +
+		"or this endpoint's replies have no other path back"
 }
 
 func (w *walk) offer(choices []choice, affinity bool) ([]choice, nodeapi.Fate) {

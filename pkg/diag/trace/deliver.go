@@ -15,7 +15,7 @@ import (
 	"skerry/pkg/nodeapi"
 )
 
-// follow takes the packet from the choice of its destination to the end of its way on this node.
+// follow takes the packet from the choice of its destination to the end of its path on this node.
 func (w *walk) follow(c choice) nodeapi.Outcome {
 	if c.relayed {
 		return w.relay(c)
@@ -120,7 +120,7 @@ func (w *walk) fateAt(addr netip.Addr) nodeapi.Fate {
 	return nodeapi.Forwarded
 }
 
-// route tells of the way out. The return path overrules the routing table.
+// route describes the next hop. The return path overrules the routing table.
 func (w *walk) route(c choice, hop *host.NextHop) {
 	path := w.node.Balancer.Path
 	if i := slices.IndexFunc(path.Peers, func(p model.Peer) bool { return p.Number == c.nextHop }); i >= 0 {

@@ -12,7 +12,7 @@ import (
 	"skerry/pkg/network/ruleset"
 )
 
-// The verdicts of linux/netfilter.h that end a packet's way through a chain.
+// The verdicts of linux/netfilter.h that end a packet's path through a chain.
 const (
 	verdictDrop   = 0
 	verdictStolen = 2

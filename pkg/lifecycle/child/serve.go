@@ -71,7 +71,7 @@ func (p *Parent) Logger(debug bool) *slog.Logger {
 	return logging.New(lineWriter{p}, debug)
 }
 
-// Tracker returns a board whose problems stand on the parent's, for as long as this process lives.
+// Tracker returns a tracker whose problems are active in the parent's, for as long as this process lives.
 func (p *Parent) Tracker() *health.Tracker {
 	return health.NewForwardingTracker(func(source string, problems []health.Problem) {
 		p.send(report{Active: &activeProblems{Source: source, Problems: problems}})

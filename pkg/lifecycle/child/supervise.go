@@ -51,7 +51,7 @@ type Process[S any] struct {
 }
 
 // Run keeps the child running until ctx ends. It returns an error only if the first child refuses
-// to start; a later refusal is retried, because a running node must not stop over it.
+// to start; a later permanent error is retried, because a running node must not stop over it.
 func (p Process[S]) Run(ctx context.Context) error {
 	output := p.Logs.Open(p.Name)
 	defer func() { _ = output.Close() }() // A log is not worth a failure.
@@ -131,7 +131,7 @@ func (p Process[S]) runOnce(ctx context.Context, spec S, output io.Writer) (*hea
 	return <-permanent, err
 }
 
-// relay passes on what the child reports until it exits, and returns its refusal, if any.
+// relay passes on what the child reports until it exits, and returns its permanent error, if any.
 func (p Process[S]) relay(reports io.Reader) (permanent *health.Problem) {
 	decoder, sources := json.NewDecoder(reports), map[string]bool{}
 	defer func() {

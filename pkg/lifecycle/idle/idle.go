@@ -1,7 +1,7 @@
 // Package idle makes an idle process cheap, and leaves a busy one as Go runs it.
 //
 // Go lets a heap grow to twice what is in use and keeps the pages, and wakes a second thread for most
-// timers. Both buy speed that an idle process has no use for. So while it rests, a process runs on one
+// timers. Both buy speed that an idle process has no use for. So while it is idle, a process runs on one
 // thread and gives its garbage back to the kernel.
 package idle
 
@@ -60,7 +60,7 @@ func watch(alert bool, cpuTime func() time.Duration) float64 {
 	return float64(total) / float64(interval)
 }
 
-// PackTightly collects more often until the process first rests. What a start builds stays for good,
+// PackTightly collects more often until the process is first idle. What a start builds stays for good,
 // and Go never moves it, so garbage made in between leaves holes that cannot be given back.
 func PackTightly() {
 	if os.Getenv("GOGC") == "" {
@@ -76,7 +76,7 @@ var packing atomic.Bool
 // SkipHeapProfile is for a process that serves no profiles. The runtime's samples take up to 2 MiB.
 func SkipHeapProfile() { runtime.MemProfileRate = 0 }
 
-// GatherTimers lets a resting process's timers be late by up to timerSlack, so that many share one
+// GatherTimers lets an idle process's timers be late by up to timerSlack, so that many share one
 // wake-up. That makes it cheap to look out for a burst of work, too. It is not for a process that
 // starts lasting ones, because they would inherit that.
 func GatherTimers() { gathering.Store(true) }

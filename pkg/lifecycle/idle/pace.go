@@ -4,7 +4,7 @@ import "time"
 
 const (
 	interval = time.Second
-	// A process rests after calmIntervals below calmShare of a core, and wakes after one above busyShare.
+	// A process is idle after calmIntervals below calmShare of a core, and wakes after one above busyShare.
 	calmShare, busyShare = 0.20, 0.40
 	calmIntervals        = 3
 	// One that looks out for a burst wakes after a glance above burstShare.
@@ -16,7 +16,7 @@ const (
 	trimIntervals, growthDivisor = 20, 20
 )
 
-// pace decides when to rest and when to trim.
+// pace decides when the process is idle and when to trim.
 type pace struct {
 	resting   bool
 	calm      int

@@ -35,7 +35,7 @@ func identityOf(p plan.Plan, segments []segment) identity {
 		id.addr = p.Internal[0]
 	}
 	for n := len(segments); id.meta == "" || len(id.meta) > memberlist.MetaMaxSize; n-- {
-		encoded, _ := json.Marshal(nodeMeta{segments[:n]}) // nothing in a card can fail to encode
+		encoded, _ := json.Marshal(nodeMeta{segments[:n]}) // nothing in nodeMeta can fail to encode
 		id.meta = string(encoded)
 	}
 	return id
@@ -117,7 +117,7 @@ func (g *gossip) change(edit func(alive map[string]nodeMeta)) {
 
 func (g *gossip) NotifyJoin(node *memberlist.Node) {
 	var c nodeMeta
-	_ = json.Unmarshal(node.Meta, &c) // a node with an unreadable card is on no segment
+	_ = json.Unmarshal(node.Meta, &c) // a node with unreadable metadata is on no segment
 	g.change(func(alive map[string]nodeMeta) { alive[node.Name] = c })
 }
 
@@ -129,7 +129,7 @@ func (g *gossip) NotifyLeave(node *memberlist.Node) {
 
 func (g *gossip) NodeMeta(int) []byte { return []byte(g.meta) }
 
-// The card is all that nodes exchange.
+// The metadata is all that nodes exchange.
 func (*gossip) NotifyMsg([]byte)                {}
 func (*gossip) GetBroadcasts(int, int) [][]byte { return nil }
 func (*gossip) LocalState(bool) []byte          { return nil }

@@ -21,7 +21,7 @@ const (
 	codeGossip health.Code = "floating-gossip"
 )
 
-// holder applies the claims of one node to its kernel and its links.
+// holder applies one node's ownership of addresses to its kernel and its links.
 type holder struct {
 	opts Options
 	term time.Duration
@@ -52,7 +52,7 @@ type post struct {
 	renewed time.Time
 	// unknownPeerSince is when a machine that is no known node began to answer.
 	unknownPeerSince time.Time
-	// trouble stands from a failed call to the kernel until one succeeds.
+	// trouble is active from a failed call to the kernel until one succeeds.
 	trouble error
 }
 
@@ -121,7 +121,7 @@ func (h *holder) survey(now time.Time, facts host.Facts, pool []config.AddrRange
 	}
 }
 
-// attend advances the claim on one address, and acts on it.
+// attend advances the ownership of one address, and acts on it.
 func (h *holder) attend(now time.Time, self string, a Address, s segment, heard net.HardwareAddr) (problems []health.Problem) {
 	p := h.posts[a.Addr]
 	if p == nil {
@@ -159,7 +159,7 @@ func (h *holder) attend(now time.Time, self string, a Address, s segment, heard 
 	return problems
 }
 
-// applyLease makes the kernel agree with the claim.
+// applyLease makes the kernel agree with the ownership.
 func (h *holder) applyLease(now time.Time, p *post, wanted lease) error {
 	// The facts lag behind a change of ours, so they count only a while after it.
 	converged := now.Sub(p.renewed) > 3*round

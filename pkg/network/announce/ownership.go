@@ -29,7 +29,7 @@ const (
 	announce        // tell the link that this node has it
 )
 
-// ownership is one node's standing towards one address.
+// ownership is whether one node holds one address, and how far it has got in taking it.
 type ownership struct {
 	held       bool
 	rival      net.HardwareAddr // who else last answered
@@ -47,7 +47,7 @@ type view struct {
 	stirred bool
 }
 
-// next advances the claim by one round. A holder keeps its address wherever it stands in line,
+// next advances the ownership by one round. A holder keeps its address wherever it is in line,
 // because moving an address breaks the connections to it.
 func (c ownership) next(v view) (ownership, action) {
 	switch {

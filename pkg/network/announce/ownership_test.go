@@ -178,6 +178,6 @@ func TestSegmentsAreThePoolsEthernetLinks(t *testing.T) {
 func TestNodeMetaFitsInGossip(t *testing.T) {
 	many := slices.Repeat([]segment{{Range: netip.MustParsePrefix("2001:db8:1234:5678::/64"), MAC: broadcast}}, 50)
 	if meta := identityOf(plan.Plan{}, many).meta; len(meta) > memberlist.MetaMaxSize || !strings.Contains(meta, "2001:db8") {
-		t.Errorf("card of %d bytes: %s", len(meta), meta)
+		t.Errorf("metadata of %d bytes: %s", len(meta), meta)
 	}
 }

@@ -219,7 +219,7 @@ func (c connections) carry(r role) code {
 		forget, code{asm.Ja.Label(next)})
 }
 
-// countHop does what a router does to a packet. Some cards hand up a sum over the whole packet,
+// countHop does what a router does to a packet. Some NICs hand up a sum over the whole packet,
 // which must stay right: IPv4's header keeps its own sum, and IPv6 has the kernel follow the change.
 func (f format) countHop(header int32) code {
 	lower := func(offset int16) code {

@@ -96,7 +96,7 @@ func onBench(t *testing.T, body func(b bench, f format, random *rand.Rand)) {
 	})
 }
 
-// run has the kernel also check that the packet's whole sum, as some cards hand it up, is still right.
+// run has the kernel also check that the packet's whole sum, as some NICs hand it up, is still right.
 func (b bench) run(j job, p frame, mark, entrance uint32) (verdict uint32, after frame, markAfter uint32) {
 	b.Helper()
 	program, err := b.program(role{j, ethernetHeader})

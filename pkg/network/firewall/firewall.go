@@ -1,5 +1,5 @@
 // Package firewall keeps the packet rules and sysctls that every node needs: masquerading,
-// hostPorts, the way to the API, the cluster's perimeter and the guard of the VXLAN port. They live in one
+// hostPorts, the path to the API, the cluster's perimeter and the guard of the VXLAN port. They live in one
 // nftables table, or in iptables chains on a kernel with no nf_tables. The package also lets the cluster's traffic
 // past the host's iptables rules, puts back what is flushed, and reports what it cannot mend.
 package firewall

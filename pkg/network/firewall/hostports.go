@@ -25,7 +25,7 @@ func (h hostPort) onEveryAddress() bool { return h.Host.Addr().IsUnspecified() }
 
 // hostPortsOf returns the pods' hostPorts, those on one address before those on all.
 func hostPortsOf(pods []*corev1.Pod, podRanges []netip.Prefix) []hostPort {
-	// Where two pods claim a port, one is being replaced by the other.
+	// Where two pods request a port, one is being replaced by the other.
 	pods = slices.SortedFunc(slices.Values(pods), func(a, b *corev1.Pod) int {
 		return cmp.Or(falseFirst(a.DeletionTimestamp != nil, b.DeletionTimestamp != nil),
 			b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))

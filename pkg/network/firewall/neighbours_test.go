@@ -173,7 +173,7 @@ func TestKernelAFlushRestartsKubeProxyOnce(t *testing.T) {
 	}
 }
 
-// remedyIn returns the command that the standing problem's remedy quotes.
+// remedyIn returns the command that the active problem's remedy quotes.
 func (r *rig) remedyIn(t *testing.T) string {
 	t.Helper()
 	return strings.Split(r.Problems.Active()[0].Remedy, "`")[1]

@@ -20,7 +20,7 @@ type proxyWatch struct {
 	seen []string
 }
 
-// flushed reports whether a way into kube-proxy's rules has gone since the last call. wiped says
+// flushed reports whether a jump into kube-proxy's rules has gone since the last call. wiped says
 // that skerry's own have: that shows a flush that came before kube-proxy's were first seen.
 func (w *proxyWatch) flushed(s state, listings []listing, wiped bool) bool {
 	if !s.runsKubeProxy {

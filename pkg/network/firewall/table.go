@@ -99,7 +99,7 @@ func masquerades(s state) nft.Chain {
 			addRule(&chain, nft.SrcAddr(f.family).In(allowedSet(f.family)), nft.NotFrom(f.pods), nft.ConnNotDNATed,
 				nft.To(f.pods), nft.NotTo(f.perimeter.own), nft.Masquerade)
 		}
-		// The source was chosen for the way to the ClusterIP, not for the way to the server.
+		// The source was chosen for the path to the ClusterIP, not for the path to the server.
 		if f.apiServer.IsValid() {
 			addRule(&chain, toAddr(f.apiServer.Addr()), isTCP, toPort(f.apiServer.Port()), nft.ConnDNATed, nft.Masquerade)
 		}

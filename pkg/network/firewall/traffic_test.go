@@ -183,7 +183,7 @@ func TestKernelOnlyNodesReachTheVXLANPort(t *testing.T) {
 		for i, node := range nodeIPs {
 			// Known neighbours keep the datagrams in order.
 			wantAnswer(t, r.podA, outsideIPs[i], servingPort, "outside", anyone)
-			send(t, r.outside, lab.At(node, 8472), "from a stranger")
+			send(t, r.outside, lab.At(node, 8472), "from an outsider")
 		}
 		r.Nodes.Set([]plan.Node{{Name: "peer", Internal: lab.ParseAddrs("10.9.9.9"), External: outsideIPs}})
 		r.start(t)

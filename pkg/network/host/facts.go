@@ -21,7 +21,7 @@ type Interface struct {
 	Name     string
 	Index    int
 	Kind     string // as `ip -d link` names it: device, veth, bridge, vxlan, tuntap, wireguard...
-	Driver   string // of a network card
+	Driver   string // of a NIC
 	MTU      int
 	Master   int  // the index of the bridge or bond that it is a port of
 	Up       bool // set up by the admin; it may lack a carrier

@@ -18,7 +18,7 @@ type NextHop struct {
 	Local     bool // the destination is this host
 }
 
-// NextHopTo asks the kernel for the way to dst. from, if valid, is one of this host's addresses.
+// NextHopTo asks the kernel for the next hop to dst. from, if valid, is one of this host's addresses.
 func NextHopTo(dst, from netip.Addr) (NextHop, error) {
 	routes, err := netlink.RouteGetWithOptions(dst.AsSlice(), &netlink.RouteGetOptions{SrcAddr: from.AsSlice()})
 	if err != nil {

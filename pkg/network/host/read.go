@@ -176,6 +176,6 @@ func driverOf(link netlink.Link) string {
 	if link.Type() != "device" || link.Attrs().Flags&net.FlagLoopback != 0 {
 		return ""
 	}
-	driver, _ := ethtool.DriverName(link.Attrs().Name) // not every card says
+	driver, _ := ethtool.DriverName(link.Attrs().Name) // not every NIC says
 	return driver
 }

@@ -15,7 +15,7 @@ const vpnRulePriority = 5209
 type Mark struct{ Value, Mask uint32 }
 
 // applyRules keeps a VPN out of the pod ranges. It would otherwise take the pod bridge's address
-// for one more way to its peer, and might tunnel itself through the overlay that it carries.
+// for one more path to its peer, and might tunnel itself through the overlay that it carries.
 func applyRules(want State) error {
 	var errs []error
 	for _, podRange := range want.Cluster {

@@ -37,7 +37,7 @@ type VXLAN struct {
 	Local netip.Addr // the outer source; unspecified lets the route choose
 	MAC   MAC
 	GBP   bool
-	// SoftChecksum has checksums computed before a packet is wrapped, not by the network card.
+	// SoftChecksum has checksums computed before a packet is encapsulated, not by the NIC.
 	SoftChecksum bool
 }
 

@@ -27,7 +27,7 @@ func (b *batch) commit() error {
 		// In a user namespace only the bounded form is allowed.
 		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, len(wire)+4096) // If too small, Sendto fails.
 	}
-	_ = unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_CAP_ACK, 1) // It only shortens a refusal.
+	_ = unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_CAP_ACK, 1) // It only shortens an error.
 	if err := unix.Sendto(fd, wire, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
 		return fmt.Errorf("send a transaction of %d bytes: %w", len(wire), err)
 	}

@@ -30,7 +30,7 @@ type Chain struct {
 // Rule is a list of steps. It ends at the first match that fails.
 type Rule []Step
 
-// Point is a place on a packet's way through the kernel.
+// Point is a place on a packet's path through the kernel.
 type Point uint32
 
 // The points that a chain can be hooked to.

@@ -67,7 +67,7 @@ type layout struct {
 	links       map[string]wireguard.Link // by peer, with WireGuard
 }
 
-// path is the way to one peer.
+// path is how one peer is reached.
 type path struct {
 	ping.Path
 	// tried tells a person where its packets go, or why they go nowhere.

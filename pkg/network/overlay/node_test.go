@@ -30,7 +30,7 @@ import (
 )
 
 // In the kernel tests this program stands in for skerry on each host: it runs the network's
-// parts without Kubernetes, and a folder of files, one a node, takes the place of the API.
+// parts without Kubernetes, and a directory of files, one a node, takes the place of the API.
 func TestMain(m *testing.M) {
 	var err error
 	switch os.Args[min(1, len(os.Args)-1)] {
@@ -55,7 +55,7 @@ type nodeSpec struct {
 	Network config.Network
 }
 
-// nodeObject is a node's file in the API folder.
+// nodeObject is a node's file in the API directory.
 type nodeObject struct {
 	plan.Node
 	Condition corev1.NodeCondition

@@ -11,7 +11,7 @@ import (
 // Reach says how packets get to a peer.
 type Reach string
 
-// The ways to a peer.
+// The kinds of path to a peer.
 const (
 	OnLAN   Reach = "LAN"     // straight, on this node's own link
 	Direct  Reach = "direct"  // straight, through routers
@@ -26,7 +26,7 @@ type Peer struct {
 	Reach Reach  `json:"path"`
 	// Via tells a person where its packets go.
 	Via string `json:"via"`
-	// Target is the address that answers echoes for it.
+	// Target is the address that answers pings for it.
 	Target    netip.Addr    `json:"target"`
 	Up        bool          `json:"up"`
 	RoundTrip time.Duration `json:"roundTripNanoseconds"` // 0 until it has answered

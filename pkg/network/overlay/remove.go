@@ -21,7 +21,7 @@ const (
 )
 
 // Remove takes away what Run left working: devices, routes, the embedded WireGuard, and the routes
-// advertised to a tailnet. The folders are those that Run was given.
+// advertised to a tailnet. The directories are those that Run was given.
 func Remove(ctx context.Context, stateDir, runDir string) error {
 	return errors.Join(removeFromKernel(runDir), tailscale.Withdraw(ctx, filepath.Join(stateDir, tailscaleFile)))
 }

@@ -19,10 +19,10 @@ const (
 	ladderRounds = 2
 )
 
-// Path is the way to a peer.
+// Path is how a peer is reached.
 type Path struct {
 	Peer   string
-	Target netip.Addr // invalid if there is no way
+	Target netip.Addr // invalid if there is no path
 	MTU    int        // the most that the path might carry; 0 if it is not to be measured
 	Narrow int        // what an earlier run measured, or 0
 	// NextHop tells paths to one target apart. When it changes the path is measured again.
@@ -115,18 +115,18 @@ func (w *watch) measure(now time.Time) (sizes []int) {
 	return append(sizes, w.MTU)
 }
 
-// Hear takes note of an echo.
-func (m *Monitor) Hear(now time.Time, echo Packet) {
-	w := m.targets[echo.Addr]
-	if w == nil || echo.Request {
+// Hear takes note of a received ping.
+func (m *Monitor) Hear(now time.Time, packet Packet) {
+	w := m.targets[packet.Addr]
+	if w == nil || packet.Request {
 		return
 	}
 	w.answered = now
-	if echo.Size < ladderBottom {
-		w.roundTrip = echo.RoundTrip
+	if packet.Size < ladderBottom {
+		w.roundTrip = packet.RoundTrip
 	}
-	if echo.Size >= min(ladderBottom, w.MTU) {
-		w.largest = max(w.largest, echo.Size)
+	if packet.Size >= min(ladderBottom, w.MTU) {
+		w.largest = max(w.largest, packet.Size)
 	}
 }
 

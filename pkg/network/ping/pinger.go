@@ -1,4 +1,4 @@
-// Package ping finds out, with ICMP echoes, whether peers answer and how large a packet gets to
+// Package ping finds out, with ICMP echo requests, whether peers answer and how large a packet gets to
 // them. A peer's kernel does the answering, so a peer whose skerry is restarting stays reachable.
 package ping
 
@@ -45,7 +45,7 @@ type Packet struct {
 	RoundTrip time.Duration
 }
 
-// Pinger sends probes and hears echoes. It opens a family's socket when that is first needed.
+// Pinger sends probes and receives pings and their replies. It opens a family's socket when that is first needed.
 type Pinger struct {
 	ctx      context.Context
 	head     []byte
@@ -60,7 +60,7 @@ func NewPinger(ctx context.Context) *Pinger {
 	return &Pinger{ctx: ctx, head: head, epoch: time.Now(), conns: map[bool]*net.IPConn{}, received: make(chan Packet, 1024)}
 }
 
-// Received delivers what the pinger hears. It drops echoes that are not taken in time.
+// Received delivers what the pinger hears. It drops packets that are not taken in time.
 func (p *Pinger) Received() <-chan Packet { return p.received }
 
 // Send sends probes. Its error is about its sockets: a probe that cannot leave is just unanswered.
@@ -150,22 +150,22 @@ func (p *Pinger) listen(conn *net.IPConn, is4 bool) {
 		if err != nil || n < icmpHeader+headLength+net.IPv6len {
 			continue
 		}
-		echo, payload := Packet{Size: ipHeader(is4) + n}, buffer[icmpHeader:n]
+		packet, payload := Packet{Size: ipHeader(is4) + n}, buffer[icmpHeader:n]
 		switch {
 		case buffer[0] == reply && bytes.HasPrefix(payload, p.head):
-			echo.Addr = netip.AddrFrom16([16]byte(payload[headLength:]))
+			packet.Addr = netip.AddrFrom16([16]byte(payload[headLength:]))
 			if sent := payload[headLength+net.IPv6len:]; len(sent) >= 8 {
-				echo.RoundTrip = time.Since(p.epoch) - time.Duration(binary.BigEndian.Uint64(sent))
+				packet.RoundTrip = time.Since(p.epoch) - time.Duration(binary.BigEndian.Uint64(sent))
 			}
 		case buffer[0] == request && bytes.HasPrefix(payload, []byte(magic)):
-			echo.Addr, _ = netip.AddrFromSlice(from.IP)
-			echo.Request = true
+			packet.Addr, _ = netip.AddrFromSlice(from.IP)
+			packet.Request = true
 		default:
 			continue
 		}
-		echo.Addr = echo.Addr.Unmap()
+		packet.Addr = packet.Addr.Unmap()
 		select {
-		case p.received <- echo:
+		case p.received <- packet:
 		default:
 		}
 	}

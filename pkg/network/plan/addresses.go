@@ -180,7 +180,7 @@ func candidates(in Inputs, family ipfamily.Family) []candidate {
 	return all
 }
 
-// rankOf also returns the route on which the standing rests, if there is one.
+// rankOf also returns the route on which the rank rests, if there is one.
 func rankOf(in Inputs, device host.Interface, family ipfamily.Family) (rank, host.Route) {
 	best, because := plainInterface, host.Route{}
 	if device.Tunnel() || device.ForGuests() {

@@ -55,7 +55,7 @@ func TestConfiguredAddresses(t *testing.T) {
 			c.Network.NodeIPs = listOf("fd00:1::5,10.1.0.5", netip.MustParseAddr)
 		}, "10.1.0.5,fd00:1::5"},
 		"flannel-iface": {func(c *config.Config, _ *config.Cluster) { c.Network.FlannelIface = "eth1" }, "10.1.0.5,fd00:1::5"},
-		"the way to the server": {
+		"the route to the server": {
 			func(c *config.Config, _ *config.Cluster) { c.Join.ServerURL = "https://10.1.0.1:6443" }, "10.1.0.5,fd00:1::5",
 		},
 		"a floating address": {func(_ *config.Config, c *config.Cluster) {

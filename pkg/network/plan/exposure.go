@@ -40,5 +40,5 @@ func Exposure(node, server []netip.Addr, useExternal bool) string {
 	if slices.ContainsFunc(server, func(addr netip.Addr) bool { return ipfamily.Of(addr) == ipfamily.Of(own) && SameSite(own, addr) }) {
 		return ""
 	}
-	return fmt.Sprintf("the way from %s to %s is over a public network", own, theirs)
+	return fmt.Sprintf("the path from %s to %s is over a public network", own, theirs)
 }

@@ -72,7 +72,7 @@ type Underlay struct {
 	Authenticated bool
 }
 
-// UnderlayTo returns the carrier to peer, if there is one.
+// UnderlayTo returns the underlay to peer, if there is one.
 func (p Plan) UnderlayTo(peer Node) (Underlay, bool) {
 	if p.Overlay.Backend == config.BackendWireGuard {
 		local, remote, ok := pair(gateways(p.PodRanges), gateways(peer.PodRanges))

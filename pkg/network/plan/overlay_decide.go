@@ -62,7 +62,7 @@ func decideOverlay(in Inputs, p Plan) (Overlay, []health.Problem, error) {
 	return o, warnings, err
 }
 
-// offloadFaulty reports whether VXLAN packets are known to leave with bad checksums: VMware's card
+// offloadFaulty reports whether VXLAN packets are known to leave with bad checksums: VMware's NIC
 // mishandles them, and so do kernels before 5.7 after NAT. Elsewhere offload stays on for its speed.
 func offloadFaulty(facts host.Facts) bool {
 	return older(facts.Firewall.Kernel, "5.7") ||

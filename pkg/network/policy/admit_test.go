@@ -68,7 +68,7 @@ func TestKernelAPodCannotOutrunTheFirstPolicy(t *testing.T) {
 			rejection := gate.Ask(socket, step.pod, nil)
 			table := strings.Contains(ns.Run(t, "nft list tables"), TableName)
 			if (rejection == nil) != step.admitted || table != step.table {
-				t.Errorf("%s: the refusal is %v, and that there is a table is %t", step.name, rejection, table)
+				t.Errorf("%s: the rejection is %v, and that there is a table is %t", step.name, rejection, table)
 			}
 		}
 	})

@@ -304,7 +304,7 @@ func compareMasked(p *Packet, left, value term) Match {
 	return p.matchMark(have, value.text)
 }
 
-// names reports whether a flag stands anywhere in a list or a union of flags.
+// names reports whether a flag appears anywhere in a list or a union of flags.
 func names(flags term, flag string) bool {
 	return flags.text == flag || slices.ContainsFunc(slices.Concat(flags.list, flags.at("|").list), func(t term) bool { return names(t, flag) })
 }

@@ -18,7 +18,7 @@ import (
 	"skerry/pkg/network/iptables"
 )
 
-// Hook is a place on a packet's way through the kernel.
+// Hook is a place on a packet's path through the kernel.
 type Hook string
 
 // The hooks, as nft spells them.
@@ -157,7 +157,7 @@ func (h Hit) String() string {
 	return fmt.Sprintf("%s: %s", h.Chain, h.Text)
 }
 
-// Stops reports whether the rule ends the packet's way.
+// Stops reports whether the rule ends the packet's path.
 func (r Rule) Stops() bool { return r.Verdict == Drop || r.Verdict == Reject }
 
 // Deletion returns the shell command that deletes one of the chain's rules.

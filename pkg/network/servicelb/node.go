@@ -241,7 +241,7 @@ func (n *node) checkPath() bool {
 	return wasDown != (n.pathErr != nil) || !slices.Equal(wasSilent, n.silent)
 }
 
-// publish tells the cluster, the floating addresses and the admin where things stand.
+// publish tells the cluster, the floating addresses and the admin the current state.
 func (n *node) publish(changed bool) {
 	var problems []health.Problem
 	if n.tableErr != nil {

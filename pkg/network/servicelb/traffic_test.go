@@ -133,7 +133,7 @@ func wantRejection(t *testing.T, m *machine, addrs lab.Addrs, port int32) {
 		for _, network := range []string{"tcp", "udp"} {
 			// A sender on the node itself learns that its datagram was dropped.
 			if _, err := m.Ask(network, lab.At(addr, port)); !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, syscall.EPERM) {
-				t.Errorf("%s to %s over %s: got %v, want a refusal", m.name, lab.At(addr, port), network, err)
+				t.Errorf("%s to %s over %s: got %v, want it refused", m.name, lab.At(addr, port), network, err)
 			}
 		}
 	}

@@ -105,7 +105,7 @@ func (c *Controllers) Keys() encryption.Keys {
 	return encryption.Keys{Records: c.Records, Store: c.Store, Admin: c.admin}
 }
 
-// GrantAccess waits for the API, gives skerry's parts their roles, and lets nodes enrol.
+// GrantAccess waits for the API, gives skerry's parts their roles, and lets nodes join.
 func (c *Controllers) GrantAccess(ctx context.Context, _ func()) error {
 	if err := c.retry(ctx, "the apiserver is not ready", func(ctx context.Context) error {
 		return apiReady(ctx, c.client.Discovery().RESTClient())
@@ -115,7 +115,7 @@ func (c *Controllers) GrantAccess(ctx context.Context, _ func()) error {
 	if err := c.retry(ctx, "skerry's roles cannot be applied", c.installer.Access); err != nil {
 		return err
 	}
-	if err := c.retry(ctx, "the server's name cannot be claimed", c.reserveName); err != nil {
+	if err := c.retry(ctx, "the server's name cannot be reserved", c.reserveName); err != nil {
 		return err
 	}
 	c.JoinAPI.Admit(c.passwords())

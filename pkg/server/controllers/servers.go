@@ -27,7 +27,7 @@ const surveyInterval = 2 * time.Second
 
 const removalTimeout = 15 * time.Second
 
-// serverUnits are the leader's units that follow the roster.
+// serverUnits are the leader's units that follow the server list.
 func (c *Controllers) serverUnits() []lifecycle.Unit {
 	units := []lifecycle.Unit{
 		{Name: "Nodes", Run: c.completeNodes},
@@ -107,7 +107,7 @@ func (c *Controllers) liveServers(ctx context.Context, client *joinapi.Client) [
 	return slices.Insert(slices.DeleteFunc(live, func(addr netip.AddrPort) bool { return !addr.IsValid() }), 0, c.Advertise)
 }
 
-// followServerNodes removes each server whose Node is gone. It goes by the roster's note of the Node and
+// followServerNodes removes each server whose Node is gone. It goes by the server list's note of the Node and
 // not by events, so a deletion counts even if no server led at the time.
 func (c *Controllers) followServerNodes(ctx context.Context) error {
 	servers := c.Records.Current.Get().Servers
@@ -126,7 +126,7 @@ func (c *Controllers) followServerNodes(ctx context.Context) error {
 		if server.NodeUID == "" || server.NodeUID == uid || len(servers) == 1 {
 			err = c.Records.ChangeServer(ctx, server.Name, func(server *datastore.Server) { server.NodeUID = uid })
 		} else {
-			return c.RemoveServer(ctx, server.Name) // One at a time: the roster is no longer as it was read.
+			return c.RemoveServer(ctx, server.Name) // One at a time: the list is now out of date.
 		}
 		if err != nil {
 			return err
@@ -135,7 +135,7 @@ func (c *Controllers) followServerNodes(ctx context.Context) error {
 	return nil
 }
 
-// RemoveServer takes a server out of embedded etcd, and then off the roster.
+// RemoveServer takes a server out of embedded etcd, and then off the server list.
 func (c *Controllers) RemoveServer(ctx context.Context, name string) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, removalTimeout)
 	defer cancel()

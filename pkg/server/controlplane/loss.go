@@ -20,7 +20,7 @@ func (s Spec) archive() snapshot.Archive {
 
 func (s Spec) sqlitePath() string { return s.Dir.Server("db", datastore.SQLiteName) }
 
-// explainLoss turns the error of a damaged or emptied datastore into a refusal that leads to the snapshots.
+// explainLoss turns the error of a damaged or emptied datastore into a permanent error that leads to the snapshots.
 func (s Spec) explainLoss(err error) error {
 	const empty = "this server has had a cluster, but its datastore, %s, holds none"
 	switch {

@@ -18,7 +18,7 @@ const (
 	furthestBack = -time.Hour
 )
 
-// Certificates returns the folder of a control plane's certificates.
+// Certificates returns the directory of a control plane's certificates.
 func Certificates(dir datadir.Dir) pki.Directory { return pki.Directory(dir.Server("tls")) }
 
 // renew replaces the certificates in their files, which every component reads again by itself.

@@ -1,5 +1,5 @@
 // Package datastore keeps what skerry itself stores beside Kubernetes's objects: the cluster's
-// authorities, sealed with the token, its settings, and the roster of its servers. It also knows the
+// CA bundle, encrypted with the token, its settings, and its server list. It also knows the
 // files of the local datastores.
 package datastore
 
@@ -16,7 +16,7 @@ import (
 	"skerry/pkg/upstream/storage"
 )
 
-// CABundleKey holds the sealed pki.Bundle.
+// CABundleKey holds the encrypted pki.Bundle.
 const CABundleKey = "/skerry/authorities"
 
 // ErrEmpty means that a server which has had a cluster finds none in its datastore.
@@ -83,7 +83,7 @@ func FullToken(bundle pki.Bundle, token pki.Token) pki.Token {
 	return pki.Token{CAHash: pki.HashCA(bundle.Server.Cert), User: pki.ServerUser, Password: token.Password}
 }
 
-// Decrypt opens a datastore's CAs, and returns the full token that they are sealed with now. A configured
+// Decrypt opens a datastore's CAs, and returns the full token that they are encrypted with now. A configured
 // token must be that one or a retired one. Without one, any of the server's files that is whole will do.
 func Decrypt(encrypted []byte, configured pki.Token, dir datadir.Dir) (pki.Bundle, pki.Token, error) {
 	var candidates []pki.Token

@@ -42,8 +42,8 @@ func exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// SetAside moves the named local datastores, which must be closed, into a new folder, and copies the
-// token that opens them. It returns the folder, or "" if there were none.
+// SetAside moves the named local datastores, which must be closed, into a new directory, and copies the
+// token that opens them. It returns the directory, or "" if there were none.
 func SetAside(dir datadir.Dir, names ...string) (string, error) {
 	var files []string
 	for _, name := range names {

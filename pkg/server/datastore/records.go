@@ -23,7 +23,7 @@ type Cluster struct {
 	Admin    pki.AdminGeneration
 }
 
-// Records is one server's view of the Cluster, and its way to change it.
+// Records is one server's view of the Cluster, through which it also changes it.
 type Records struct {
 	Current latest.Value[Cluster]
 
@@ -43,7 +43,7 @@ type Arrival struct {
 	Alone bool
 }
 
-// Enter opens the cluster in store, or makes one, and puts the server on its roster.
+// Enter opens the cluster in store, or makes one, and puts the server on its server list.
 func Enter(ctx context.Context, store Store, a Arrival) (*Records, error) {
 	bundle, token, err := CABundle(ctx, store, a.Token, a.Dir)
 	if err != nil {
@@ -71,7 +71,7 @@ func Enter(ctx context.Context, store Store, a Arrival) (*Records, error) {
 		}
 	}
 	records.Current.Set(Cluster{Bundle: bundle, Token: token})
-	// After the roster, so that no rotation of keys can both miss this server and be missed by it.
+	// After the server list, so that no rotation of keys can both miss this server and be missed by it.
 	return records, records.Refresh(ctx)
 }
 
@@ -149,7 +149,7 @@ func (r *Records) RaiseAdmin(ctx context.Context, least pki.AdminGeneration) err
 	return r.Refresh(ctx)
 }
 
-// RotateToken seals the authorities with another password.
+// RotateToken encrypts the CA bundle with another password.
 func (r *Records) RotateToken(ctx context.Context, password config.Secret) error {
 	return r.reencrypt(ctx, func(cluster *Cluster) bool {
 		cluster.Bundle, cluster.Token.Password = cluster.Bundle.Retire(cluster.Token.Password), password

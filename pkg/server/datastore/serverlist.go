@@ -15,7 +15,7 @@ import (
 // ServersKey holds the list of servers. A restore or a reset drops it.
 const ServersKey = "/skerry/servers"
 
-// Server is one entry of the roster. Its JSON form is a stored format.
+// Server is one entry of the server list. Its JSON form is a stored format.
 type Server struct {
 	joinapi.Server
 	// Keyring is the hash of the encryption configuration that its apiserver has loaded.
@@ -40,7 +40,7 @@ func (r ServerList) Without(name string) ServerList {
 	return slices.DeleteFunc(slices.Clone(r), func(s Server) bool { return s.Name == name })
 }
 
-// With returns the roster with server added or replaced.
+// With returns the list with server added or replaced.
 func (r ServerList) With(server Server) ServerList {
 	return slices.SortedFunc(slices.Values(append(r.Without(server.Name), server)), func(a, b Server) int { return cmp.Compare(a.Name, b.Name) })
 }

@@ -70,7 +70,7 @@ func KnownTokens(dir datadir.Dir) []pki.Token {
 	return tokens
 }
 
-// HandedOver returns the token of a sealed bundle if the server still has that cluster's client CA.
+// HandedOver returns the token of an encrypted bundle if the server still has that cluster's client CA.
 func HandedOver(dir datadir.Dir, encrypted []byte) (pki.Token, bool) {
 	password, known := pki.CurrentPassword(encrypted, ClientCAKey(dir))
 	return pki.Token{Password: password}, known

@@ -1,5 +1,5 @@
-// Package encryption keeps Secrets encrypted in the datastore. The keys are sealed with the
-// authorities; each server hands them to its apiserver, and the leader carries out rotations.
+// Package encryption keeps Secrets encrypted in the datastore. The keys are kept in the encrypted
+// CA bundle; each server hands them to its apiserver, and the leader carries out rotations.
 package encryption
 
 import (

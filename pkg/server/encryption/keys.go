@@ -60,7 +60,7 @@ func (k Keys) Rotate(ctx context.Context, cipher config.Cipher) error {
 	})
 }
 
-// Confirm records on the roster that this server's apiserver has loaded the keyring, and fails until it has.
+// Confirm records in the server list that this server's apiserver has loaded the keyring, and fails until it has.
 func (k Keys) Confirm(ctx context.Context, self string) error {
 	cluster := k.Records.Current.Get()
 	want := hash(cluster.Bundle.Keyring)

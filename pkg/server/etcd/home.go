@@ -24,13 +24,13 @@ const (
 	behindFile  = "behind"
 )
 
-// home is a member's directory. The members' authority is kept here and not in the datastore, which
+// home is a member's directory. The members' CA is kept here and not in the datastore, which
 // does not open without it. A reset or a restore makes a new one, which shuts the old members out.
 type home string
 
 func homeOf(dir datadir.Dir) home { return home(dir.Server("db", datastore.EtcdName)) }
 
-// Certificates returns the folder of the member's certificate.
+// Certificates returns the directory of the member's certificate.
 func Certificates(dir datadir.Dir) pki.Directory { return pki.Directory(homeOf(dir)) }
 
 func (h home) path(name ...string) string { return filepath.Join(string(h), filepath.Join(name...)) }

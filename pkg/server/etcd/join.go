@@ -69,7 +69,7 @@ func (p process) tokens(stay bool) (tokens []pki.Token) {
 }
 
 // join has this server added as a learner, through the first address whose server is not older than newest. It
-// waits for servers that are down, and gives up on a refusal. why is set for a server that has been a member.
+// waits for servers that are down, and gives up on a rejection. why is set for a server that has been a member.
 func (p process) join(
 	ctx context.Context, addresses []string, newest joinapi.Generation, why string,
 ) ([]storage.Peer, error) {
@@ -137,7 +137,7 @@ func (p process) tryJoin(
 	if token.CAHash != datastore.ClusterID(p.Dir) {
 		newest = joinapi.Generation{}
 	}
-	// Before the token is tried, since an outdated server's refusal does not count.
+	// Before the token is tried, since an outdated server's rejection does not count.
 	if newest.Replaces(theirs) {
 		return nil, errOutdated
 	}

@@ -10,14 +10,14 @@ import (
 	"skerry/pkg/upstream/storage"
 )
 
-// Members is a control plane's way to add and remove members, through its own.
+// Members lets a control plane add and remove members, through its own.
 type Members struct {
 	Dir    datadir.Dir
 	Self   string
 	Client *storage.Etcd
 }
 
-// List returns the members and their authority.
+// List returns the members and their CA.
 func (m Members) List(ctx context.Context) (joinapi.Peers, error) {
 	peers, err := m.Client.Peers(ctx)
 	if err != nil {

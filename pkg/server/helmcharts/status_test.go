@@ -28,7 +28,7 @@ func TestWhenAChartIsTriedAgain(t *testing.T) {
 			finished = append(finished, in.chart.Status.finished(in.digest()))
 		}
 		if in.config.ValuesContent = "a: b"; fmt.Sprint(finished) != c.want || in.chart.Status.finished(in.digest()) {
-			t.Errorf("%+v: settled is %v, or stays so with new values", c, finished)
+			t.Errorf("%+v: finished is %v, or stays so with new values", c, finished)
 		}
 	}
 }

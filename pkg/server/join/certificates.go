@@ -64,7 +64,7 @@ func (s *Server) check(e joinapi.CertRequest, from caller) (map[joinapi.Credenti
 	case len(validation.IsDNS1123Subdomain(PasswordSecret(e.Node))) > 0:
 		return nil, health.New(joinapi.BadCertRequest, "the node name %.64q is not a DNS name of at most 232 characters", e.Node).
 			Fix("choose another with node-name")
-	// A kubelet's certificate carries its node's name, and comes from the servers' own authority.
+	// A kubelet's certificate carries its node's name, and comes from the servers' own CA.
 	case slices.Contains(APINames(s.Cluster), e.Node) && e.Node != s.Self.Name:
 		return nil, health.New(joinapi.BadCertRequest, "the node name %q is one of the API's own names", e.Node).
 			Fix("choose another with node-name")

@@ -38,7 +38,7 @@ func TestAKubeletCannotBeCertifiedAsTheAPI(t *testing.T) {
 func TestACertificateRenewsOnlyItsOwnNode(t *testing.T) {
 	for name, allowed := range map[string]bool{"agent": true, "other": false} {
 		if _, err := testServer().check(joinapi.CertRequest{Node: name, Password: strings.Repeat("p", 32)}, caller{onlyNode: "agent"}); (err == nil) != allowed {
-			t.Errorf("enrolling %s gave %v", name, err)
+			t.Errorf("requesting certificates for %s gave %v", name, err)
 		}
 	}
 }

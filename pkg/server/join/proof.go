@@ -41,7 +41,7 @@ func (s *Server) keyBehind(ctx context.Context, challenge joinapi.Challenge) (pk
 		if password == "" {
 			continue
 		}
-		// Kept, so that a stranger's guesses cost the server nothing.
+		// Kept, so that an outside client's guesses cost the server nothing.
 		derive, _ := s.proofKeys.LoadOrStore(password, sync.OnceValues(func() (pki.ProofKey, error) {
 			return pki.NewProofKey(password, s.Bundle.Server.Cert)
 		}))

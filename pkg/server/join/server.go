@@ -1,4 +1,4 @@
-// Package join serves the join API: the cluster's authority and settings, and certificates for
+// Package join serves the join API: the cluster's CA and settings, and certificates for
 // nodes that hold the token.
 package join
 
@@ -65,7 +65,7 @@ type Server struct {
 	proofKeys sync.Map
 }
 
-// Admit lets nodes enrol. Until the apiserver is up their passwords cannot be checked.
+// Admit lets nodes request certificates. Until the apiserver is up their passwords cannot be checked.
 func (s *Server) Admit(passwords Passwords) { s.secrets.Store(&passwords) }
 
 // Present sets the server's certificate. It comes before Serve, and again at each renewal.
@@ -136,7 +136,7 @@ func sameSecret(a, b string) bool {
 	return subtle.ConstantTimeCompare(sumA[:], sumB[:]) == 1
 }
 
-// reply sends a result, a refusal, or for any other error the advice to try again.
+// reply sends a result, a rejection, or for any other error the advice to try again.
 func reply[T any](s *Server, w http.ResponseWriter, r *http.Request, result T, err error) {
 	if rejection, rejected := health.As(err); rejected {
 		s.Log.Warn("refused a node: "+rejection.Error(), "from", r.RemoteAddr)

@@ -47,7 +47,7 @@ type watcher struct {
 	started time.Time
 	// deleted names the files that the user was seen to delete, until their histories say so.
 	deleted []string
-	// resolved lists the files and their versions, latest first, as they were when clashes were last settled.
+	// resolved lists the files and their versions, latest first, as they were when clashes were last resolved.
 	resolved []string
 	// listErr is why the last look at the directory may have missed files.
 	listErr       error

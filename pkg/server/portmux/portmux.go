@@ -1,5 +1,5 @@
 // Package portmux shares the server's one port between the apiserver and the join API. It only
-// looks at the TLS greeting and hands the connection on untouched, so client certificates arrive.
+// looks at the TLS ClientHello and hands the connection on untouched, so client certificates arrive.
 package portmux
 
 import (
@@ -89,7 +89,7 @@ func peek(conn net.Conn) (net.Conn, []string) {
 	return detour{Conn: conn, in: io.MultiReader(&seen, conn), out: conn}, protocols
 }
 
-// detour is a connection whose bytes take another way.
+// detour is a connection whose bytes take another path.
 type detour struct {
 	net.Conn
 	in  io.Reader

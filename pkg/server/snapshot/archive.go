@@ -62,7 +62,7 @@ type shelf interface {
 	retention() int
 }
 
-// Archive is the snapshots of one server, in its folder and its bucket.
+// Archive is the snapshots of one server, in its directory and its bucket.
 type Archive struct {
 	Dir      datadir.Dir
 	Server   string
@@ -133,16 +133,16 @@ func (a Archive) create(ctx context.Context, store storage.Store, series, served
 	e := envelope{header: header{Version: served, Server: a.Server, Taken: time.Now().UTC(), Cluster: datastore.ClusterID(a.Dir)}}
 	for {
 		saved, err := a.directory().create(fmt.Sprintf("%s-%d.snapshot", series, stamp), a.Server, func(to io.Writer) (err error) {
-			if e.Sealed, _, err = store.Get(ctx, datastore.CABundleKey); err != nil {
+			if e.CABundle, _, err = store.Get(ctx, datastore.CABundleKey); err != nil {
 				return err
 			}
-			key, err := a.clientCAKey(e.Sealed)
+			key, err := a.clientCAKey(e.CABundle)
 			if err != nil {
 				return fmt.Errorf("%w: %w", errNoKey, err)
 			}
 			return write(ctx, to, e, key, store)
 		})
-		if !errors.Is(err, errResealed) {
+		if !errors.Is(err, errReencrypted) {
 			return saved, err
 		}
 	}

@@ -53,18 +53,18 @@ func (s stored) read(clientCAKey []byte, visit func(storage.Entry) error) (c con
 	return c, err
 }
 
-// identify returns what can be told of a snapshot without its token: its header and its sealed CAs.
+// identify returns what can be told of a snapshot without its token: its header and its encrypted CA bundle.
 func identify(from io.Reader) (contents, error) {
 	s, err := openStored(from)
 	if err != nil || s.encrypted() {
-		return contents{header: s.header, encrypted: s.Sealed}, err
+		return contents{header: s.header, encrypted: s.CABundle}, err
 	}
 	return s.read(nil, ignore)
 }
 
 func ignore(storage.Entry) error { return nil }
 
-// clientCAKey returns the key behind sealed CAs that are this server's.
+// clientCAKey returns the key in an encrypted CA bundle that is this server's.
 func (a Archive) clientCAKey(encrypted []byte) ([]byte, error) {
 	if _, own := datastore.HandedOver(a.Dir, encrypted); own {
 		return datastore.ClientCAKey(a.Dir), nil
@@ -79,9 +79,9 @@ func (a Archive) own(ctx context.Context, place shelf, name string) (h header, o
 	_, local := place.(directory)
 	err = place.read(ctx, name, func(from io.Reader) error {
 		s, damage := openStored(from)
-		c := contents{header: s.header, encrypted: s.Sealed}
+		c := contents{header: s.header, encrypted: s.CABundle}
 		if damage == nil && (!s.encrypted() || local && a.took(c)) {
-			key, _ := a.clientCAKey(s.Sealed) // Without it an encrypted one does not open.
+			key, _ := a.clientCAKey(s.CABundle) // Without it an encrypted one does not open.
 			c, damage = s.read(key, ignore)
 		}
 		h, own = c.header, damage == nil && a.took(c)

@@ -21,12 +21,12 @@ const workFactor = 10
 // whole of format 1. It is a stored format.
 type envelope struct {
 	header
-	// Sealed is the cluster's CA bundle, which the token opens. The key comes from the client CA in it.
-	Sealed []byte `json:"authorities"`
+	// CABundle is the encrypted CA bundle, which the token opens. The key comes from the client CA in it.
+	CABundle []byte `json:"authorities"`
 }
 
-// seal writes the envelope, and returns the writer of the content.
-func seal(to io.Writer, e envelope, clientCAKey []byte) (io.WriteCloser, error) {
+// encrypt writes the envelope, and returns the writer of the content.
+func encrypt(to io.Writer, e envelope, clientCAKey []byte) (io.WriteCloser, error) {
 	e.Format = encryptedFormat
 	line, err := json.Marshal(e)
 	if err != nil {

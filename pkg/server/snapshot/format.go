@@ -48,12 +48,12 @@ type end struct {
 	Revision int64 `json:"revision"`
 }
 
-// errResealed means that the token or the keys for Secrets were rotated as a snapshot began.
-var errResealed = errors.New("the cluster's keys have just changed")
+// errReencrypted means that the token or the keys for Secrets were rotated as a snapshot began.
+var errReencrypted = errors.New("the cluster's keys have just changed")
 
 func write(ctx context.Context, to io.Writer, e envelope, clientCAKey []byte, store storage.Store) error {
 	h := e.header
-	encrypted, err := seal(to, e, clientCAKey)
+	encrypted, err := encrypt(to, e, clientCAKey)
 	if err != nil {
 		return err
 	}
@@ -68,8 +68,8 @@ func write(ctx context.Context, to io.Writer, e envelope, clientCAKey []byte, st
 	}
 	var last end
 	if last.Revision, err = store.Each(ctx, "/", func(entry storage.Entry) error {
-		if last.Keys++; entry.Key == datastore.CABundleKey && !bytes.Equal(entry.Value, e.Sealed) {
-			return errResealed
+		if last.Keys++; entry.Key == datastore.CABundleKey && !bytes.Equal(entry.Value, e.CABundle) {
+			return errReencrypted
 		}
 		return lines.Encode(line{Entry: &entry})
 	}); err != nil {

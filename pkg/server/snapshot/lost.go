@@ -18,7 +18,7 @@ const DatastoreLost health.Code = "datastore-lost"
 // listedSnapshots is how many snapshots a remedy names.
 const listedSnapshots = 6
 
-// Lost returns the refusal of a server whose datastore is missing or damaged. Its first command
+// Lost returns the permanent error of a server whose datastore is missing or damaged. Its first command
 // restores the cluster's newest whole snapshot.
 func (a Archive) Lost(cause string) health.Problem {
 	var steps []string

@@ -49,13 +49,13 @@ func (a Archive) Restore(ctx context.Context, name string, to Target) (Restored,
 		return Restored{}, health.New("restore-unsupported", "skerry does not restore into %s", to.Kind).
 			Fix("use that database's own tools, or remove datastore-endpoint to restore into SQLite")
 	}
-	claim, err := datadir.Inspect(a.Dir)
+	lock, err := datadir.Inspect(a.Dir)
 	if problem, _ := health.As(err); problem.Code == datadir.InUse {
 		return Restored{}, problem.Fix("stop it first, and stop every other server of the cluster too")
 	} else if err != nil {
 		return Restored{}, err
 	}
-	defer claim.Release()
+	defer lock.Release()
 	file, path, err := a.open(ctx, name)
 	if err != nil {
 		return Restored{}, err
@@ -82,7 +82,7 @@ func (a Archive) Restore(ctx context.Context, name string, to Target) (Restored,
 	if err := guard.CheckStep(c.Version, version.Build()); err != nil {
 		return Restored{}, err
 	}
-	if err := claim.Create(); err != nil {
+	if err := lock.Create(); err != nil {
 		return Restored{}, err
 	}
 	if slices.Contains(to.Config.Control.ClusterKeys, "default-local-storage-path") {
@@ -186,7 +186,7 @@ func (a Archive) open(ctx context.Context, name string) (*os.File, string, error
 	return file, inBucket.location(name), nil
 }
 
-// entries leaves out the servers that were, and the claim of another machine on this server's name.
+// entries leaves out the servers that were, and another machine's reservation of this server's name.
 func (a Archive) entries(file io.ReadSeeker, opened unlocked, encrypted []byte) storage.Source {
 	ownPassword := "/secrets/kube-system/" + join.PasswordSecret(a.Server)
 	return func(visit func(storage.Entry) error) error {

@@ -37,7 +37,8 @@ func (f fixed) Get(_ context.Context, key string) ([]byte, int64, error) {
 var (
 	testKey = []byte("the client CA's key")
 	cluster = fixed{entries: []storage.Entry{
-		{Key: "/a", Value: []byte{0, '\n', 255}}, {Key: "/b", Value: []byte("text"), TTL: 60}, {Key: datastore.CABundleKey, Value: []byte("sealed")},
+		{Key: "/a", Value: []byte{0, '\n', 255}}, {Key: "/b", Value: []byte("text"), TTL: 60},
+		{Key: datastore.CABundleKey, Value: []byte("bundle")},
 	}}
 )
 
@@ -54,7 +55,7 @@ func bare(t *testing.T, encrypted, key []byte) []byte {
 
 func TestNoDamageGoesUnnoticed(t *testing.T) {
 	var file bytes.Buffer
-	must(t, write(t.Context(), &file, envelope{header{Version: "v1.37.3"}, []byte("sealed")}, testKey, cluster))
+	must(t, write(t.Context(), &file, envelope{header{Version: "v1.37.3"}, []byte("bundle")}, testKey, cluster))
 	load := func(content, key []byte) (got []storage.Entry, revision int64, err error) {
 		c, err := read(bytes.NewReader(content), key, func(entry storage.Entry) error {
 			got = append(got, entry)
@@ -86,7 +87,7 @@ func TestNoDamageGoesUnnoticed(t *testing.T) {
 
 func TestAHeaderCannotBeChangedEvenWithItsChecksum(t *testing.T) {
 	var file bytes.Buffer
-	must(t, write(t.Context(), &file, envelope{header{Server: "one"}, []byte("sealed")}, testKey, cluster))
+	must(t, write(t.Context(), &file, envelope{header{Server: "one"}, []byte("bundle")}, testKey, cluster))
 	parts := bytes.SplitN(file.Bytes(), []byte("\n"), 3)
 	line := bytes.Replace(parts[0], []byte("one"), []byte("two"), 1)
 	forged := fmt.Appendf(nil, "%s\n%x\n%s", line, sha256.Sum256(line), parts[2])

@@ -13,7 +13,7 @@ import (
 	"skerry/pkg/server/datastore"
 )
 
-// unlocked is a snapshot's CAs, and the full token that they are sealed with.
+// unlocked is a snapshot's CAs, and the full token that they are encrypted with.
 type unlocked struct {
 	bundle pki.Bundle
 	token  pki.Token

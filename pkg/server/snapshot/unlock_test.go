@@ -36,7 +36,7 @@ func TestWhichTokensOpenASnapshotAndWhichTheClusterKeeps(t *testing.T) {
 		"its server, with none given":          {on: s.Archive, snapshot: old, want: "third"},
 		"its server, with the old one":         {on: s.Archive, snapshot: old, given: "first", want: "third"},
 		"its server, with the new one":         {on: s.Archive, snapshot: old, given: "third", want: "third"},
-		"its server, with a stranger's":        {on: s.Archive, snapshot: old, given: "other", rejection: joinapi.WrongToken},
+		"its server, with a wrong token":       {on: s.Archive, snapshot: old, given: "other", rejection: joinapi.WrongToken},
 		"after an uninstall":                   {on: uninstalled, snapshot: old, want: "third"},
 		"after a reinstall":                    {on: reinstalled.Archive, snapshot: newest, want: "third"},
 		"a server that missed the rotation":    {on: wasOff, snapshot: newest, given: "third", want: "third"},

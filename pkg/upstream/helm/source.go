@@ -174,7 +174,7 @@ func (s Source) transport() (*http.Transport, error) {
 	if len(s.CA) == 0 {
 		return transport, nil
 	}
-	// The host's authorities stay: a private index may point at public archives.
+	// The host's CAs stay: a private index may point at public archives.
 	pool, err := x509.SystemCertPool()
 	if err != nil {
 		pool = x509.NewCertPool()

@@ -31,7 +31,7 @@ type Compaction struct {
 	Report func(error)
 }
 
-// Keep runs the upkeep until ctx ends.
+// Keep runs the compaction until ctx ends.
 func (s *SQLite) Keep(ctx context.Context, u Compaction) {
 	var recent []int64 // the revision at each pass within the grace
 	var floor int64    // the size of the data after the last cut

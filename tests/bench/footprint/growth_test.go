@@ -44,8 +44,8 @@ func growth(b *testing.B, few int, add func(s site, from, to int), after func(s 
 		used, took := s.host.CPUTime(b)-before, time.Since(started)
 		memory, cpu := calm()
 		// What the objects that are already there use meanwhile counts as their cost afterwards.
-		upkeep := (cpuBefore + cpu) / 2 * took.Seconds()
-		count, spent, cpuBefore = size, spent+used.Seconds()-upkeep, cpu
+		background := (cpuBefore + cpu) / 2 * took.Seconds()
+		count, spent, cpuBefore = size, spent+used.Seconds()-background, cpu
 		costs = append(costs, cost{(memory - emptyMiB) / float64(size), spent / float64(size), (cpu - emptyCPU) / float64(size)})
 		if after != nil {
 			after(s, size)

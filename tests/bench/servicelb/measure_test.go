@@ -61,7 +61,7 @@ func check(b *testing.B, err error) {
 	}
 }
 
-// path is a way from the client to a backend's two servers, which it finds at port and port+1.
+// path leads from the client to a backend's two servers, which it finds at port and port+1.
 type path struct {
 	backend
 	to netip.AddrPort

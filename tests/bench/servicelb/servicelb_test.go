@@ -32,7 +32,7 @@ const (
 	firstPort    = 20000
 )
 
-// rig is a client whose only way into the cluster is the entry node:
+// rig is a client whose only path into the cluster is the entry node:
 //
 //	client ── front ── entry ── home ── other
 type rig struct {

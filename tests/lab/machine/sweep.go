@@ -30,7 +30,7 @@ func Sweep(site Site, owner io.Reader) error {
 	return errors.Join(append(errs, retry(func() error { return os.RemoveAll(site.Dir) }))...)
 }
 
-// CopyLogs copies every machine's logs, its pods' too, into a folder of its name under target.
+// CopyLogs copies every machine's logs, its pods' too, into a directory of its name under target.
 func (s Site) CopyLogs(target string) error {
 	disks, err := os.ReadDir(s.Dir)
 	errs := []error{err}

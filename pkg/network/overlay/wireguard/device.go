@@ -35,7 +35,7 @@ type Device struct {
 }
 
 // Sync makes the device if there is none, and takes one step towards each of the nodes. It
-// returns the ways to those that have a key, and the value for this node's Annotation. Both
+// returns the paths to those that have a key, and the value for this node's Annotation. Both
 // hold despite an error, as far as they are not empty.
 func (d *Device) Sync(now time.Time, p plan.Plan, nodes []plan.Node) (links []Link, annotation string, err error) {
 	if d.key == (wgtypes.Key{}) {

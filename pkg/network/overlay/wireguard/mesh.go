@@ -1,7 +1,7 @@
-// Package wireguard is the wireguard-native backend. It finds a way to each peer: over a shared
+// Package wireguard is the wireguard-native backend. It finds a path to each peer: over a shared
 // LAN, through the NATs before the two, or through a node that both reach.
 //
-// Each node has a probe address that is always routed straight to it, so the direct way can be
+// Each node has a probe address that is always routed straight to it, so the direct path can be
 // tried while pods use a relay. An echo is a round trip, so both ends come to the same verdict.
 package wireguard
 
@@ -47,7 +47,7 @@ type status struct {
 	allowed   []netip.Prefix
 }
 
-// Link is the way to a peer, and what to do about it now.
+// Link is the path to a peer, and what to do about it now.
 type Link struct {
 	Peer
 	Direct   bool
@@ -71,7 +71,7 @@ type mesh struct {
 	stepped  time.Time
 }
 
-// contact is the history of the direct way to a peer.
+// contact is the history of the direct path to a peer.
 type contact struct {
 	last            status
 	direct, relayed bool
@@ -172,12 +172,12 @@ func (c *contact) step(now time.Time, peer Peer, s status) Link {
 	return link
 }
 
-// judge decides whether pods use the direct way, and reports whether that way works.
+// judge decides whether pods use the direct path, and reports whether that path works.
 func (c *contact) judge(now time.Time) bool {
 	// The peer leaves a relay only if its skerry runs, which its own probes show.
 	working, agreed := now.Sub(c.answered) < silence, !c.relayed || now.Sub(c.asked) < silence
 	if c.answered.IsZero() {
-		// Its firewall may drop echoes, so any packet must do.
+		// Its firewall may drop pings, so any packet must do.
 		working, agreed = now.Sub(c.traffic) < silence, now.Sub(c.shook) >= gracePeriod && c.traffic.After(c.shook)
 	}
 	working = working && !c.last.handshake.IsZero()

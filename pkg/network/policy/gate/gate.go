@@ -60,7 +60,7 @@ type Question struct {
 	conn   net.Conn
 }
 
-// Answer admits the pod if refusal is nil. Otherwise the kubelet shows the refusal, and tries again.
+// Answer admits the pod if rejection is nil. Otherwise the kubelet shows the rejection, and tries again.
 func (q Question) Answer(rejection error) {
 	answer := admitted
 	if rejection != nil {

@@ -36,7 +36,7 @@ const (
 	servedCondition = "skerry.io/Served"
 	// passInterval gathers the changes that come in bursts into one pass, and lets the nodes go first.
 	passInterval = 200 * time.Millisecond
-	// eventInterval repeats a standing problem before its Event expires.
+	// eventInterval repeats an active problem before its Event expires.
 	eventInterval = 30 * time.Minute
 	maxMessage    = 1000
 )

@@ -8,7 +8,7 @@ import (
 	"skerry/pkg/network/servicelb/model"
 )
 
-// The priorities at which the table settles a connection's destination and its source. Only a
+// The priorities at which the table decides a connection's destination and its source. Only a
 // translation that comes no later can take a connection from it.
 const (
 	DNATPriority = beforeOtherDNAT

@@ -1,7 +1,7 @@
 // Package dataplane turns a node's state into the load balancer's nftables table, and keeps conntrack in step.
 //
 // The first packet of a connection finds its Service in a map, and that Service's chain picks an
-// endpoint, writes the way to it into the connection's mark, and changes the destination. The
+// endpoint, writes its next hop into the connection's mark, and changes the destination. The
 // source stays, unless the mark asks for masquerading. Later packets are only steered, by the mark.
 package dataplane
 
@@ -232,7 +232,7 @@ func compile(target model.Target) compiled {
 	return c
 }
 
-// addSource settles the source of every balanced connection. Translating it to itself is what
+// addSource decides the source of every balanced connection. Translating it to itself is what
 // keeps other software's masquerading rules from running.
 func (b *builder) addSource(targets []string) {
 	leaving := []nft.Rule{{notBalanced, nft.Return}, {masqueraded, nft.Masquerade}}

@@ -9,7 +9,7 @@ import (
 	"skerry/pkg/network/ipfamily"
 )
 
-// Limit holds a Service's source ranges and servicelb-listen on ways in that the load balancer does not carry.
+// Limit holds a Service's source ranges and servicelb-listen on entrances that the load balancer does not carry.
 // Its JSON form is kept across restarts.
 type Limit struct {
 	Service  string          `json:"service"`
@@ -29,7 +29,7 @@ type ListenAddr struct {
 	Via  string     `json:"via,omitempty"`
 }
 
-// Entrance is a kind of way into a Service.
+// Entrance is a kind of path into a Service.
 type Entrance string
 
 // The entrances. The cluster's own traffic is free to use a backend's port: probes and the ClusterIP lead there.

@@ -275,14 +275,14 @@ func TestPeersKeepTheirNumbersAndTheRestAreMasqueraded(t *testing.T) {
 		return nextHops
 	}
 	if got := nextHops(0); !slices.Equal(got, []NextHop{1, LastPeer, Masqueraded}) {
-		t.Errorf("the first node has ways %v", got)
+		t.Errorf("the first node has next hops %v", got)
 	}
 	if got := nextHops(255); !slices.Equal(got, []NextHop{Masqueraded, Masqueraded, Masqueraded}) {
-		t.Errorf("a node that its peers have no number for has ways %v", got)
+		t.Errorf("a node that its peers have no number for has next hops %v", got)
 	}
 	w.nodes = slices.Concat(w.nodes[:2], w.nodes[3:])
 	if got := nextHops(0); !slices.Equal(got, []NextHop{1, LastPeer, 2}) {
-		t.Errorf("once a node has left, the ways are %v", got)
+		t.Errorf("once a node has left, the next hops are %v", got)
 	}
 }
 

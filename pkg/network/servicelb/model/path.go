@@ -20,7 +20,7 @@ const NarrowMark uint32 = 0x100
 type Path struct {
 	Node  string     `json:"node,omitempty"`
 	Local netip.Addr `json:"local,omitzero"`
-	// MTU is the largest packet that fits into one of the carrier's.
+	// MTU is the largest packet that fits into one of the underlay's.
 	MTU           int    `json:"mtu,omitempty"`
 	Authenticated bool   `json:"authenticated,omitempty"`
 	SoftChecksum  bool   `json:"softChecksum,omitempty"`

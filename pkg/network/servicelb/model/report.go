@@ -16,10 +16,10 @@ import (
 type Report struct {
 	Addresses []Address `json:"addresses"`
 	// Ports are those that the node has either taken or found Held, in ascending order. Nobody
-	// relies on a port before it stands here.
+	// relies on a port before it is listed here.
 	Ports map[corev1.Protocol][]uint16 `json:"ports,omitempty"`
 	Held  []Held                       `json:"held,omitempty"`
-	// ReturnPath says that the node sends replies back to every peer but the Strangers.
+	// ReturnPath says that the node sends replies back to every peer but the UnknownPeers.
 	ReturnPath   bool     `json:"returnPath,omitempty"`
 	UnknownPeers []string `json:"strangers,omitempty"`
 	// Routed are the families in which the node has a default route.
@@ -118,7 +118,7 @@ func (m *reportingNode) hasAddr(addr netip.Addr) bool {
 	return slices.Contains(m.Internal, addr) || slices.Contains(m.External, addr)
 }
 
-// portRequest is a Service's wish for a port on one of a node's addresses.
+// portRequest is a Service's request for a port on one of a node's addresses.
 type portRequest struct {
 	Address
 	Port

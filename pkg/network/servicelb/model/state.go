@@ -57,7 +57,7 @@ func (t Target) Equal(other Target) bool {
 		t.Sources.Restricted == other.Sources.Restricted && slices.Equal(t.Sources.Ranges, other.Sources.Ranges)
 }
 
-// Endpoint is a backend, and the way to it.
+// Endpoint is a backend, and the next hop to it.
 type Endpoint struct {
 	Addr    netip.AddrPort `json:"address"`
 	NextHop NextHop        `json:"way"`
@@ -66,7 +66,7 @@ type Endpoint struct {
 // NextHop is the top byte of a balanced connection's mark: a peer's number, or one of the constants.
 type NextHop uint8
 
-// The ways, and the bits of a mark that hold one.
+// The next hops, and the bits of a mark that hold one.
 const (
 	LastPeer    NextHop = 0xfd
 	Masqueraded NextHop = 0xfe
@@ -75,7 +75,7 @@ const (
 	MarkMask uint32 = 0xff000000
 )
 
-// Mark returns the way's bits of a mark.
+// Mark returns the next hop's bits of a mark.
 func (w NextHop) Mark() uint32 { return uint32(w) << 24 }
 
 // Equal is reflect.DeepEqual, but quick on the parts that grow with the number of Services.

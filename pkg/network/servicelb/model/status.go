@@ -217,7 +217,7 @@ func (d *draft) status(reporting []*reportingNode) Status {
 		status.Ingress = append(status.Ingress, s.ingress(addr, d.ports[addr]))
 	}
 	// An address at which nothing is served is not listed, lest DNS send clients there. Its errors
-	// stand in a last entry that has no address.
+	// go in a last entry that has no address.
 	var unlisted corev1.LoadBalancerIngress
 	slices.SortStableFunc(d.conflicts, func(a, b conflict) int { return a.port.compare(b.port) })
 	for _, c := range d.conflicts {

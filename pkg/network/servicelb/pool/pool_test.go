@@ -56,23 +56,23 @@ func TestAllocate(t *testing.T) {
 			requests: []Request{{Families: sixFirst, Held: addrs("192.0.2.11")}},
 			want:     []string{"fd00::1 192.0.2.11"},
 		},
-		"holding beats an older Service's wish": {
+		"holding beats an older Service's request": {
 			requests: []Request{{Families: v4, Wanted: addrs("192.0.2.10")}, {Families: v4, Held: addrs("192.0.2.10")}},
 			want:     []string{"address-in-use", "192.0.2.10"},
 		},
-		"a wish beats an older Service that takes any": {
+		"a request beats an older Service that takes any": {
 			requests: []Request{{Families: v4}, {Families: v4, Wanted: addrs("192.0.2.10")}},
 			want:     []string{"192.0.2.11", "192.0.2.10"},
 		},
-		"a new wish frees the old address": {
+		"a new request frees the old address": {
 			requests: []Request{{Families: v4, Held: addrs("192.0.2.10"), Wanted: addrs("192.0.2.11")}, {Families: v4}},
 			want:     []string{"192.0.2.11", "192.0.2.10"},
 		},
-		"a wish outside the pool gets no substitute": {
+		"a request outside the pool gets no substitute": {
 			requests: []Request{{Families: sixFirst, Wanted: addrs("198.51.100.1")}},
 			want:     []string{"fd00::1 address-outside-pool"},
 		},
-		"a wish of another family is reported": {
+		"a request of another family is reported": {
 			requests: []Request{{Families: v4, Wanted: addrs("fd00::5")}},
 			want:     []string{"192.0.2.10 address-outside-pool"},
 		},

@@ -26,7 +26,7 @@ const (
 	narrowBase = 0x5400
 	// protocol marks our routes and rules.
 	protocol = 83
-	// minMTU is IPv6's least. On a narrower carrier the outer packet is fragmented.
+	// minMTU is IPv6's least. On a narrower underlay the outer packet is fragmented.
 	minMTU = 1280
 )
 
@@ -73,7 +73,7 @@ func remove() error {
 func ensureDevice(path model.Path) (netlink.Link, error) {
 	attrs := netlink.NewLinkAttrs()
 	attrs.Name, attrs.HardwareAddr, attrs.MTU = plan.ReturnPathDevice, model.MAC(path.Node), max(path.MTU, minMTU)
-	// Without a UDP checksum, a network card cannot segment or merge what the tunnel carries.
+	// Without a UDP checksum, a NIC cannot segment or merge what the tunnel carries.
 	wanted := &netlink.Vxlan{LinkAttrs: attrs, VxlanId: vni, SrcAddr: path.Local.AsSlice(), Port: plan.ReturnPathPort, UDPCSum: true}
 	link, err := netlink.LinkByName(plan.ReturnPathDevice)
 	if err == nil {

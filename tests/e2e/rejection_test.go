@@ -41,7 +41,7 @@ func mustRefuse(t *testing.T, host *lab.Host, cause, remedy string, command ...s
 	}
 }
 
-func TestUnfitHostsAreRefusedUntouched(t *testing.T) {
+func TestUnsuitableHostsAreRefusedUntouched(t *testing.T) {
 	server := []string{"skerry", "server"}
 	for name, c := range map[string]struct {
 		lan           string
