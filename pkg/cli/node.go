@@ -69,7 +69,7 @@ func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer 
 		return say(cmd, err, lines...)
 	}
 	idle.WhenIdle()
-	idle.SkipHeapProfile()
+	idle.SkipHeapProfile() // The supervisor serves no profiles.
 	env := newEnv(cfg, started, installer)
 	env.Ports = ports
 	env.Log.Info(fmt.Sprintf("skerry %s: starting %s %s", version.String(), role, cfg.Node.Name))

@@ -92,7 +92,7 @@ func (p *process) controllerOptions() controllers.Options {
 // Main runs the control plane until the process is ended.
 func Main(spec Spec, parent *child.Parent) error {
 	ctx, log, started := context.Background(), parent.Logger(spec.Logging.Debug), time.Now()
-	idle.PackTightly()
+	idle.PackTightly() // So that what the start keeps lies in fewer pages.
 	if !spec.mayProfile() {
 		idle.SkipHeapProfile()
 	}

@@ -122,6 +122,7 @@ func (s Spec) schedulerArgs() []string {
 	return s.componentFlags(schedulerUser).With(s.Control.SchedulerArgs)
 }
 
+// mayProfile reports whether the control plane needs a heap profile: only if a component's arguments name profiling.
 func (s Spec) mayProfile() bool {
 	users := slices.Concat(s.Control.APIServerArgs, s.Control.ControllerArgs, s.Control.SchedulerArgs)
 	return slices.ContainsFunc(users, func(arg config.Arg) bool { return arg.Name == "profiling" })

@@ -16,7 +16,8 @@ import (
 const verifiedFor = 10 * time.Second
 
 // rememberClients verifies a connection's certificate once in verifiedFor. Upstream does it for every
-// request, which is a tenth of the cost of a write.
+// request, which is a tenth of the cost of a write. No certificate is trusted past its expiry. Upstream's
+// metric of client certificates' expiry counts these verifications, and so no longer requests.
 func rememberClients(authentication genericapiserver.AuthenticationInfo, now clock.Clock) authenticator.Request {
 	verified := cache.NewExpiringWithClock(now)
 	return authenticator.RequestFunc(func(request *http.Request) (*authenticator.Response, bool, error) {
