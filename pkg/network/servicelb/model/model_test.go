@@ -294,13 +294,18 @@ func TestReservations(t *testing.T) {
 		return &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Ports: []corev1.ContainerPort{port}}}}, Status: corev1.PodStatus{Phase: phase}}
 	}
 	var got []string
-	for _, r := range Reservations(plan.Plan{Listeners: plan.Listeners{Kubelet: 10251}}, w.services, []*corev1.Pod{
+	p := plan.Plan{Listeners: plan.Listeners{API: 6443, Kubelet: 10251}, Firewall: plan.Firewall{NFTables: true}}
+	for _, r := range Reservations(p, w.services, []*corev1.Pod{
 		pod(corev1.PodPending, corev1.ContainerPort{HostIP: "192.168.0.0", HostPort: 53, Protocol: "UDP"}),
 		pod(corev1.PodSucceeded, corev1.ContainerPort{HostPort: 81, Protocol: "TCP"}),
 	}) {
 		got = append(got, r.String())
 	}
-	if want := []string{"0.0.0.0:8473/UDP", "[::]:8473/UDP", "0.0.0.0:10251/TCP", "[::]:10251/TCP", "0.0.0.0:30080/TCP", "192.168.0.0:53/UDP"}; !slices.Equal(got, want) {
+	want := []string{
+		"0.0.0.0:6443/TCP", "[::]:6443/TCP", "0.0.0.0:10251/TCP", "[::]:10251/TCP", "0.0.0.0:8473/UDP", "[::]:8473/UDP",
+		"0.0.0.0:30080/TCP", "192.168.0.0:53/UDP",
+	}
+	if !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
