@@ -45,7 +45,7 @@ func (e *Examiner) Findings(ctx context.Context, wait time.Duration) (nodeapi.Re
 	return e.Doctor.Examine(ctx, status, facts, max(time.Until(deadline), wait/3)), nil
 }
 
-// Trace predicts a packet's way.
+// Trace predicts a packet's path.
 func (e *Examiner) Trace(ctx context.Context, q nodeapi.Query) (nodeapi.Prediction, error) {
 	status, facts, err := e.look(ctx, apiTimeout)
 	if err = cmp.Or(trace.CheckInterface(q), err); err != nil {

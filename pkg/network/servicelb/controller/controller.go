@@ -34,7 +34,7 @@ const (
 	controllerName = "skerry-servicelb"
 	// passInterval gathers the changes that come in bursts into one pass, and lets the nodes go first.
 	passInterval = 200 * time.Millisecond
-	// eventInterval repeats a standing problem before its Event expires.
+	// eventInterval repeats an active problem before its Event expires.
 	eventInterval = 30 * time.Minute
 	maxMessage    = 1000
 )
