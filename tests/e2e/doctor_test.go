@@ -25,6 +25,9 @@ import (
 	"skerry/tests/lab"
 )
 
+// offline leaves out the one component that cannot be healthy without the internet.
+const offline = "disable: traefik\n"
+
 // finding is an entry of `skerry doctor -o json`.
 type finding struct {
 	Code, Cause, Remedy string
@@ -96,6 +99,7 @@ func (f fault) mustBeFoundAndMended(t *testing.T, host *lab.Host, doctor string)
 	found := mustFind(t, host, doctor, f.code)
 	text := printedBy(t, host, "sh", "-c", doctor)
 	t.Log("\n" + text)
+	mustAgree(t, host)
 	mustMention(t, text, "^"+f.code+": ", f.shows, regexp.QuoteMeta(found.Remedy))
 	if f.mend != nil {
 		f.mend(t, found)
@@ -209,7 +213,7 @@ const clinicPort = 8080
 func TestDoctorOnARunningCluster(t *testing.T) {
 	t.Parallel()
 	c := clinic{site: newSite(t, homeIPv4)}
-	c.Cluster = lab.StartServer(t, c.Lab.Host(t, "server", c.Home), lab.Options{Config: "flannel-backend: host-gw\nsupervisor-metrics: true\ntoken: " + clinicToken})
+	c.Cluster = lab.StartServer(t, c.Lab.Host(t, "server", c.Home), lab.Options{Config: offline + "flannel-backend: host-gw\nsupervisor-metrics: true\ntoken: " + clinicToken})
 	c.Agent = c.Join(t, c.Lab.Host(t, "agent", c.Home), lab.Options{Config: "supervisor-metrics: true"})
 	c.WaitReady(t)
 	c.ns = c.Namespace(t)
@@ -229,6 +233,7 @@ func TestDoctorOnARunningCluster(t *testing.T) {
 	t.Run("metrics", c.testMetrics)
 	t.Run("bundle", c.testBundle)
 	t.Run("connectivity shows a broken path", c.testBrokenPath)
+	t.Run("outcomes", c.testOutcomes)
 	t.Run("a peer is unplugged", c.testLostPeer)
 	t.Run("skerry is down", c.testDown)
 	t.Run("a certificate is about to end", c.testExpiry)

@@ -170,6 +170,7 @@ var faults = []struct {
 				fmt.Appendf(nil, `{"data":{"text":"%s%d"}}`, strings.Repeat("x", 900<<10), time.Now().UnixNano()), metav1.PatchOptions{})
 			return lab.Expect(err != nil, "it took another")
 		})
+		mustMention(t, printedBy(t, victim.Host, "skerry", "doctor"), "disk-full: the disk that holds "+dbDir)
 		victim.Run(t, "rm "+dbDir+"/filler")
 	}},
 	{"kill -9 of every server", func(t *testing.T, _ *outlet, all []*outlet) {
@@ -229,7 +230,10 @@ func runRounds(t *testing.T, config string, names ...string) {
 	random := rand.New(rand.NewPCG(*seed, uint64(len(names))))
 	flowing := func() {
 		for _, server := range outlets {
-			awaitMore(t, "writes through "+server.Name, &server.writes, 10+random.Int64N(20))
+			wanted := server.writes.Load() + 10 + random.Int64N(20)
+			lab.Probe(t, client, "writes through "+server.Name, func() error {
+				return lab.Expect(server.writes.Load() >= wanted, "too few have been acknowledged")
+			})
 		}
 	}
 	for round := range *rounds {
@@ -241,6 +245,9 @@ func runRounds(t *testing.T, config string, names ...string) {
 		}
 		t.Logf("seed %d, round %d: %s on %s", *seed, round+1, fault.name, victim.Name)
 		fault.inflict(t, victim, outlets)
+		if round%10 == 9 { // A crash is a finding for half a minute, so not after every round.
+			cluster.WaitHealthy(t)
+		}
 	}
 	flowing()
 	stopWriting()

@@ -108,7 +108,7 @@ func (s *site) start(t *testing.T) {
 	s.Internet = l.LAN(t, "203.0.113.0/24", "2001:db8::/64")
 	s.connect(t)
 
-	s.Cluster = lab.StartServer(t, l.Host(t, "server", s.Home), lab.Options{Config: dualStack})
+	s.Cluster = lab.StartServer(t, l.Host(t, "server", s.Home), lab.Options{Config: dualStack + offline})
 	s.Agent = s.Join(t, l.Host(t, "agent", s.Home), lab.Options{})
 	cloud := l.Host(t, "cloud", s.Home)
 	s.CloudPublic = s.Router.OneToOne(t, cloud)

@@ -97,7 +97,7 @@ func TestTailscaleCarriesThePodNetwork(t *testing.T) {
 	}
 	mustMention(t, refused.Output(), "error: vpn-auth .*; .*joinKey")
 
-	c := lab.StartServer(t, server, lab.Options{Config: dualStack + "vpn-auth: name=tailscale,joinKey=" + joinKey + ",controlServerURL=" + url + ",extraArgs=--hostname=first"})
+	c := lab.StartServer(t, server, lab.Options{Config: dualStack + offline + "vpn-auth: name=tailscale,joinKey=" + joinKey + ",controlServerURL=" + url + ",extraArgs=--hostname=first"})
 	c.URL = "https://" + tailnetAddrs(t, server).At(6443)
 	c.WaitReady(t) // so that the server has the first pod range
 	node := c.Join(t, agent, lab.Options{Config: "vpn-auth-file: /etc/skerry/vpn"})

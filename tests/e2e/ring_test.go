@@ -64,7 +64,7 @@ func startRing(t *testing.T, s *site) *ring {
 func mustAnswer(t *testing.T, path string, from lab.Asker, to lab.Addrs, port int32, server string, seenAs lab.Addrs) {
 	t.Helper()
 	for _, addr := range to {
-		lab.Eventually(t, fmt.Sprintf("%s (%s at %s)", path, server, lab.At(addr, port)), func() error {
+		lab.Probe(t, from, fmt.Sprintf("%s (%s at %s)", path, server, lab.At(addr, port)), func() error {
 			answer, err := from.Ask("tcp", lab.At(addr, port))
 			right := answer.Server == server && (seenAs == nil || answer.Client == seenAs.Like(addr))
 			return lab.Expect(right, "the answer is %+v (%v), and the client %v", answer, err, seenAs)

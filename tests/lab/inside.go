@@ -17,6 +17,8 @@ type Inside struct {
 	Net *netns.Namespace
 	// PID is the real machine's id of the pod's program.
 	PID int
+
+	lab *Lab
 }
 
 // Enter waits until the probe pod with this name runs on the host, and enters it.
@@ -33,5 +35,5 @@ func (h *Host) Enter(t T, pod string) Inside {
 		return Expect(found != 0, "it has no process")
 	})
 	ns := netns.Of(t, found)
-	return Inside{Client: probe.Client{Dial: ns.DialContext}, Net: ns, PID: found}
+	return Inside{Client: probe.Client{Dial: ns.DialContext}, Net: ns, PID: found, lab: h.lab}
 }

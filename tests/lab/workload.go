@@ -166,7 +166,7 @@ type Asker interface {
 // Reach waits until a probe server answers over "tcp" or "udp", and returns its answer.
 func Reach(t T, from Asker, network, address string) (answer probe.Answer) {
 	t.Helper()
-	Eventually(t, fmt.Sprintf("an answer from %s over %s", address, network), func() (err error) {
+	Probe(t, from, fmt.Sprintf("an answer from %s over %s", address, network), func() (err error) {
 		answer, err = from.Ask(network, address)
 		return err
 	})
