@@ -59,6 +59,7 @@ func (n Node) Run(ctx context.Context, ready func()) error {
 		}
 		annotations, problems := d.sync(ctx, volumes, n.API.CoreV1().PersistentVolumes().Get)
 		n.Annotate(annotations)
+		problems = append(problems, d.orphans(volumes)...)
 		if n.Problems.Set("volumes", problems...); len(volumes)+len(problems) == 0 {
 			return reconcile.Done
 		}
@@ -107,7 +108,6 @@ func (d *disk) sync(ctx context.Context, volumes []*corev1.PersistentVolume, get
 	}
 	d.noteGone(volumes)
 	report(d.save())
-	problems = append(problems, d.orphans(volumes)...)
 	annotations = map[string]string{}
 	nodemeta.VolumeRoot.Write(annotations, d.storage.root)
 	nodemeta.VolumeTicket.Write(annotations, d.ledger.Ticket)
