@@ -131,7 +131,9 @@ func TestTheSoonerOfAResyncAndAPassesWishCounts(t *testing.T) {
 func TestALaterPassTakesBackAnEarlierOnesWish(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var input latest.Signal
-		p := start(t, Loop{Inputs: []Input{&input}}, func(n int) Next { return []Next{After(time.Minute), Done, Done}[n-1] })
+		p := start(t, Loop{Inputs: []Input{&input}}, func(n int) Next {
+			return []Next{After(time.Minute), Done, Done}[n-1]
+		})
 		raiseAfter(time.Second, &input)
 		p.want(t, time.Hour, "0s*", "1s*")
 	})
@@ -243,4 +245,22 @@ func TestAnInboxHandsEveryMessageOverOnceAndInOrder(t *testing.T) {
 			t.Errorf("the passes took %v, %v and %d more", first, second, len(taken))
 		}
 	})
+}
+
+func TestAChangeIsNotLostToATimerThatIsDueWithIt(t *testing.T) {
+	for range 50 { // Either may be taken first.
+		synctest.Test(t, func(t *testing.T) {
+			var input latest.Signal
+			p := start(t, Loop{Inputs: []Input{&input}}, func(n int) Next {
+				if n > 1 {
+					return Done
+				}
+				input.Raise()
+				return After(0)
+			})
+			if seen := p.seen[1:]; !slices.Contains(seen, "0s*") {
+				t.Errorf("the later passes were %v", seen)
+			}
+		})
+	}
 }
