@@ -99,7 +99,9 @@ func TestObjectsAreTrimmedAndADullUpdateIsStoredInSilence(t *testing.T) {
 		from := newAPI()
 		c := Source[*corev1.Pod]{
 			From: from, Kind: &corev1.Pod{}, Trim: func(p *corev1.Pod) { p.Spec.Hostname = "" },
-			Same: func(before, after *corev1.Pod) bool { return before.Spec.NodeName == "" && after.Spec.NodeName != "" },
+			Same: func(before, after *corev1.Pod) bool {
+				return before.Spec.NodeName == "" && after.Spec.NodeName != ""
+			},
 		}.Follow(t.Context())
 		after(t, c, func() { from.list <- []corev1.Pod{*pod("a/a", "")} }, true, "a/a")
 		after(t, c, func() { from.Add(pod("a/b", "")) }, true, "a/a", "a/b")

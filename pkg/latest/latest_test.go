@@ -58,7 +58,8 @@ func TestAwaitReturnsTheWantedValueOrTheLastOne(t *testing.T) {
 			least, want int
 			err         error
 		}{{2, 2, nil}, {9, 3, context.DeadlineExceeded}, {1, 3, nil}} {
-			if got, err := value.Await(ctx, func(n int) bool { return n >= c.least }); got != c.want || !errors.Is(err, c.err) {
+			got, err := value.Await(ctx, func(n int) bool { return n >= c.least })
+			if got != c.want || !errors.Is(err, c.err) {
 				t.Errorf("waiting for %d gave %d, %v", c.least, got, err)
 			}
 		}
@@ -93,7 +94,9 @@ func TestAMappedValueIsThereAtOnceAndFollowsUntilItsContextEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		a, b := Of(12), Of(100)
-		tens, sum := Map(ctx, a, func(n int) int { return n / 10 }), Map2(ctx, a, b, func(a, b int) int { return a + b })
+		tens, sum := Map(ctx, a, func(n int) int { return n / 10 }), Map2(ctx, a, b, func(a, b int) int {
+			return a + b
+		})
 		want := func(wantTens, wantSum int) {
 			t.Helper()
 			if tens.Get() != wantTens || sum.Get() != wantSum {

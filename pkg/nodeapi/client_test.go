@@ -114,7 +114,9 @@ func TestANodeChecksQueriesItself(t *testing.T) {
 	if _, err := c.Trace(t.Context(), mixed); codeOf(err) != BadQuery {
 		t.Errorf("a trace gave %v", err)
 	}
-	for _, q := range []LiveQuery{{mixed, time.Second, 1}, {query, 0, 1}, {query, time.Hour, 1}, {query, time.Second, 0}} {
+	for _, q := range []LiveQuery{
+		{mixed, time.Second, 1}, {query, 0, 1}, {query, time.Hour, 1}, {query, time.Second, 0},
+	} {
 		if err := c.Follow(t.Context(), q, deaf); codeOf(err) != BadQuery {
 			t.Errorf("%+v gave %v", q, err)
 		}
@@ -148,7 +150,8 @@ func TestPassagesArriveAsTheyHappenUntilTheCallerLeaves(t *testing.T) {
 		}
 	}
 	cancel()
-	if err, q := bounded.Receive(t, "the client", ended), bounded.Receive(t, "the node", left); err != nil || q != live {
+	err, q := bounded.Receive(t, "the client", ended), bounded.Receive(t, "the node", left)
+	if err != nil || q != live {
 		t.Errorf("the client gave %v, and the node was asked %+v", err, q)
 	}
 }
@@ -166,7 +169,8 @@ func TestANodeThatIsDownOrOldIsToldApart(t *testing.T) {
 	errs := askAll(t.Context(), c)
 	errs["check"] = c.Check(t.Context())
 	for question, err := range errs {
-		if want := map[bool]error{true: ErrTooOld}[question != "status" && question != "redact"]; !errors.Is(err, want) {
+		want := map[bool]error{true: ErrTooOld}[question != "status" && question != "redact"]
+		if !errors.Is(err, want) {
 			t.Errorf("of an old node, %s gave %v", question, err)
 		}
 	}
@@ -201,7 +205,8 @@ func TestAQueryNamesTwoMachinesOfOneFamily(t *testing.T) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	for _, c := range [][2]string{
-		{"host", "192.0.2.2:80"}, {"0.0.0.0", "192.0.2.2:80"}, {"fe80::1%eth0", "[fe80::2]:80"}, {"192.0.2.1", "192.0.2.2"},
+		{"host", "192.0.2.2:80"}, {"0.0.0.0", "192.0.2.2:80"}, {"fe80::1%eth0", "[fe80::2]:80"},
+		{"192.0.2.1", "192.0.2.2"},
 		{"192.0.2.1", "192.0.2.2:0"}, {"192.0.2.1", "224.0.0.1:80"}, {"192.0.2.1", "[2001:db8::1]:80"},
 	} {
 		if _, err := ParseQuery(c[0], c[1], "", false); codeOf(err) != BadQuery {

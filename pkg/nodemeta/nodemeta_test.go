@@ -11,8 +11,9 @@ import (
 func TestTheKeysAreSpelledAsNodesHaveStoredThem(t *testing.T) {
 	for want, key := range map[string]string{
 		"internal-ip": string(InternalIPs), "external-ip": string(ExternalIPs), "source-ips": string(SourceIPs),
-		"iptables-mode": string(IPTablesMode), "proxy-mode": string(ProxyMode), "firewall-reason": string(FirewallReason),
-		"mac": string(MAC), "link-local-ip": string(LinkLocalIP), "lan-peers": string(LANPeers),
+		"iptables-mode": string(IPTablesMode), "proxy-mode": string(ProxyMode),
+		"firewall-reason": string(FirewallReason),
+		"mac":             string(MAC), "link-local-ip": string(LinkLocalIP), "lan-peers": string(LANPeers),
 		"path-mtu": string(PathMTUs), "wireguard": string(WireGuard), "host-ports": string(HostPorts),
 		"servicelb": string(ServiceLB), "local-path": string(VolumeRoot), "local-path-ticket": string(VolumeTicket),
 		"local-path-made": string(VolumesMade), "local-path-removed": string(VolumesRemoved),
@@ -31,7 +32,8 @@ func TestEachFormIsStoredAsBeforeAndReadsBack(t *testing.T) {
 	AddrList("addrs").Write(stored, addrs[0], netip.Addr{}, addrs[1])
 	SizeList("sizes").Write(stored, map[string]int{"b": 1280, "ab": 1400, "none": 0})
 	want := map[string]string{
-		"json": "[80,443]", "text": "a, b", "names": "web-1,db", "addrs": "fd00::1,192.0.2.1", "sizes": "ab=1400,b=1280",
+		"json": "[80,443]", "text": "a, b", "names": "web-1,db", "addrs": "fd00::1,192.0.2.1",
+		"sizes": "ab=1400,b=1280",
 	}
 	if !maps.Equal(stored, want) {
 		t.Fatalf("stored %v", stored)
@@ -82,14 +84,16 @@ func TestWhatIsMalformedIsLeftOut(t *testing.T) {
 func TestAListOfAddressesIsBounded(t *testing.T) {
 	stored := map[string]string{"long": strings.Repeat("192.0.2.1,", 1000)}
 	AddrList("k").Write(stored, slices.Repeat([]netip.Addr{netip.IPv6Loopback()}, 1000)...)
-	if read, written := len(AddrList("long").Read(stored)), strings.Count(stored["k"], ",")+1; read != 32 || written != 32 {
+	read, written := len(AddrList("long").Read(stored)), strings.Count(stored["k"], ",")+1
+	if read != 32 || written != 32 {
 		t.Errorf("%d were read and %d written", read, written)
 	}
 }
 
 func TestOnlySkerrysDomainsAreItsOwn(t *testing.T) {
 	own := Own(map[string]string{
-		"skerry.io/a": "1", "lb.skerry.io/b": "2", "notskerry.io/c": "3", "skerry.io.example/d": "4", "x/skerry.io": "5",
+		"skerry.io/a": "1", "lb.skerry.io/b": "2", "notskerry.io/c": "3", "skerry.io.example/d": "4",
+		"x/skerry.io": "5",
 	})
 	if !maps.Equal(own, map[string]string{"skerry.io/a": "1", "lb.skerry.io/b": "2"}) {
 		t.Errorf("it owns %v", own)

@@ -85,7 +85,8 @@ func TestOnlyAPortInUseIsWaitedForAndNotForLong(t *testing.T) {
 				}
 				return true, nil
 			})
-			if took := time.Since(began); !errors.Is(err, c.want) || listens != (err == nil) || took < c.least || took > c.most {
+			took := time.Since(began)
+			if !errors.Is(err, c.want) || listens != (err == nil) || took < c.least || took > c.most {
 				t.Errorf("%v for %v gave %v after %v", c.err, c.lasts, err, took)
 			}
 		})

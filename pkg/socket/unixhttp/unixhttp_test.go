@@ -35,7 +35,8 @@ func TestOnlyOKIsASuccessAndOnlyNotFoundAnotherRelease(t *testing.T) {
 		answer := httptest.NewRecorder()
 		http.Error(answer, "not JSON", status)
 		err := Failure(answer.Result())
-		if (err == nil) != (status == http.StatusOK) || errors.Is(err, ErrUnknownRequest) != (status == http.StatusNotFound) {
+		if (err == nil) != (status == http.StatusOK) ||
+			errors.Is(err, ErrUnknownRequest) != (status == http.StatusNotFound) {
 			t.Errorf("%d gave %v", status, err)
 		}
 	}
