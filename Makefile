@@ -1,4 +1,4 @@
-.PHONY: install release test-vm build demo test test-unit test-matrix test-tailscale test-release test-datastores test-recovery test-compat soak conformance lint bench clean
+.PHONY: install release test-vm build demo test test-unit test-race test-matrix test-tailscale test-release test-datastores test-recovery test-compat soak conformance lint bench clean
 
 build:
 	@scripts/deps build
@@ -18,6 +18,10 @@ test:
 
 test-unit:
 	@scripts/test unit
+
+test-race:
+	@scripts/test race
+	@scripts/test race_e2e
 
 test-matrix:
 	@scripts/test matrix
