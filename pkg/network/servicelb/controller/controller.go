@@ -73,7 +73,7 @@ func Run(ctx context.Context, opts Options) error {
 		return fmt.Errorf("make the load balancer's API client: %w", err)
 	}
 	c := &controller{Options: opts, client: client}
-	loop := reconcile.Loop{Resync: eventInterval, Debounce: passInterval, Retry: reconcile.Backoff(time.Second, time.Second)}
+	loop := reconcile.Loop{Resync: eventInterval / 3, Debounce: passInterval, Retry: reconcile.Backoff(time.Second, time.Second)}
 	pass := c.withdrawAll
 	if opts.Cluster.Enabled(config.ServiceLB) {
 		broadcaster := events.NewBroadcaster(events.WithContext(ctx))
