@@ -38,7 +38,7 @@ type fake struct {
 func (f fake) Status(_ context.Context, apiTimeout time.Duration) (Status, error) {
 	return Status{Version: apiTimeout.String(), Joined: true}, f.err
 }
-func (f fake) Findings(context.Context) (Report, error) { return report, f.err }
+func (f fake) Findings(context.Context, time.Duration) (Report, error) { return report, f.err }
 func (f fake) Trace(_ context.Context, q Query) (Prediction, error) {
 	return Prediction{Query: q, Node: "n"}, f.err
 }
@@ -66,7 +66,7 @@ func serve(t *testing.T, handler http.Handler) Client {
 func askAll(ctx context.Context, c Client) map[string]error {
 	errs := map[string]error{"follow": c.Follow(ctx, live, deaf)}
 	_, errs["status"] = c.Status(ctx, time.Minute)
-	_, errs["findings"] = c.Findings(ctx)
+	_, errs["findings"] = c.Findings(ctx, time.Second)
 	_, errs["trace"] = c.Trace(ctx, query)
 	_, errs["redact"] = c.Redact(ctx, "text")
 	return errs
@@ -85,7 +85,7 @@ func TestQuestionsAndAnswersCrossTheSocketUnchanged(t *testing.T) {
 	if got, err := c.Status(ctx, 90*time.Second); err != nil || got.Version != "1m30s" || !got.Joined {
 		t.Errorf("the status is %+v, %v", got, err)
 	}
-	if got, err := c.Findings(ctx); err != nil || !reflect.DeepEqual(got, report) {
+	if got, err := c.Findings(ctx, time.Second); err != nil || !reflect.DeepEqual(got, report) {
 		t.Errorf("the findings are %+v, %v", got, err)
 	}
 	if got, err := c.Trace(ctx, query); err != nil || got.Query != query || got.Node != "n" {

@@ -13,6 +13,7 @@ import (
 
 	"skerry/pkg/datadir"
 	"skerry/pkg/diag/screen"
+	"skerry/pkg/health"
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
@@ -106,7 +107,11 @@ func TestAStatusSaysWhenTheNodeIsDownOrTheAPISilent(t *testing.T) {
 		"agentless": {node: nodeapi.Status{Joined: true, Started: time.Now(), Agentless: true}},
 	} {
 		c.node.DataDir = datadir.Dir(t.TempDir())
-		status := Of(c.node)
+		var found nodeapi.Report
+		for _, problem := range c.node.Active() {
+			found.Findings = append(found.Findings, health.Finding{Problem: problem})
+		}
+		status := Of(c.node, found)
 		var shown strings.Builder
 		Print(screen.New(&shown), status)
 		if status.Partial != c.partial || strings.Contains(shown.String(), "not-running") != c.down {
@@ -114,7 +119,7 @@ func TestAStatusSaysWhenTheNodeIsDownOrTheAPISilent(t *testing.T) {
 		}
 		text, err := json.Marshal(status)
 		for _, list := range []string{
-			"internal", "external", "pods", "peers", "tunnels", "ports", "certificates", "problems",
+			"internal", "external", "pods", "peers", "tunnels", "ports", "certificates", "problems", "unchecked",
 		} {
 			if !strings.Contains(string(text), `"`+list+`":[`) {
 				t.Errorf("%s has no list of %s: %s, %v", name, list, text, err)
