@@ -76,7 +76,9 @@ func startFirewallSite(t *testing.T) *firewallSite {
 	enableUFW(t, server)
 	s.Cluster = lab.StartServer(t, server, lab.Options{Config: dualStack})
 	f.ufw = s.Server
-	f.ufw.Skerry.WaitFor(t, "other nodes need 6443/tcp (API), 10250/tcp (kubelet), 8472/udp (pod network), 8473/udp (load balancer)")
+	for _, port := range []string{"6443/tcp (API)", "10250/tcp (kubelet)", "8472/udp (pod network)", "8473/udp (load balancer)"} {
+		f.ufw.Skerry.WaitFor(t, port+" from ")
+	}
 	if conn, err := s.LANClient.Get("https://" + server.Addrs().At(6443)); err == nil || !strings.Contains(err.Error(), "timeout") {
 		t.Fatalf("the API's port was opened silently: %s, %v", conn, err)
 	}
