@@ -106,7 +106,7 @@ func runNode(description string) error {
 	go keep(ctx, func() error {
 		return cni.Run(ctx, cni.Options{Plan: plans, ConfDir: "/run/cni", RunDir: "/run/cni-state", Problems: problems})
 	})
-	go keep(ctx, func() error { return firewall.Run(ctx, firewallOptions(plans, nodes, problems, log)) })
+	go keep(ctx, func() error { return firewall.Run(ctx, firewallOptions(facts, plans, nodes, problems, log)) })
 	go runFastPath(ctx, fastpath.Options{Disabled: spec.Network.DisableFastPath, Plan: plans, Facts: facts, Log: log})
 	go keep(ctx, func() error {
 		return Run(ctx, Options{
@@ -148,9 +148,12 @@ func readNodes(api string) (nodes []plan.Node) {
 	return nodes
 }
 
-func firewallOptions(plans *latest.Value[plan.Plan], nodes *latest.Value[[]plan.Node], problems *health.Tracker, log *slog.Logger) firewall.Options {
+func firewallOptions(
+	facts *latest.Value[host.Facts], plans *latest.Value[plan.Plan], nodes *latest.Value[[]plan.Node], problems *health.Tracker, log *slog.Logger,
+) firewall.Options {
 	return firewall.Options{
-		Plan: plans, Nodes: nodes, Pods: &latest.Value[[]*corev1.Pod]{}, APIServers: &latest.Value[[]netip.AddrPort]{},
+		Facts: facts,
+		Plan:  plans, Nodes: nodes, Pods: &latest.Value[[]*corev1.Pod]{}, APIServers: &latest.Value[[]netip.AddrPort]{},
 		Annotate: func(map[string]string) {}, Limits: latest.Of[[]model.Limit](nil),
 		RestartProxy: func() {}, RunDir: "/run/firewall", Problems: problems, Log: log,
 	}
