@@ -41,7 +41,7 @@ func TestAProblemIsFoundInAChainOfErrors(t *testing.T) {
 	if !ok || found != (Problem{"port-held", "port 80", "stop nginx"}) {
 		t.Errorf("found %#v", found)
 	}
-	if _, ok := As(errors.New("plain")); ok {
+	if problem, ok := As(errors.New("plain")); ok || problem != (Problem{}) {
 		t.Error("a plain error is a problem")
 	}
 	if bare := New("x", "cause"); problem.Error() != "port 80; stop nginx" || bare.Error() != "cause" {

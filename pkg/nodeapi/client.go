@@ -89,8 +89,8 @@ func (c Client) Follow(ctx context.Context, q LiveQuery, watcher Watcher) error 
 			}
 		}
 	})
-	if ctx.Err() != nil { // The caller has seen enough.
-		return nil
+	if ctx.Err() != nil {
+		return nil // The caller has seen enough.
 	}
 	return err
 }
