@@ -2,7 +2,6 @@ package announce
 
 import (
 	"errors"
-	"net"
 	"net/netip"
 	"slices"
 	"time"
@@ -11,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/sysctl"
 )
 
@@ -35,11 +35,7 @@ func leasesIn(facts host.Facts, addresses []Address) []lease {
 }
 
 func (l lease) netlink() *netlink.Addr {
-	addr := l.prefix.Addr()
-	return &netlink.Addr{
-		LinkIndex: l.index,
-		IPNet:     &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(l.prefix.Bits(), addr.BitLen())},
-	}
+	return &netlink.Addr{LinkIndex: l.index, IPNet: ipfamily.IPNet(l.prefix)}
 }
 
 func (l lease) renew(term time.Duration) error {

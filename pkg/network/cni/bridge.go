@@ -108,7 +108,7 @@ func setGateways(bridge netlink.Link, ranges []netip.Prefix) error {
 		}
 	}
 	for _, gateway := range missing {
-		if err := netlink.AddrReplace(bridge, &netlink.Addr{IPNet: ipNet(gateway), Flags: unix.IFA_F_NODAD}); err != nil {
+		if err := netlink.AddrReplace(bridge, &netlink.Addr{IPNet: ipfamily.IPNet(gateway), Flags: unix.IFA_F_NODAD}); err != nil {
 			return fmt.Errorf("put %s on %s: %w", gateway, plan.PodBridge, err)
 		}
 	}
@@ -121,7 +121,7 @@ func restorePodRoutes(bridge netlink.Link, current []netlink.Route, ranges []net
 		if slices.ContainsFunc(current, func(r netlink.Route) bool { return sameAs(r.Dst)(subnet) }) {
 			continue
 		}
-		route := netlink.Route{LinkIndex: bridge.Attrs().Index, Dst: ipNet(subnet), Scope: netlink.SCOPE_LINK, Protocol: unix.RTPROT_KERNEL}
+		route := netlink.Route{LinkIndex: bridge.Attrs().Index, Dst: ipfamily.IPNet(subnet), Scope: netlink.SCOPE_LINK, Protocol: unix.RTPROT_KERNEL}
 		if subnet.Addr().Is4() {
 			// With this, the route goes when its address does.
 			route.Src = plan.Gateway(subnet).AsSlice()
@@ -146,15 +146,11 @@ func setServiceRoutes(bridge netlink.Link, current []netlink.Route, ranges []net
 		}
 	}
 	for _, dst := range missing {
-		if err := netlink.RouteReplace(&netlink.Route{LinkIndex: bridge.Attrs().Index, Dst: ipNet(dst), Priority: serviceRouteMetric}); err != nil {
+		if err := netlink.RouteReplace(&netlink.Route{LinkIndex: bridge.Attrs().Index, Dst: ipfamily.IPNet(dst), Priority: serviceRouteMetric}); err != nil {
 			return fmt.Errorf("add a route to %s: %w", dst, err)
 		}
 	}
 	return nil
-}
-
-func ipNet(prefix netip.Prefix) *net.IPNet {
-	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
 }
 
 func sameAs(network *net.IPNet) func(netip.Prefix) bool {

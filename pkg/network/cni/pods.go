@@ -9,6 +9,7 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 )
 
@@ -45,7 +46,7 @@ func mendPod(path string, bridge netlink.Link, p plan.Plan) error {
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 		return err
 	}
-	ours := slices.ContainsFunc(addrs, func(addr netlink.Addr) bool { return ipNet(p.PodRanges[0]).Contains(addr.IP) })
+	ours := slices.ContainsFunc(addrs, func(addr netlink.Addr) bool { return ipfamily.IPNet(p.PodRanges[0]).Contains(addr.IP) })
 	port, err := netlink.LinkByIndex(inside.Attrs().ParentIndex)
 	if err != nil || !ours || port.Type() != "veth" {
 		return nil // It is another network's.

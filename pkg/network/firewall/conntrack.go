@@ -2,13 +2,14 @@ package firewall
 
 import (
 	"errors"
-	"net"
 	"net/netip"
 	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
+
+	"skerry/pkg/network/ipfamily"
 )
 
 // staleFlows matches the UDP flows that still go where a hostPort led before a change. A client
@@ -36,8 +37,8 @@ func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	if flow.Forward.Protocol != unix.IPPROTO_UDP {
 		return false
 	}
-	called := netip.AddrPortFrom(addrOf(flow.Forward.DstIP), flow.Forward.DstPort)
-	answering := netip.AddrPortFrom(addrOf(flow.Reverse.SrcIP), flow.Reverse.SrcPort)
+	called := netip.AddrPortFrom(ipfamily.AddrOf(flow.Forward.DstIP), flow.Forward.DstPort)
+	answering := netip.AddrPortFrom(ipfamily.AddrOf(flow.Reverse.SrcIP), flow.Reverse.SrcPort)
 	calls := func(h hostPort) bool {
 		return h.Host == called || h.onEveryAddress() && h.Host.Port() == called.Port() && h.Host.Addr().Is4() == called.Addr().Is4()
 	}
@@ -45,11 +46,6 @@ func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 		return slices.ContainsFunc(s.added, calls) && isLocal(called.Addr())
 	}
 	return slices.ContainsFunc(s.removed, func(h hostPort) bool { return calls(h) && h.Pod == answering })
-}
-
-func addrOf(ip net.IP) netip.Addr {
-	addr, _ := netip.AddrFromSlice(ip)
-	return addr.Unmap()
 }
 
 func isLocal(addr netip.Addr) bool {

@@ -165,7 +165,7 @@ func endRefusedFlows(limits []model.Limit) error {
 }
 
 func (r refusedFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
-	socket := model.Socket{Addr: addrOf(flow.Forward.DstIP), Port: model.Port{Number: flow.Forward.DstPort}}
+	socket := model.Socket{Addr: ipfamily.AddrOf(flow.Forward.DstIP), Port: model.Port{Number: flow.Forward.DstPort}}
 	for name, number := range protocols {
 		if number[0] == flow.Forward.Protocol {
 			socket.Protocol = name
@@ -180,6 +180,6 @@ func (r refusedFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 		limit, found = r[socket]
 		found = found && isLocal(called)
 	}
-	translated := addrOf(flow.Reverse.SrcIP) != called
-	return found && translated && !limit.Admits(addrOf(flow.Forward.SrcIP), called)
+	translated := ipfamily.AddrOf(flow.Reverse.SrcIP) != called
+	return found && translated && !limit.Admits(ipfamily.AddrOf(flow.Forward.SrcIP), called)
 }

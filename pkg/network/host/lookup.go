@@ -7,6 +7,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"skerry/pkg/network/ipfamily"
 )
 
 // NextHop is how the kernel would send a packet now, by all its routing rules and tables.
@@ -33,7 +35,7 @@ func NextHopTo(dst, from netip.Addr) (NextHop, error) {
 		return NextHop{}, err
 	}
 	return NextHop{
-		Interface: link.Attrs().Name, Gateway: ipFrom(route.Gw), Source: ipFrom(route.Src),
+		Interface: link.Attrs().Name, Gateway: ipfamily.AddrOf(route.Gw), Source: ipfamily.AddrOf(route.Src),
 		MTU: cmp.Or(route.MTU, link.Attrs().MTU), Local: route.Type == unix.RTN_LOCAL,
 	}, nil
 }

@@ -11,6 +11,8 @@ import (
 	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"skerry/pkg/network/ipfamily"
 )
 
 // Read returns the host's facts. Those about its firewall need root.
@@ -106,7 +108,7 @@ func readInterfaces() ([]Interface, error) {
 }
 
 func addrFrom(raw netlink.Addr) Addr {
-	prefix := prefixFrom(raw.IPNet)
+	prefix := ipfamily.PrefixOf(raw.IPNet)
 	// The two families give one bit different meanings.
 	flagged := raw.Flags&unix.IFA_F_SECONDARY != 0
 	return Addr{
@@ -130,7 +132,7 @@ func readRoutes(devices []Interface) ([]Route, error) {
 	}
 	var routes []Route
 	for _, raw := range listed {
-		dst := prefixFrom(raw.Dst)
+		dst := ipfamily.PrefixOf(raw.Dst)
 		if raw.Type != unix.RTN_UNICAST || raw.Table == unix.RT_TABLE_LOCAL || !dst.IsValid() || isIPv6LinkLocal(dst.Addr()) {
 			continue
 		}
@@ -148,7 +150,7 @@ func readRoutes(devices []Interface) ([]Route, error) {
 				gateway = via.Addr
 			}
 			routes = append(routes, Route{
-				Dst: dst, Gateway: ipFrom(gateway), Source: ipFrom(raw.Src), Interface: name,
+				Dst: dst, Gateway: ipfamily.AddrOf(gateway), Source: ipfamily.AddrOf(raw.Src), Interface: name,
 				Table: raw.Table, Metric: raw.Priority, MTU: raw.MTU,
 				Protocol: int(raw.Protocol), Advertised: raw.Protocol == unix.RTPROT_RA,
 			})
@@ -158,19 +160,6 @@ func readRoutes(devices []Interface) ([]Route, error) {
 }
 
 func isIPv6LinkLocal(addr netip.Addr) bool { return addr.Is6() && addr.IsLinkLocalUnicast() }
-
-func ipFrom(ip net.IP) netip.Addr {
-	addr, _ := netip.AddrFromSlice(ip)
-	return addr.Unmap()
-}
-
-func prefixFrom(network *net.IPNet) netip.Prefix {
-	if network == nil {
-		return netip.Prefix{}
-	}
-	bits, _ := network.Mask.Size()
-	return netip.PrefixFrom(ipFrom(network.IP), bits)
-}
 
 func driverOf(link netlink.Link) string {
 	if link.Type() != "device" || link.Attrs().Flags&net.FlagLoopback != 0 {

@@ -1,7 +1,10 @@
-// Package ipfamily names the two versions of IP, and picks addresses by them.
+// Package ipfamily names the two versions of IP, picks addresses by them, and converts package net's.
 package ipfamily
 
-import "net/netip"
+import (
+	"net"
+	"net/netip"
+)
 
 // Family is an IP version.
 type Family string
@@ -46,4 +49,24 @@ func (f Family) Prefix(prefixes []netip.Prefix) (netip.Prefix, bool) {
 		}
 	}
 	return netip.Prefix{}, false
+}
+
+// AddrOf converts ip, unmapped. It is invalid if ip is.
+func AddrOf(ip net.IP) netip.Addr {
+	addr, _ := netip.AddrFromSlice(ip)
+	return addr.Unmap()
+}
+
+// PrefixOf converts network, keeping its host bits. It is invalid if network is nil.
+func PrefixOf(network *net.IPNet) netip.Prefix {
+	if network == nil {
+		return netip.Prefix{}
+	}
+	bits, _ := network.Mask.Size()
+	return netip.PrefixFrom(AddrOf(network.IP), bits)
+}
+
+// IPNet converts prefix, keeping its host bits.
+func IPNet(prefix netip.Prefix) *net.IPNet {
+	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
 }

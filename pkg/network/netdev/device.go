@@ -11,6 +11,8 @@ import (
 	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"skerry/pkg/network/ipfamily"
 )
 
 // overlayName matches the devices of every backend, those that k3s leaves included.
@@ -44,7 +46,7 @@ func (v *VXLAN) accepts(link netlink.Link) bool {
 	if !ok {
 		return false
 	}
-	local := addrOf(have.SrcAddr)
+	local := ipfamily.AddrOf(have.SrcAddr)
 	return have.VxlanId == v.VNI && have.Port == int(v.Port) && have.GBP == v.GBP && have.VtepDevIndex == 0 &&
 		(local == v.Local || !local.IsValid() && v.Local.IsUnspecified())
 }
@@ -109,7 +111,7 @@ func applyAddrs(link netlink.Link, want []netip.Prefix) error {
 	var errs []error
 	missing := slices.Clone(want)
 	for _, addr := range have {
-		prefix := prefixOf(addr.IPNet)
+		prefix := ipfamily.PrefixOf(addr.IPNet)
 		if i := slices.Index(missing, prefix); i >= 0 {
 			missing = slices.Delete(missing, i, i+1)
 		} else if !prefix.Addr().IsLinkLocalUnicast() {
@@ -117,7 +119,7 @@ func applyAddrs(link netlink.Link, want []netip.Prefix) error {
 		}
 	}
 	for _, prefix := range missing {
-		addr := &netlink.Addr{IPNet: ipNet(prefix), Flags: unix.IFA_F_NODAD}
+		addr := &netlink.Addr{IPNet: ipfamily.IPNet(prefix), Flags: unix.IFA_F_NODAD}
 		errs = append(errs, describe(netlink.AddrReplace(link, addr), "add address %s", prefix))
 	}
 	return errors.Join(errs...)
@@ -162,7 +164,7 @@ func listNeighbours(index int) (map[Neighbour]bool, error) {
 		}
 		for _, entry := range entries {
 			if entry.State&netlink.NUD_PERMANENT != 0 && len(entry.HardwareAddr) == len(MAC{}) && entry.IP != nil {
-				have[Neighbour{Forwarding: entry.Family == unix.AF_BRIDGE, MAC: MAC(entry.HardwareAddr), Addr: addrOf(entry.IP)}] = true
+				have[Neighbour{Forwarding: entry.Family == unix.AF_BRIDGE, MAC: MAC(entry.HardwareAddr), Addr: ipfamily.AddrOf(entry.IP)}] = true
 			}
 		}
 	}

@@ -7,6 +7,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"skerry/pkg/network/ipfamily"
 )
 
 const (
@@ -61,7 +63,7 @@ func dropOldBroadcast(local []netip.Prefix) {
 	for _, podRange := range local {
 		if first := podRange.Addr(); first.Is4() {
 			_ = netlink.RouteDel(&netlink.Route{ // Newer kernels have no such route.
-				Dst:   ipNet(netip.PrefixFrom(first, first.BitLen())),
+				Dst:   ipfamily.IPNet(netip.PrefixFrom(first, first.BitLen())),
 				Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_BROADCAST, Scope: netlink.SCOPE_LINK,
 			})
 		}
@@ -69,7 +71,7 @@ func dropOldBroadcast(local []netip.Prefix) {
 }
 
 func (s State) owns(entry netlink.Route) bool {
-	dst := prefixOf(entry.Dst)
+	dst := ipfamily.PrefixOf(entry.Dst)
 	if entry.Protocol != unix.RTPROT_BOOT || !dst.IsValid() {
 		return false
 	}
@@ -84,18 +86,18 @@ func (s State) inCluster(dst netip.Prefix) bool {
 }
 
 func routeOf(entry netlink.Route, names map[int]string) Route {
-	route := Route{Dst: prefixOf(entry.Dst), Via: addrOf(entry.Gw), Source: addrOf(entry.Src), MTU: entry.MTU}
+	route := Route{Dst: ipfamily.PrefixOf(entry.Dst), Via: ipfamily.AddrOf(entry.Gw), Source: ipfamily.AddrOf(entry.Src), MTU: entry.MTU}
 	if entry.Type == unix.RTN_UNICAST {
 		route.Device = names[entry.LinkIndex]
 	}
 	if via, ok := entry.Via.(*netlink.Via); ok {
-		route.Via = addrOf(via.Addr)
+		route.Via = ipfamily.AddrOf(via.Addr)
 	}
 	return route
 }
 
 func (s State) addRoute(route Route, link netlink.Link) error {
-	entry := &netlink.Route{Dst: ipNet(route.Dst), Src: route.Source.AsSlice(), MTU: route.MTU}
+	entry := &netlink.Route{Dst: ipfamily.IPNet(route.Dst), Src: route.Source.AsSlice(), MTU: route.MTU}
 	switch {
 	case route.Device == "":
 		entry.Type, entry.Priority = unix.RTN_UNREACHABLE, rejectMetric

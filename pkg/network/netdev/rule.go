@@ -6,6 +6,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"skerry/pkg/network/ipfamily"
 )
 
 // vpnRulePriority is just ahead of Tailscale's rules, which start at 5210.
@@ -20,10 +22,10 @@ func applyRules(want State) error {
 	var errs []error
 	for _, podRange := range want.Cluster {
 		rule := netlink.NewRule()
-		rule.Family, rule.Priority, rule.Dst, rule.Type = familyOf(podRange.Addr()), vpnRulePriority, ipNet(podRange), unix.FR_ACT_UNREACHABLE
+		rule.Family, rule.Priority, rule.Dst, rule.Type = familyOf(podRange.Addr()), vpnRulePriority, ipfamily.IPNet(podRange), unix.FR_ACT_UNREACHABLE
 		rules, err := netlink.RuleList(rule.Family)
 		present := slices.ContainsFunc(rules, func(r netlink.Rule) bool {
-			return r.Priority == vpnRulePriority && prefixOf(r.Dst) == podRange
+			return r.Priority == vpnRulePriority && ipfamily.PrefixOf(r.Dst) == podRange
 		})
 		switch wanted := (want.VPNMark != Mark{}); {
 		case wanted && err != nil:

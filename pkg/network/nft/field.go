@@ -125,10 +125,6 @@ func familyNumber(family ipfamily.Family) byte {
 	return unix.NFPROTO_IPV6
 }
 
-func prefixMask(prefix netip.Prefix) []byte {
-	return net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())
-}
-
 // Key is one or more fields that are looked up together.
 type Key []Field
 

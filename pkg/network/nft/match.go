@@ -100,7 +100,7 @@ func To(prefix netip.Prefix) Step { return within(DstAddr, prefix, expr.CmpOpEq)
 func NotTo(prefix netip.Prefix) Step { return within(DstAddr, prefix, expr.CmpOpNeq) }
 
 func within(field func(ipfamily.Family) Field, prefix netip.Prefix, op expr.CmpOp) Step {
-	masked := field(ipfamily.Of(prefix.Addr())).Masked(Value(prefixMask(prefix)))
+	masked := field(ipfamily.Of(prefix.Addr())).Masked(Value(ipfamily.IPNet(prefix).Mask))
 	return masked.then(compare(op, Addr(prefix.Masked().Addr())))
 }
 

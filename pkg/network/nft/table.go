@@ -124,7 +124,7 @@ func PrefixSet(name string, family ipfamily.Family, prefixes []netip.Prefix) Set
 
 func lastAddr(prefix netip.Prefix) netip.Addr {
 	bytes := prefix.Addr().AsSlice()
-	for i, mask := range prefixMask(prefix) {
+	for i, mask := range ipfamily.IPNet(prefix).Mask {
 		bytes[i] |= ^mask
 	}
 	addr, _ := netip.AddrFromSlice(bytes)

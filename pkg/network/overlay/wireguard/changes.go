@@ -8,6 +8,7 @@ import (
 
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 )
 
@@ -85,7 +86,7 @@ func prefixes(networks []net.IPNet) (all []netip.Prefix) {
 
 func ipNets(all []netip.Prefix) (networks []net.IPNet) {
 	for _, prefix := range all {
-		networks = append(networks, net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())})
+		networks = append(networks, *ipfamily.IPNet(prefix))
 	}
 	return networks
 }

@@ -3,7 +3,6 @@ package dataplane
 import (
 	"context"
 	"log/slog"
-	"net"
 	"net/netip"
 	"slices"
 	"sync"
@@ -16,6 +15,7 @@ import (
 
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/reconcile"
 )
@@ -94,24 +94,19 @@ var protocolsByNumber = map[uint8]corev1.Protocol{
 	unix.IPPROTO_TCP: corev1.ProtocolTCP, unix.IPPROTO_UDP: corev1.ProtocolUDP, unix.IPPROTO_SCTP: corev1.ProtocolSCTP,
 }
 
-func addrOf(ip net.IP) netip.Addr {
-	addr, _ := netip.AddrFromSlice(ip)
-	return addr.Unmap()
-}
-
 // MatchConntrackFlow lets an established TCP connection finish on a backend that is no longer
 // chosen, but not at a port that is gone, or from a client that is no longer admitted.
 func (s stale) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
-	socket := model.Socket{Addr: addrOf(flow.Forward.DstIP), Port: model.Port{Protocol: protocolsByNumber[flow.Forward.Protocol], Number: flow.Forward.DstPort}}
+	socket := model.Socket{Addr: ipfamily.AddrOf(flow.Forward.DstIP), Port: model.Port{Protocol: protocolsByNumber[flow.Forward.Protocol], Number: flow.Forward.DstPort}}
 	frontend, touched := s.touched[socket]
 	if !touched || socket.Addr.IsLoopback() {
 		return false
 	}
-	client := addrOf(flow.Forward.SrcIP)
+	client := ipfamily.AddrOf(flow.Forward.SrcIP)
 	target, served := s.index.Target(socket, client)
 	tcp, isTCP := flow.ProtoInfo.(*netlink.ProtoInfoTCP)
 	established := isTCP && tcp.State != nl.TCP_CONNTRACK_SYN_SENT
-	endpoint := model.Endpoint{Addr: netip.AddrPortFrom(addrOf(flow.Reverse.SrcIP), flow.Reverse.SrcPort), NextHop: model.NextHop(flow.Mark >> 24)}
+	endpoint := model.Endpoint{Addr: netip.AddrPortFrom(ipfamily.AddrOf(flow.Reverse.SrcIP), flow.Reverse.SrcPort), NextHop: model.NextHop(flow.Mark >> 24)}
 	switch {
 	case endpoint.NextHop == 0: // it began before the port was published
 		return served && !established

@@ -12,6 +12,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
@@ -120,10 +121,7 @@ func ensureNeighbours(link netlink.Link, family int, peers []model.Peer) error {
 		addr netip.Addr
 		mac  string
 	}
-	entryOf := func(n netlink.Neigh) entry {
-		addr, _ := netip.AddrFromSlice(n.IP)
-		return entry{addr.Unmap(), string(n.HardwareAddr)}
-	}
+	entryOf := func(n netlink.Neigh) entry { return entry{ipfamily.AddrOf(n.IP), string(n.HardwareAddr)} }
 	missing := map[entry]netlink.Neigh{}
 	for _, peer := range peers {
 		n := netlink.Neigh{LinkIndex: link.Attrs().Index, Family: family, State: netlink.NUD_PERMANENT, HardwareAddr: model.MAC(peer.Name)}
