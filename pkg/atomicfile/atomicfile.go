@@ -136,3 +136,17 @@ func Symlink(target, path string) error {
 	}
 	return SyncDir(filepath.Dir(path))
 }
+
+// Exists reports whether path is known to lead to something: a dangling link or a path that cannot be read does not.
+func Exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// Remove is os.Remove for a path that may be missing.
+func Remove(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}

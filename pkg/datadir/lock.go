@@ -112,14 +112,10 @@ func (c *Lock) checkFormat() error {
 // checkOwner refuses another distribution's directory, whose database has the same name. In one of
 // skerry's own, Create writes the format again.
 func (c *Lock) checkOwner() error {
-	exists := func(path string) bool {
-		_, err := os.Stat(path)
-		return err == nil
-	}
 	onlyOurs := []string{
 		c.dir.Server("version.json"), c.dir.Server("tls", "serving-localhost.crt"), c.dir.Agent("cluster.json"),
 	}
-	if !exists(c.dir.Server("db")) || slices.ContainsFunc(onlyOurs, exists) {
+	if !atomicfile.Exists(c.dir.Server("db")) || slices.ContainsFunc(onlyOurs, atomicfile.Exists) {
 		return nil
 	}
 	return c.unknownFormat("%s is missing or empty, and nothing else shows that the cluster beside it is skerry's")

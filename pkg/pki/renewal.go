@@ -2,9 +2,6 @@ package pki
 
 import (
 	"crypto/x509"
-	"errors"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -40,18 +37,10 @@ func Due(cert *x509.Certificate, now time.Time) bool {
 func (f Directory) RequestRotation() error { return atomicfile.Write(f.request(), nil, 0o600) }
 
 // RotationRequested reports whether a request is pending.
-func (f Directory) RotationRequested() bool {
-	_, err := os.Stat(f.request())
-	return err == nil
-}
+func (f Directory) RotationRequested() bool { return atomicfile.Exists(f.request()) }
 
 // Rotated answers the request.
-func (f Directory) Rotated() error {
-	if err := os.Remove(f.request()); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
+func (f Directory) Rotated() error { return atomicfile.Remove(f.request()) }
 
 func (f Directory) request() string { return filepath.Join(string(f), rotateFile) }
 

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"unicode"
 
+	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 )
@@ -95,7 +96,7 @@ func LoadJoinToken(join config.Join, joined string) (Token, error) {
 	info, err := os.Stat(join.TokenFile)
 	emptied := err == nil && info.Mode().IsRegular() && info.Size() == 0
 	gone := emptied || join.TokenFile != "" && errors.Is(err, fs.ErrNotExist)
-	if _, err := os.Stat(joined); err == nil && gone {
+	if atomicfile.Exists(joined) && gone {
 		return Token{}, nil
 	}
 	token, err := LoadToken(join.Token, join.TokenFile)

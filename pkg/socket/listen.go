@@ -3,12 +3,13 @@ package socket
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
 	"syscall"
 	"time"
+
+	"skerry/pkg/atomicfile"
 )
 
 const (
@@ -37,7 +38,7 @@ func ListenPrivate(path string) (net.Listener, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
 	}
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := atomicfile.Remove(path); err != nil {
 		return nil, fmt.Errorf("remove the old socket: %w", err)
 	}
 	listener, err := net.Listen("unix", path)

@@ -8,7 +8,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"log/slog"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -113,7 +112,7 @@ func (m *Node) knownCluster(token pki.Token) cache {
 
 func (m *Node) needsToken() error {
 	const remedy = "copy server/agent-token from the server's data directory, and name the copy with --token-file"
-	if _, err := os.Stat(Proof(m.Dir)); err != nil {
+	if !atomicfile.Exists(Proof(m.Dir)) {
 		return health.New("token-missing", "this machine has not joined a cluster yet, and has no token").Fix(remedy)
 	}
 	return health.New("credentials-damaged", "this node has no token, and neither %s nor %s with %s and its key is whole",

@@ -79,10 +79,7 @@ func Main(spec Spec, parent *child.Parent, end EndContainers) error {
 }
 
 // SystemdCgroups reports whether systemd owns the host's cgroups, and so must make those of pods.
-func SystemdCgroups() bool {
-	_, err := os.Stat("/run/systemd/system")
-	return err == nil
-}
+func SystemdCgroups() bool { return atomicfile.Exists("/run/systemd/system") }
 
 // mayLowerOOMScore is false in an LXC guest, where every pod would otherwise fail to start.
 func mayLowerOOMScore() bool {

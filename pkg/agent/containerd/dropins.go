@@ -9,6 +9,7 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
+	"skerry/pkg/atomicfile"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 )
@@ -25,7 +26,7 @@ func etc(dir datadir.Dir, name string) string { return dir.Agent("etc", "contain
 func DropIns(dir datadir.Dir) ([]string, error) {
 	directory := etc(dir, "config.toml.d")
 	for _, name := range []string{"config.toml.tmpl", "config-v3.toml.tmpl", "config-v3.toml.d"} {
-		if _, err := os.Stat(etc(dir, name)); err == nil {
+		if atomicfile.Exists(etc(dir, name)) {
 			return nil, health.New(codeDropIn, "%s is for k3s, and skerry does not read it", etc(dir, name)).
 				Fix("move the settings that you added to %s/NAME.toml, and remove it", directory)
 		}

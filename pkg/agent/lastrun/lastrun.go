@@ -4,8 +4,6 @@ package lastrun
 
 import (
 	"cmp"
-	"errors"
-	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -21,7 +19,7 @@ import (
 func Read(dataDir string, role config.Role) config.LastRun {
 	dir := datadir.Dir(dataDir)
 	joined, copied := bootstrap.NodeName(dir)
-	if !exists(dir.Server("token")) && ServerName(dir) == "" || role == config.RoleAgent {
+	if !atomicfile.Exists(dir.Server("token")) && ServerName(dir) == "" || role == config.RoleAgent {
 		if copied { // A clone under a host name of its own is a new node.
 			return config.LastRun{}
 		}
@@ -37,12 +35,7 @@ func Read(dataDir string, role config.Role) config.LastRun {
 
 // Exists reports whether a node has run in dir.
 func Exists(dir datadir.Dir) bool {
-	return exists(dir.Server("token")) || exists(bootstrap.Proof(dir))
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
+	return atomicfile.Exists(dir.Server("token")) || atomicfile.Exists(bootstrap.Proof(dir))
 }
 
 // SettingsFile holds the cluster-wide keys that the last restore has brought back.
@@ -71,10 +64,7 @@ func Restored(dir datadir.Dir, node config.Node) error {
 	if node.NameSource == config.NameGiven {
 		return SetServerName(dir, node.Name)
 	}
-	if err := os.Remove(serverNameFile(dir)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return atomicfile.Remove(serverNameFile(dir))
 }
 
 // certifiedName finds the name of a server that has no record of it: in the API's certificate it

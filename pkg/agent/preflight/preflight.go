@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
@@ -42,6 +43,5 @@ func hasMemoryCgroup(root string) bool {
 	if controllers, err := os.ReadFile(root + "/cgroup.controllers"); err == nil {
 		return slices.Contains(strings.Fields(string(controllers)), "memory")
 	}
-	_, err := os.Stat(root + "/memory/memory.limit_in_bytes")
-	return err == nil
+	return atomicfile.Exists(root + "/memory/memory.limit_in_bytes")
 }

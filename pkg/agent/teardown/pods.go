@@ -43,7 +43,7 @@ func EndPods(ctx context.Context, dir datadir.Dir, log *slog.Logger) error {
 		}
 		return errors.Join(unmountSandboxes(), unmountVolumes())
 	}
-	if !exists(datadir.ContainerdState) {
+	if !atomicfile.Exists(datadir.ContainerdState) {
 		return nil
 	}
 	if len(entries(bundles)) > 0 {
@@ -152,7 +152,7 @@ func unmountAll(prefixes ...string) error {
 
 // removeCgroups leaves one that still holds a process.
 func removeCgroups(ctx context.Context) {
-	if _, err := os.Stat("/run/systemd/system"); err == nil {
+	if atomicfile.Exists("/run/systemd/system") {
 		_ = exec.CommandContext(ctx, "systemctl", "stop", "kubepods.slice").Run() // there is none if no pod has run
 	}
 	var remove func(dir string)
@@ -173,9 +173,4 @@ func removeCgroups(ctx context.Context) {
 func entries(dir string) []os.DirEntry {
 	found, _ := os.ReadDir(dir) // what is missing needs no undoing
 	return found
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }

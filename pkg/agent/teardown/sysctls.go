@@ -2,7 +2,6 @@ package teardown
 
 import (
 	"errors"
-	"os"
 	"slices"
 
 	"skerry/pkg/atomicfile"
@@ -30,7 +29,7 @@ type setting struct {
 
 // NoteSysctls records the host's values before the first start since it booted.
 func NoteSysctls() error {
-	if _, err := os.Stat(sysctlFile); err == nil {
+	if atomicfile.Exists(sysctlFile) {
 		return nil
 	}
 	var settings []setting

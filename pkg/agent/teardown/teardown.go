@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"skerry/pkg/agent/cri"
+	"skerry/pkg/atomicfile"
 	"skerry/pkg/datadir"
 	"skerry/pkg/network/cni"
 	"skerry/pkg/network/fastpath"
@@ -26,7 +27,7 @@ import (
 // run again.
 func Run(ctx context.Context, dir datadir.Dir, log *slog.Logger) error {
 	// Devices such as cni0 are another Kubernetes's if no skerry has run since the host booted.
-	if !exists(sysctlFile) {
+	if !atomicfile.Exists(sysctlFile) {
 		return nil
 	}
 	facts, err := host.Read()

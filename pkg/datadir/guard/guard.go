@@ -136,7 +136,7 @@ func copyDatabase(from, to string) error {
 	}
 	// Another database's log, index and mark must not be taken for this one's.
 	for _, stale := range []string{"state.db-wal", "state.db-shm", "state.db-revision"} {
-		if err := os.Remove(filepath.Join(to, stale)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := atomicfile.Remove(filepath.Join(to, stale)); err != nil {
 			return err
 		}
 	}

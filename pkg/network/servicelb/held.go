@@ -44,7 +44,7 @@ type Held struct {
 func Resume(runDir string, log *slog.Logger) *Held {
 	h := &Held{runDir: runDir, log: log, table: nft.NewWriter(dataplane.TableName), proxy: &listener.Proxy{}}
 	h.sockets = listener.NewSet(h.proxy)
-	if _, err := os.Stat(recordFile(h.runDir)); err == nil {
+	if atomicfile.Exists(recordFile(h.runDir)) {
 		if err := h.take(); err != nil {
 			log.Debug("the load balancer's ports are not resumed", "error", err)
 		}

@@ -7,12 +7,14 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"skerry/pkg/atomicfile"
 )
 
 // bindSCTP reserves a port, and takes no connections. Where the kernel's SCTP is not loaded there
 // is nothing to reserve it from, and opening a socket would load it, which breaks userspace stacks.
 func bindSCTP(address netip.AddrPort) (io.Closer, error) {
-	if _, err := os.Stat("/proc/net/sctp"); err != nil {
+	if !atomicfile.Exists("/proc/net/sctp") {
 		return io.NopCloser(nil), nil // With no SCTP in the kernel, no program can have the port.
 	}
 	family, port := unix.AF_INET6, int(address.Port())
