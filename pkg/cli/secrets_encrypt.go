@@ -27,10 +27,6 @@ func secretsEncryptCommand() *cli.Command {
 	}
 }
 
-func encryptionStatus() (encryption.Status, error) {
-	return admin.EncryptionStatus.Call(admin.None{})
-}
-
 func describeEncryption(status encryption.Status) string {
 	if !status.Enabled {
 		return "Secrets are not encrypted by skerry."
@@ -49,7 +45,7 @@ func describeEncryption(status encryption.Status) string {
 }
 
 func showEncryption(_ context.Context, cmd *cli.Command) error {
-	status, err := encryptionStatus()
+	status, err := admin.EncryptionStatus.Call(admin.None{})
 	if err == nil && wantsJSON(cmd) {
 		return encodeJSON(cmd, status)
 	}
@@ -72,7 +68,7 @@ func rotateKeys(ctx context.Context, cmd *cli.Command) error {
 
 func awaitRotation(ctx context.Context) (status encryption.Status, err error) {
 	if lifecycle.Poll(ctx, time.Second, func() bool {
-		status, err = encryptionStatus()
+		status, err = admin.EncryptionStatus.Call(admin.None{})
 		return err != nil || !status.Rotating
 	}) != nil {
 		err = health.New("rotation-unfinished", "the rotation goes on by itself: %s", strings.TrimSuffix(describeEncryption(status), ".")).

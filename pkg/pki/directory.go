@@ -76,16 +76,14 @@ type CertificateInfo struct {
 func (f Directory) List(now time.Time) ([]CertificateInfo, error) {
 	entries, err := os.ReadDir(string(f))
 	var names []string
+	var all []CertificateInfo
 	for _, entry := range entries {
 		extension := filepath.Ext(entry.Name())
 		name := strings.TrimSuffix(entry.Name(), extension)
 		if (extension == ".crt" || extension == ".key") && name != ServiceAccountKeyName && !slices.Contains(names, name) {
 			names = append(names, name)
+			all = append(all, f.describe(name, now))
 		}
-	}
-	var all []CertificateInfo
-	for _, name := range names {
-		all = append(all, f.describe(name, now))
 	}
 	return all, err
 }

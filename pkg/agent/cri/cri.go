@@ -92,8 +92,5 @@ func (i Image) save() error {
 	if err != nil {
 		return err
 	}
-	if err := i.Write(file); err != nil {
-		return errors.Join(err, file.Close())
-	}
-	return file.Close()
+	return errors.Join(i.Write(file), file.Close())
 }

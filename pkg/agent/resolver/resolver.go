@@ -3,6 +3,7 @@
 package resolver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -67,10 +68,7 @@ type resolvConf struct {
 }
 
 func choose(configured string, cluster config.Cluster, read func(string) ([]byte, error)) (resolvConf, []health.Problem) {
-	path := configured
-	if path == "" {
-		path = hostFile
-	}
+	path := cmp.Or(configured, hostFile)
 	content, err := read(path)
 	conf := parse(content)
 	if configured == "" && slices.ContainsFunc(conf.servers, func(a netip.Addr) bool { return slices.Contains(systemdStubs, a) }) {

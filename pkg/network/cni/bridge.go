@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry/pkg/network/ipfamily"
+	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/sysctl"
 )
@@ -19,26 +20,12 @@ import (
 // serviceRouteMetric marks the routes to service ranges, and lets any other route win.
 const serviceRouteMetric = 4096
 
-func findBridge() (netlink.Link, error) {
-	link, err := netlink.LinkByName(plan.PodBridge)
-	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
-		return nil, nil
-	}
-	return link, err
-}
-
 // RemoveBridge deletes the pods' bridge, and with it the routes that lead there.
-func RemoveBridge() error {
-	link, err := findBridge()
-	if link == nil {
-		return err
-	}
-	return netlink.LinkDel(link)
-}
+func RemoveBridge() error { return netdev.Remove(plan.PodBridge) }
 
 // ensureBridge does not wait for the first pod, and mends what the bridge plugin never would.
 func ensureBridge(p plan.Plan) error {
-	bridge, err := findBridge()
+	bridge, err := netdev.Find(plan.PodBridge)
 	if err != nil {
 		return err
 	}

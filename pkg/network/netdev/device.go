@@ -178,3 +178,21 @@ func (n Neighbour) entry(index int) *netlink.Neigh {
 	}
 	return entry
 }
+
+// Find returns the named device, or nil if there is none.
+func Find(name string) (netlink.Link, error) {
+	link, err := netlink.LinkByName(name)
+	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
+		return nil, nil
+	}
+	return link, err
+}
+
+// Remove deletes the named device, if there is one.
+func Remove(name string) error {
+	link, err := Find(name)
+	if link == nil {
+		return err
+	}
+	return netlink.LinkDel(link)
+}

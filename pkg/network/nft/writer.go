@@ -34,10 +34,7 @@ func NewBridgeWriter(name string) *Writer {
 
 // NewFamilyWriter returns the writer of a table that sees one family, as kube-proxy's do.
 func NewFamilyWriter(family ipfamily.Family, name string) *Writer {
-	if family == ipfamily.IPv4 {
-		return &Writer{tableID: tableID{unix.NFPROTO_IPV4, name}}
-	}
-	return &Writer{tableID: tableID{unix.NFPROTO_IPV6, name}}
+	return &Writer{tableID: tableID{familyNumber(family), name}}
 }
 
 // Sync makes the kernel hold table, in one transaction. The first call rewrites whatever is there,

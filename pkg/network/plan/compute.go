@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -97,11 +98,7 @@ func decideAdvertise(in Inputs, p *Plan) ([]health.Problem, error) {
 			p.Cluster.PodRanges[0], primary, primary).
 			Fix("give the host one, or put %s ranges first in cluster-cidr and service-cidr", primary.Other())
 	}
-	port := control.AdvertisePort
-	if port == 0 {
-		port = control.Port
-	}
-	p.Advertise = netip.AddrPortFrom(addr, port)
+	p.Advertise = netip.AddrPortFrom(addr, cmp.Or(control.AdvertisePort, control.Port))
 	return nil, nil
 }
 

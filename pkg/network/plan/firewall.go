@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -17,12 +18,7 @@ const (
 	oldestKernel = "5.13"
 )
 
-func (f Firewall) iptablesName() string {
-	if f.IPTables == "" {
-		return "none"
-	}
-	return string(f.IPTables)
-}
+func (f Firewall) iptablesName() string { return cmp.Or(string(f.IPTables), "none") }
 
 // String returns the choice and its reason, for the log.
 func (f Firewall) String() string {

@@ -10,6 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/plan"
 )
 
@@ -53,12 +54,4 @@ func setAddrs(device netlink.Link, wanted []netip.Addr) error {
 }
 
 // Remove deletes the device, if it is there.
-func Remove() error {
-	device, err := netlink.LinkByName(plan.StandInDevice)
-	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	return netlink.LinkDel(device)
-}
+func Remove() error { return netdev.Remove(plan.StandInDevice) }

@@ -70,7 +70,7 @@ func (s *Server) Admit(passwords Passwords) { s.secrets.Store(&passwords) }
 
 // Present sets the server's certificate. It comes before Serve, and again at each renewal.
 func (s *Server) Present(serving pki.Pair) error {
-	cert, err := tls.X509KeyPair(serving.Cert, serving.Key)
+	cert, err := serving.TLS()
 	if err == nil {
 		s.serving.Store(&cert)
 	}

@@ -6,6 +6,7 @@
 package wireguard
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -209,11 +210,7 @@ func (c *contact) nextDial(now time.Time, endpoints []netip.AddrPort) netip.Addr
 		return netip.AddrPort{}
 	}
 	next := slices.MinFunc(endpoints, func(a, b netip.AddrPort) int { return c.dialled[a].Compare(c.dialled[b]) })
-	for endpoint := range c.dialled {
-		if !slices.Contains(endpoints, endpoint) {
-			delete(c.dialled, endpoint)
-		}
-	}
+	maps.DeleteFunc(c.dialled, func(tried netip.AddrPort, _ time.Time) bool { return !slices.Contains(endpoints, tried) })
 	c.dialled[next], c.lastDial = now, now
 	return next
 }
