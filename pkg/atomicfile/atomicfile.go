@@ -150,3 +150,13 @@ func Remove(path string) error {
 	}
 	return nil
 }
+
+// ReadStart reads at most limit bytes of path.
+func ReadStart(path string, limit int64) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }() // It was only read.
+	return io.ReadAll(io.LimitReader(file, limit))
+}

@@ -116,29 +116,28 @@ func (c *Client) Settings(ctx context.Context, address string) (Settings, error)
 
 // RequestCertificates returns the node's certificates.
 func (c *Client) RequestCertificates(ctx context.Context, address string, certRequest CertRequest) (Certificates, error) {
-	body, err := json.Marshal(certRequest)
-	if err != nil {
-		return nil, err
-	}
-	return call[Certificates](ctx, c, address, CertificatesPath, body)
+	return call[Certificates](ctx, c, address, CertificatesPath, certRequest)
 }
 
 // Close drops the client's idle connections. It stays usable.
 func (c *Client) Close() { c.http.CloseIdleConnections() }
 
-func call[T any](ctx context.Context, c *Client, address, path string, body []byte) (T, error) {
+func call[T any](ctx context.Context, c *Client, address, path string, message any) (T, error) {
 	var answer T
-	content, err := c.exchange(ctx, address, path, body)
+	content, err := c.exchange(ctx, address, path, message)
 	if err == nil {
 		err = json.Unmarshal(content, &answer)
 	}
 	return answer, err
 }
 
-func (c *Client) exchange(ctx context.Context, address, path string, body []byte) ([]byte, error) {
+func (c *Client) exchange(ctx context.Context, address, path string, message any) (body []byte, err error) {
 	method := http.MethodGet
-	if body != nil {
+	if message != nil {
 		method = http.MethodPost
+		if body, err = json.Marshal(message); err != nil {
+			return nil, err
+		}
 	}
 	request, err := http.NewRequestWithContext(ctx, method, "https://"+address+path, bytes.NewReader(body))
 	if err != nil {

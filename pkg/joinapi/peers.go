@@ -2,7 +2,6 @@ package joinapi
 
 import (
 	"context"
-	"encoding/json"
 	"net/netip"
 	"time"
 
@@ -53,9 +52,5 @@ func (c *Client) Peers(ctx context.Context, address string) (Peers, error) {
 
 // AddPeer has the candidate added as a learner, and returns the members with it.
 func (c *Client) AddPeer(ctx context.Context, address string, candidate Candidate) (Peers, error) {
-	body, err := json.Marshal(candidate)
-	if err != nil {
-		return Peers{}, err
-	}
-	return call[Peers](ctx, c, address, PeersPath, body)
+	return call[Peers](ctx, c, address, PeersPath, candidate)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 
 	"skerry/pkg/health"
@@ -34,13 +33,9 @@ func demandProof(ctx context.Context, address string, ca []byte, token pki.Token
 	challenge := Challenge{Nonce: rand.Text()}
 	challenge.TokenID, _, _ = pki.SplitBootstrap(token.Password)
 	challenge.Proof = key.Prove(pki.NodeUser, challenge.Nonce)
-	body, err := json.Marshal(challenge)
-	if err != nil {
-		return err
-	}
 	client := newClient(pki.Token{}, &tls.Config{RootCAs: pki.Pool(ca)})
 	defer client.Close()
-	answer, err := call[Proof](ctx, client, address, ProofPath, body)
+	answer, err := call[Proof](ctx, client, address, ProofPath, challenge)
 	if errors.Is(err, ErrNoRoute) || err == nil && !key.Check(pki.ServerUser, challenge.Nonce, answer.Proof) {
 		return health.New(WrongToken, "the server at %s has not proved that it knows this password, so it is not sent", address).
 			Fix("check the server's address, and upgrade it first; or use the whole token, which starts with K10")

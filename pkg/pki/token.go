@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"regexp"
@@ -82,7 +81,7 @@ func LoadToken(inline config.Secret, file string) (Token, error) {
 		}
 		return ParseToken(inline)
 	}
-	content, err := readStart(file, 2*maxTokenBytes)
+	content, err := atomicfile.ReadStart(file, 2*maxTokenBytes)
 	if err != nil {
 		return Token{}, health.New("token-unreadable", "cannot read the token: %v", err).
 			Fix("put the token in that file, or name another file")
@@ -139,15 +138,6 @@ func SplitBootstrap(password config.Secret) (id string, secret config.Secret, ok
 		return "", "", false
 	}
 	return parts[1], config.Secret(parts[2]), true
-}
-
-func readStart(path string, limit int64) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }() // It was only read.
-	return io.ReadAll(io.LimitReader(file, limit))
 }
 
 // IsBootstrapID reports whether id has the form of an expiring token's public part.

@@ -21,14 +21,10 @@ const catchUp = 2 * time.Second
 // Hold asks for a tunnel at url over conn, which is authenticated as the node, and serves it until
 // it breaks, the offer's mode changes or ctx ends. It calls up once the server has taken the tunnel, and closes conn.
 func Hold(ctx context.Context, conn net.Conn, url string, offer *latest.Value[Offer], up func()) error {
-	ctx, cancel := context.WithCancel(ctx)
+	mode := offer.Get().Mode
+	ctx, cancel := offer.While(ctx, func(o Offer) bool { return o.Mode == mode })
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
-	mode := offer.Get().Mode
-	go func() {
-		_, _ = offer.Await(ctx, func(o Offer) bool { return o.Mode != mode }) // It fails only when ctx ends.
-		cancel()
-	}()
 
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {

@@ -3,10 +3,9 @@ package overlay
 import (
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
-	"os"
 
+	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/network/ipfamily"
@@ -76,12 +75,7 @@ func readVPNAuth(network config.Network) (config.VPN, error) {
 }
 
 func readSmallFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }() // It is only read.
-	content, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	content, err := atomicfile.ReadStart(path, maxFileSize+1)
 	if len(content) > maxFileSize {
 		return nil, fmt.Errorf("it is larger than %d KiB", maxFileSize>>10)
 	}

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -75,9 +76,7 @@ func (e *Etcd) Each(ctx context.Context, prefix string, visit func(Entry) error)
 		if err != nil {
 			return 0, err
 		}
-		if revision == 0 {
-			revision = page.Header.Revision
-		}
+		revision = cmp.Or(revision, page.Header.Revision)
 		for _, entry := range page.Kvs {
 			if _, known := ttls[entry.Lease]; !known {
 				lease, err := e.client.TimeToLive(ctx, clientv3.LeaseID(entry.Lease))

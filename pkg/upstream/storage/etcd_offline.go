@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -100,10 +101,7 @@ func fill(ctx context.Context, client *clientv3.Client, source Source) error {
 		})
 		return ctx.Err()
 	})
-	if putErr := puts.Wait(); putErr != nil {
-		return putErr
-	}
-	return err
+	return cmp.Or(puts.Wait(), err)
 }
 
 // ReadStoppedEtcd calls use with all that the stopped member in dir has received. It needs no quorum, and works

@@ -1,12 +1,14 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	kine "github.com/k3s-io/kine/pkg/server"
 
 	"skerry/pkg/latest"
+	"skerry/pkg/lifecycle"
 )
 
 // commitTimeout is well past the second after which kine's poll gives up on a missing revision.
@@ -40,10 +42,8 @@ func newOrdered(ctx context.Context, backend kine.Backend) (*ordered, error) {
 			for batch := range watch.Eventc {
 				s.committed.Set(max(s.committed.Get(), batch.CurrentRev))
 			}
-			select {
-			case <-ctx.Done():
+			if !lifecycle.Sleep(ctx, sharedPollInterval) {
 				return
-			case <-time.After(sharedPollInterval):
 			}
 		}
 	}()
@@ -59,9 +59,7 @@ func (s *ordered) awaitEarlierCommits(ctx context.Context, revision int64) (int6
 	if err != nil {
 		return 0, err
 	}
-	if revision == 0 {
-		revision = newest
-	}
+	revision = cmp.Or(revision, newest)
 	limited, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
 	reached := func(floor int64) bool { return floor >= min(revision, newest) }

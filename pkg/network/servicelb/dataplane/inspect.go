@@ -8,13 +8,6 @@ import (
 	"skerry/pkg/network/servicelb/model"
 )
 
-// The priorities at which the table decides a connection's destination and its source. Only a
-// translation that comes no later can take a connection from it.
-const (
-	DNATPriority = beforeOtherDNAT
-	SNATPriority = beforeOtherSNAT
-)
-
 // Holds reports whether the kernel takes connections to socket now.
 func Holds(socket model.Socket) bool {
 	key := nft.Concat(nft.Addr(socket.Addr), protocols[socket.Protocol], nft.Port(socket.Number))

@@ -22,11 +22,13 @@ import (
 // TableName is the name of the table, in the inet family.
 const TableName = "skerry-lb"
 
+// The priorities are those at which the table decides a connection's destination and its source. Only a
+// translation that comes no later can take a connection from it.
 const (
-	// beforeOtherDNAT is ahead of hostPorts (-105) and kube-proxy (-100).
-	beforeOtherDNAT = -110
-	// beforeOtherSNAT is ahead of every masquerading rule at the usual 100, in either iptables mode.
-	beforeOtherSNAT = 90
+	// DNATPriority is ahead of hostPorts (-105) and kube-proxy (-100).
+	DNATPriority = -110
+	// SNATPriority is ahead of every masquerading rule at the usual 100, in either iptables mode.
+	SNATPriority = 90
 
 	refuseChain = "refuse"
 )
@@ -119,8 +121,8 @@ func (b *builder) addEntries() {
 			nft.Rule{socketKey(family).Dispatch(named("published", family))},
 			nft.Rule{nft.DstAddr(family).In(named("floating", family)), nft.Jump("unpublished")})
 	}
-	b.chain("prerouting", nft.NAT(nft.Prerouting, beforeOtherDNAT), append(arriving, anyone...)...)
-	b.chain("output", nft.NAT(nft.Output, beforeOtherDNAT), append(leaving, anyone...)...)
+	b.chain("prerouting", nft.NAT(nft.Prerouting, DNATPriority), append(arriving, anyone...)...)
+	b.chain("output", nft.NAT(nft.Output, DNATPriority), append(leaving, anyone...)...)
 	b.chain(refuseChain, nft.Hook{}, nft.Rule{nft.ResetTCP}, nft.Rule{nft.Reject})
 	// The host's own programs are not on a floating address.
 	b.chain("unpublished", nft.Hook{},
@@ -252,6 +254,6 @@ func (b *builder) addSource(targets []string) {
 		leaving = append(leaving, nft.Rule{pair.In(itself.Name), nft.Masquerade}, nft.Rule{nft.SNATTo(nft.SrcAddr(family))})
 		arriving = append(arriving, nft.Rule{masqueraded, nft.SNATTo(nft.DstAddr(family))})
 	}
-	b.chain("postrouting", nft.NAT(nft.Postrouting, beforeOtherSNAT), leaving...)
-	b.chain("input", nft.NAT(nft.Input, beforeOtherSNAT), arriving...)
+	b.chain("postrouting", nft.NAT(nft.Postrouting, SNATPriority), leaving...)
+	b.chain("input", nft.NAT(nft.Input, SNATPriority), arriving...)
 }
