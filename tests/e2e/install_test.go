@@ -14,7 +14,7 @@ import (
 )
 
 // hostState is all that an uninstall must leave as it found it. Empty iptables tables do nothing.
-const hostState = `find /etc /opt /usr/local /usr/libexec /var/lib /var/log /run /sys/fs/cgroup/ /var/tmp -maxdepth 3 2>/dev/null |
+const hostState = `find /etc /opt /usr/local /usr/libexec /var/lib /var/log /run /sys/fs/cgroup/ -maxdepth 3 2>/dev/null |
 		grep -E 'skerry|kube|cni|containerd|pods|ctl$|/ctr$' | grep -vE 'skerry-lab-|/\.kube' | sort
 	cut -d' ' -f2 /proc/mounts | grep -vx /run/netns; ip -brief address; ip rule; ip -6 rule; ip route show table all
 	nft list ruleset | grep -vE '^table ip6? (filter|nat|mangle) |chain [A-Z]+ |policy accept|^\s*}?$' || true
@@ -34,7 +34,9 @@ type installation struct {
 }
 
 func (i *installation) install(variables, args string) (string, error) {
-	return i.host.Exec("sh", "-c", "exec 2>&1; curl -gfsS "+i.release.URL+"/install.sh | "+variables+" sh -s - "+args)
+	// All hosts of all labs share /var/tmp, where another's installer would look like a leftover.
+	script := "curl -gfsS " + i.release.URL + "/install.sh | TMPDIR=/var/log " + variables + " sh -s - " + args
+	return i.host.Exec("sh", "-c", "exec 2>&1; "+script)
 }
 
 func (i *installation) mustInstall(t *testing.T, variables, args string, mentions ...string) {
