@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry/pkg/network/ipfamily"
+	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/sysctl"
 )
@@ -19,26 +20,12 @@ import (
 // serviceRouteMetric marks the routes to service ranges, and lets any other route win.
 const serviceRouteMetric = 4096
 
-func findBridge() (netlink.Link, error) {
-	link, err := netlink.LinkByName(plan.PodBridge)
-	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
-		return nil, nil
-	}
-	return link, err
-}
-
 // RemoveBridge deletes the pods' bridge, and with it the routes that lead there.
-func RemoveBridge() error {
-	link, err := findBridge()
-	if link == nil {
-		return err
-	}
-	return netlink.LinkDel(link)
-}
+func RemoveBridge() error { return netdev.Remove(plan.PodBridge) }
 
 // ensureBridge does not wait for the first pod, and mends what the bridge plugin never would.
 func ensureBridge(p plan.Plan) error {
-	bridge, err := findBridge()
+	bridge, err := netdev.Find(plan.PodBridge)
 	if err != nil {
 		return err
 	}
@@ -108,7 +95,7 @@ func setGateways(bridge netlink.Link, ranges []netip.Prefix) error {
 		}
 	}
 	for _, gateway := range missing {
-		if err := netlink.AddrReplace(bridge, &netlink.Addr{IPNet: ipNet(gateway), Flags: unix.IFA_F_NODAD}); err != nil {
+		if err := netlink.AddrReplace(bridge, &netlink.Addr{IPNet: ipfamily.IPNet(gateway), Flags: unix.IFA_F_NODAD}); err != nil {
 			return fmt.Errorf("put %s on %s: %w", gateway, plan.PodBridge, err)
 		}
 	}
@@ -121,7 +108,7 @@ func restorePodRoutes(bridge netlink.Link, current []netlink.Route, ranges []net
 		if slices.ContainsFunc(current, func(r netlink.Route) bool { return sameAs(r.Dst)(subnet) }) {
 			continue
 		}
-		route := netlink.Route{LinkIndex: bridge.Attrs().Index, Dst: ipNet(subnet), Scope: netlink.SCOPE_LINK, Protocol: unix.RTPROT_KERNEL}
+		route := netlink.Route{LinkIndex: bridge.Attrs().Index, Dst: ipfamily.IPNet(subnet), Scope: netlink.SCOPE_LINK, Protocol: unix.RTPROT_KERNEL}
 		if subnet.Addr().Is4() {
 			// With this, the route goes when its address does.
 			route.Src = plan.Gateway(subnet).AsSlice()
@@ -146,15 +133,11 @@ func setServiceRoutes(bridge netlink.Link, current []netlink.Route, ranges []net
 		}
 	}
 	for _, dst := range missing {
-		if err := netlink.RouteReplace(&netlink.Route{LinkIndex: bridge.Attrs().Index, Dst: ipNet(dst), Priority: serviceRouteMetric}); err != nil {
+		if err := netlink.RouteReplace(&netlink.Route{LinkIndex: bridge.Attrs().Index, Dst: ipfamily.IPNet(dst), Priority: serviceRouteMetric}); err != nil {
 			return fmt.Errorf("add a route to %s: %w", dst, err)
 		}
 	}
 	return nil
-}
-
-func ipNet(prefix netip.Prefix) *net.IPNet {
-	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
 }
 
 func sameAs(network *net.IPNet) func(netip.Prefix) bool {
