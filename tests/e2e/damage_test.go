@@ -236,7 +236,8 @@ func TestDamagedFilesHeal(t *testing.T) {
 }
 
 func (s *damageSite) healsWhileRunning(t *testing.T) {
-	s.Server.Run(t, "cd "+lab.DataDir+"/data; : >current/runc; rm current/bridge cni/loopback")
+	// A program cannot be written while it runs, as runc does now and then.
+	s.Server.Run(t, "cd "+lab.DataDir+"/data; until truncate -s 0 current/runc; do sleep 0.1; done; rm current/bridge cni/loopback")
 	s.Server.Skerry.WaitFor(t, "/runc is damaged")
 	lab.Eventually(t, "the programs to be back", func() error {
 		_, err := s.Server.Exec("sh", "-ec", "cd "+lab.DataDir+"/data; test -s current/runc -a -s cni/bridge -a -s cni/loopback")
