@@ -33,6 +33,7 @@ func TestTheConditionSaysWhetherAServiceIsServedAndElseWhyNot(t *testing.T) {
 	service := &corev1.Service{Status: corev1.ServiceStatus{Conditions: []metav1.Condition{{Type: "Theirs"}}}}
 	for want, status := range map[string]model.Status{
 		"True Served": {Ingress: served}, "False Pending": {}, "False PortHeld": {Ingress: served, Problems: problems},
+		"False NoBackend": {Ingress: served, Outages: []health.Problem{model.NoBackend(service, "port 80/TCP")}},
 	} {
 		cached := service.DeepCopy()
 		got := withStatus(service, status)
@@ -117,7 +118,7 @@ func run(t *testing.T, cluster config.Cluster, status corev1.ServiceStatus) api 
 	nodes := apicache.Nodes(kubernetes.NewForConfigOrDie(access)).Follow(t.Context())
 	go func() {
 		err := Run(t.Context(), Options{
-			API: access, Nodes: nodes, Cluster: cluster, Log: slog.New(slog.DiscardHandler),
+			API: access, Nodes: nodes, Cluster: cluster, Contests: &health.Contests{}, Log: slog.New(slog.DiscardHandler),
 		})
 		if err != nil {
 			t.Error(err)
@@ -129,7 +130,9 @@ func run(t *testing.T, cluster config.Cluster, status corev1.ServiceStatus) api 
 
 func TestAProblemIsAnEventOnceAndAgainBeforeThatExpires(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a := run(t, config.Cluster{}, corev1.ServiceStatus{})
+		unserved := metav1.Condition{Type: model.ServedCondition, Status: metav1.ConditionFalse}
+		unserved.LastTransitionTime.Time = time.Now().Add(-time.Hour)
+		a := run(t, config.Cluster{}, corev1.ServiceStatus{Conditions: []metav1.Condition{unserved}})
 		first := len(a.events)
 		if first == 0 || len(a.statuses) != 2 {
 			t.Fatalf("there were %d Events and %d writes of the status", first, len(a.statuses))
@@ -143,7 +146,7 @@ func TestAProblemIsAnEventOnceAndAgainBeforeThatExpires(t *testing.T) {
 			told = append(told, event.Reason)
 		}
 		time.Sleep(59 * time.Minute)
-		if synctest.Wait(); !slices.Contains(told, "InvalidSourceRange") || len(a.events) != first {
+		if synctest.Wait(); !slices.Equal(told, []string{"InvalidSourceRange", "NoBackend"}) || len(a.events) != first {
 			t.Errorf("it told %v, and then %d within the hour that an Event lasts", told, len(a.events))
 		}
 	})
