@@ -126,6 +126,7 @@ linters:
             - skerry/pkg/atomicfile
             - skerry/pkg/datadir
             - skerry/pkg/health
+            - skerry/pkg/ignored
             - skerry/pkg/latest
             - skerry/pkg/lifecycle
             - skerry/pkg/logging
@@ -148,6 +149,7 @@ linters:
             - "**/pkg/atomicfile/**"
             - "**/pkg/datadir/**"
             - "**/pkg/health/**"
+            - "**/pkg/ignored/**"
             - "**/pkg/latest/**"
             - "**/pkg/lifecycle/**"
             - "**/pkg/logging/**"
@@ -160,6 +162,7 @@ linters:
             - skerry/pkg/atomicfile
             - skerry/pkg/datadir
             - skerry/pkg/health
+            - skerry/pkg/ignored
             - skerry/pkg/latest
             - skerry/pkg/lifecycle
             - skerry/pkg/logging

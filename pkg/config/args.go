@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"skerry/pkg/health"
+	"skerry/pkg/ignored"
 )
 
 var argPattern = regexp.MustCompile(`^-{0,2}([A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?)(?:([+-]?)=(.*))?$`)
@@ -116,7 +117,7 @@ func (l *loader) checkArg(c component, known []string, arg Arg, at origin) {
 	}
 	if len(known) > 0 && !slices.Contains(known, arg.Name) {
 		problem := health.New(codeValue, "%s-arg: %[1]s has no flag %s", c.name, quote(arg.Name)).Fix("remove the argument")
-		if near, ok := nearest(arg.Name, known); ok {
+		if near, ok := ignored.Nearest(arg.Name, known); ok {
 			problem = problem.Fix("did you mean %s?", near)
 		}
 		l.fail(at, problem)

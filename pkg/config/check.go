@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"skerry/pkg/health"
+	"skerry/pkg/ignored"
 )
 
 // checkNode derives and checks what both roles have. If the files could not all be read, a key
@@ -68,7 +69,7 @@ func (l *loader) checkControl() {
 	}
 	known := plain(builtIn).([]string)
 	for _, it := range l.items("disable") {
-		if near, ok := nearest(it.text, known); ok && !slices.Contains(known, strings.ToLower(it.text)) {
+		if near, ok := ignored.Nearest(it.text, known); ok && !slices.Contains(known, strings.ToLower(it.text)) {
 			l.warn(it.at, health.New(codeValue, "disable names %s, which is no built-in component", quote(it.text)).Fix("did you mean %s?", near))
 		}
 	}

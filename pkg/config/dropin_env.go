@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"skerry/pkg/health"
+	"skerry/pkg/ignored"
 )
 
 const codeUnused health.Code = "config-unused"
@@ -41,17 +42,17 @@ func (in Input) UnusedVariables(environ []string) (unused []health.Problem) {
 		}
 		suffix, k := name[len(envPrefixes[prefix]):], keyMeantBy(name)
 		meant := keysByName[strings.ToLower(strings.ReplaceAll(suffix, "_", "-"))]
-		ignored := func(why string) health.Problem { return health.New(codeUnused, "$%s is ignored: %s", name, why) }
+		noEffect := func(why string) health.Problem { return health.New(codeUnused, "$%s is ignored: %s", name, why) }
 		switch {
 		case suffix == "CONFIG_FILE" && value == in.File, k != nil && slices.Contains(in.Flags[k.name], value):
 		case k != nil && !k.suits(in.Role):
-			unused = append(unused, ignored("it is a server's, and this is an agent"))
+			unused = append(unused, noEffect("it is a server's, and this is an agent"))
 		case k != nil || suffix == "CONFIG_FILE":
-			unused = append(unused, ignored("a flag or another variable gives that key"))
+			unused = append(unused, noEffect("a flag or another variable gives that key"))
 		case meant != nil:
-			unused = append(unused, ignored("no key has that variable").Fix("did you mean SKERRY_%s?", meant.envSuffix()))
+			unused = append(unused, noEffect("no key has that variable").Fix("did you mean SKERRY_%s?", meant.envSuffix()))
 		default:
-			unused = append(unused, ignored("no key has that variable"))
+			unused = append(unused, noEffect("no key has that variable"))
 		}
 	}
 	return unused
@@ -64,7 +65,7 @@ func DataDirFor(in Input) (string, error) {
 	l.sources = gather(in, &l.report)
 	l.apply(keysByName["data-dir"])
 	for _, e := range l.sources.unknown {
-		if near, _ := nearest(e.name, []string{"data-dir"}); near != "" || strings.Contains(e.name, "data-dir") {
+		if near, _ := ignored.Nearest(e.name, []string{"data-dir"}); near != "" || strings.Contains(e.name, "data-dir") {
 			l.fail(e.at, unknownKey(e.name, ""))
 		}
 	}

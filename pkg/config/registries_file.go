@@ -12,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"skerry/pkg/health"
+	"skerry/pkg/ignored"
 )
 
 const (
@@ -61,14 +62,14 @@ func (l *loader) checkRuntime() {
 	if runtime.Socket == "" {
 		return
 	}
-	ignored := func(at origin, what string) {
+	noEffect := func(at origin, what string) {
 		l.warn(at, health.New(codeConflict, "%s has no effect with container-runtime-endpoint", what).Fix("set it in that runtime's own configuration"))
 	}
 	if len(runtime.Registries.Mirrors)+len(runtime.Registries.Configs) > 0 {
-		ignored(origin{source: r.file}, "this file")
+		noEffect(origin{source: r.file}, "this file")
 	}
 	if runtime.PauseImage != "" {
-		ignored(l.where("pause-image"), "pause-image")
+		noEffect(l.where("pause-image"), "pause-image")
 	}
 }
 
@@ -142,7 +143,7 @@ func (r registriesReader) known(entries []entry, names ...string) map[string]ent
 		problem := health.New(codeUnknown, "unknown key").Fix("check the indentation; the keys here are %s", strings.Join(names, ", "))
 		if place, misplaced := registryKeyPlaces[e.name]; misplaced {
 			problem = health.New(codeUnknown, "misplaced key %s", e.name).Fix("put it %s", place)
-		} else if near, ok := nearest(e.name, names); ok {
+		} else if near, ok := ignored.Nearest(e.name, names); ok {
 			problem = problem.Fix("did you mean %s?", near)
 		}
 		r.failIfStrict(e.at, problem)

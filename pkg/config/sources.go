@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"skerry/pkg/health"
+	"skerry/pkg/ignored"
 )
 
 // envPrefixes are tried in order.
@@ -174,7 +175,7 @@ func unknownKey(name string, role Role) health.Problem {
 			names = append(names, k.name)
 		}
 	}
-	if near, ok := nearest(shown, names); ok {
+	if near, ok := ignored.Nearest(shown, names); ok {
 		return problem.Fix("did you mean %s?", near)
 	}
 	return problem.Fix("remove it, or set strict-config: false to ignore unknown keys")

@@ -64,6 +64,7 @@ type Service struct {
 	listed     []netip.Addr // in its status
 	contested  bool         // its status is empty, or has a port error
 	problems   []health.Problem
+	notes      []health.Problem // about what is ignored, whatever the pool
 }
 
 // backend is one address of an EndpointSlice, for one port.
@@ -157,6 +158,7 @@ func readService(object *corev1.Service) *Service {
 	}
 	s.readSources()
 	s.readAnnotations()
+	s.readIgnored()
 	return s
 }
 

@@ -1,0 +1,222 @@
+package model
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry/pkg/config"
+	"skerry/pkg/health"
+	"skerry/pkg/ignored"
+	"skerry/pkg/network/ipfamily"
+	"skerry/pkg/network/servicelb/pool"
+)
+
+// ClassGrace is how long another load balancer may take to give a Service an address.
+const ClassGrace = time.Minute
+
+var ownKeys = ignored.Keys{
+	Annotations: []string{masqueradeAnnotation, listenAnnotation},
+	Labels:      slices.Concat(poolLabels, enableLabels),
+}
+
+// The annotations of MetalLB, kube-vip, Cilium, Calico and PureLB, by what they ask for.
+var (
+	addressKeys = []string{
+		"metallb.io/loadBalancerIPs", "metallb.universe.tf/loadBalancerIPs", "kube-vip.io/loadbalancerIPs",
+		"lbipam.cilium.io/ips", "io.cilium/lb-ipam-ips", "projectcalico.org/loadBalancerIPs", "purelb.io/addresses",
+	}
+	sharingKeys = []string{
+		"metallb.io/allow-shared-ip", "metallb.universe.tf/allow-shared-ip", "purelb.io/allow-shared-ip",
+		"lbipam.cilium.io/sharing-key", "io.cilium/lb-ipam-sharing-key",
+		"lbipam.cilium.io/sharing-cross-namespace", "io.cilium/lb-ipam-sharing-cross-namespace",
+	}
+	// writtenKeys are those that another load balancer writes itself.
+	writtenKeys = []string{
+		"metallb.io/ip-allocated-from-pool", "metallb.universe.tf/ip-allocated-from-pool", "kube-vip.io/vipHost",
+		"kube-vip.io/hwaddr", "kube-vip.io/requestedIP", "purelb.io/allocated-by", "purelb.io/allocated-from",
+	}
+)
+
+// foreign explains the annotations that begin with one of its prefixes. The first that matches counts.
+var foreign = []struct {
+	prefixes    []string
+	why, remedy string
+}{
+	{
+		[]string{
+			"metallb.io/address-pool", "metallb.universe.tf/address-pool", "purelb.io/service-group",
+			"projectcalico.org/ipv4pools", "projectcalico.org/ipv6pools",
+		},
+		"skerry has one pool, servicelb-pool", "remove it; spec.loadBalancerIP chooses an address in that pool",
+	},
+	{
+		[]string{"kube-vip.io/serviceInterface"},
+		"it is kube-vip's", "name the interface in annotation " + listenAnnotation,
+	},
+	{
+		[]string{"kube-vip.io/ignore"},
+		"skerry serves every LoadBalancer that has no class", "set spec.loadBalancerClass to leave it to another",
+	},
+	{
+		[]string{"svccontroller.k3s.cattle.io/"},
+		"skerry's load balancer runs no pods, and serves on tainted nodes too",
+		"remove it; the label skerry.io/lbpool chooses nodes",
+	},
+	{
+		[]string{
+			"metallb.io/", "metallb.universe.tf/", "kube-vip.io/", "lbipam.cilium.io/", "io.cilium/lb-ipam-",
+			"io.cilium.nodeipam/", "purelb.io/", "loxilb.io/",
+		},
+		"it is for another load balancer", "remove it, or set spec.loadBalancerClass to that one's class",
+	},
+	{
+		[]string{
+			"service.beta.kubernetes.io/", "networking.gke.io/", "cloud.google.com/load-balancer-type",
+			"load-balancer.hetzner.cloud/", "oci.oraclecloud.com/", "loadbalancer.openstack.org/",
+		},
+		"it is for a cloud's load balancer", "remove it; spec.loadBalancerSourceRanges keeps a Service private",
+	},
+}
+
+// Notes returns what the Service asks for and does not get, although it is served.
+func (s *Service) Notes(ranges []config.AddrRange) []health.Problem {
+	floats := pool.Serves(ranges, s.families)
+	notes := slices.Concat(s.addressNotes(floats), s.notes)
+	if floats {
+		notes = append(s.poolNotes(ranges), notes...)
+	}
+	return notes[:min(len(notes), ignored.MaxNotes)]
+}
+
+// readIgnored finds the notes that hold with a pool and without.
+func (s *Service) readIgnored() {
+	annotations := s.Object.Annotations
+	s.notes = append(ownKeys.Unknown(s.Object), s.topologyNotes()...)
+	ranges, annotated := s.Object.Spec.LoadBalancerSourceRanges, annotations[corev1.AnnotationLoadBalancerSourceRangesKey]
+	if len(ranges) > 0 && annotated != "" && !slices.Equal(ranges, splitList(annotated)) {
+		s.note("annotation "+corev1.AnnotationLoadBalancerSourceRangesKey, "spec.loadBalancerSourceRanges beats it",
+			"put all ranges in the field")
+	}
+	for _, key := range enableLabels {
+		if _, set := s.Object.Labels[key]; set {
+			s.note("label "+key, "it belongs on Nodes", "move it to the Nodes that are to serve")
+		}
+	}
+	handled := slices.Concat(addressKeys, sharingKeys, writtenKeys, ownKeys.Labels)
+	for _, key := range slices.Sorted(maps.Keys(annotations)) {
+		if slices.Contains(handled, key) || key == corev1.AnnotationLoadBalancerSourceRangesKey {
+			continue
+		}
+		for _, kind := range foreign {
+			if slices.ContainsFunc(kind.prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
+				s.note("annotation "+key, kind.why, kind.remedy)
+				break
+			}
+		}
+	}
+}
+
+func (s *Service) note(what, why, remedy string) {
+	s.notes = append(s.notes, ignored.Field(what, why).Fix("%s", remedy))
+}
+
+// topologyNotes has none under policy Local, which keeps traffic closer than any preference.
+func (s *Service) topologyNotes() (notes []health.Problem) {
+	add := func(what string) {
+		notes = append(notes, health.New(ignored.FieldCode,
+			"%s is ignored at the load balancer's addresses, and holds for the ClusterIP and NodePorts only", what).
+			Fix("set externalTrafficPolicy: Local to keep outside clients on the node that they call"))
+	}
+	if s.local {
+		return nil
+	}
+	if s.Object.Spec.TrafficDistribution != nil {
+		add("spec.trafficDistribution")
+	}
+	for _, key := range []string{corev1.AnnotationTopologyMode, corev1.DeprecatedAnnotationTopologyAwareHints} {
+		if strings.EqualFold(s.Object.Annotations[key], "auto") {
+			add("annotation " + key)
+		}
+	}
+	return notes
+}
+
+// addressNotes passes over a request for addresses that the Service has anyway.
+func (s *Service) addressNotes(floats bool) (notes []health.Problem) {
+	const onNodes = "with no servicelb-pool for its IP family, the Service is on the nodes' own addresses"
+	// Until the status is written, the address may turn out to be a node's.
+	if text := s.Object.Spec.LoadBalancerIP; text != "" && !floats && len(s.listed) > 0 && !s.hasAll(text) {
+		notes = append(notes, ignored.Field("spec.loadBalancerIP", onNodes).
+			Fix("add the address to servicelb-pool on the servers, or remove the field"))
+	}
+	for _, key := range addressKeys {
+		switch text := s.Object.Annotations[key]; {
+		case s.hasAll(text):
+		case floats:
+			notes = append(notes, ignored.Field("annotation "+key, "it is for another load balancer").
+				Fix("write the address in spec.loadBalancerIP, and see that servicelb-pool holds it"))
+		default:
+			notes = append(notes, ignored.Field("annotation "+key, onNodes).
+				Fix("add the address to servicelb-pool on the servers, and write it in spec.loadBalancerIP"))
+		}
+	}
+	return notes
+}
+
+// hasAll reports whether the status lists every address of a list, which may be written as JSON.
+func (s *Service) hasAll(list string) bool {
+	return !slices.ContainsFunc(splitList(strings.Trim(list, "[]")), func(text string) bool {
+		addr, err := netip.ParseAddr(strings.Trim(text, `"`))
+		return err != nil || !slices.Contains(s.listed, addr)
+	})
+}
+
+// poolNotes are for a Service with floating addresses. On the nodes' own, all Services share them.
+func (s *Service) poolNotes(ranges []config.AddrRange) (notes []health.Problem) {
+	for _, key := range sharingKeys {
+		if s.Object.Annotations[key] != "" {
+			notes = append(notes, ignored.Field("annotation "+key, "two Services cannot share a floating address").
+				Fix("put the ports in one Service, which may mix TCP and UDP"))
+		}
+	}
+	policy := s.Object.Spec.IPFamilyPolicy
+	for _, family := range s.families {
+		if policy != nil && *policy == corev1.IPFamilyPolicyRequireDualStack && !pool.Serves(ranges, []ipfamily.Family{family}) {
+			notes = append(notes, health.New(ignored.FieldCode,
+				"the Service requires both IP families, and has no %s address, since servicelb-pool has none", family).
+				Fix("add an %s range to servicelb-pool, or set ipFamilyPolicy: PreferDualStack", family))
+		}
+	}
+	return notes
+}
+
+// UnbalancedNotes returns the notes about a Service that is not Balanced. One appears when the Service is ClassGrace old.
+func UnbalancedNotes(object *corev1.Service, now time.Time) (notes []health.Problem) {
+	spec := object.Spec
+	if object.DeletionTimestamp != nil {
+		return nil
+	}
+	why, remedy := "the Service is of type "+string(spec.Type), "set type: LoadBalancer, or remove it"
+	if class := spec.LoadBalancerClass; class != nil {
+		why, remedy = "the Service has a loadBalancerClass", "remove one of the two"
+		if len(object.Status.LoadBalancer.Ingress) == 0 && now.Sub(object.CreationTimestamp.Time) >= ClassGrace {
+			notes = append(notes, health.New("class-unserved",
+				"no load balancer has given the Service an address, and skerry leaves it to that of class %s", *class).
+				Fix("start that load balancer, or make the Service again without spec.loadBalancerClass"))
+		}
+	}
+	for _, key := range ownKeys.Annotations {
+		if object.Annotations[key] != "" && (key != listenAnnotation || spec.Type != corev1.ServiceTypeNodePort) {
+			notes = append(notes, ignored.Field("annotation "+key, why).Fix("%s", remedy))
+		}
+	}
+	if spec.Type == corev1.ServiceTypeNodePort && object.Annotations[listenAnnotation] != "" {
+		notes = append(notes, readService(object).problems...)
+	}
+	return append(notes, ownKeys.Unknown(object)...)
+}
