@@ -38,6 +38,8 @@ type Env struct {
 	Problems *health.Tracker
 	// Ports comes from ResumePorts.
 	Ports *servicelb.Held
+	// CheckFiles brings the problems about the user's files up to date.
+	CheckFiles func()
 	// Announce says that the node is ready, followed by these lines.
 	Announce func(lines ...string)
 }

@@ -119,7 +119,7 @@ func (p *planner) publish(next plan.Plan, warnings []health.Problem) {
 	if summary := summarize(next); summary != summarize(p.plan.Get()) {
 		p.log.Info(summary)
 	}
-	p.problems.Set("plan", warnings...)
+	p.problems.Set("plan", append(warnings, p.cfg.UnusedIn(next.Cluster)...)...)
 	p.plan.Set(next)
 }
 

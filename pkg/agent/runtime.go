@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"skerry/pkg/agent/containerd"
 	"skerry/pkg/agent/cri"
@@ -14,6 +15,7 @@ import (
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/payload"
+	"skerry/pkg/reconcile"
 	"skerry/pkg/registries"
 )
 
@@ -70,6 +72,10 @@ func (n *Node) keepImages(ctx context.Context, ready func()) error {
 		return containerd.KeepImages(ctx, n.runtimeSpec(n.Plan().Get()), n.env.Problems, ready)
 	}
 	ready()
+	go reconcile.Loop{Resync: time.Minute}.Run(ctx, func(context.Context, bool) reconcile.Next {
+		n.env.Problems.Set("image archives", containerd.UnimportedArchives(n.dir)...)
+		return reconcile.Done
+	})
 	if !n.Plan().Get().Cluster.Enabled(config.CoreDNS) {
 		return nil
 	}

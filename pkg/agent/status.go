@@ -135,6 +135,7 @@ func describe(cfg config.Config, p plan.Plan, nodes []plan.Node) nodeapi.Status 
 
 // Status implements diag.Source.
 func (n *Node) Status(ctx context.Context, apiTimeout time.Duration) (nodeapi.Status, error) {
+	n.env.CheckFiles()
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	return n.status(ctx), nil

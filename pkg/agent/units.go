@@ -14,6 +14,7 @@ import (
 	"skerry/pkg/agent/apiproxy"
 	"skerry/pkg/agent/bootstrap"
 	"skerry/pkg/agent/kubelet"
+	"skerry/pkg/agent/nodeview"
 	"skerry/pkg/agent/teardown"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
@@ -186,8 +187,9 @@ func (n *Node) viewUnits() []lifecycle.Unit {
 		as("pods", joinapi.KubeletClient, n.view.FollowPods),
 		as("own node", joinapi.KubeletClient, func(ctx context.Context, client kubernetes.Interface) error {
 			// "config" sorts before "plan", so the labels are there when a server admits pods.
-			n.writer.SetMetadata("config", n.cfg.Node.Labels, nil)
+			n.writer.SetMetadata("config", kubelet.Labels(n.cfg.Node), nil)
 			latest.Follow(ctx, n.Plan(), func(p plan.Plan) { n.writer.SetMetadata("plan", p.Labels, p.Annotations) })
+			go nodeview.CheckTaints(ctx, n.cfg.Node.Taints, &n.view.Self, n.writer.Annotator("taints"), n.env.Problems)
 			return n.writer.Run(ctx, client.CoreV1().Nodes(), &n.view.Self, n.env.Problems)
 		}),
 	}

@@ -20,6 +20,7 @@ import (
 	"skerry/pkg/network/host"
 	"skerry/pkg/nodeapi"
 	"skerry/pkg/server"
+	"skerry/pkg/server/userfiles"
 )
 
 // exitStatus ends a command that has already said why. Any other error exits with 1.
@@ -90,6 +91,9 @@ func (s stoppedNode) Status(context.Context, time.Duration) (node nodeapi.Status
 	}
 	if !s.cmd.IsSet("data-dir") {
 		result.Config.DataDir = string(currentDataDir())
+	}
+	if !invalid {
+		result.Warnings = append(result.Warnings, userfiles.Unread(result)...)
 	}
 	node = agent.Examine(result.Config, usual.Cluster, found, server.Listeners)
 	node.Problems = slices.Concat(mistakes, result.Warnings, node.Problems)

@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	upstream "skerry/pkg/upstream/containerd"
 	"syscall"
 	"time"
 
@@ -19,6 +18,7 @@ import (
 	"skerry/pkg/agent/kubelet"
 	"skerry/pkg/agent/teardown"
 	"skerry/pkg/config"
+	"skerry/pkg/config/command"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/install"
@@ -29,6 +29,8 @@ import (
 	"skerry/pkg/server"
 	"skerry/pkg/server/controlplane"
 	"skerry/pkg/server/etcd"
+	"skerry/pkg/server/userfiles"
+	upstream "skerry/pkg/upstream/containerd"
 	"skerry/pkg/upstream/helm"
 	"skerry/pkg/version"
 )
@@ -57,13 +59,14 @@ func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer 
 	defer stop()
 	ports := agent.ResumePorts()
 	defer ports.Release()
-	cfg, warnings, err := loadConfig(cmd, role)
-	if err == nil && agent.AwaitFirstAddress(ctx, cfg) {
-		cfg, warnings, err = loadConfig(cmd, role)
+	loaded, err := command.Load(cmd, role, configProbes)
+	if err == nil && agent.AwaitFirstAddress(ctx, loaded.Config) {
+		loaded, err = command.Load(cmd, role, configProbes)
 	}
 	if err != nil {
 		return err
 	}
+	cfg := loaded.Config
 	if cfg.Control.Datastore.Reset {
 		lines, err := server.Reset(ctx, cfg)
 		return say(cmd, err, lines...)
@@ -76,7 +79,8 @@ func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer 
 	if cfg.Node.NameSource == config.NameKept {
 		env.Log.Warn(keptName(cfg))
 	}
-	env.Problems.Set("config", warnings...)
+	env.Problems.Set("config", loaded.Warnings...)
+	env.CheckFiles = userfiles.Watch(ctx, loaded, env.Problems).Check
 	if err := install.PrepareShutdown(ctx); err != nil {
 		env.Log.Warn(fmt.Sprintf("pods may be cut short at a shutdown: %v; `skerry install` renews the service", err))
 	}

@@ -32,6 +32,8 @@ type Config struct {
 	// Control and Cluster are zero on an agent, which takes Cluster from its server.
 	Control Control
 	Cluster Cluster
+	// Given are the keys with which the user asks for something, less those that Load has warned of.
+	Given []string
 }
 
 // Logging says how much is logged, and where.
@@ -131,6 +133,7 @@ type Control struct {
 	Snapshots      Snapshots
 	EncryptSecrets bool
 	Cipher         Cipher
+	CipherGiven    bool
 	CertLifetime   time.Duration
 }
 

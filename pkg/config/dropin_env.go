@@ -27,7 +27,7 @@ func (in Input) WithEnvAsFlags() Input {
 	if path, named := in.file(); named {
 		in.File = path
 	}
-	in.Flags, in.Getenv = flags, nil
+	in.Flags, in.Getenv, in.Environ = flags, nil, nil
 	return in
 }
 

@@ -83,7 +83,8 @@ var nodeKeys = []*key{
 	},
 	{
 		name: "node-taint", usage: "taint with which this Node registers, as key=value:Effect",
-		value: many(commaList, parseTaint, func(c *Config) *[]string { return &c.Node.Taints }),
+		differs: "A change after the first start is reported, with the kubectl command that makes it.",
+		value:   many(commaList, parseTaint, func(c *Config) *[]string { return &c.Node.Taints }),
 	},
 	{
 		name: "resolv-conf", derived: "the host's real resolvers", usage: "resolver file for pods",

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"crypto/sha256"
 	"errors"
 	"net/netip"
 	"strings"
@@ -18,8 +19,10 @@ type Input struct {
 	// File is the value of --config.
 	File string
 	// Flags holds the values given on the command line, by key.
-	Flags    map[string][]string
-	Getenv   func(name string) string
+	Flags  map[string][]string
+	Getenv func(name string) string
+	// Environ, if it is given, is searched for misspelt variables.
+	Environ  []string
 	Hostname string
 	// IPv6Only says that the host has no IPv4 address but loopback.
 	IPv6Only bool
@@ -45,6 +48,11 @@ type Result struct {
 	Settings []Setting
 	Files    []string // those that were read
 	Warnings []health.Problem
+
+	// The input itself is not here, since a Result may be printed.
+	mainFile string
+	written  map[*key][sha256.Size]byte
+	reload   func() (Result, error)
 }
 
 // loader carries one Load from the user's input to the Config.
@@ -98,12 +106,17 @@ func (l *loader) finish() (Result, error) {
 		l.checkCluster()
 	}
 	l.checkArgs()
+	l.checkUnused()
+	l.checkVariables()
 
 	result := Result{Warnings: located(l.warnings)}
 	if len(l.errors) > 0 {
 		return result, Errors(located(l.errors))
 	}
 	result.Config, result.Settings, result.Files = l.config, l.settings(), l.sources.files
+	in := l.in
+	result.mainFile, _ = in.file()
+	result.written, result.reload = l.sources.digests(), func() (Result, error) { return Load(in) }
 	return result, nil
 }
 

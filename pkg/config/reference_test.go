@@ -29,6 +29,15 @@ func TestReferenceIsCurrent(t *testing.T) {
 	}
 }
 
+func TestTheReferenceExplainsEveryKey(t *testing.T) {
+	page := reference()
+	for _, k := range keys {
+		if !strings.Contains(page, code(k.name)) || !strings.Contains(page, k.usage) {
+			t.Errorf("%s is in no table", k.name)
+		}
+	}
+}
+
 func TestNamesAndVariablesAreUnique(t *testing.T) {
 	seen := map[string]bool{}
 	for _, k := range keys {
@@ -46,6 +55,8 @@ func reference() string {
 	keyTable(&page, "Keys of every node", slices.Concat(nodeKeys, networkKeys))
 	keyTable(&page, "Keys of a server", serverKeys)
 	keyTable(&page, "Keys of the cluster, set on the server", clusterKeys)
+	keyTable(&page, "Keys of a server's datastore", datastoreKeys)
+	keyTable(&page, "Keys of a server's snapshots", snapshotKeys)
 
 	heading(&page, "Arguments that skerry decides", "Key", "Flag", "Decided by")
 	for _, c := range components {

@@ -20,7 +20,7 @@ const maxNamed = 3
 // written, and notes.
 var setAside = regexp.MustCompile(`(?i)^[.#]|~$|^(readme|license|lost\+found|sha\d+sum)|` +
 	`\.(md|sha\d+|sig|asc|example|sample|part|partial|crdownload|swp|off|skip|old|orig|save|previous)$|` +
-	`\.(bak|backup|disabled|tmp|uninstalled|dpkg-|ucf-|rpmnew|rpmsave|apk-new)[^.]*$`)
+	`\.(tmp|rpmnew|rpmsave|apk-new)$|\.(bak|backup|disabled|uninstalled|dpkg-|ucf-)[^.]*$`)
 
 // List returns the paths of a directory's entries, less those that are set aside. What cannot be listed is left to
 // the directory's reader to report.

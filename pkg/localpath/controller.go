@@ -41,9 +41,11 @@ func (c Controller) Run(ctx context.Context) error {
 	ours := apicache.Volumes(c.API, apicache.Filter{Labels: nodeLabel}).Follow(ctx)
 	allClaims := apicache.Claims(c.API).Follow(ctx)
 	loop := reconcile.Loop{Inputs: []reconcile.Input{ours, allClaims, c.Nodes}, Retry: reconcile.Backoff(firstRetry, lastRetry)}
+	told := map[notice]bool{}
 	loop.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
 		claims, _ := allClaims.List()
 		volumes, _ := ours.List()
+		told = c.tellOfClaims(claims, told)
 		nodes, whole := c.Nodes.List()
 		return reconcile.RetryIf(whole && !c.reconcile(ctx, claims, volumes, nodes))
 	})
@@ -103,6 +105,9 @@ func (c Controller) provision(ctx context.Context, claim *corev1.PersistentVolum
 	volume, err := volumeFor(claim, class, node)
 	if err == nil {
 		_, err = c.API.CoreV1().PersistentVolumes().Create(ctx, volume, metav1.CreateOptions{})
+	}
+	if err == nil {
+		c.tell(claim, classNotes(class)...)
 	}
 	return err
 }

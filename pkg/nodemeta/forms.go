@@ -48,6 +48,11 @@ func (k NameList) Has(annotations map[string]string, name string) bool {
 	return slices.Contains(strings.Split(Text(k).Read(annotations), ","), name)
 }
 
+// Read returns the names.
+func (k NameList) Read(annotations map[string]string) []string {
+	return strings.FieldsFunc(Text(k).Read(annotations), func(r rune) bool { return r == ',' })
+}
+
 // Write stores names.
 func (k NameList) Write(annotations map[string]string, names []string) {
 	Text(k).Write(annotations, strings.Join(names, ","))

@@ -14,6 +14,9 @@ const (
 	SourceIPs AddrList = "skerry.io/source-ips"
 )
 
+// SeenTaints are those of node-taint that a node has seen on its Node, and still cares about.
+const SeenTaints NameList = "skerry.io/seen-taints"
+
 // A node's firewall modes, for people to read.
 const (
 	IPTablesMode   Text = "skerry.io/iptables-mode" // nft, legacy or none

@@ -88,6 +88,7 @@ func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
 		units[0].Needs = []string{member.Name}
 		units = slices.Insert(units, 0, member)
 	}
+	env.Problems.Set("datastore keys", cfg.UnusedWith(spec.Datastore)...)
 	if cfg.Control.DisableAgent {
 		env.Problems.Set("egress", agentlessProblems(cfg.Cluster)...)
 	}

@@ -36,6 +36,7 @@ func TestAddons(t *testing.T) {
 		"chart sources": a.testChartSources, "chart values": a.testChartValues, "chart failures": a.testChartFailures,
 		"ingress": a.testIngress, "volumes": a.testVolumes, "metrics": a.testMetrics,
 		"manifests keep data": a.testManifestsKeepData, "charts keep data": a.testChartsKeepData,
+		"ignored fields":           a.testIgnoredFields,
 		"values from Secrets":      a.testValuesStayInTheirNamespace,
 		"chart inputs that vanish": a.testVanishedChartInputs,
 	})

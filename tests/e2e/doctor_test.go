@@ -221,6 +221,7 @@ func TestDoctorOnARunningCluster(t *testing.T) {
 	for _, f := range c.faults() {
 		t.Run(f.name, func(t *testing.T) { f.mustBeFoundAndMended(t, c.Server.Host, "skerry doctor") })
 	}
+	t.Run("what the user writes is not ignored", c.testIgnoredFiles)
 	t.Run("a program holds a Service's port", c.testHeldPort)
 	t.Run("two Services want one port", c.testPortConflict)
 	t.Run("two links on one LAN", c.testReversePath)

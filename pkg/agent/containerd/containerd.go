@@ -61,17 +61,20 @@ func Main(spec Spec, parent *child.Parent, end EndContainers) error {
 		return err
 	}
 	defer applied.Close()
-	for _, warning := range applied.Warnings {
-		parent.Logger(false).Warn(warning.Error())
-	}
+	problems := parent.Tracker()
+	problems.Set("registries", applied.Warnings...)
 	content, err := spec.render(dropIns, applied.Logins)
 	if err != nil {
 		return err
 	}
 	file := etc(spec.Dir, "config.toml")
-	if err := atomicfile.Write(file, content, 0o600); err != nil {
+	if isEdited(file) {
+		parent.Logger(false).Warn("the changes made by hand to " + file + " are overwritten; put them in " + file + ".d/NAME.toml")
+	}
+	if err := atomicfile.Write(file, withChecksum(content), 0o600); err != nil {
 		return err
 	}
+	reportUnknownKeys(spec.Dir, dropIns, problems)
 	if err := spec.repairStore(context.Background(), file, end, parent.Logger(false)); err != nil {
 		return fmt.Errorf("prepare containerd's files: %w", err)
 	}

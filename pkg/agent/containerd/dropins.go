@@ -18,13 +18,15 @@ const (
 	maxDropInSize             = 1 << 20
 )
 
+var k3sNames = []string{"config.toml.tmpl", "config-v3.toml.tmpl", "config-v3.toml.d"}
+
 func etc(dir datadir.Dir, name string) string { return dir.Agent("etc", "containerd", name) }
 
 // DropIns returns the user's additions to containerd's configuration, in order. It refuses those
 // over which containerd would exit without naming the file, and those that nothing would read.
 func DropIns(dir datadir.Dir) ([]string, error) {
 	directory := etc(dir, "config.toml.d")
-	for _, name := range []string{"config.toml.tmpl", "config-v3.toml.tmpl", "config-v3.toml.d"} {
+	for _, name := range k3sNames {
 		if _, err := os.Stat(etc(dir, name)); err == nil {
 			return nil, health.New(codeDropIn, "%s is for k3s, and skerry does not read it", etc(dir, name)).
 				Fix("move the settings that you added to %s/NAME.toml, and remove it", directory)
@@ -36,7 +38,7 @@ func DropIns(dir datadir.Dir) ([]string, error) {
 	}
 	files := []string{}
 	for _, entry := range entries {
-		if name := entry.Name(); strings.HasSuffix(name, ".toml") && !strings.HasPrefix(name, ".") {
+		if name := entry.Name(); isDropIn(name) {
 			file := filepath.Join(directory, name)
 			if err := checkDropIn(file); err != nil {
 				return nil, err
@@ -45,6 +47,10 @@ func DropIns(dir datadir.Dir) ([]string, error) {
 		}
 	}
 	return files, nil
+}
+
+func isDropIn(name string) bool {
+	return strings.HasSuffix(name, ".toml") && !strings.HasPrefix(name, ".")
 }
 
 func checkDropIn(file string) error {

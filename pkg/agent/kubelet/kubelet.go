@@ -5,6 +5,7 @@ package kubelet
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -126,7 +127,38 @@ func (s Spec) kubeletArgs() []string {
 	if len(s.Node.Taints) > 0 {
 		flags["register-with-taints"] = strings.Join(s.Node.Taints, ",")
 	}
+	// A flag replaces the file's whole map, so an argument that is to add to one needs skerry's part as a flag too.
+	defaults := s.defaults()
+	for _, arg := range s.Node.KubeletArgs {
+		if arg.Merge != config.Replace && arg.Name == "eviction-hard" {
+			flags[arg.Name] = joinPairs(defaults.EvictionHard, "<")
+		} else if arg.Merge != config.Replace && arg.Name == "eviction-minimum-reclaim" {
+			flags[arg.Name] = joinPairs(defaults.EvictionMinimumReclaim, "=")
+		}
+	}
 	return flags.Logging(s.Logging).With(slices.DeleteFunc(slices.Clone(s.Node.KubeletArgs), isConfigSource))
+}
+
+func joinPairs(pairs map[string]string, sign string) string {
+	var texts []string
+	for _, name := range slices.Sorted(maps.Keys(pairs)) {
+		texts = append(texts, name+sign+pairs[name])
+	}
+	return strings.Join(texts, ",")
+}
+
+// Labels returns those of node-label, and those of the argument node-labels, which the kubelet gives only to a new Node.
+func Labels(node config.Node) map[string]string {
+	labels := map[string]string{}
+	for _, arg := range node.KubeletArgs {
+		for pair := range strings.SplitSeq(arg.Value, ",") {
+			if name, value, isPair := strings.Cut(pair, "="); isPair && arg.Name == "node-labels" {
+				labels[strings.TrimSpace(name)] = strings.TrimSpace(value)
+			}
+		}
+	}
+	maps.Copy(labels, node.Labels)
+	return labels
 }
 
 func (s Spec) proxyArgs() []string {

@@ -93,6 +93,9 @@ type verdict struct {
 
 func check(cmd *cli.Command, probes Probes) error {
 	result, err := Load(cmd, "", probes)
+	if err == nil && probes.UnreadFiles != nil {
+		result.Warnings = append(result.Warnings, probes.UnreadFiles(result)...)
+	}
 	problems, isVerdict := errors.AsType[config.Errors](err)
 	if cmd.String("output") == "json" && (err == nil || isVerdict) {
 		none := []health.Problem{}

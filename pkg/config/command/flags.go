@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"skerry/pkg/config"
+	"skerry/pkg/health"
 )
 
 // Probes tell Load what it cannot know from the configuration.
@@ -19,6 +20,8 @@ type Probes struct {
 	IPv6Only  func() bool
 	FlagNames func(component string) []string
 	LastRun   func(dataDir string, role config.Role) config.LastRun
+	// UnreadFiles, if set, gives `config check` further warnings.
+	UnreadFiles func(config.Result) []health.Problem
 }
 
 // Flags returns the flags of role's command.
@@ -104,8 +107,8 @@ func HostInput(role config.Role, probes Probes) (config.Input, error) {
 	}
 	return config.Input{
 		Role: role, Flags: map[string][]string{},
-		Getenv: os.Getenv, Hostname: hostname, IPv6Only: probes.IPv6Only(), FlagNames: probes.FlagNames,
-		LastRun: probes.LastRun,
+		Getenv: os.Getenv, Environ: os.Environ(), Hostname: hostname, IPv6Only: probes.IPv6Only(),
+		FlagNames: probes.FlagNames, LastRun: probes.LastRun,
 	}, nil
 }
 

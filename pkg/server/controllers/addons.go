@@ -50,6 +50,7 @@ func (c *Controllers) runVolumes(ctx context.Context) error {
 	go func() {
 		_ = c.retry(ctx, "the local-path class cannot be applied", c.installer.LocalStorage) // Only ctx ends it.
 	}()
+	go localpath.ReportForeignConfig(ctx, c.admin, c.Problems)
 	events := record.NewBroadcaster(record.WithContext(ctx))
 	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: c.client.CoreV1().Events("")})
 	recorder := events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "local-path"})
@@ -58,7 +59,7 @@ func (c *Controllers) runVolumes(ctx context.Context) error {
 
 func (c *Controllers) runHelm(ctx context.Context) error {
 	options := helmcharts.Options{
-		Admin: c.Admin, StaticDir: c.Dir.Server("static"), Log: c.Log,
+		Admin: c.Admin, StaticDir: c.Dir.Server("static"), Log: c.Log, Problems: c.Problems,
 		// This process is told to use no proxy at all, and charts come from outside.
 		Helm: helm.Runner{Env: []string{"NO_PROXY=" + c.NoProxy, "no_proxy=" + c.NoProxy}, Log: os.Stderr},
 	}

@@ -48,7 +48,7 @@ func (p *process) follow(_ context.Context, cluster datastore.Cluster) error {
 		warnings = append(warnings, health.New("token-rotated", "this server's configuration names a token that has been replaced").
 			Fix("remove the key, or give it the line in %s", p.spec.Dir.Server("token")))
 	}
-	p.problems.Set("shared", warnings...)
+	p.problems.Set("shared", append(warnings, encryption.Unused(p.spec.Control, cluster.Bundle.Keyring)...)...)
 	return p.spec.adopt(cluster, p.joinAPI)
 }
 

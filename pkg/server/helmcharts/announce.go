@@ -24,20 +24,27 @@ func (c *controller) run(ctx context.Context, chart helmChart, task helm.Task) h
 	if len(outcome.Kept) == 0 {
 		return outcome
 	}
-	message, now := keptMessage(outcome.Kept), metav1.Now()
+	message := keptMessage(outcome.Kept)
 	c.Log.Warn(name+": "+message, "code", "helm-kept")
+	c.warn(ctx, "HelmChart", &chart, "Kept", message)
+	return outcome
+}
+
+// warn records an Event.
+func (c *controller) warn(ctx context.Context, kind string, object metav1.Object, reason, message string) {
+	now := metav1.Now()
 	event := &corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{GenerateName: chart.Name + "."},
+		ObjectMeta: metav1.ObjectMeta{GenerateName: object.GetName() + "."},
 		InvolvedObject: corev1.ObjectReference{
-			APIVersion: group.String(), Kind: "HelmChart", Namespace: chart.Namespace, Name: chart.Name, UID: chart.UID,
+			APIVersion: group.String(), Kind: kind,
+			Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID(),
 		},
-		Type: corev1.EventTypeWarning, Reason: "Kept", Message: message,
+		Type: corev1.EventTypeWarning, Reason: reason, Message: message,
 		Source: corev1.EventSource{Component: "helm"}, Count: 1, FirstTimestamp: now, LastTimestamp: now,
 	}
-	if _, err := c.core.Events(chart.Namespace).Create(ctx, event, metav1.CreateOptions{}); err != nil {
+	if _, err := c.core.Events(object.GetNamespace()).Create(ctx, event, metav1.CreateOptions{}); err != nil {
 		c.Log.Debug("an event cannot be recorded", "error", err)
 	}
-	return outcome
 }
 
 func keptMessage(kept []prune.Kept) string {

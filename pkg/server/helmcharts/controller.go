@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,6 +20,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 
+	"skerry/pkg/apicache"
+	"skerry/pkg/health"
 	"skerry/pkg/pki"
 	"skerry/pkg/upstream/helm"
 )
@@ -38,6 +42,7 @@ type Options struct {
 	// StaticDir holds the archives that charts name under /static/.
 	StaticDir string
 	Log       *slog.Logger
+	Problems  *health.Tracker
 }
 
 type controller struct {
@@ -67,6 +72,7 @@ func Run(ctx context.Context, opts Options) error {
 			queue.Add(name)
 		}
 	}
+	var lists []*apicache.Cache[*metav1.PartialObjectMetadata]
 	for _, resource := range []schema.GroupVersionResource{charts, configs} {
 		informer := metadatainformer.NewFilteredMetadataInformer(names, resource, "", 0, nil, nil).Informer()
 		if _, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: enqueue, DeleteFunc: enqueue, UpdateFunc: func(before, after any) {
@@ -76,9 +82,15 @@ func Run(ctx context.Context, opts Options) error {
 		}}); err != nil {
 			return err
 		}
+		list, err := apicache.Shared[*metav1.PartialObjectMetadata](ctx, informer)
+		if err != nil {
+			return err
+		}
+		lists = append(lists, list)
 		go informer.RunWithContext(ctx)
 	}
 	var running sync.WaitGroup
+	running.Go(func() { c.reportOrphans(ctx, lists[0], lists[1]) })
 	for range workers {
 		running.Go(func() { c.work(ctx, queue) })
 	}
@@ -88,10 +100,16 @@ func Run(ctx context.Context, opts Options) error {
 
 // matters passes over the controller's own writes, which would undo its backoff.
 func matters(before, after metav1.Object) bool {
-	_, wasUnmanaged := before.GetAnnotations()[unmanagedAnnotation]
-	_, isUnmanaged := after.GetAnnotations()[unmanagedAnnotation]
-	return before.GetUID() != after.GetUID() || before.GetGeneration() != after.GetGeneration() || wasUnmanaged != isUnmanaged ||
-		before.GetAnnotations()[helm.TrustAnnotation] != after.GetAnnotations()[helm.TrustAnnotation]
+	return before.GetUID() != after.GetUID() || before.GetGeneration() != after.GetGeneration() ||
+		!maps.Equal(heededAnnotations(before), heededAnnotations(after))
+}
+
+func heededAnnotations(object metav1.Object) map[string]string {
+	heeded := maps.Clone(object.GetAnnotations())
+	maps.DeleteFunc(heeded, func(key, _ string) bool {
+		return key != unmanagedAnnotation && key != managedByAnnotation && !strings.HasPrefix(key, "skerry.io/")
+	})
+	return heeded
 }
 
 func (c *controller) work(ctx context.Context, queue workqueue.TypedRateLimitingInterface[cache.ObjectName]) {

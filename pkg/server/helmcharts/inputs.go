@@ -28,6 +28,8 @@ type inputs struct {
 	core   typedcorev1.CoreV1Interface
 	chart  helmChart
 	config tuning
+	// jobFields are those about k3s's Job that the chart has. They are no part of the digest.
+	jobFields []string
 	// versions stand in the digest for the Secrets' content, which a status must not give away.
 	versions []string
 	// filled and vacant name the keys of valuesSecrets that hold something, and those that do not.
@@ -36,6 +38,15 @@ type inputs struct {
 
 func (in *inputs) policy() failurePolicy {
 	return cmp.Or(in.config.FailurePolicy, in.chart.Spec.FailurePolicy)
+}
+
+func (in *inputs) serverSide() string {
+	for _, given := range []any{in.config.ServerSide, in.chart.Spec.ServerSide} {
+		if given != nil {
+			return fmt.Sprint(given)
+		}
+	}
+	return "auto"
 }
 
 func (in *inputs) readsSecrets() bool {
@@ -77,12 +88,7 @@ func (in *inputs) task(ctx context.Context) (helm.Task, error) {
 	}
 	task.CreateNamespace, task.TakeOwnership, task.Reinstall = spec.CreateNamespace, spec.TakeOwnership, in.policy() == reinstall
 	task.ForceConflicts = *cmp.Or(in.config.ForceConflicts, spec.ForceConflicts, new(false))
-	task.ServerSide = "auto"
-	for _, given := range []any{spec.ServerSide, in.config.ServerSide} {
-		if given != nil {
-			task.ServerSide = fmt.Sprint(given)
-		}
-	}
+	task.ServerSide = in.serverSide()
 	if !slices.Contains([]string{"true", "false", "auto"}, task.ServerSide) {
 		return task, fmt.Errorf("serverSide is %.40q; write true, false or auto", task.ServerSide)
 	}

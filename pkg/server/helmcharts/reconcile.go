@@ -64,6 +64,7 @@ func (c *controller) read(ctx context.Context, name cache.ObjectName) (*inputs, 
 	if in.chart, err = decode[helmChart](object); err != nil {
 		return nil, err
 	}
+	in.jobFields = jobFieldsOf(object)
 	if object, err = c.objects.Resource(configs).Namespace(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{}); err != nil {
 		return in, unlessGone(err)
 	}
@@ -141,6 +142,7 @@ func (c *controller) confirm(ctx context.Context, in *inputs) error {
 }
 
 func (c *controller) report(ctx context.Context, in *inputs, status chartStatus) error {
+	status, notes := withNotes(in, status)
 	if !reflect.DeepEqual(status, in.chart.Status) {
 		patch, err := json.Marshal([]map[string]any{
 			{"op": "test", "path": "/metadata/uid", "value": in.chart.UID},
@@ -153,6 +155,9 @@ func (c *controller) report(ctx context.Context, in *inputs, status chartStatus)
 			Patch(ctx, in.chart.Name, types.JSONPatchType, patch, metav1.PatchOptions{}, "status")
 		if err != nil {
 			return unlessGone(err)
+		}
+		for _, note := range notes {
+			c.warn(ctx, "HelmChart", &in.chart, ignoredReason, note.Error())
 		}
 	}
 	if !status.finished(status.Inputs) {

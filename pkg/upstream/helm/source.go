@@ -51,18 +51,18 @@ type Source struct {
 func (s Source) fetch(ctx context.Context) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	switch static, isStatic := strings.CutPrefix(s.Chart, staticPrefix); {
-	case s.Content != "":
+	switch origin := s.Origin(); {
+	case origin == Inline:
 		archive, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(s.Content), ""))
 		if err != nil {
 			return nil, fmt.Errorf("chartContent is not base64: %w", err)
 		}
 		return archive, nil
-	case isStatic:
-		return s.readStatic(static)
-	case registry.IsOCI(s.Chart):
+	case origin == Static:
+		return s.readStatic(strings.TrimPrefix(s.Chart, staticPrefix))
+	case origin == Registry:
 		return s.pull(s.Chart)
-	case isHTTP(s.Chart):
+	case origin == Archive:
 		return s.get(ctx, s.Chart, s.Chart)
 	case s.Chart != "" && registry.IsOCI(s.Repo):
 		return s.pull(strings.TrimSuffix(s.Repo, "/") + "/" + s.Chart)

@@ -38,6 +38,10 @@ func Login(ctx context.Context, vpn config.VPN, log *slog.Logger) ([]netip.Addr,
 			return nil, health.New("tailscale-unapproved", "vpn-auth logged this machine in, but the tailnet has not approved it").
 				Fix("approve it in the tailnet's admin console, or use a pre-approved joinKey")
 		case s.BackendState == "Running" && len(addrs) > 0:
+			if !raised && (vpn.ControlURL != "" || len(vpn.ExtraArgs) > 0) {
+				log.Info("this host is logged in to Tailscale, so the controlServerURL and extraArgs of vpn-auth are " +
+					"not applied again; after a change to them, run `tailscale logout` and restart skerry")
+			}
 			return addrs, nil
 		case !raised && (s.BackendState == "NeedsLogin" || s.BackendState == "Stopped" || s.BackendState == "NoState" && !s.HaveNodeKey):
 			if raised = true; s.BackendState == "Stopped" && s.HaveNodeKey {

@@ -1,0 +1,138 @@
+package containerd
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/pelletier/go-toml/v2"
+
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/ignored"
+	upstream "skerry/pkg/upstream/containerd"
+)
+
+// checksumMark begins the last line of config.toml. A file that was cut short lacks it, and so is not taken as edited.
+const checksumMark = "# checksum "
+
+func withChecksum(content []byte) []byte {
+	return fmt.Appendf(slices.Clone(content), "%s%.8x\n", checksumMark, sha256.Sum256(content))
+}
+
+func isEdited(file string) bool {
+	content, _ := ignored.Read(file)
+	body, _, whole := bytes.Cut(content, []byte(checksumMark))
+	return whole && !bytes.Equal(content, withChecksum(body))
+}
+
+// DropInFiles returns those that a start reads, whatever is in them.
+func DropInFiles(dir datadir.Dir) []string {
+	return ignored.Where(ignored.List(etc(dir, "config.toml.d")), func(path string) bool { return isDropIn(filepath.Base(path)) })
+}
+
+// UnreadFiles reports what has no effect in agent/images and agent/etc/containerd.
+func UnreadFiles(dir datadir.Dir, runtime config.Runtime) []health.Problem {
+	var lists, others []string
+	for _, path := range ignored.Walk(dir.Agent("images")) {
+		if strings.EqualFold(filepath.Ext(path), ".txt") {
+			lists = append(lists, path)
+		} else if decompressorFor(path) == nil {
+			others = append(others, path)
+		}
+	}
+	return slices.Concat(
+		ignored.Files(lists, "it imports archives, and pulls no lists of images as k3s does",
+			"run `skerry crictl pull` for each line, or put the images there as an archive"),
+		ignored.Files(others, "an image archive is named *.tar, *.tar.gz, *.tgz, *.tar.zst, *.tzst, *.tar.bz2, *.tbz or "+
+			"*.tar.lz4, and a link to a directory is not followed", "rename or repack it"),
+		unreadConfiguration(dir, runtime))
+}
+
+// UnimportedArchives reports the archives on a node whose runtime is no containerd.
+func UnimportedArchives(dir datadir.Dir) []health.Problem {
+	archives := ignored.Where(ignored.Walk(dir.Agent("images")), func(path string) bool { return decompressorFor(path) != nil })
+	return ignored.Files(archives, "it can load images only into containerd", "load it with `podman load` or `docker load`")
+}
+
+func unreadConfiguration(dir datadir.Dir, runtime config.Runtime) []health.Problem {
+	main, dropInDir, certs := etc(dir, "config.toml"), etc(dir, "config.toml.d"), etc(dir, "certs.d")
+	dropIns := DropInFiles(dir)
+	if runtime.Socket != "" {
+		return ignored.Files(dropIns, "with container-runtime-endpoint it runs no containerd",
+			"move the settings to that runtime's own configuration")
+	}
+	strays := ignored.Where(slices.Concat(ignored.List(etc(dir, "")), ignored.Walk(dropInDir)), func(path string) bool {
+		meant := filepath.Dir(path) != etc(dir, "") || strings.Contains(filepath.Base(path), "toml") || strings.HasSuffix(path, ".d")
+		return meant && path != main && path != dropInDir && path != certs && !slices.Contains(dropIns, path) && !imported(path, dropIns)
+	})
+	hosts := ignored.Where(ignored.Walk(certs), func(path string) bool {
+		inPlace := filepath.Dir(filepath.Dir(path)) == certs && filepath.Base(path) == "hosts.toml"
+		return !inPlace && slices.Contains([]string{".toml", ".yaml", ".yml"}, filepath.Ext(path))
+	})
+	problems := slices.Concat(
+		ignored.Files(strays, "additions to containerd's configuration are named "+dropInDir+"/*.toml", "move the settings there"),
+		ignored.Files(hosts, "a registry's settings are named "+certs+"/REGISTRY/hosts.toml", "rename it"))
+	if isEdited(main) {
+		problems = append(problems, health.New(ignored.FileCode, "%s was changed by hand, and the next start overwrites it", main).
+			Fix("put your settings in %s/NAME.toml, and restart skerry", dropInDir))
+	}
+	return problems
+}
+
+// imported reports whether a drop-in names the file, as one may that imports it or passes it to a runtime.
+func imported(path string, dropIns []string) bool {
+	return !slices.Contains(k3sNames, filepath.Base(path)) && slices.ContainsFunc(dropIns, func(dropIn string) bool {
+		content, _ := ignored.Read(dropIn)
+		return bytes.Contains(content, []byte("/"+filepath.Base(path)))
+	})
+}
+
+// reportUnknownKeys reports what the containerd that is about to run in this process passes over in the drop-ins.
+func reportUnknownKeys(dir datadir.Dir, dropIns []string, tracker *health.Tracker) {
+	if len(dropIns) == 0 {
+		return
+	}
+	problems := unknownPlugins(dropIns, upstream.Plugins())
+	tracker.Set("containerd keys", problems...)
+	var mu sync.Mutex
+	upstream.OnUnknownKey(func(unknown upstream.UnknownKey) {
+		mu.Lock()
+		defer mu.Unlock()
+		key := unknown.Key
+		if unknown.Plugin != "" {
+			key = fmt.Sprintf("plugins.%q.%s", unknown.Plugin, key)
+		}
+		problem := health.New(codeDropIn, "%s: containerd ignores the unknown key %.200s",
+			cmp.Or(unknown.File, etc(dir, "config.toml.d")), key).Fix("correct or remove it, and restart skerry")
+		if !slices.Contains(problems, problem) && len(problems) < ignored.MaxNotes {
+			problems = append(problems, problem)
+			tracker.Set("containerd keys", problems...)
+		}
+	})
+}
+
+// unknownPlugins passes over short names, which containerd translates from its first format.
+func unknownPlugins(dropIns, known []string) (problems []health.Problem) {
+	for _, file := range dropIns {
+		var parsed struct{ Plugins map[string]any }
+		content, _ := ignored.Read(file)
+		_ = toml.Unmarshal(content, &parsed) // DropIns has checked the syntax, and containerd refuses another shape.
+		for _, id := range slices.Sorted(maps.Keys(parsed.Plugins)) {
+			if slices.Contains(known, id) || id != "io" && !strings.Contains(id, ".") {
+				continue
+			}
+			problem := health.New(codeDropIn, "%s: skerry's containerd has no plugin %.80q, and ignores its table", file, id).
+				Fix(`remove it, or correct the name, which goes in quotes as in [plugins."io.containerd.cri.v1.runtime"]`)
+			problems = append(problems, problem)
+		}
+	}
+	return problems
+}

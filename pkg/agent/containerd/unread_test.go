@@ -1,0 +1,51 @@
+package containerd
+
+import (
+	"strings"
+	"testing"
+
+	"skerry/pkg/atomicfile"
+	"skerry/pkg/datadir"
+	upstream "skerry/pkg/upstream/containerd"
+)
+
+func write(t *testing.T, path, content string) {
+	t.Helper()
+	if err := atomicfile.Write(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestAnEditIsToldFromDamage(t *testing.T) {
+	file, written := t.TempDir()+"/config.toml", string(withChecksum([]byte("version = 4\nroot = 'a'\n")))
+	for content, want := range map[string]bool{
+		written: false, written[:12]: false, "": false,
+		written + "[debug]\n": true, strings.Replace(written, "'a'", "'b'", 1): true,
+	} {
+		if write(t, file, content); isEdited(file) != want {
+			t.Errorf("%q is edited: want %t", content, want)
+		}
+	}
+}
+
+func TestATableForNoPluginIsReported(t *testing.T) {
+	file := t.TempDir() + "/a.toml"
+	for table, want := range map[string]int{
+		`"io.containerd.cri.v1.runtime".containerd`: 0, `"io.containerd.grpc.v1.cri"`: 0, `cri`: 0,
+		`"io.containerd.cri.v1.runtimes"`: 1, `io.containerd.cri.v1.runtime`: 1,
+	} {
+		write(t, file, "[plugins."+table+"]\na = 1\n")
+		if problems := unknownPlugins([]string{file}, upstream.Plugins()); len(problems) != want {
+			t.Errorf("%s: got %v", table, problems)
+		}
+	}
+}
+
+func TestArchivesAreNamedWhereNothingImportsThem(t *testing.T) {
+	dir := datadir.Dir(t.TempDir())
+	write(t, dir.Agent("images", "list.txt"), "")
+	write(t, dir.Agent("images", "a.tar"), "")
+	if got := UnimportedArchives(dir); len(got) != 1 || !strings.Contains(got[0].Cause, "a.tar: ") {
+		t.Errorf("got %v", got)
+	}
+}

@@ -1,0 +1,97 @@
+package kubelet
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	kubeletconfig "k8s.io/kubelet/config/v1beta1"
+	"sigs.k8s.io/yaml"
+
+	"skerry/pkg/config"
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/ignored"
+)
+
+var unknownField = regexp.MustCompile(`unknown field "[\w.-]{1,80}"`)
+
+// ConfigFiles returns the user's additions to the kubelet's configuration, and the files among them that it skips.
+func ConfigFiles(dir datadir.Dir, node config.Node) (read, skipped []string) {
+	paths := ignored.Where(ignored.Walk(Spec{Dir: dir}.configDir()), func(path string) bool {
+		return !strings.HasPrefix(filepath.Base(path), userPrefix)
+	})
+	for _, arg := range node.KubeletArgs {
+		if arg.Name == "config" {
+			read = append(read, arg.Value)
+		} else if isConfigSource(arg) {
+			paths = append(paths, ignored.List(arg.Value)...)
+		}
+	}
+	for _, path := range paths {
+		if filepath.Ext(path) == ".conf" {
+			read = append(read, path)
+		} else if !slices.Contains(read, path) {
+			skipped = append(skipped, path)
+		}
+	}
+	return read, skipped
+}
+
+// UnreadFiles reports the drop-ins, fields and static pods that the kubelet passes over, at most with a line in its log.
+func UnreadFiles(dir datadir.Dir, node config.Node) []health.Problem {
+	read, skipped := ConfigFiles(dir, node)
+	problems := ignored.Files(skipped, "a drop-in for the kubelet is named *.conf", "rename it, and restart skerry")
+	for _, path := range read {
+		content, _ := ignored.Read(path)
+		problems = append(problems, unknownFields(path, content, &kubeletconfig.KubeletConfiguration{})...)
+	}
+	var others []string
+	for _, path := range ignored.List(dir.Agent("pod-manifests")) {
+		content, _ := ignored.Read(path)
+		switch documents, isPod := countDocuments(content); {
+		case !isPod:
+			others = append(others, path)
+		case documents > 1:
+			problems = append(problems, health.New(ignored.FileCode, "%s: the kubelet takes only the first object", path).
+				Fix("give each Pod a file, and put other objects in a server's manifests directory"))
+		default:
+			problems = append(problems, unknownFields(path, content, &corev1.Pod{})...)
+		}
+	}
+	return append(problems, ignored.Files(others,
+		"a static pod is a file with one valid object of kind Pod, in no subdirectory",
+		"correct it, or put other objects in a server's manifests directory")...)
+}
+
+func unknownFields(path string, content []byte, into any) []health.Problem {
+	if err := yaml.UnmarshalStrict(content, into); err != nil {
+		if field := unknownField.FindString(err.Error()); field != "" {
+			return []health.Problem{health.New(ignored.FieldCode, "%s: the kubelet ignores the %s", path, field).
+				Fix("check its spelling and indentation")}
+		}
+	}
+	return nil
+}
+
+// countDocuments counts those that are not empty, and reports whether the first is a Pod.
+func countDocuments(content []byte) (count int, isPod bool) {
+	var pod corev1.Pod
+	isPod = yaml.Unmarshal(content, &pod) == nil && pod.APIVersion == "v1" && pod.Kind == "Pod" && pod.Name != ""
+	for decoder := utilyaml.NewYAMLToJSONDecoder(bytes.NewReader(content)); ; {
+		var document any
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return count, isPod
+		} else if err != nil {
+			return count + 1, isPod
+		} else if document != nil {
+			count++
+		}
+	}
+}
