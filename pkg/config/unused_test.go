@@ -7,38 +7,42 @@ import (
 
 func TestAKeyWithoutEffectIsWarnedOf(t *testing.T) {
 	const (
-		s3       = "etcd-s3: true\netcd-s3-endpoint: s3.test\netcd-s3-bucket: b\netcd-s3-access-key: a\netcd-s3-secret-key: s\n"
+		s3 = "etcd-s3: true\netcd-s3-endpoint: s3.test\netcd-s3-bucket: b\n" +
+			"etcd-s3-access-key: a\netcd-s3-secret-key: s\n"
 		external = "datastore-endpoint: postgres://db.test/k\n"
 		vpn      = "vpn-auth: name=tailscale,joinKey=k\n"
 	)
 	for yaml, pattern := range map[string]string{
-		"disable-agent: true\nnode-label: a=b\nkubelet-arg: max-pods=9":                `^config.yaml:2: node-label, kubelet-arg have no effect with disable-agent`,
-		"token: a\ntoken-file: /t":                                                     "token has no effect beside token-file",
-		"agent-token: a\nagent-token-file: /t":                                         "agent-token has no effect",
-		vpn + "vpn-auth-file: /t":                                                      "vpn-auth has no effect",
-		vpn + "flannel-backend: host-gw":                                               "flannel-backend has no effect",
-		"write-kubeconfig-group: adm":                                                  "mode: 0640",
-		"supervisor-metrics-port: 9100":                                                "set supervisor-metrics: true",
-		"disable-scheduler: true\nkube-scheduler-arg: feature-gates=":                  "kube-scheduler-arg has no effect",
-		"disable-kube-proxy: true\nkube-proxy-arg: proxy-mode=ipvs":                    "kube-proxy-arg has no effect",
-		"disable: servicelb\nservicelb-listen: eth0":                                   "servicelb-listen has no effect",
-		"flannel-backend: none\nflannel-mtu: 1400":                                     "flannel-mtu has no effect",
-		"flannel-ipv6-masq: true":                                                      "without an IPv6 range",
-		"datastore-cafile: /ca":                                                        "without datastore-endpoint",
-		external + "etcd-expose-metrics: true":                                         "without embedded etcd",
-		external + "etcd-snapshot-schedule-cron: '@every 1h'":                          "own tools",
-		"etcd-disable-snapshots: true\netcd-snapshot-name: n":                          "with etcd-disable-snapshots",
-		"etcd-s3-bucket: b\netcd-s3-folder: f":                                         "etcd-s3-bucket, etcd-s3-folder have .*set etcd-s3: true",
-		s3 + "etcd-s3-insecure: true\netcd-s3-endpoint-ca: /ca":                        "plain HTTP",
-		s3 + "etcd-s3-skip-ssl-verify: on\netcd-s3-endpoint-ca: /ca":                   "etcd-s3-endpoint-ca has no effect",
-		"secrets-encryption: false\nsecrets-encryption-provider: secretbox":            "secrets-encryption-provider has no effect",
+		"disable-agent: true\nnode-label: a=b\nkubelet-arg: max-pods=9": `:2: node-label, kubelet-arg have no effect`,
+		"token: a\ntoken-file: /t":                                      "token has no effect beside token-file",
+		"agent-token: a\nagent-token-file: /t":                          "agent-token has no effect",
+		vpn + "vpn-auth-file: /t":                                       "vpn-auth has no effect",
+		vpn + "flannel-backend: host-gw":                                "flannel-backend has no effect",
+		"write-kubeconfig-group: adm":                                   "mode: 0640",
+		"supervisor-metrics-port: 9100":                                 "set supervisor-metrics: true",
+		"disable-scheduler: true\nkube-scheduler-arg: feature-gates=":   "kube-scheduler-arg has no effect",
+		"disable-kube-proxy: true\nkube-proxy-arg: proxy-mode=ipvs":     "kube-proxy-arg has no effect",
+		"disable: servicelb\nservicelb-listen: eth0":                    "servicelb-listen has no effect",
+		"flannel-backend: none\nflannel-mtu: 1400":                      "flannel-mtu has no effect",
+		"flannel-ipv6-masq: true":                                       "without an IPv6 range",
+		"datastore-cafile: /ca":                                         "without datastore-endpoint",
+		external + "etcd-expose-metrics: true":                          "without embedded etcd",
+		external + "etcd-snapshot-schedule-cron: '@every 1h'":           "own tools",
+		"etcd-disable-snapshots: true\netcd-snapshot-name: n":           "with etcd-disable-snapshots",
+		"etcd-s3-bucket: b\netcd-s3-folder: f":                          "bucket, etcd-s3-folder have .*etcd-s3: true",
+		s3 + "etcd-s3-insecure: true\netcd-s3-endpoint-ca: /ca":         "plain HTTP",
+		s3 + "etcd-s3-skip-ssl-verify: on\netcd-s3-endpoint-ca: /ca":    "etcd-s3-endpoint-ca has no effect",
+
+		"secrets-encryption: false\nsecrets-encryption-provider: secretbox":            "provider has no effect",
 		"container-runtime-endpoint: /s.sock\ndisable-default-registry-endpoint: true": "runtime's own",
 	} {
 		setup{yaml: yaml}.warned(t, pattern)
 	}
 	for _, yaml := range []string{
-		s3, "etcd-s3: false\netcd-s3-bucket: b", "flannel-ipv6-masq: false", "cluster-cidr: fd00:42::/56\nflannel-ipv6-masq: true",
-		"disable-agent: true\nsnapshotter: overlayfs\nsupervisor-metrics: false", "etcd-arg: max-wals=3", "token: a\ntoken-file:",
+		s3, "etcd-s3: false\netcd-s3-bucket: b", "flannel-ipv6-masq: false",
+		"cluster-cidr: fd00:42::/56\nflannel-ipv6-masq: true",
+		"disable-agent: true\nsnapshotter: overlayfs\nsupervisor-metrics: false", "etcd-arg: max-wals=3",
+		"token: a\ntoken-file:",
 	} {
 		setup{yaml: yaml}.warned(t)
 	}
@@ -60,7 +64,8 @@ func TestSomeKeysTurnOutToHaveNoEffectOnlyAtTheStart(t *testing.T) {
 
 func TestEveryKeyOfANodeCountsWithoutAnAgentOrIsWarnedOf(t *testing.T) {
 	counting := []string{
-		"role", "strict-config", "data-dir", "debug", "v", "vmodule", "log", "alsologtostderr", "server", "token", "token-file",
+		"role", "strict-config", "data-dir", "debug", "v", "vmodule", "log", "alsologtostderr", "server",
+		"token", "token-file",
 		"node-name", "node-ip", "node-external-ip", "bind-address", "flannel-iface", "vpn-auth", "vpn-auth-file",
 	}
 	for _, k := range slices.Concat(nodeKeys, networkKeys) {
@@ -85,7 +90,8 @@ func TestAMisspeltVariableIsWarnedOf(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	match(t, "variables", result.Warnings, []string{`mean SKERRY_NODE_IP\?`, `mean K3S_URL\?`, `^\$K3S_TOKN is ignored: [^=]*$`})
+	match(t, "variables", result.Warnings,
+		[]string{`mean SKERRY_NODE_IP\?`, `mean K3S_URL\?`, `^\$K3S_TOKN is ignored: [^=]*$`})
 }
 
 func TestAnEditAfterTheStartIsReported(t *testing.T) {

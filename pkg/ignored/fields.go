@@ -38,7 +38,9 @@ func (k Keys) Unknown(object metav1.Object) []health.Problem {
 	return notes[:min(len(notes), MaxNotes)]
 }
 
-func unknownKeys(given map[string]string, kind string, known []string, elsewhere string, others []string) (notes []health.Problem) {
+func unknownKeys(
+	given map[string]string, kind string, known []string, elsewhere string, others []string,
+) (notes []health.Problem) {
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		domain, name, _ := strings.Cut(key, "/")
 		own := name != "" && (domain == "skerry.io" || strings.HasSuffix(domain, ".skerry.io"))

@@ -52,6 +52,7 @@ func NeedsRestart(what string) []health.Problem {
 	if what == "" {
 		return nil
 	}
-	return []health.Problem{health.New(RestartCode, "a change to %s is not in effect: skerry reads that when it starts", what).
+	return []health.Problem{health.New(RestartCode,
+		"a change to %s is not in effect: skerry reads that when it starts", what).
 		Fix("restart skerry, which leaves pods running")}
 }

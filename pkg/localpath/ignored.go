@@ -86,9 +86,9 @@ func classNotes(class *storagev1.StorageClass) []health.Problem {
 		notes = append(notes, ignored.Field("annotation defaultVolumeType", alwaysLocal).Fix("remove it"))
 	}
 	var dropped []string
-	for _, option := range strings.FieldsFunc(strings.Join(class.MountOptions, ","), func(r rune) bool { return r == ',' }) {
+	for _, option := range strings.Split(strings.Join(class.MountOptions, ","), ",") {
 		// A value may be a password.
-		if name, _, _ := strings.Cut(option, "="); !slices.Contains(bindOptions, name) {
+		if name, _, _ := strings.Cut(option, "="); name != "" && !slices.Contains(bindOptions, name) {
 			dropped = append(dropped, name)
 		}
 	}

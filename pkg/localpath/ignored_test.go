@@ -74,7 +74,8 @@ func TestEveryFieldOfAClaimAndAClassCountsOrIsNoted(t *testing.T) {
 	}
 	values := map[string]any{
 		"AccessModes": []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod}, "Selector": &metav1.LabelSelector{},
-		"Resources": corev1.VolumeResourceRequirements{Requests: sized("1Mi")}, "VolumeMode": new(corev1.PersistentVolumeBlock),
+		"Resources":  corev1.VolumeResourceRequirements{Requests: sized("1Mi")},
+		"VolumeMode": new(corev1.PersistentVolumeBlock),
 		"DataSource": &corev1.TypedLocalObjectReference{}, "DataSourceRef": &corev1.TypedObjectReference{},
 		"VolumeAttributesClassName": new("gold"), "Parameters": map[string]string{"nodePath": "/a"},
 		"ReclaimPolicy": new(corev1.PersistentVolumeReclaimRetain), "MountOptions": []string{"noatime"},
@@ -91,7 +92,9 @@ func TestEveryFieldOfAClaimAndAClassCountsOrIsNoted(t *testing.T) {
 		must(t, err)
 		return fmt.Sprint(checkSupported(claim, class), volume, claimNotes(claim), classNotes(class))
 	}
-	for _, kind := range []reflect.Type{reflect.TypeFor[corev1.PersistentVolumeClaimSpec](), reflect.TypeFor[storagev1.StorageClass]()} {
+	for _, kind := range []reflect.Type{
+		reflect.TypeFor[corev1.PersistentVolumeClaimSpec](), reflect.TypeFor[storagev1.StorageClass](),
+	} {
 		for field := range kind.Fields() {
 			if !slices.Contains(upstreams, field.Name) && outcome(field.Name) == outcome("") {
 				t.Errorf("%s.%s changes nothing, and gets no note", kind.Name(), field.Name)

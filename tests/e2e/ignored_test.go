@@ -71,7 +71,8 @@ func (s *registrySite) testLateKeys(t *testing.T) {
 	awaitFindings(t, s.agent.Host, command)
 	s.Server.Run(t, "skerry "+command)
 	s.WaitNode(t, "agent", "have its label, and have seen its taint", func(node *corev1.Node) error {
-		return lab.Expect(node.Labels["late"] == "yes" && node.Annotations["skerry.io/seen-taints"] != "", "it has %v", node.ObjectMeta)
+		return lab.Expect(node.Labels["late"] == "yes" && node.Annotations["skerry.io/seen-taints"] != "",
+			"it has %v", node.ObjectMeta)
 	})
 	mustShow(t, s.agent.Host, "skerry doctor; true", "node-taint", false)
 }

@@ -88,7 +88,8 @@ func TestRegistriesAndRuntimes(t *testing.T) {
 	s.serveRegistries(t, registry, host)
 	host.WriteFile(t, registriesFile, labRegistries)
 	host.WriteFile(t, containerdEtc+"/config.toml.d/ports.toml", "[plugins.\"io.containerd.cri.v1.runtime\"]\nmax_container_log_line_size = 12345\n")
-	host.WriteFile(t, containerdEtc+"/config.toml.d/slips.toml", "oom_scor = 1\n[plugins.\"io.containerd.cri.v1.runtime\"]\nenable_cdy = true\n")
+	host.WriteFile(t, containerdEtc+"/config.toml.d/slips.toml",
+		"oom_scor = 1\n[plugins.\"io.containerd.cri.v1.runtime\"]\nenable_cdy = true\n")
 	host.WriteFile(t, containerdEtc+"/certs.d/handmade.test/hosts.toml", `server = "http://plain.lan.test:5000"`)
 	s.WaitReady(t)
 	s.agent = s.Join(t, host, lab.Options{Env: []string{
@@ -102,7 +103,8 @@ func TestRegistriesAndRuntimes(t *testing.T) {
 		mustMention(t, s.agent.Run(t, "skerry crictl info"), `"maxContainerLogLineSize": 12345`, lab.DataDir+"/agent/etc/cni/net.d")
 	})
 	t.Run("containerd's unknown keys are findings", func(t *testing.T) {
-		mustMention(t, printedBy(t, s.agent.Host, "skerry", "doctor"), "slips.toml: .*unknown key oom_scor", `v1.runtime".enable_cdy`)
+		mustMention(t, printedBy(t, s.agent.Host, "skerry", "doctor"),
+			"slips.toml: .*unknown key oom_scor", `v1.runtime".enable_cdy`)
 	})
 	t.Run("the password is root's alone", func(t *testing.T) {
 		found := s.agent.Run(t, "grep -rl hunter2 "+lab.DataDir+"/agent/etc "+lab.DataDir+"/logs /var/log | xargs stat -c '%a %n'")

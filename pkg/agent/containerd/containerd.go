@@ -69,7 +69,8 @@ func Main(spec Spec, parent *child.Parent, end EndContainers) error {
 	}
 	file := etc(spec.Dir, "config.toml")
 	if isEdited(file) {
-		parent.Logger(false).Warn("the changes made by hand to " + file + " are overwritten; put them in " + file + ".d/NAME.toml")
+		parent.Logger(false).Warn("the changes made by hand to " + file + " are overwritten; put them in " +
+			file + ".d/NAME.toml")
 	}
 	if err := atomicfile.Write(file, withChecksum(content), 0o600); err != nil {
 		return err

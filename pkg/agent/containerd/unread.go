@@ -35,7 +35,9 @@ func isEdited(file string) bool {
 
 // DropInFiles returns those that a start reads, whatever is in them.
 func DropInFiles(dir datadir.Dir) []string {
-	return ignored.Where(ignored.List(etc(dir, "config.toml.d")), func(path string) bool { return isDropIn(filepath.Base(path)) })
+	return ignored.Where(ignored.List(etc(dir, "config.toml.d")), func(path string) bool {
+		return isDropIn(filepath.Base(path))
+	})
 }
 
 // UnreadFiles reports what has no effect in agent/images and agent/etc/containerd.
@@ -58,8 +60,11 @@ func UnreadFiles(dir datadir.Dir, runtime config.Runtime) []health.Problem {
 
 // UnimportedArchives reports the archives on a node whose runtime is no containerd.
 func UnimportedArchives(dir datadir.Dir) []health.Problem {
-	archives := ignored.Where(ignored.Walk(dir.Agent("images")), func(path string) bool { return decompressorFor(path) != nil })
-	return ignored.Files(archives, "it can load images only into containerd", "load it with `podman load` or `docker load`")
+	archives := ignored.Where(ignored.Walk(dir.Agent("images")), func(path string) bool {
+		return decompressorFor(path) != nil
+	})
+	return ignored.Files(archives, "it can load images only into containerd",
+		"load it with `podman load` or `docker load`")
 }
 
 func unreadConfiguration(dir datadir.Dir, runtime config.Runtime) []health.Problem {
@@ -70,18 +75,22 @@ func unreadConfiguration(dir datadir.Dir, runtime config.Runtime) []health.Probl
 			"move the settings to that runtime's own configuration")
 	}
 	strays := ignored.Where(slices.Concat(ignored.List(etc(dir, "")), ignored.Walk(dropInDir)), func(path string) bool {
-		meant := filepath.Dir(path) != etc(dir, "") || strings.Contains(filepath.Base(path), "toml") || strings.HasSuffix(path, ".d")
-		return meant && path != main && path != dropInDir && path != certs && !slices.Contains(dropIns, path) && !imported(path, dropIns)
+		meant := filepath.Dir(path) != etc(dir, "") || strings.Contains(filepath.Base(path), "toml") ||
+			strings.HasSuffix(path, ".d")
+		return meant && path != main && path != dropInDir && path != certs &&
+			!slices.Contains(dropIns, path) && !imported(path, dropIns)
 	})
 	hosts := ignored.Where(ignored.Walk(certs), func(path string) bool {
 		inPlace := filepath.Dir(filepath.Dir(path)) == certs && filepath.Base(path) == "hosts.toml"
 		return !inPlace && slices.Contains([]string{".toml", ".yaml", ".yml"}, filepath.Ext(path))
 	})
 	problems := slices.Concat(
-		ignored.Files(strays, "additions to containerd's configuration are named "+dropInDir+"/*.toml", "move the settings there"),
+		ignored.Files(strays, "additions to containerd's configuration are named "+dropInDir+"/*.toml",
+			"move the settings there"),
 		ignored.Files(hosts, "a registry's settings are named "+certs+"/REGISTRY/hosts.toml", "rename it"))
 	if isEdited(main) {
-		problems = append(problems, health.New(ignored.FileCode, "%s was changed by hand, and the next start overwrites it", main).
+		problems = append(problems, health.New(ignored.FileCode,
+			"%s was changed by hand, and the next start overwrites it", main).
 			Fix("put your settings in %s/NAME.toml, and restart skerry", dropInDir))
 	}
 	return problems

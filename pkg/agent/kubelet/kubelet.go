@@ -147,7 +147,7 @@ func joinPairs(pairs map[string]string, sign string) string {
 	return strings.Join(texts, ",")
 }
 
-// Labels returns those of node-label, and those of the argument node-labels, which the kubelet gives only to a new Node.
+// Labels returns those of node-label, and of the argument node-labels, which the kubelet gives only to a new Node.
 func Labels(node config.Node) map[string]string {
 	labels := map[string]string{}
 	for _, arg := range node.KubeletArgs {

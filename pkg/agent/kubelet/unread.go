@@ -44,7 +44,7 @@ func ConfigFiles(dir datadir.Dir, node config.Node) (read, skipped []string) {
 	return read, skipped
 }
 
-// UnreadFiles reports the drop-ins, fields and static pods that the kubelet passes over, at most with a line in its log.
+// UnreadFiles reports the drop-ins, fields and static pods that the kubelet passes over.
 func UnreadFiles(dir datadir.Dir, node config.Node) []health.Problem {
 	read, skipped := ConfigFiles(dir, node)
 	problems := ignored.Files(skipped, "a drop-in for the kubelet is named *.conf", "rename it, and restart skerry")

@@ -39,7 +39,7 @@ func CheckTaints(
 	})
 }
 
-// compareTaints does not miss a taint that the Node once had: some are meant to be taken off, as by a CNI that is ready.
+// compareTaints accepts the lack of a taint that the Node once had: a CNI takes its own off when it is ready.
 func compareTaints(configured, seenBefore []string, node *corev1.Node) (seen []string, problems []health.Problem) {
 	var present, wanted []string
 	for _, taint := range node.Spec.Taints {

@@ -32,7 +32,8 @@ func TestAChangeToNodeTaintIsReportedUntilItIsMade(t *testing.T) {
 		node := &corev1.Node{Spec: corev1.NodeSpec{Taints: step.present}}
 		node.Name = "a"
 		var problems []health.Problem
-		if seen, problems = compareTaints(step.configured, seen, node); !regexp.MustCompile(step.want).MatchString(fmt.Sprint(problems)) {
+		seen, problems = compareTaints(step.configured, seen, node)
+		if !regexp.MustCompile(step.want).MatchString(fmt.Sprint(problems)) {
 			t.Errorf("%s: got %v", step.what, problems)
 		}
 	}

@@ -61,7 +61,8 @@ func decideOverlay(in Inputs, p Plan) (Overlay, []health.Problem, error) {
 	warnings, err := o.decideMTU(in.Config.Network.FlannelMTU, overhead, slices.Contains(p.Families(), ipfamily.IPv6))
 	if chosen := in.Cluster.Backend; o.Backend == conf.Backend && chosen != o.Backend &&
 		slices.Contains(in.Config.Given, "flannel-backend") {
-		warnings = append(warnings, health.New("config-unused", "flannel-backend %s has no effect: flannel-conf has %s", chosen, o.Backend).
+		warnings = append(warnings, health.New("config-unused",
+			"flannel-backend %s has no effect: flannel-conf has %s", chosen, o.Backend).
 			Fix("make the two agree"))
 	}
 	return o, warnings, err

@@ -29,7 +29,9 @@ var jobFields = []string{"helmVersion", "jobImage", "podSecurityContext", "secur
 
 func jobFieldsOf(chart *unstructured.Unstructured) []string {
 	spec, _ := chart.Object["spec"].(map[string]any)
-	return slices.DeleteFunc(slices.Clone(jobFields), func(field string) bool { return spec[field] == nil || spec[field] == "" })
+	return slices.DeleteFunc(slices.Clone(jobFields), func(field string) bool {
+		return spec[field] == nil || spec[field] == ""
+	})
 }
 
 // withNotes returns the status with the condition about ignored fields, and the notes that are news.
@@ -51,7 +53,9 @@ func withNotes(in *inputs, status chartStatus) (chartStatus, []health.Problem) {
 		Type: ignoredReason, Status: metav1.ConditionTrue, Reason: ignoredReason,
 		Message: strings.Join(texts, "\n"), ObservedGeneration: in.chart.Generation,
 	})
-	return status, slices.DeleteFunc(notes, func(note health.Problem) bool { return strings.Contains(before, note.Error()) })
+	return status, slices.DeleteFunc(notes, func(note health.Problem) bool {
+		return strings.Contains(before, note.Error())
+	})
 }
 
 // notes returns what the chart and its HelmChartConfig ask for, and the release does not get.
@@ -67,7 +71,8 @@ func (in *inputs) notes(status chartStatus) []health.Problem {
 	}
 	for _, secret := range slices.Concat(in.chart.Spec.ValuesSecrets, in.config.ValuesSecrets) {
 		if len(secret.Keys) == 0 {
-			notes = append(notes, ignored.Field(fmt.Sprintf("the Secret %.253s in valuesSecrets", secret.Name), "it is given no keys").
+			notes = append(notes, ignored.Field(fmt.Sprintf("the Secret %.253s in valuesSecrets", secret.Name),
+				"it is given no keys").
 				Fix("list the keys that hold values"))
 		}
 	}
@@ -76,7 +81,9 @@ func (in *inputs) notes(status chartStatus) []health.Problem {
 
 func (in *inputs) sourceNotes(status chartStatus) (notes []health.Problem) {
 	spec := in.chart.Spec
-	source := helm.Source{Content: spec.ChartContent, Chart: strings.TrimSpace(spec.Chart), Version: strings.TrimSpace(spec.Version)}
+	source := helm.Source{
+		Content: spec.ChartContent, Chart: strings.TrimSpace(spec.Chart), Version: strings.TrimSpace(spec.Version),
+	}
 	origin := source.Origin()
 	local := origin == helm.Inline || origin == helm.Static
 	fixed := local || origin == helm.Archive
@@ -107,7 +114,8 @@ func (in *inputs) metadataNotes() []health.Problem {
 	annotations := in.chart.Annotations
 	notes := ignored.Keys{Annotations: []string{helm.TrustAnnotation}}.Unknown(&in.chart)
 	if !slices.Contains([]string{"", "true", "false"}, annotations[helm.TrustAnnotation]) {
-		notes = append(notes, ignored.Field("annotation "+helm.TrustAnnotation, "it is no switch").Fix(`write "true" or "false"`))
+		notes = append(notes, ignored.Field("annotation "+helm.TrustAnnotation, "it is no switch").
+			Fix(`write "true" or "false"`))
 	}
 	if by := annotations[managedByAnnotation]; by != "" && by != "helm-controller" {
 		notes = append(notes, ignored.Field("annotation "+managedByAnnotation, "skerry installs the chart all the same").

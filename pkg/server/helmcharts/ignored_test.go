@@ -40,11 +40,12 @@ func TestWhatAReleaseDoesNotGetIsNoted(t *testing.T) {
 		`spec: {chart: n1, repo: "https://a.test", version: "9", bootstrap: true, plainHTTP: true}`: "",
 		`spec: {chart: "oci://a.test/n", version: "9", dockerRegistrySecret: {name: a}}`:            "",
 		`spec: {` + archive + `, version: 1.2.0-rc.1, authSecret: {name: a}}`:                       "",
-		`spec: {` + archive + `, version: 2.0.0}`:                                                   "spec.version is ignored",
-		`spec: {` + archive + `, repo: "https://b.test"}`:                                           "spec.repo is ignored",
-		`spec: {` + static + `, authSecret: {name: a}}`:                                             "server/static",
-		`spec: {chart: a, chartContent: YQ==}`:                                                      "comes from chartContent",
-		`spec: {forceConflicts: true, serverSide: false}`:                                           "serverSide is false",
+
+		`spec: {` + archive + `, version: 2.0.0}`:                                 "spec.version is ignored",
+		`spec: {` + archive + `, repo: "https://b.test"}`:                         "spec.repo is ignored",
+		`spec: {` + static + `, authSecret: {name: a}}`:                           "server/static",
+		`spec: {chart: a, chartContent: YQ==}`:                                    "comes from chartContent",
+		`spec: {forceConflicts: true, serverSide: false}`:                         "serverSide is false",
 		`spec: {jobImage: a}`:                                                     "spec.jobImage is ignored",
 		`spec: {securityContext: {runAsUser: 1}}`:                                 "goes in the values",
 		`spec: {authPassCredentials: true}`:                                       "no authSecret",
@@ -82,9 +83,11 @@ func TestAHelmChartConfigNeedsItsChart(t *testing.T) {
 	}
 	chartList := []named{at("apps", "traefik"), at("kube-system", "traefik")}
 	for config, want := range map[named]string{
-		at("kube-system", "traefik"): "", at("default", "traefik"): "to the namespace kube-system", at("apps", "shop"): "delete it",
+		at("kube-system", "traefik"): "", at("default", "traefik"): "to the namespace kube-system",
+		at("apps", "shop"): "delete it",
 	} {
-		if problem, orphaned := orphan(config, chartList); orphaned != (want != "") || !strings.Contains(problem.Remedy, want) {
+		problem, orphaned := orphan(config, chartList)
+		if orphaned != (want != "") || !strings.Contains(problem.Remedy, want) {
 			t.Errorf("%s/%s: got %v", config.Namespace, config.Name, problem)
 		}
 	}

@@ -34,21 +34,32 @@ const (
 
 // tidy is a machine on which every file is read, is set aside, or is none of skerry's business.
 var tidy = map[string]string{
-	etc + "config.yaml": settings, etc + "registries.yaml": mirrors, etc + "token": "a", etc + "node/password": "a",
-	etc + "config.yaml.d/a.yml": "", etc + "config.yaml.d/zz-installer.yaml.previous": "debug: true",
-	etc + "config.yaml.d/zz-installer.yaml.uninstalled-20260101-120000": "debug: true",
-	etc + "config.yaml.bak": "debug: true", etc + "config.yaml~": "debug: true",
-	etc + "skerry.yaml": "apiVersion: v1\nkind: Config\nclusters: []", etc + "audit.yaml": "kind: Policy\nrules: []",
-	etc + "values.yaml":           "debug: true\nreplicas: 2\nimage: a",
-	"etc/rancher/k3s/config.yaml": settings, "etc/rancher/k3s/k3s.yaml": "kind: Config",
-	k3sData + "server/manifests/coredns.yaml": "", k3sData + "server/manifests/shop.yaml": "",
-	manifest + "shop.yaml": "", manifest + "shop.yaml.skip": "", manifest + "coredns.yaml.skip": "", manifest + "gone.yaml.skip": "",
-	manifest + "README.md": "", manifest + ".git/HEAD": "", manifest + "sub/a.JSON": "", manifest + "b.yaml.disabled": "",
-	data + "server/static/charts/a.tgz": "",
-	images + "a.tar.zst":                "", images + "sub/b.tar": "", images + "c.tar.part": "", images + "sha256sum-amd64.txt": "",
-	runtimeEtc + "config.toml": "version = 4\n", runtimeEtc + "config.toml.d/a.toml": `imports = ["../more.toml"]`,
-	runtimeEtc + "more.toml": "", runtimeEtc + "certs.d/a.test/hosts.toml": "", runtimeEtc + "certs.d/a.test/ca.crt": "",
-	kubeletEtc + "a.conf": kubeletHeader + "maxPods: 9", staticPods + "a": "---\n" + pod + "---\n",
+	etc + "config.yaml":     settings,
+	etc + "registries.yaml": mirrors,
+	etc + "config.yaml.bak": "debug: true",
+	etc + "config.yaml~":    "debug: true",
+	etc + "skerry.yaml":     "apiVersion: v1\nkind: Config\nclusters: []",
+	etc + "audit.yaml":      "kind: Policy\nrules: []",
+	etc + "values.yaml":     "debug: true\nreplicas: 2\nimage: a",
+
+	"etc/rancher/k3s/config.yaml": settings,
+	"etc/rancher/k3s/k3s.yaml":    "kind: Config",
+
+	runtimeEtc + "config.toml":          "version = 4\n",
+	runtimeEtc + "config.toml.d/a.toml": `imports = ["../more.toml"]`,
+	kubeletEtc + "a.conf":               kubeletHeader + "maxPods: 9",
+	staticPods + "a":                    "---\n" + pod + "---\n",
+}
+
+// tidyNames are its further files, whose content does not matter.
+var tidyNames = []string{
+	etc + "token", etc + "node/password", etc + "config.yaml.d/a.yml", etc + "config.yaml.d/zz-installer.yaml.previous",
+	etc + "config.yaml.d/zz-installer.yaml.uninstalled-20260101-120000",
+	k3sData + "server/manifests/coredns.yaml", k3sData + "server/manifests/shop.yaml", data + "server/static/a.tgz",
+	manifest + "shop.yaml", manifest + "shop.yaml.skip", manifest + "coredns.yaml.skip", manifest + "gone.yaml.skip",
+	manifest + "README.md", manifest + ".git/HEAD", manifest + "sub/a.JSON", manifest + "b.yaml.disabled",
+	images + "a.tar.zst", images + "sub/b.tar", images + "c.tar.part", images + "sha256sum-amd64.txt",
+	runtimeEtc + "more.toml", runtimeEtc + "certs.d/a.test/hosts.toml", runtimeEtc + "certs.d/a.test/ca.crt",
 }
 
 type machine string
@@ -57,6 +68,9 @@ func newMachine(t *testing.T) machine {
 	m := machine(t.TempDir())
 	for path, content := range tidy {
 		m.write(t, path, content)
+	}
+	for _, path := range tidyNames {
+		m.write(t, path, "")
 	}
 	return m
 }
@@ -170,8 +184,8 @@ func TestWhatIsReadDependsOnTheConfiguration(t *testing.T) {
 		mustReport(t, flags, unreadUnder(string(m), m.load(t, strings.Fields(flags)...)), patterns...)
 	}
 	m.write(t, "etc/rancher/k3s/registries.yaml", "configs: {}")
-	mustReport(t, "k3s's registries", unreadUnder(string(m), m.load(t, "private-registry="+m.path("etc/rancher/k3s/registries.yaml"))),
-		"does not read .*/etc/skerry/registries.yaml")
+	loaded := m.load(t, "private-registry="+m.path("etc/rancher/k3s/registries.yaml"))
+	mustReport(t, "k3s's registries", unreadUnder(string(m), loaded), "does not read .*/etc/skerry/registries.yaml")
 }
 
 func TestALinkToADirectoryIsNamedWhereItIsNotFollowed(t *testing.T) {
@@ -194,7 +208,8 @@ func TestARunningNodeNoticesNewAndChangedFiles(t *testing.T) {
 	m.write(t, etc+"config.yaml", "disable: coredns")
 	m.write(t, runtimeEtc+"config.toml.d/b.toml", "")
 	m.write(t, kubeletEtc+"a.conf", kubeletHeader)
-	mustReport(t, "changes", lookedAt(w, tracker, before), "list.txt", "change to disable is", "change to .*b.toml, .*a.conf is")
+	mustReport(t, "changes", lookedAt(w, tracker, before),
+		"list.txt", "change to disable is", "change to .*b.toml, .*a.conf is")
 }
 
 // lookedAt returns the problems that are new. Unlike Check, it waits on a slow machine too.

@@ -32,7 +32,8 @@ func Watch(ctx context.Context, loaded config.Result, problems *health.Tracker) 
 	loop := reconcile.Loop{Inputs: []reconcile.Input{&w.asked}, Resync: interval}
 	go loop.Run(ctx, func(context.Context, bool) reconcile.Next {
 		began := time.Now()
-		problems.Set("user files", slices.Concat(Unread(loaded), edits.Problems(), started.Changes(readOnce(loaded.Config)))...)
+		problems.Set("user files",
+			slices.Concat(Unread(loaded), edits.Problems(), started.Changes(readOnce(loaded.Config)))...)
 		w.looked.Set(began)
 		return reconcile.Done
 	})

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
@@ -184,9 +185,9 @@ func (s *Service) poolNotes(ranges []config.AddrRange) (notes []health.Problem) 
 				Fix("put the ports in one Service, which may mix TCP and UDP"))
 		}
 	}
-	policy := s.Object.Spec.IPFamilyPolicy
+	required := ptr.Deref(s.Object.Spec.IPFamilyPolicy, "") == corev1.IPFamilyPolicyRequireDualStack
 	for _, family := range s.families {
-		if policy != nil && *policy == corev1.IPFamilyPolicyRequireDualStack && !pool.Serves(ranges, []ipfamily.Family{family}) {
+		if required && !pool.Serves(ranges, []ipfamily.Family{family}) {
 			notes = append(notes, health.New(ignored.FieldCode,
 				"the Service requires both IP families, and has no %s address, since servicelb-pool has none", family).
 				Fix("add an %s range to servicelb-pool, or set ipFamilyPolicy: PreferDualStack", family))
@@ -195,7 +196,7 @@ func (s *Service) poolNotes(ranges []config.AddrRange) (notes []health.Problem) 
 	return notes
 }
 
-// UnbalancedNotes returns the notes about a Service that is not Balanced. One appears when the Service is ClassGrace old.
+// UnbalancedNotes returns the notes about a Service that is not Balanced. One appears when it is ClassGrace old.
 func UnbalancedNotes(object *corev1.Service, now time.Time) (notes []health.Problem) {
 	spec := object.Spec
 	if object.DeletionTimestamp != nil {

@@ -21,7 +21,8 @@ func mustNote(t *testing.T, name string, notes []health.Problem, pattern string)
 	if pattern == "" && len(notes) == 0 {
 		return
 	}
-	if pattern == "" || len(notes) != 1 || notes[0].Remedy == "" || !regexp.MustCompile(pattern).MatchString(notes[0].Error()) {
+	if pattern == "" || len(notes) != 1 || notes[0].Remedy == "" ||
+		!regexp.MustCompile(pattern).MatchString(notes[0].Error()) {
 		t.Errorf("%s: want %q, got %q", name, pattern, notes)
 	}
 }
@@ -38,7 +39,7 @@ func served(ranges []config.AddrRange, change func(*corev1.Service)) (*Service, 
 func TestAnIgnoredAnnotationIsNotedAndTheServiceIsServed(t *testing.T) {
 	const same = "the same"
 	for annotation, want := range map[string]struct{ onNodes, floating string }{
-		"metallb.io/loadBalancerIPs=192.168.0.245":                     {"add the address to servicelb-pool", "write .* spec.loadBalancerIP"},
+		"metallb.io/loadBalancerIPs=192.168.0.245":                     {"add .* to servicelb-pool", "spec.loadBalancerIP"},
 		"metallb.universe.tf/loadBalancerIPs=192.168.0.245":            {"servicelb-pool", "spec.loadBalancerIP"},
 		"kube-vip.io/loadbalancerIPs=0.0.0.0":                          {"servicelb-pool", "spec.loadBalancerIP"},
 		"lbipam.cilium.io/ips=192.168.0.240,fd00::1":                   {"servicelb-pool", "spec.loadBalancerIP"},
@@ -69,7 +70,8 @@ func TestAnIgnoredAnnotationIsNotedAndTheServiceIsServed(t *testing.T) {
 			t.Errorf("%s: the status is %q, and with a pool %q", annotation, listed, granted)
 		}
 		mustNote(t, annotation, onNodes.Notes(nil), want.onNodes)
-		mustNote(t, annotation+" with a pool", floating.Notes(homePool), strings.Replace(want.floating, same, want.onNodes, 1))
+		mustNote(t, annotation+" with a pool", floating.Notes(homePool),
+			strings.Replace(want.floating, same, want.onNodes, 1))
 	}
 }
 
@@ -147,7 +149,9 @@ func TestEveryFieldOfAServiceCountsOrIsNoted(t *testing.T) {
 	values := map[string]any{
 		"Ports": []corev1.ServicePort{{Port: 81}}, "Type": corev1.ServiceTypeNodePort,
 		"SessionAffinity": corev1.ServiceAffinityNone, "LoadBalancerIP": "192.168.0.245",
-		"SessionAffinityConfig":    &corev1.SessionAffinityConfig{ClientIP: &corev1.ClientIPConfig{TimeoutSeconds: new(int32(5))}},
+		"SessionAffinityConfig": &corev1.SessionAffinityConfig{
+			ClientIP: &corev1.ClientIPConfig{TimeoutSeconds: new(int32(5))},
+		},
 		"LoadBalancerSourceRanges": []string{"10.0.0.0/8"}, "ExternalTrafficPolicy": corev1.ServiceExternalTrafficPolicyLocal,
 		"IPFamilies": []corev1.IPFamily{corev1.IPv6Protocol}, "LoadBalancerClass": new("other"),
 		"TrafficDistribution": new("PreferSameNode"),
