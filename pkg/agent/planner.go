@@ -16,6 +16,7 @@ import (
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/standin"
 	"skerry/pkg/reconcile"
 )
@@ -119,7 +120,11 @@ func (p *planner) publish(next plan.Plan, warnings []health.Problem) {
 	if summary := summarize(next); summary != summarize(p.plan.Get()) {
 		p.log.Info(summary)
 	}
-	p.problems.Set("plan", append(warnings, p.cfg.UnusedIn(next.Cluster)...)...)
+	warnings = append(warnings, p.cfg.UnusedIn(next.Cluster)...)
+	if !p.cfg.Control.DisableAgent {
+		warnings = append(warnings, model.UnusedListen(p.cfg.Network.ServiceLBListen, next, p.facts.Get())...)
+	}
+	p.problems.Set("plan", warnings...)
 	p.plan.Set(next)
 }
 

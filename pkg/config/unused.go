@@ -68,6 +68,8 @@ var overrides = []override{
 	{[]string{"datastore-cafile", "datastore-certfile", "datastore-keyfile"},
 		func(s situation) bool { return s.Control.Datastore.Endpoint == "" },
 		"without datastore-endpoint", "set datastore-endpoint, or remove the files' keys"},
+	{[]string{"server"}, func(s situation) bool { return s.Control.Datastore.Endpoint != "" },
+		"with datastore-endpoint, which alone decides the cluster", "remove server, and give all servers one datastore"},
 	{[]string{"etcd-arg", "etcd-expose-metrics"},
 		func(s situation) bool { return s.datastore != "" && s.datastore != EmbeddedEtcd },
 		"without embedded etcd", "remove the key; on SQLite, cluster-init moves the cluster to etcd"},

@@ -26,6 +26,7 @@ func TestAKeyWithoutEffectIsWarnedOf(t *testing.T) {
 		"flannel-backend: none\nflannel-mtu: 1400":                      "flannel-mtu has no effect",
 		"flannel-ipv6-masq: true":                                       "without an IPv6 range",
 		"datastore-cafile: /ca":                                         "without datastore-endpoint",
+		external + "role: server\nserver: s":                            "alone decides the cluster",
 		external + "etcd-expose-metrics: true":                          "without embedded etcd",
 		external + "etcd-snapshot-schedule-cron: '@every 1h'":           "own tools",
 		"etcd-disable-snapshots: true\netcd-snapshot-name: n":           "with etcd-disable-snapshots",

@@ -50,7 +50,7 @@ func mergeEnv(earlier string, given map[string]string) (content string, replaced
 		case value == before[name]:
 			continue
 		case value == "":
-			return "", nil, health.New(codeOption, "%s is empty, and would drop the one in %s", name, envFile).
+			return "", nil, health.New(codeOption, "%s is empty, and would drop the one in %s", name, EnvFile).
 				Fix("unset it to keep that, or delete the line to drop it")
 		case strings.ContainsFunc(value, func(r rune) bool { return r == '\'' || unicode.IsControl(r) }):
 			return "", nil, health.New(codeOption, "%s holds a single quote or a control character, which the service's variables cannot", name).

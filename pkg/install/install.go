@@ -139,7 +139,7 @@ func (i *Installer) writeFiles(files map[string]*file) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return digest(slices.Concat([]string{i.record.Binary, i.record.ServiceFile, envFile}, result.Files)...)
+	return digest(slices.Concat([]string{i.record.Binary, i.record.ServiceFile, EnvFile}, result.Files)...)
 }
 
 // link never replaces another program, unless it is forced to.

@@ -45,7 +45,7 @@ func (i *Installer) prepare() (files map[string]*file, err error) {
 
 // prepareSettings returns the drop-in and the service's variables.
 func (i *Installer) prepareSettings() (map[string]*file, error) {
-	earlierEnv, err := readFile(envFile)
+	earlierEnv, err := readFile(EnvFile)
 	if err != nil {
 		return nil, err
 	}
@@ -78,8 +78,8 @@ func (i *Installer) prepareSettings() (map[string]*file, error) {
 		own[configFileVariable] = i.record.ConfigFile
 	}
 	env, replaced, err := mergeEnv(earlierEnv.text(), own)
-	files[envFile] = &file{[]byte(env), 0o600}
-	i.keepPrevious(files, envFile, earlierEnv, replaced)
+	files[EnvFile] = &file{[]byte(env), 0o600}
+	i.keepPrevious(files, EnvFile, earlierEnv, replaced)
 	return files, err
 }
 

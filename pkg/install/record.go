@@ -17,7 +17,8 @@ import (
 const (
 	etcDir     = "/etc/skerry"
 	recordFile = etcDir + "/install.json"
-	envFile    = etcDir + "/service.env"
+	// EnvFile holds the variables that the service is started with.
+	EnvFile = etcDir + "/service.env"
 	// dropInName sorts late, so that what was typed beats the files, as flags do.
 	dropInName = "zz-installer.yaml"
 )
@@ -68,7 +69,7 @@ func recordOfService() (Record, error) {
 		if err != nil || match == nil {
 			continue
 		}
-		env, err := readFile(envFile)
+		env, err := readFile(EnvFile)
 		r.Binary, r.Role, r.ConfigFile = match[1], config.Role(match[2]), configFileOf(r, parseEnv(env.text()))
 		links := find(filepath.Dir(r.Binary), "kubectl crictl ctr")
 		r.Links = slices.DeleteFunc(links, func(link string) bool { return targetOf(link) != "skerry" })
@@ -82,7 +83,7 @@ func (r Record) Input(in config.Input) (config.Input, error) {
 	if r.Binary == "" {
 		return in, nil
 	}
-	env, err := readFile(envFile)
+	env, err := readFile(EnvFile)
 	saved := parseEnv(env.text())
 	return inputAt(in, configFileOf(r, saved), func(name string) string { return saved[name] }), err
 }

@@ -102,13 +102,13 @@ var variedLines = regexp.MustCompile(`^(|# (Written by skerry install|Pods outli
 func (r Record) services() map[string]*file {
 	if r.Init == OpenRC {
 		return map[string]*file{
-			r.ServiceFile:       {fmt.Appendf(nil, openRCScript, r.Binary, r.Role, envFile), 0o755},
+			r.ServiceFile:       {fmt.Appendf(nil, openRCScript, r.Binary, r.Role, EnvFile), 0o755},
 			r.podsServiceFile(): {fmt.Appendf(nil, openRCPodsScript, r.Binary), 0o755},
 		}
 	}
 	dataDir := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "%", "%%").Replace(r.DataDir)
 	return map[string]*file{
-		r.ServiceFile:       {fmt.Appendf(nil, systemdUnit, r.Binary, r.Role, envFile), 0o644},
+		r.ServiceFile:       {fmt.Appendf(nil, systemdUnit, r.Binary, r.Role, EnvFile), 0o644},
 		r.podsServiceFile(): {fmt.Appendf(nil, systemdPodsUnit, r.Binary, dataDir, stopTimeout/time.Second), 0o644},
 	}
 }
@@ -130,7 +130,7 @@ func (r Record) replaceServices(earlier Record) (map[string]*file, error) {
 		if line > 0 { // The line is not quoted, since it may hold a token.
 			return nil, health.New("service-edited", "%s:%d was not written by the installer, which would drop it", path, line).
 				Fix("run `mv %s %[1]s.edited`; move its flags to %s, its variables to %s and the rest to %s; and run this again",
-					path, r.ConfigFile, envFile, r.Init.overridesHint())
+					path, r.ConfigFile, EnvFile, r.Init.overridesHint())
 		}
 	}
 	return files, nil

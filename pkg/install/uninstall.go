@@ -155,7 +155,7 @@ func (u Uninstaller) planService(plan *removal) {
 			plan.program = append(plan.program, service)
 		}
 	}
-	for _, settings := range []string{r.dropIn(), envFile} {
+	for _, settings := range []string{r.dropIn(), EnvFile} {
 		switch info, err := os.Stat(settings); {
 		case u.Purge:
 			dir, name := filepath.Split(settings)

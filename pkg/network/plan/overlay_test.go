@@ -56,6 +56,17 @@ func TestOverlaySettingsThatCannotWork(t *testing.T) {
 	}
 }
 
+func TestAFlannelConfThatBeatsAWrittenBackendIsReported(t *testing.T) {
+	in := serverOn(first4, link4)
+	in.Config.Given, in.Cluster.Backend = []string{"flannel-backend"}, config.BackendWireGuard
+	for backend, want := range map[config.Backend]string{"vxlan": "config-unused", config.BackendWireGuard: ""} {
+		in.Overlay.Conf.Backend = backend
+		if _, warnings := mustCompute(t, in); codesOf(warnings) != want {
+			t.Errorf("with %s the warnings are %v", backend, warnings)
+		}
+	}
+}
+
 func TestUnderlays(t *testing.T) {
 	addrs := func(text string) []netip.Addr { return listOf(text, netip.MustParseAddr) }
 	for name, c := range map[string]struct {

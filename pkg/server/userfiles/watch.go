@@ -8,6 +8,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/ignored"
+	"skerry/pkg/install"
 	"skerry/pkg/latest"
 	"skerry/pkg/reconcile"
 )
@@ -52,5 +53,5 @@ func (w *Watcher) Check() {
 // readOnce returns the versions of the files that a start reads besides the configuration itself.
 func readOnce(cfg config.Config) ignored.Versions {
 	return ignored.ReadVersions(append(dropIns(cfg),
-		cfg.Network.FlannelConf, cfg.Network.FlannelCNIConf, cfg.Control.AgentTokenFile))
+		cfg.Network.FlannelConf, cfg.Network.FlannelCNIConf, cfg.Control.AgentTokenFile, install.EnvFile))
 }

@@ -13,7 +13,9 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/ignored"
+	"skerry/pkg/network/host"
 	"skerry/pkg/network/ipfamily"
+	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/pool"
 )
 
@@ -220,4 +222,16 @@ func UnbalancedNotes(object *corev1.Service, now time.Time) (notes []health.Prob
 		notes = append(notes, readService(object).problems...)
 	}
 	return append(notes, ownKeys.Unknown(object)...)
+}
+
+// UnusedListen reports a node's servicelb-listen if it selects nothing. With a pool, that leaves floating addresses.
+func UnusedListen(items []string, p plan.Plan, facts host.Facts) []health.Problem {
+	selector, _ := ParseSelector(items) // The configuration has checked them.
+	if !selector.narrows || !p.Cluster.Enabled(config.ServiceLB) || len(p.Cluster.ServiceLBPool) > 0 ||
+		len(selector.apply(hostAddresses(p, facts))) > 0 {
+		return nil
+	}
+	return []health.Problem{health.New("servicelb-listen-empty",
+		"servicelb-listen (%s) selects no address of this node, so it serves no LoadBalancer", strings.Join(items, ", ")).
+		Fix("correct it, or bring that interface up; to keep a node from serving, label the others skerry.io/enablelb=true")}
 }

@@ -2,6 +2,7 @@ package model
 
 import (
 	"fmt"
+	"net/netip"
 	"reflect"
 	"regexp"
 	"slices"
@@ -12,6 +13,8 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
+	"skerry/pkg/network/host"
+	"skerry/pkg/network/plan"
 )
 
 var homePool = []config.AddrRange{{First: addr("192.168.0.240"), Last: addr("192.168.0.250")}}
@@ -173,4 +176,15 @@ func TestEveryFieldOfAServiceCountsOrIsNoted(t *testing.T) {
 			t.Errorf("spec.%s changes nothing, and gets no note", field.Name)
 		}
 	}
+}
+
+func TestAListenKeyThatSelectsNothingIsReported(t *testing.T) {
+	facts := host.Facts{Interfaces: []host.Interface{
+		{Name: "eth0", Up: true, Addrs: []host.Addr{{Prefix: netip.MustParsePrefix("192.168.0.1/24"), Global: true}}},
+	}}
+	for items, want := range map[string]string{"": "", "vpn0 192.168.0.0/24": "", "eht0 10.0.0.0/8": "eht0, 10.0.0.0/8"} {
+		mustNote(t, items, UnusedListen(strings.Fields(items), plan.Plan{}, facts), want)
+	}
+	floating := plan.Plan{Cluster: config.Cluster{ServiceLBPool: homePool}}
+	mustNote(t, "with a pool", UnusedListen([]string{"eht0"}, floating, facts), "")
 }
