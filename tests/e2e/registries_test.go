@@ -103,8 +103,11 @@ func TestRegistriesAndRuntimes(t *testing.T) {
 		mustMention(t, s.agent.Run(t, "skerry crictl info"), `"maxContainerLogLineSize": 12345`, lab.DataDir+"/agent/etc/cni/net.d")
 	})
 	t.Run("containerd's unknown keys are findings", func(t *testing.T) {
-		mustMention(t, printedBy(t, s.agent.Host, "skerry", "doctor"),
-			"slips.toml: .*unknown key oom_scor", `v1.runtime".enable_cdy`)
+		text := printedBy(t, s.agent.Host, "skerry", "doctor")
+		mustMention(t, text, "slips.toml: .*unknown key oom_scor", `v1.runtime".enable_cdy`)
+		if strings.Count(text, "containerd-drop-in")+strings.Count(text, "file-ignored") != 2 {
+			t.Errorf("doctor prints:\n%s", text)
+		}
 	})
 	t.Run("the password is root's alone", func(t *testing.T) {
 		found := s.agent.Run(t, "grep -rl hunter2 "+lab.DataDir+"/agent/etc "+lab.DataDir+"/logs /var/log | xargs stat -c '%a %n'")
