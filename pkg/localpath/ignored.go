@@ -24,10 +24,10 @@ const (
 	notEnforced   = "a local-path volume has no size of its own, and may fill its disk"
 )
 
-// bindOptions are those that mean something to a bind mount. The kernel drops a file system's own.
+// bindOptions are those that hold in a container. A bind mount drops a file system's own, and the runtime clears
+// ro, nosuid, nodev and noexec when it mounts the volume again.
 var bindOptions = []string{
-	"defaults", "ro", "rw", "suid", "nosuid", "dev", "nodev", "exec", "noexec", "atime", "noatime", "diratime",
-	"nodiratime", "relatime", "norelatime", "strictatime", "nosymfollow",
+	"defaults", "rw", "suid", "dev", "exec", "atime", "noatime", "diratime", "nodiratime", "relatime", "strictatime",
 }
 
 // notice is something that has been said of a claim.
@@ -93,8 +93,8 @@ func classNotes(class *storagev1.StorageClass) []health.Problem {
 		}
 	}
 	if len(dropped) > 0 {
-		notes = append(notes, ignored.Field("mountOptions "+strings.Join(dropped, ","), "a volume is a bind mount").
-			Fix("set it where the host mounts the disk, or use the pod's fsGroup for owners"))
+		notes = append(notes, ignored.Field("mountOptions "+strings.Join(dropped, ","), "the runtime mounts the volume").
+			Fix("use the pod's readOnly or fsGroup, or set a file system's own options where the host mounts the disk"))
 	}
 	for i := range notes {
 		notes[i].Cause = "in the StorageClass " + class.Name + ", " + notes[i].Cause

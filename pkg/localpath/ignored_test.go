@@ -34,7 +34,7 @@ func TestWhatAVolumeDoesNotGetIsNoted(t *testing.T) {
 	for want, change := range map[string]func(*claim, *class){
 		"[][]": func(c *claim, s *class) {
 			c.Annotations["volumeType"], c.Labels = "local", map[string]string{"skerry.io/prune": "true"}
-			s.Annotations, s.MountOptions = map[string]string{"defaultVolumeType": "local"}, []string{"noatime,nodev"}
+			s.Annotations, s.MountOptions = map[string]string{"defaultVolumeType": "local"}, []string{"noatime,rw"}
 		},
 		"annotation volumeType": func(c *claim, _ *class) { c.Annotations["volumeType"] = "hostPath" },
 		"among the labels":      func(c *claim, _ *class) { c.Annotations["skerry.io/prune"] = "true" },
@@ -43,7 +43,7 @@ func TestWhatAVolumeDoesNotGetIsNoted(t *testing.T) {
 		"StorageClass fast, annotation defaultVolumeType": func(_ *claim, s *class) {
 			s.Annotations = map[string]string{"defaultVolumeType": "hostPath"}
 		},
-		"mountOptions uid,discard is": func(_ *claim, s *class) { s.MountOptions = []string{"ro,uid=1000", "discard"} },
+		"mountOptions uid,noexec is": func(_ *claim, s *class) { s.MountOptions = []string{"rw,uid=1000", "noexec"} },
 	} {
 		asked, from := ourClaim(), &class{ObjectMeta: metav1.ObjectMeta{Name: "fast"}}
 		change(asked, from)

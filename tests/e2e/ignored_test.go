@@ -46,12 +46,12 @@ func (a *addonSite) testIgnoredFields(t *testing.T) {
 		strings.Replace(claim("data", "accessModes: [ReadWriteOnce], storageClassName: "+ns.Name), "name: data",
 			"name: data, annotations: {volumeType: hostPath}", 1)+`---
 {apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: `+ns.Name+`},
-		provisioner: rancher.io/local-path, volumeBindingMode: WaitForFirstConsumer, mountOptions: [noexec, uid=7]}`)
+		provisioner: rancher.io/local-path, volumeBindingMode: WaitForFirstConsumer, mountOptions: [noatime, noexec]}`)
 	a.apply(t, "kube-system", "{apiVersion: v1, kind: ConfigMap, metadata: {name: local-path-config}}")
 	writer := ns.Pod(t, "writer", nil, writingTo("data"))
-	mustMention(t, succeed(writer.Exec("cat", "/proc/mounts"))(t), `/volumes/data \S+ \S*noexec`)
+	mustMention(t, succeed(writer.Exec("cat", "/proc/mounts"))(t), `/volumes/data \S+ \S*noatime`)
 	a.await(t, "/api/v1/namespaces/"+ns.Name+"/events?fieldSelector=type=Warning",
-		"spec.jobImage is ignored", "annotation volumeType is ignored", "mountOptions uid is ignored", "NoHelmChart")
+		"spec.jobImage is ignored", "annotation volumeType is ignored", "mountOptions noexec is ignored", "NoHelmChart")
 	awaitFindings(t, a.Server.Host, "helm-config-unused: .*/nite", "field-ignored: .*local-path-config")
 	a.await(t, helmChartAt(ns.Name, "note"), isDeployed, `"status":"True","type":"FieldIgnored"`)
 
@@ -74,5 +74,5 @@ func (s *registrySite) testLateKeys(t *testing.T) {
 		return lab.Expect(node.Labels["late"] == "yes" && node.Annotations["skerry.io/seen-taints"] != "",
 			"it has %v", node.ObjectMeta)
 	})
-	mustShow(t, s.agent.Host, "skerry doctor; true", "node-taint", false)
+	mustShow(t, s.agent.Host, "skerry doctor || true", "node-taint", false)
 }
