@@ -15,6 +15,8 @@ const (
 	DatastoreSocket  = RunDir + "/kine/kine.sock"
 	// AdminSocket is where a running server takes commands.
 	AdminSocket = RunDir + "/admin/admin.sock"
+	// MembersSocket is where it tells of the servers, also without a quorum.
+	MembersSocket = RunDir + "/admin/members.sock"
 	// RunningLink leads to the data directory of the node that runs here.
 	RunningLink = RunDir + "/data-dir"
 	// ResolverDir is mounted into the CoreDNS pod.

@@ -144,7 +144,7 @@ func runControlPlane(ctx context.Context, base controlplane.Spec, plans *latest.
 	spec := latest.Map2(ctx, plans, etcdStarts, func(p plan.Plan, starts int) controlplane.Spec {
 		spec := base
 		spec.EtcdStarts = starts
-		spec.Addrs, spec.Advertise = slices.Concat(p.Internal, p.External), p.Advertise
+		spec.Addrs, spec.Advertise, spec.APIAddrs = slices.Concat(p.Internal, p.External), p.Advertise, p.APIAddrs
 		return spec
 	})
 	return child.Process[controlplane.Spec]{

@@ -141,6 +141,7 @@ func testTwoServers(t *testing.T, startDatastore func(*testing.T, *lab.Host) str
 		}
 		mustHaveMark(t, lab.Through(t, b), putMark(t, cluster, "shared", "through a"))
 		awaitAPIEndpoints(t, cluster, a, b)
+		awaitMemberList(t, a, `2 of 2 servers answer; the cluster survives one failure\n$`)
 		mustNotLeak(t, b, databasePassword)
 	})
 	t.Run("another token opens nothing", func(t *testing.T) {
@@ -169,6 +170,8 @@ func testTwoServers(t *testing.T, startDatastore func(*testing.T, *lab.Host) str
 		mustFailOver(t, cluster.Config, agent, db, others, func() { victim.NICs[0].Unplug(t) })
 		mustExecThrough(t, web, others...)
 		awaitAPIEndpoints(t, lab.Through(t, others[0]), others...)
+		awaitServerProblem(t, inTimeToNotice(), "server-unhealthy", victim.Name+" .*1 of 2 servers answer", others...)
+		awaitMemberList(t, victim, `0 of 2 servers answer`)
 		victim.NICs[0].Plug(t)
 		mustExecThrough(t, web, victim)
 	})

@@ -173,6 +173,7 @@ func TestThreeServers(t *testing.T) {
 	ns.Service(t, "web", corev1.ServiceTypeLoadBalancer, balancedPort)
 	web := ns.Pod(t, "web", agent)
 	servers := []*lab.Node{cluster.Server}
+	var until time.Time
 
 	step(t, "cluster-init takes over a SQLite cluster whole", func(t *testing.T) {
 		const everything = "skerry kubectl get -A -o jsonpath='{range .items[*]}{.metadata.uid}{\"\\n\"}{end}' ns,nodes,pods,svc,cm,secrets,clusterroles"
@@ -199,10 +200,15 @@ func TestThreeServers(t *testing.T) {
 		mustMention(t, servers[1].Skerry.Output(), "as a learner")
 		mustMention(t, cluster.Kubectl(t, "get", "nodes"), `(?m)^agent +Ready +<none>`, `(?m)^two +Ready +control-plane,etcd`, `(?m)^three +Ready +control-plane,etcd`)
 		mustExecThrough(t, web, servers...)
+		awaitMemberList(t, servers[0], `(?m)^one .* healthy +healthy +this server`, `leader`,
+			`3 of 3 voters answer; the cluster survives one failure\n$`)
 	})
 	step(t, "the server in use is killed", func(t *testing.T) {
 		victim, others := serverInUse(t, agent, servers...)
-		mustFailOver(t, cluster.Config, agent, client, others, func() { victim.PowerOff(t) })
+		mustFailOver(t, cluster.Config, agent, client, others, func() { victim.PowerOff(t); until = inTimeToNotice() })
+		if said := awaitServerProblem(t, until, "server-unhealthy", victim.Name+" .*"+lastVoter, others...); strings.Contains(said, "2380") {
+			t.Errorf("it names a port without evidence: %s", said)
+		}
 		mustExecThrough(t, web, others...)
 		// Only a new leader writes this.
 		awaitAPIEndpoints(t, lab.Through(t, others[0]), others...)
@@ -212,9 +218,11 @@ func TestThreeServers(t *testing.T) {
 	})
 	step(t, "the server in use is cut off from the others, but not from the agent", func(t *testing.T) {
 		victim, others := serverInUse(t, agent, servers...)
-		mustFailOver(t, cluster.Config, agent, client, others, func() { victim.Run(t, dropEtcd) })
+		mustFailOver(t, cluster.Config, agent, client, others, func() { victim.Run(t, dropEtcd); until = inTimeToNotice() })
+		awaitServerProblem(t, until, "server-unhealthy", victim.Name+" .*TCP port 2380 .*"+lastVoter, others...)
+		awaitMemberList(t, victim, "1 of 3 voters answer; this server has no quorum")
 		mustExecThrough(t, web, others...)
-		mustMention(t, victim.Skerry.Output(), "cannot use the datastore.*2380")
+		mustMention(t, victim.Skerry.Output(), "cannot use the datastore.*member list")
 		victim.Run(t, "nft delete table inet admin")
 	})
 	if now := ns.WaitPod(t, "web"); now.UID != web.UID || now.Status.ContainerStatuses[0].RestartCount != 0 {

@@ -77,34 +77,6 @@ func decideExternal(in Inputs, p *Plan) ([]health.Problem, error) {
 	return nil, nil
 }
 
-// decideAdvertise keeps to the primary family: the apiserver refuses any other.
-func decideAdvertise(in Inputs, p *Plan) ([]health.Problem, error) {
-	if !p.Server {
-		return nil, nil
-	}
-	control, primary := in.Config.Control, p.Families()[0]
-	if addr := control.AdvertiseAddress; addr.IsValid() && ipfamily.Of(addr) != primary {
-		return nil, health.New("advertise-family", "advertise-address %s is %s, but the first service-cidr is %s", addr, ipfamily.Of(addr), primary).
-			Fix("set advertise-address to an %s address of this host, or remove it", primary)
-	}
-	choices := slices.Concat([]netip.Addr{control.AdvertiseAddress}, p.External, []netip.Addr{in.Config.Network.BindAddress}, p.Internal)
-	if found, ok := bestCandidate(in, primary); ok {
-		choices = append(choices, found.addr)
-	}
-	addr, ok := primary.Addr(slices.DeleteFunc(choices, func(addr netip.Addr) bool { return !addr.IsGlobalUnicast() }))
-	if !ok {
-		return nil, health.New(codeNoPrimaryAddress, "the first cluster-cidr, %s, is %s, and this server has no %s address",
-			p.Cluster.PodRanges[0], primary, primary).
-			Fix("give the host one, or put %s ranges first in cluster-cidr and service-cidr", primary.Other())
-	}
-	port := control.AdvertisePort
-	if port == 0 {
-		port = control.Port
-	}
-	p.Advertise = netip.AddrPortFrom(addr, port)
-	return nil, nil
-}
-
 // decideServiceRoutes finds the service ranges to which the host has no route. The kernel looks
 // for one before any rule can translate a ClusterIP.
 func decideServiceRoutes(in Inputs, p *Plan) ([]health.Problem, error) {

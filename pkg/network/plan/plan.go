@@ -22,6 +22,8 @@ type Plan struct {
 	PodRanges []netip.Prefix
 	// Advertise is where a server tells the cluster to find its API. It is zero on an agent.
 	Advertise netip.AddrPort
+	// APIAddrs are where nodes may find the server. The last is Advertise.
+	APIAddrs []netip.AddrPort
 	// StandIn are the addresses that the node must hold itself, because its host has no network yet.
 	StandIn []netip.Addr
 	// ServiceRoutes are the service ranges to which the host has no route of its own.

@@ -5,7 +5,6 @@ package admin
 import (
 	"context"
 	"net/http"
-	"slices"
 	"time"
 
 	"skerry/pkg/config"
@@ -13,7 +12,6 @@ import (
 	"skerry/pkg/pki"
 	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/encryption"
-	"skerry/pkg/server/etcd"
 	"skerry/pkg/server/join"
 	"skerry/pkg/server/snapshot"
 	"skerry/pkg/upstream/storage"
@@ -32,9 +30,8 @@ type Commands struct {
 	Tokens  join.Tokens
 	Keys    encryption.Keys
 	Cipher  config.Cipher
-	// Members is nil without embedded etcd.
-	Members *etcd.Members
-	Remove  func(ctx context.Context, server string) error
+	// Remove removes a server, and Keep cancels its pending removal.
+	Remove, Keep func(ctx context.Context, server string) error
 	// Adopt makes this server act on a change at once.
 	Adopt func(datastore.Cluster) error
 }
@@ -53,10 +50,10 @@ const (
 	EncryptionStatus Command[None, encryption.Status] = "encryption-status"
 	// RotateKeys starts a rotation of the keys that encrypt Secrets.
 	RotateKeys Command[None, None] = "rotate-keys"
-	// ListMembers returns the cluster's servers, and any other member of embedded etcd.
-	ListMembers Command[None, []Member] = "list-members"
 	// RemoveMember removes another server.
 	RemoveMember Command[string, None] = "remove-member"
+	// KeepMember cancels a pending removal.
+	KeepMember Command[string, None] = "keep-member"
 )
 
 // Handler takes the commands.
@@ -70,7 +67,7 @@ func (c *Commands) Handler() http.Handler {
 	RotateToken.handle(routes, commandLimit, c.rotateToken)
 	EncryptionStatus.handle(routes, snapshotLimit, func(ctx context.Context, _ None) (encryption.Status, error) { return c.Keys.Status(ctx) })
 	RotateKeys.handle(routes, commandLimit, func(ctx context.Context, _ None) (None, error) { return None{}, c.Keys.Rotate(ctx, c.Cipher) })
-	ListMembers.handle(routes, commandLimit, c.listMembers)
+	KeepMember.handle(routes, commandLimit, c.keepMember)
 	RemoveMember.handle(routes, commandLimit, c.removeMember)
 	return routes
 }
@@ -123,41 +120,4 @@ func (c *Commands) rotateToken(ctx context.Context, token pki.Token) (file strin
 		return "", err
 	}
 	return c.Archive.Dir.Server("token"), c.Adopt(c.Records.Current.Get())
-}
-
-// Member describes a server. Its JSON form is the output of `member list`.
-type Member struct {
-	Name string `json:"name"`
-	// API is its advertised address, and Peer that of its member of embedded etcd.
-	API     string `json:"api,omitempty"`
-	Peer    string `json:"peer,omitempty"`
-	Learner bool   `json:"learner,omitempty"`
-}
-
-func (c *Commands) listMembers(ctx context.Context, _ None) (members []Member, err error) {
-	if err := c.Records.Refresh(ctx); err != nil {
-		return nil, err
-	}
-	for _, server := range c.Records.Current.Get().Servers {
-		members = append(members, Member{Name: server.Name, API: server.Addrs[len(server.Addrs)-1].String()})
-	}
-	if c.Members == nil {
-		return members, nil
-	}
-	peers, err := c.Members.List(ctx)
-	for _, peer := range peers.Members {
-		i := slices.IndexFunc(members, func(m Member) bool { return m.Name == peer.Name })
-		if i < 0 {
-			i, members = len(members), append(members, Member{Name: peer.Name})
-		}
-		members[i].Peer, members[i].Learner = peer.Addr.String(), peer.Learner
-	}
-	return members, err
-}
-
-func (c *Commands) removeMember(ctx context.Context, name string) (None, error) {
-	if name == c.Archive.Server {
-		return None{}, health.New("server-is-self", "%s is this server", name).Fix("run the command on another")
-	}
-	return None{}, c.Remove(ctx, name)
 }

@@ -47,12 +47,15 @@ func (c Command[Request, Answer]) handle(
 }
 
 // Call has the running server carry the command out.
-func (c Command[Request, Answer]) Call(request Request) (answer Answer, err error) {
+func (c Command[Request, Answer]) Call(request Request) (Answer, error) {
+	return c.call(&http.Client{Transport: unixhttp.Transport(socketPath)}, request)
+}
+
+func (c Command[Request, Answer]) call(client *http.Client, request Request) (answer Answer, err error) {
 	var body bytes.Buffer
 	if err := gob.NewEncoder(&body).Encode(request); err != nil {
 		return answer, err
 	}
-	client := http.Client{Transport: unixhttp.Transport(socketPath)}
 	response, err := client.Post(unixhttp.URL+"/"+string(c), "application/octet-stream", &body)
 	switch {
 	case errors.Is(err, fs.ErrPermission):

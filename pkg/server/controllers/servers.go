@@ -9,11 +9,7 @@ import (
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"skerry/pkg/config"
-	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
@@ -24,8 +20,6 @@ import (
 
 // surveyInterval is how often the leader looks at the other servers.
 const surveyInterval = 2 * time.Second
-
-const removalTimeout = 15 * time.Second
 
 // serverUnits are the leader's units that follow the roster.
 func (c *Controllers) serverUnits() []lifecycle.Unit {
@@ -105,57 +99,4 @@ func (c *Controllers) liveServers(ctx context.Context, client *joinapi.Client) [
 	}
 	pings.Wait()
 	return slices.Insert(slices.DeleteFunc(live, func(addr netip.AddrPort) bool { return !addr.IsValid() }), 0, c.Advertise)
-}
-
-// followServerNodes removes each server whose Node is gone. It goes by the roster's note of the Node and
-// not by events, so a deletion counts even if no server led at the time.
-func (c *Controllers) followServerNodes(ctx context.Context) error {
-	servers := c.Records.Current.Get().Servers
-	for _, server := range servers {
-		cached, err := c.factory.Core().V1().Node().Cache().Get(server.Name)
-		if err == nil && string(cached.UID) == server.NodeUID || err != nil && server.NodeUID == "" {
-			continue
-		}
-		node, err := c.client.CoreV1().Nodes().Get(ctx, server.Name, metav1.GetOptions{})
-		var uid string
-		if err == nil {
-			uid = string(node.UID)
-		} else if !apierrors.IsNotFound(err) {
-			return err
-		}
-		if server.NodeUID == "" || server.NodeUID == uid || len(servers) == 1 {
-			err = c.Records.ChangeServer(ctx, server.Name, func(server *datastore.Server) { server.NodeUID = uid })
-		} else {
-			return c.RemoveServer(ctx, server.Name) // One at a time: the roster is no longer as it was read.
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// RemoveServer takes a server out of embedded etcd, and then off the roster.
-func (c *Controllers) RemoveServer(ctx context.Context, name string) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, removalTimeout)
-	defer cancel()
-	servers := c.Records.Current.Get().Servers
-	_, listed := servers.Find(name)
-	if listed && len(servers) == 1 {
-		return health.New("last-server", "%s is the cluster's only server", name).Fix("join another first")
-	}
-	var member bool
-	if c.Members != nil {
-		if member, err = c.Members.Remove(ctx, name); err != nil {
-			return err
-		}
-	}
-	if !listed && !member {
-		return health.New("server-unknown", "there is no server %.64q", name).Fix("`skerry member list` shows those that there are")
-	}
-	c.Log.Info("removed the server " + name)
-	if name == c.Node && member {
-		return nil // Its datastore is gone, and the next leader finishes.
-	}
-	return c.Records.ChangeServers(ctx, func(servers datastore.ServerList) datastore.ServerList { return servers.Without(name) })
 }

@@ -58,6 +58,8 @@ type Spec struct {
 	// Addrs are the node's internal and external addresses.
 	Addrs     []netip.Addr
 	Advertise netip.AddrPort
+	// APIAddrs are where nodes may find this server.
+	APIAddrs []netip.AddrPort
 	// Kubelet is where this machine's kubelet listens.
 	Kubelet netip.AddrPort
 	// NoProxy is the user's NO_PROXY, which this process's own environment lacks.
@@ -212,14 +214,4 @@ func OpenPort(bind netip.Addr, port uint16) (*portmux.Mux, error) {
 	return mux, nil
 }
 
-// self lists where nodes may find this server: inside first, so that no router has to hairpin.
-func (s Spec) self() joinapi.Server {
-	server := joinapi.Server{Name: s.Node}
-	for _, addr := range s.Addrs {
-		if addrPort := netip.AddrPortFrom(addr, s.Control.Port); addrPort != s.Advertise {
-			server.Addrs = append(server.Addrs, addrPort)
-		}
-	}
-	server.Addrs = append(server.Addrs, s.Advertise)
-	return server
-}
+func (s Spec) self() joinapi.Server { return joinapi.Server{Name: s.Node, Addrs: s.APIAddrs} }

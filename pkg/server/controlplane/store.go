@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"skerry/pkg/config"
@@ -45,13 +46,15 @@ type store struct {
 
 // openStore waits for a shared datastore that is down, and gives up on one that refuses this server.
 func (s Spec) openStore(ctx context.Context, problems *health.Tracker) (*store, error) {
-	opened := &store{}
+	opened, shown := &store{}, &atomic.Pointer[store]{}
+	s.watchServers(ctx, shown, problems)
 	for retry := reconcile.Backoff(time.Second, time.Second); ; lifecycle.Sleep(ctx, retry.Step()) {
 		var err error
 		if opened.Store == nil {
 			err = s.connect(ctx, opened, problems)
 		}
 		if err == nil {
+			shown.Store(opened)
 			err = s.enter(ctx, opened)
 		}
 		err = s.explainLoss(err)
@@ -71,7 +74,7 @@ func (s Spec) openStore(ctx context.Context, problems *health.Tracker) (*store, 
 func (s Spec) datastoreDown(err error) health.Problem {
 	problem := health.New("datastore-unreachable", "cannot use the datastore, %s (%v), retrying", s.Datastore, err)
 	if s.Datastore == config.EmbeddedEtcd {
-		return problem.Fix("most of the servers must run, and reach each other on TCP port 2380")
+		return problem.Fix("most of the servers must run and reach each other; `skerry member list` shows which answer")
 	}
 	if decline, isSQL := map[config.DatastoreKind]string{config.PostgreSQL: "sslmode=disable", config.MySQL: "tls=false"}[s.Datastore]; isSQL {
 		return problem.Fix("check that it runs, and check datastore-endpoint; beyond loopback it needs TLS with a certificate "+
@@ -164,7 +167,8 @@ func (p *process) storeUnits() ([]lifecycle.Unit, error) {
 	afterAccess := []string{"access"}
 	archive := p.spec.archive()
 	commands := &admin.Commands{
-		Store: p.store.Store, Records: p.store.records, Archive: archive, Members: p.store.members, Remove: p.controllers.RemoveServer,
+		Store: p.store.Store, Records: p.store.records, Archive: archive,
+		Remove: p.controllers.RemoveServer, Keep: p.controllers.KeepServer,
 		Tokens: p.controllers.Tokens(), Keys: p.controllers.Keys(), Cipher: p.spec.Control.Cipher,
 		Adopt: func(cluster datastore.Cluster) error { return p.spec.adopt(cluster, p.joinAPI) },
 	}
@@ -187,7 +191,9 @@ func (p *process) storeUnits() ([]lifecycle.Unit, error) {
 		units = append(units, forever("datastore", nil, func() error { return p.store.kine.Serve(listener) }))
 	}
 	if p.spec.Datastore.Shared() {
-		units = append(units, lifecycle.Unit{Name: "poll", Needs: afterAccess, Run: p.poll})
+		units = append(units,
+			lifecycle.Unit{Name: "poll", Needs: afterAccess, Run: p.poll},
+			lifecycle.Unit{Name: "fingerprints", Run: p.keepFingerprints})
 	} else {
 		units = append(units,
 			lifecycle.Unit{Name: "compaction", Run: lifecycle.Background(p.keepSQLite)},

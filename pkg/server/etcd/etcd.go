@@ -113,6 +113,7 @@ func Main(spec Spec, parent *child.Parent) error {
 	}
 	return lifecycle.Run(ctx, log, time.Now(), []lifecycle.Unit{
 		{Name: "member", Run: func(ctx context.Context, _ func()) error { return p.watch(ctx, member) }},
+		{Name: "servers", Run: func(ctx context.Context, _ func()) error { return p.watchServers(ctx, member) }},
 		{Name: "certificate", Run: func(ctx context.Context, _ func()) error { return p.renew(ctx, cert) }},
 		{Name: "others", Run: func(ctx context.Context, _ func()) error {
 			if err := p.followOthers(ctx, member); err != nil {
@@ -167,11 +168,11 @@ func (p process) noQuorum(member *storage.Member) health.Problem {
 	var others []string
 	for _, peer := range member.Peers() {
 		if peer.Name != p.Node {
-			others = append(others, peer.Name+" at "+peer.Addr.String())
+			others = append(others, peer.Name+" at "+peer.Addr.Addr().String())
 		}
 	}
 	return health.New("no-quorum", "embedded etcd waits for most of its members: this one and %s", strings.Join(others, ", ")).
-		Fix("start them, and let TCP port %d through; if they are gone for good, run `skerry server --cluster-reset`", peerPort)
+		Fix("`skerry member list` shows which answer; if they are gone for good, run `skerry server --cluster-reset`")
 }
 
 // watch stays after a removal: a restart of the process would join again, and undo it.
@@ -192,8 +193,7 @@ func (p process) watch(ctx context.Context, member *storage.Member) error {
 		defer p.restart()
 		return p.mark(behindFile)
 	}
-	p.problems.Set("member", health.New("member-removed", "this server was removed from the cluster, and serves no API").
-		Fix("uninstall skerry here, or restart it with the key server set, to join again"))
+	p.problems.Set("member", errRemoved)
 	return p.mark(removedFile)
 }
 

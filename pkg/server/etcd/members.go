@@ -1,12 +1,16 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
+	"skerry/pkg/server/admin"
+	"skerry/pkg/server/margin"
 	"skerry/pkg/upstream/storage"
 )
 
@@ -63,6 +67,18 @@ func (m Members) Add(ctx context.Context, candidate joinapi.Candidate) (joinapi.
 		return joinapi.Peers{}, err
 	}
 	return m.describe(peers)
+}
+
+// Has reports whether there is a member of this name.
+func (m Members) Has(ctx context.Context, name string) (bool, error) {
+	peers, err := m.Client.Peers(ctx)
+	return slices.ContainsFunc(peers, func(peer storage.Peer) bool { return peer.Name == name }), err
+}
+
+// CheckRemoval rejects a removal after which too few members would answer.
+func (Members) CheckRemoval(name string) error {
+	members, err := admin.ListMembers()
+	return cmp.Or(err, margin.CheckRemoval(members, name))
 }
 
 // Remove removes the named member, and reports whether there was one.

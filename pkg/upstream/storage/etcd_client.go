@@ -12,6 +12,7 @@ import (
 
 	kinetls "github.com/k3s-io/kine/pkg/tls"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
@@ -129,6 +130,9 @@ func (e *Etcd) Remove(ctx context.Context, peer Peer) error {
 	_, err := e.client.MemberRemove(ctx, peer.ID)
 	return err
 }
+
+// IsUnhealthy reports whether etcd has rejected a change of members because too few are connected.
+func IsUnhealthy(err error) bool { return errors.Is(err, rpctypes.ErrUnhealthy) }
 
 func peersOf(members []*etcdserverpb.Member) []Peer {
 	peers := make([]Peer, len(members))

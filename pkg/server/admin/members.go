@@ -1,0 +1,48 @@
+package admin
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/server/margin"
+	"skerry/pkg/socket"
+	"skerry/pkg/socket/unixhttp"
+)
+
+// listLimit is longer than a look at servers that do not answer.
+const listLimit = 8 * time.Second
+
+// listMembers has a socket of its own, since another process may answer it.
+const listMembers Command[None, []margin.Member] = "list-members"
+
+// ServeMembers answers ListMembers until ctx ends.
+func ServeMembers(ctx context.Context, watcher *margin.Watcher) error {
+	listener, err := socket.ListenPrivate(datadir.MembersSocket)
+	if err != nil {
+		return err
+	}
+	routes := http.NewServeMux()
+	listMembers.handle(routes, listLimit, func(ctx context.Context, _ None) ([]margin.Member, error) {
+		return watcher.List(ctx)
+	})
+	return unixhttp.Serve(ctx, listener, routes)
+}
+
+// ListMembers returns the cluster's servers, and any other member of embedded etcd, as this server sees them.
+func ListMembers() ([]margin.Member, error) {
+	return listMembers.call(&http.Client{Transport: unixhttp.Transport(datadir.MembersSocket), Timeout: listLimit}, None{})
+}
+
+func (c *Commands) removeMember(ctx context.Context, name string) (None, error) {
+	if name == c.Archive.Server {
+		return None{}, health.New("server-is-self", "%s is this server", name).Fix("run the command on another")
+	}
+	return None{}, c.Remove(ctx, name)
+}
+
+func (c *Commands) keepMember(ctx context.Context, name string) (None, error) {
+	return None{}, c.Keep(ctx, name)
+}
