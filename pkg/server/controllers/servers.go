@@ -21,7 +21,7 @@ import (
 // surveyInterval is how often the leader looks at the other servers.
 const surveyInterval = 2 * time.Second
 
-// serverUnits are the leader's units that follow the roster.
+// serverUnits are the leader's units that follow the server list.
 func (c *Controllers) serverUnits() []lifecycle.Unit {
 	units := []lifecycle.Unit{
 		{Name: "Nodes", Run: c.completeNodes},
