@@ -15,7 +15,10 @@ func memberCommand() *cli.Command {
 	return &cli.Command{
 		Name: "member", Usage: "List or remove the cluster's servers",
 		Commands: []*cli.Command{
-			{Name: "list", Aliases: []string{"ls"}, Usage: "Show the servers' health", Flags: []cli.Flag{listFormatFlag()}, Action: listMembers},
+			{
+				Name: "list", Aliases: []string{"ls"}, Usage: "Show the servers' health",
+				Flags: []cli.Flag{listFormatFlag()}, Action: listMembers,
+			},
 			{Name: "remove", ArgsUsage: "NAME", Usage: "Remove a server, as deleting its Node does", Action: func(_ context.Context, cmd *cli.Command) error {
 				if err := takes(cmd, 1, 1); err != nil {
 					return err
@@ -75,7 +78,8 @@ func memberRow(member margin.Member) []string {
 		member.Peer += " (learner)"
 	}
 	row := []string{
-		member.Name, member.API, member.Peer, string(member.APIHealth), string(member.PeerHealth), strings.Join(notes, ", "),
+		member.Name, member.API, member.Peer, string(member.APIHealth), string(member.PeerHealth),
+		strings.Join(notes, ", "),
 	}
 	for i := range row {
 		row[i] = cmp.Or(row[i], "-")

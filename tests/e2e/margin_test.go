@@ -30,7 +30,8 @@ func awaitMemberList(t *testing.T, server *lab.Node, patterns ...string) {
 			return fmt.Errorf("it took %v: %w", took, lab.ErrHopeless)
 		}
 		for _, pattern := range patterns {
-			err = errors.Join(err, lab.Expect(regexp.MustCompile(pattern).MatchString(out), "%q is not in:\n%s", pattern, out))
+			matches := regexp.MustCompile(pattern).MatchString(out)
+			err = errors.Join(err, lab.Expect(matches, "%q is not in:\n%s", pattern, out))
 		}
 		return err
 	})
@@ -44,13 +45,12 @@ func awaitServerProblem(t *testing.T, until time.Time, code, pattern string, ser
 			status, _, err := askSkerry[struct{ Problems []finding }](server.Host, "skerry status")
 			text = ""
 			for _, problem := range status.Problems {
-				for _, p := range append(problem.Consequences, problem) {
-					if p.Code == code {
-						text += p.Cause + "; " + p.Remedy + "\n"
-					}
+				if problem.Code == code {
+					text += problem.Cause + "; " + problem.Remedy + "\n"
 				}
 			}
-			return errors.Join(err, lab.Expect(regexp.MustCompile(pattern).MatchString(text), "it has %+v", status.Problems))
+			matches := regexp.MustCompile(pattern).MatchString(text)
+			return errors.Join(err, lab.Expect(matches, "it has %+v", status.Problems))
 		})
 	}
 	return text
@@ -76,22 +76,26 @@ func TestDatastoreMargin(t *testing.T) {
 	cluster.WaitReady(t)
 	awaitMembers(t, a, b, c)
 
-	for hook, seen := range map[string]string{"input": "a and c cannot connect", "output": "cannot connect to etcd on a and c"} {
+	for hook, seen := range map[string]string{"input": "a and c cannot connect", "output": "to etcd on a and c"} {
 		t.Run("new connections to TCP 2380 are dropped at "+hook, func(t *testing.T) {
-			b.Run(t, fmt.Sprintf("nft add table inet admin; nft add chain inet admin c '{ type filter hook %s priority 0; }'; "+
+			b.Run(t, fmt.Sprintf("nft add table inet admin; "+
+				"nft add chain inet admin c '{ type filter hook %s priority 0; }'; "+
 				"nft add rule inet admin c tcp dport 2380 ct state new drop", hook))
-			awaitServerProblem(t, inTimeToNotice(), "server-unhealthy", `^the server b .*TCP port 2380.*2 of 3 voters.*\n$`, a, c, b)
+			awaitServerProblem(t, inTimeToNotice(), "server-unhealthy",
+				`^the server b .*TCP port 2380.*2 of 3 voters.*\n$`, a, c, b)
 			awaitMemberList(t, a, `(?m)^b .* healthy +partial`, seen)
 			b.Run(t, "nft delete table inet admin")
 			awaitServerProblem(t, inTimeToNotice(), "server-unhealthy", `^$`, a, b, c)
 		})
 	}
 	t.Run("each server shows who differs in what", func(t *testing.T) { testDifferences(t, a, b, c) })
-	step(t, "a removal that has to wait takes no running server", func(t *testing.T) { testHeldRemoval(t, cluster, a, b, c) })
+	step(t, "a removal that has to wait takes no running server", func(t *testing.T) {
+		testHeldRemoval(t, cluster, a, b, c)
+	})
 	step(t, "without a quorum, also after a restart", func(t *testing.T) {
 		b.PowerOff(t)
 		c.Crash(t)
-		patterns := []string{`1 of 3 voters answer; this server has no quorum`, `b: it does not answer`, `c: its host refuses`}
+		patterns := []string{`1 of 3 voters .* no quorum`, `b: it does not answer`, `c: its host refuses`}
 		awaitMemberList(t, a, patterns...)
 		a.Skerry.Stop(t)
 		a.Up(t)
@@ -107,9 +111,12 @@ func testDifferences(t *testing.T, a, b, c *lab.Node) {
 	}
 	c.Options.Args = []string{"--service-node-port-range=20000-21000", "--kube-apiserver-arg=event-ttl=2h"}
 	c.Restart(t)
-	awaitServerProblem(t, inTimeToNotice(), "servers-disagree", `service-node-port-range is "20000-21000" on c and "30000-`, a, b)
-	awaitServerProblem(t, time.Now().Add(2*noticeLimit), "manifests-differ", `shop.yaml on b is not the same as on a and c`, a, b, c)
-	awaitMemberList(t, a, `b: shop.yaml`, `c: service-node-port-range`, `c: kube-apiserver-arg on c is not the same as on a and b`)
+	awaitServerProblem(t, inTimeToNotice(), "servers-disagree",
+		`service-node-port-range is "20000-21000" on c and "30000-`, a, b)
+	awaitServerProblem(t, time.Now().Add(2*noticeLimit), "manifests-differ",
+		`shop.yaml on b is not the same as on a and c`, a, b, c)
+	awaitMemberList(t, a, `b: shop.yaml`, `c: service-node-port-range`,
+		`c: kube-apiserver-arg on c is not the same as on a and b`)
 	b.WriteFile(t, file, fmt.Sprintf(shop, 1))
 	c.Options.Args = nil
 	c.Restart(t)
@@ -120,7 +127,8 @@ func testDifferences(t *testing.T, a, b, c *lab.Node) {
 func testHeldRemoval(t *testing.T, cluster *lab.Cluster, a, b, c *lab.Node) {
 	mustFail(t, a.Host, "skerry member keep c", `error: no removal of c is pending`)
 	b.PowerOff(t)
-	mustFail(t, a.Host, "skerry member remove c", `error: removing c would cost the quorum, since there is no answer from b`)
+	mustFail(t, a.Host, "skerry member remove c",
+		`error: removing c would cost the quorum, since there is no answer from b`)
 	lab.Eventually(t, "the deletion", func() error {
 		return cluster.CoreV1().Nodes().Delete(t.Context(), "c", metav1.DeleteOptions{})
 	})

@@ -206,7 +206,8 @@ func TestThreeServers(t *testing.T) {
 	step(t, "the server in use is killed", func(t *testing.T) {
 		victim, others := serverInUse(t, agent, servers...)
 		mustFailOver(t, cluster.Config, agent, client, others, func() { victim.PowerOff(t); until = inTimeToNotice() })
-		if said := awaitServerProblem(t, until, "server-unhealthy", victim.Name+" .*"+lastVoter, others...); strings.Contains(said, "2380") {
+		said := awaitServerProblem(t, until, "server-unhealthy", victim.Name+" .*"+lastVoter, others...)
+		if strings.Contains(said, "2380") {
 			t.Errorf("it names a port without evidence: %s", said)
 		}
 		mustExecThrough(t, web, others...)
@@ -218,7 +219,10 @@ func TestThreeServers(t *testing.T) {
 	})
 	step(t, "the server in use is cut off from the others, but not from the agent", func(t *testing.T) {
 		victim, others := serverInUse(t, agent, servers...)
-		mustFailOver(t, cluster.Config, agent, client, others, func() { victim.Run(t, dropEtcd); until = inTimeToNotice() })
+		mustFailOver(t, cluster.Config, agent, client, others, func() {
+			victim.Run(t, dropEtcd)
+			until = inTimeToNotice()
+		})
 		awaitServerProblem(t, until, "server-unhealthy", victim.Name+" .*TCP port 2380 .*"+lastVoter, others...)
 		awaitMemberList(t, victim, "1 of 3 voters answer; this server has no quorum")
 		mustExecThrough(t, web, others...)

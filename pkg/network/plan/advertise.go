@@ -17,7 +17,8 @@ func decideAdvertise(in Inputs, p *Plan) ([]health.Problem, error) {
 	control, bind, primary := in.Config.Control, in.Config.Network.BindAddress, p.Families()[0]
 	if addr := control.AdvertiseAddress; addr.IsValid() && ipfamily.Of(addr) != primary {
 		return nil, health.New("advertise-family", "advertise-address %s is %s, but the first service-cidr is %s",
-			addr, ipfamily.Of(addr), primary).Fix("set advertise-address to an %s address of this host, or remove it", primary)
+			addr, ipfamily.Of(addr), primary).
+			Fix("set advertise-address to an %s address of this host, or remove it", primary)
 	}
 	refuses := func(addr netip.Addr) bool { return !leadsToAPI(in, addr) }
 	own := slices.Concat(p.External, []netip.Addr{bind}, p.Internal)
@@ -27,7 +28,8 @@ func decideAdvertise(in Inputs, p *Plan) ([]health.Problem, error) {
 	choices := slices.Concat([]netip.Addr{control.AdvertiseAddress}, slices.DeleteFunc(slices.Clone(own), refuses), own)
 	addr, ok := primary.Addr(slices.DeleteFunc(choices, func(addr netip.Addr) bool { return !addr.IsGlobalUnicast() }))
 	if !ok {
-		return nil, health.New(codeNoPrimaryAddress, "the first cluster-cidr, %s, is %s, and this server has no %s address",
+		return nil, health.New(codeNoPrimaryAddress,
+			"the first cluster-cidr, %s, is %s, and this server has no %s address",
 			p.Cluster.PodRanges[0], primary, primary).
 			Fix("give the host one, or put %s ranges first in cluster-cidr and service-cidr", primary.Other())
 	}

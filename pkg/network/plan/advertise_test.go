@@ -26,7 +26,8 @@ func TestOnlyAddressesThatLeadToBindAddressAreAdvertised(t *testing.T) {
 		in.Config.Network.BindAddress, _ = netip.ParseAddr(c.bind) // Empty is unset.
 		in.Config.Network.ExternalIPs = listOf(c.external, netip.MustParseAddr)
 		p, warnings := mustCompute(t, in)
-		if fmt.Sprint(p.APIAddrs) != c.want || p.Advertise != p.APIAddrs[len(p.APIAddrs)-1] || len(warnings) > 0 != c.warns {
+		if fmt.Sprint(p.APIAddrs) != c.want || p.Advertise != p.APIAddrs[len(p.APIAddrs)-1] ||
+			len(warnings) > 0 != c.warns {
 			t.Errorf("%s: got %v of %v and %v, want %s", name, p.Advertise, p.APIAddrs, warnings, c.want)
 		}
 		in.Previous, in.Facts = p, serverOn(only4, strings.TrimSuffix(uplink, " >0.0.0.0/0"), private).Facts

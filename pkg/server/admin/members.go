@@ -33,7 +33,8 @@ func ServeMembers(ctx context.Context, watcher *margin.Watcher) error {
 
 // ListMembers returns the cluster's servers, and any other member of embedded etcd, as this server sees them.
 func ListMembers() ([]margin.Member, error) {
-	return listMembers.call(&http.Client{Transport: unixhttp.Transport(datadir.MembersSocket), Timeout: listLimit}, None{})
+	client := &http.Client{Transport: unixhttp.Transport(datadir.MembersSocket), Timeout: listLimit}
+	return listMembers.call(client, None{})
 }
 
 func (c *Commands) removeMember(ctx context.Context, name string) (None, error) {

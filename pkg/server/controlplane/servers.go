@@ -41,7 +41,7 @@ func (s Spec) watchServers(ctx context.Context, opened *atomic.Pointer[store], p
 	}
 	go func() {
 		if err := admin.ServeMembers(ctx, watcher); err != nil {
-			problems.Set("members", health.New("status-socket", "`skerry member list` cannot reach this server: %v", err).
+			problems.Set("members", health.New("status-socket", "`skerry member list` is unavailable: %v", err).
 				Fix("make room in /run, and restart skerry"))
 		}
 	}()
@@ -49,7 +49,8 @@ func (s Spec) watchServers(ctx context.Context, opened *atomic.Pointer[store], p
 
 // keepFingerprints lets the other servers compare their manifests and keys with this one's.
 func (p *process) keepFingerprints(ctx context.Context, _ func()) error {
-	records, digester := p.store.records, manifests.Digester{Directory: manifests.Directory(p.spec.Dir.Server("manifests"))}
+	records := p.store.records
+	digester := manifests.Digester{Directory: manifests.Directory(p.spec.Dir.Server("manifests"))}
 	keys := p.spec.Control.UsuallySame()
 	keys["agent-token"] = p.spec.AgentToken.Password.Reveal()
 	var recorded *datastore.Fingerprints

@@ -69,13 +69,15 @@ func (s survey) trouble(m Member) (seen, remedy string) {
 	peer, _ := netip.ParseAddrPort(m.Peer) // Without one, nothing was seen of it.
 	switch sight := s.seen[m.Name]; {
 	case sight.closed():
-		return fmt.Sprintf("its host answers at %s, but TCP port %d there is closed to this server", peer.Addr(), peer.Port()),
+		return fmt.Sprintf("its host answers at %s, but TCP port %d there is closed to this server",
+				peer.Addr(), peer.Port()),
 			fmt.Sprintf("let the port through the firewalls of %s, of this server, and between them", m.Name)
 	case sight.peer == peerHung:
 		return "its member of etcd takes connections, but does not answer as one of this cluster", look
 	case sight.peer == peerRefused && sight.api == NoDatastore:
 		return fmt.Sprintf("its API has no datastore, and %s refuses connections", peer),
-			fmt.Sprintf("`skerry status` on %s says whether its etcd runs; if it does, a firewall rejects the port", m.Name)
+			fmt.Sprintf("`skerry status` on %s says whether its etcd runs; if it does, a firewall rejects the port",
+				m.Name)
 	case sight.peer == peerRefused:
 		return "its host refuses connections, as when skerry does not run there", "start skerry there; " + gone
 	case sight.peer == peerSilent && m.APIHealth != "" && m.APIHealth != NoAnswer:

@@ -69,30 +69,48 @@ func TestMarginAndProblems(t *testing.T) {
 		margin, problems string
 		port             bool
 	}{
-		"two":                      {seenBy("a", up, up), "2 of 2 voters answer; the next failure stops", "", false},
-		"three":                    {seenBy("a", up, up, up), "3 of 3 voters answer; the cluster survives one", "", false},
-		"five":                     {seenBy("a", up, up, up, up, up), "5 of 5 voters answer; the cluster survives 2", "", false},
+		"two": {seenBy("a", up, up), "2 of 2 voters answer; the next failure stops", "", false},
+		"three": {
+			seenBy("a", up, up, up), "3 of 3 voters answer; the cluster survives one", "", false,
+		},
+		"five": {
+			seenBy("a", up, up, up, up, up), "5 of 5 voters answer; the cluster survives 2", "", false,
+		},
 		"a learner does not count": {learning, "2 of 2", ".*server c .*", false},
-		"off":                      {seenBy("a", up, off, up), last, ".*server b .*cannot tell.*member remove b`", false},
-		"stopped":                  {seenBy("a", up, stopped, up), last, ".*server b .*start skerry there.*", false},
-		"hung":                     {seenBy("a", up, sighting{NoDatastore, peerHung}, up), last, ".*takes connections.*", false},
-		"private link down":        {seenBy("a", up, sighting{NoDatastore, peerSilent}, up), last, ".*another address.*", false},
-		"blocked":                  {seenBy("a", up, cutOff, up), last, ".*server b .*is closed.*", true},
-		"API down":                 {seenBy("a", up, sighting{api: NoAnswer}, up), "3 of 3", ".*its API does not.*", false},
-		"own API down":             {seenBy("a", sighting{api: NoAnswer}, up, up), "3 of 3", "", false},
+		"off": {
+			seenBy("a", up, off, up), last, ".*server b .*cannot tell.*member remove b`", false,
+		},
+		"stopped": {seenBy("a", up, stopped, up), last, ".*server b .*start skerry there.*", false},
+		"hung": {
+			seenBy("a", up, sighting{NoDatastore, peerHung}, up), last, ".*takes connections.*", false,
+		},
+		"private link down": {
+			seenBy("a", up, sighting{NoDatastore, peerSilent}, up), last, ".*another address.*", false,
+		},
+		"blocked": {seenBy("a", up, cutOff, up), last, ".*server b .*is closed.*", true},
+		"API down": {
+			seenBy("a", up, sighting{api: NoAnswer}, up), "3 of 3", ".*its API does not.*", false,
+		},
+		"own API down": {seenBy("a", sighting{api: NoAnswer}, up, up), "3 of 3", "", false},
 		"no quorum": {
 			seenBy("a", up, off, off).leaderless(), "1 of 3 voters answer; this server has no quorum",
 			".*server b .*cluster-reset`\n.*server c .*", false,
 		},
-		"inbound":             {seenBy("a", up, oneWay, up).told(inbound), maybe, ".*server b .*a and c cannot.*", true},
+		"inbound": {
+			seenBy("a", up, oneWay, up).told(inbound), maybe, ".*server b .*a and c cannot.*", true,
+		},
 		"inbound, on itself":  {seenBy("b", up, up, up).told(inbound), maybe, ".*server b .*a and c cannot.*", true},
 		"outbound":            {seenBy("a", up, up, up).told(outbound), maybe, ".*server b .*etcd on a and c.*", true},
 		"outbound, on itself": {seenBy("b", oneWay, up, oneWay), maybe, ".*server b .*etcd on a and c.*", true},
 		"one link, no evidence": {
 			seenBy("c", up, up, up).told(map[string]datastore.Unreached{"a": {"b": {}}}), maybe, ".*server b .*", false,
 		},
-		"the record of one that is off": {seenBy("a", up, off, up).told(outbound), last, ".*server b .*cannot tell.*", false},
-		"external":                      {seenBy("a", up, up).external(), "2 of 2 servers answer; the cluster survives one", "", false},
+		"the record of one that is off": {
+			seenBy("a", up, off, up).told(outbound), last, ".*server b .*cannot tell.*", false,
+		},
+		"external": {
+			seenBy("a", up, up).external(), "2 of 2 servers answer; the cluster survives one", "", false,
+		},
 		"external, one down": {
 			seenBy("a", up, sighting{api: NoAnswer}).external(), "1 of 2 servers answer; the next failure stops",
 			".*server b .*does not answer.*", false,

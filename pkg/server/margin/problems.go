@@ -39,7 +39,8 @@ func (r *reporter) problems(now time.Time, members []Member) (problems []health.
 	for _, m := range members {
 		// This server's own parts report on themselves, but only the others can tell that they do not reach it.
 		if m.Trouble != "" && (!m.Self || m.PeerHealth == Partial) {
-			problem := health.New("server-unhealthy", "the server %s is not healthy: %s; %s", m.Name, m.Trouble, m.Margin.Summary)
+			problem := health.New("server-unhealthy", "the server %s is not healthy: %s; %s",
+				m.Name, m.Trouble, m.Margin.Summary)
 			report(m.Name, m.grace(), problem.Fix("%s", m.remedy))
 		}
 		if m.Removal != "" {
