@@ -49,7 +49,7 @@ func (n *Node) runPolicy(ctx context.Context, client kubernetes.Interface, ready
 	return policy.Run(ctx, policy.Options{
 		Plan: n.Plan(), Pods: &n.view.Pods, API: client, CustomCNI: n.customCNI,
 		Leases:    policy.Leases{Dir: datadir.Run("cni"), Results: cni.ResultsDir},
-		CacheFile: n.dir.Agent("network-policy.json"), Gate: questions, Problems: n.env.Problems,
+		CacheFile: policy.CacheFile(n.dir), Gate: questions, Problems: n.env.Problems,
 	}, ready)
 }
 

@@ -40,10 +40,11 @@ func (n *Node) runFirewall(ctx context.Context) error {
 	return firewall.Run(ctx, firewall.Options{
 		Plan: n.Plan(), Nodes: &n.view.Nodes, Pods: &n.view.Pods, Facts: &n.planner.facts,
 		Limits: &n.limits, LimitsFile: limitsFile(n.dir), Unrouted: teardown.Unrouted(),
-		Annotate:     n.writer.Annotator("firewall"),
-		APIServers:   latest.Map(ctx, &n.bootstrap.Routes, reachableByPods),
-		RestartProxy: func() { n.proxyRestarts.Set(n.proxyRestarts.Get() + 1) },
-		RunDir:       datadir.Run("firewall"), AlwaysTrack: n.cfg.Network.DisableFastPath, Problems: n.env.Problems, Log: n.env.Log,
+		Annotate:      n.writer.Annotator("firewall"),
+		AnnotateRules: n.writer.Annotator("host rules"),
+		APIServers:    latest.Map(ctx, &n.bootstrap.Routes, reachableByPods),
+		RestartProxy:  func() { n.proxyRestarts.Set(n.proxyRestarts.Get() + 1) },
+		RunDir:        datadir.Run("firewall"), AlwaysTrack: n.cfg.Network.DisableFastPath, Problems: n.env.Problems, Log: n.env.Log,
 	})
 }
 

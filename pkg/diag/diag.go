@@ -44,7 +44,7 @@ func (e Examiner) Trace(ctx context.Context, q nodeapi.Query) (nodeapi.Predictio
 	if err = cmp.Or(trace.CheckInterface(q), err); err != nil {
 		return nodeapi.Prediction{}, err
 	}
-	return trace.Predict(q, status, facts, ruleset.Read(ctx, facts.Firewall)), nil
+	return trace.Predict(ctx, q, status, facts, ruleset.Read(ctx, facts.Firewall)), nil
 }
 
 // Follow watches real packets.

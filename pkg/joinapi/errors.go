@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"syscall"
 
 	"skerry/pkg/health"
 )
@@ -73,8 +74,30 @@ func Foreign(address string) health.Problem {
 // Unreachable explains that the server at address is being waited for.
 func Unreachable(address string, err error) health.Problem {
 	problem := health.New("server-unreachable", "cannot reach the server at https://%s (%v), retrying", address, err)
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return problem.Fix("check both machines' clocks; if the cluster was made anew, give its full token")
+	return problem.Fix("%s", remedyFor(err))
+}
+
+// remedyFor says no more than the failure shows.
+func remedyFor(err error) string {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, unresolved := errors.AsType[*net.DNSError](err)
+	timeout, _ := errors.AsType[net.Error](err)
+	switch {
+	case untrusted:
+		return "check both machines' clocks; if the cluster was made anew, give its full token"
+	case unresolved:
+		return "check the name in the key server, and this host's resolver"
+	case errors.Is(err, ErrTooManyFailures):
+		return "check the token on every machine that calls from this address"
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return "that port is closed: start skerry there, or if it runs, see whether `skerry doctor` there names a rule"
+	case errors.Is(err, syscall.ENETUNREACH):
+		return "this machine, or its router, has no route there: check its link and its routes"
+	case errors.Is(err, syscall.EACCES), errors.Is(err, syscall.EPERM):
+		return "a firewall prohibits it: open that port, here or on the way"
+	case errors.Is(err, syscall.EHOSTUNREACH), timeout != nil && timeout.Timeout():
+		return "see whether that machine is on, and set the key server anew if its address has changed; " +
+			"from here, neither can be told from packets that are lost on the way"
 	}
-	return problem.Fix("check that skerry runs there, and that a firewall lets this port through")
+	return "run `skerry doctor` on that server"
 }

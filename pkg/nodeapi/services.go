@@ -80,3 +80,21 @@ func (a *API) Endpoints(port ServicePort, like netip.Addr) []Endpoint {
 	}
 	return ready
 }
+
+// NodeOf returns the node that a Service's endpoint is said to be on. It is empty if none is, or a is nil.
+func (a *API) NodeOf(service string, addr netip.Addr) string {
+	if a == nil {
+		return ""
+	}
+	for _, slice := range a.Slices {
+		if slice.Namespace+"/"+slice.Labels[discoveryv1.LabelServiceName] != service {
+			continue
+		}
+		for _, listed := range slice.Endpoints {
+			if slices.Contains(listed.Addresses, addr.String()) {
+				return ptr.Deref(listed.NodeName, "")
+			}
+		}
+	}
+	return ""
+}

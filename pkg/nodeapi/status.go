@@ -74,6 +74,22 @@ func (n Status) Owner(addr netip.Addr) (plan.Node, bool) {
 	return plan.Node{}, false
 }
 
+// Node returns the node with this name.
+func (n Status) Node(name string) (plan.Node, bool) {
+	if i := slices.IndexFunc(n.Nodes, func(node plan.Node) bool { return node.Name == name }); i >= 0 {
+		return n.Nodes[i], true
+	}
+	return plan.Node{}, false
+}
+
+// Peer returns the pod network's path to the node with this name.
+func (n Status) Peer(name string) (overlay.Peer, bool) {
+	if i := slices.IndexFunc(n.Peers, func(peer overlay.Peer) bool { return peer.Name == name }); i >= 0 {
+		return n.Peers[i], true
+	}
+	return overlay.Peer{}, false
+}
+
 // Within reports whether one of ranges holds addr.
 func Within(ranges []netip.Prefix, addr netip.Addr) bool {
 	return slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Contains(addr) })

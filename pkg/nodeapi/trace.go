@@ -43,13 +43,13 @@ func ParseQuery(from, to, in string, udp bool) (Query, error) {
 	return q, nil
 }
 
-// Fate is how a packet's way through this node ends.
+// Fate is how a packet's way ends.
 type Fate string
 
 // The fates.
 const (
 	Delivered Fate = "delivered" // to a pod or a program on this node
-	Forwarded Fate = "forwarded" // to another machine
+	Forwarded Fate = "forwarded" // and known to arrive at another machine, or a pod there
 	Dropped   Fate = "dropped"
 	Refused   Fate = "refused"
 	Unknown   Fate = "unknown"
@@ -70,7 +70,7 @@ type Outcome struct {
 	To    netip.AddrPort `json:"to,omitzero"`
 	// Sees is the source address at the receiver. It is invalid if there is none, or it is not known.
 	Sees netip.Addr `json:"sees,omitzero"`
-	// Sure is false if any step on this way is unsure.
+	// Sure is false if any step on this way is unsure, and Fate is then Unknown.
 	Sure bool `json:"sure"`
 }
 
@@ -82,7 +82,7 @@ type Prediction struct {
 	Outcomes []Outcome `json:"outcomes"`
 }
 
-// Arrives reports whether the packet gets past this node's rules.
+// Arrives reports whether the packet gets to its receiver.
 func (o Outcome) Arrives() bool { return o.Fate == Delivered || o.Fate == Forwarded }
 
 // LiveQuery asks for real packets to be followed.

@@ -21,6 +21,9 @@ const (
 	FirewallReason Text = "skerry.io/firewall-reason"
 )
 
+// HostRules says, as JSON, whether the host's own packet rules may take some of what other nodes send.
+const HostRules Text = "skerry.io/host-rules"
+
 // A node's end of the pod network.
 const (
 	// MAC and LinkLocalIP are those of the device that carries it.

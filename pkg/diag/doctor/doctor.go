@@ -32,6 +32,7 @@ var checks = []check{
 	exam.kernelFeatures, exam.cgroups, exam.leftovers, exam.takenPorts, exam.clock, exam.certificates, exam.bothModes, exam.forwarding,
 	exam.reversePaths, exam.closedPorts, exam.closedForwarding, exam.strayTranslations, exam.bypassedFirewall,
 	exam.services, exam.resolverLoop, exam.tailnet, exam.peers, exam.tunnels,
+	exam.lostServer, exam.returnPaths,
 }
 
 // Examine runs every check on this machine, which node and facts describe.

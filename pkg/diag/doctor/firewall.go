@@ -70,7 +70,7 @@ func (e exam) closedPorts(context.Context) []health.Finding {
 func (e exam) closedForwarding(context.Context) []health.Finding {
 	// A start lifts what iptables denies by default.
 	lasting := e.rules().Where(func(c *ruleset.Chain) bool { return e.Running() || c.Table.Native() })
-	return lasting.ClosedForwarding(e.Plan, e.podTraffic)
+	return lasting.ClosedForwarding(e.site(), e.podTraffic)
 }
 
 // bypassedFirewall finds the ports that look closed to the admin and are not. A Service's packets

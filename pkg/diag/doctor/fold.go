@@ -28,6 +28,7 @@ const (
 	codeResolverLoop     health.Code = "resolver-loop"
 	codeTailnet          health.Code = "tailscale-routes-unapproved"
 	codePeer             health.Code = "peer-unreachable"
+	codePeerPort         health.Code = "peer-port-closed"
 	codeBlackHole        health.Code = "mtu-black-hole"
 	codeTunnel           health.Code = "tunnel-down"
 	codeServer           health.Code = "server-unreachable"
@@ -57,7 +58,8 @@ var causes = map[health.Code][]health.Code{
 		codePortsClosed, codeReversePath, "range-collision",
 	},
 	codeTunnel:               {codeForeign, codeServer, codePeer, codePortsClosed, codeClock},
-	"servicelb-masquerading": {codePeer, "servicelb-return-path", codePortsClosed},
+	"servicelb-masquerading": {codePeer, "servicelb-return-path", codePortsClosed, codePeerPort},
+	codePeerPort:             {codePortsClosed},
 }
 
 // fold returns the findings that no other explains, each with all that follow from it.

@@ -3,9 +3,11 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"skerry/pkg/config"
@@ -20,7 +22,9 @@ const (
 	rounds, roundTime = 10, 200 * time.Millisecond
 	// Sizes below the full one are tried from this round on, in these steps.
 	ladderRound, ladderBottom, ladderStep = 5, 576, 16
-	leastIPv6MTU                          = 1280
+	// maxLooks bounds the silent peers that get a closer look.
+	maxLooks     = 16
+	leastIPv6MTU = 1280
 )
 
 // sounding is what echoes have shown about the path to a peer.
@@ -28,6 +32,8 @@ type sounding struct {
 	overlay.Peer
 	// full is the largest packet that pods would send there, and largest the largest that came back.
 	full, largest int
+	// seen waits for what its addresses answer. It is nil if nobody has asked.
+	seen func() []sighting
 }
 
 func (s *sounding) probes(round int) []ping.Probe {
@@ -49,9 +55,13 @@ func (s *sounding) probes(round int) []ping.Probe {
 }
 
 // sound sends echoes until each peer has answered one of full size, or time is up.
-func sound(ctx context.Context, soundings []sounding) error {
+func (e exam) sound(ctx context.Context, soundings []sounding) error {
 	pinger := ping.NewPinger(ctx)
 	for round := range rounds {
+		// Early, since a machine sends only a few ICMP errors at a time, and later echoes would use those up.
+		if round == 1 {
+			e.lookAtTheSilent(ctx, soundings)
+		}
 		var probes []ping.Probe
 		for i := range soundings {
 			probes = append(probes, soundings[i].probes(round)...)
@@ -74,6 +84,16 @@ func sound(ctx context.Context, soundings []sounding) error {
 	return nil
 }
 
+func (e exam) lookAtTheSilent(ctx context.Context, soundings []sounding) {
+	for i, looks := 0, 0; i < len(soundings) && looks < maxLooks; i++ {
+		if s := &soundings[i]; s.largest == 0 {
+			peer := s.Peer
+			s.seen, looks = sync.OnceValue(func() []sighting { return e.lookAt(ctx, peer) }), looks+1
+			go s.seen()
+		}
+	}
+}
+
 // knownPeers falls back on the cached Nodes while skerry is down, which leaves the pod network up.
 func (e exam) knownPeers() []overlay.Peer {
 	if e.Running() || !e.changedHost() || !e.networked() || e.Plan.Cluster.Backend == config.BackendNone {
@@ -90,26 +110,35 @@ func (e exam) knownPeers() []overlay.Peer {
 }
 
 func (e exam) peers(ctx context.Context) (findings []health.Finding) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	var soundings []sounding
 	for _, peer := range e.knownPeers() {
 		soundings = append(soundings, sounding{Peer: peer})
 	}
-	if err := sound(ctx, soundings); err != nil {
+	if err := e.sound(ctx, soundings); err != nil {
 		return []health.Finding{{Problem: health.New(codePeer, "no echo can be sent to the peers: %v", err).Fix("give skerry the capability CAP_NET_RAW")}}
 	}
-	var lost health.Finding
-	var names []string
+	// One finding for each remedy.
+	names, evidence := map[string][]string{}, map[string][]string{}
 	for _, s := range soundings {
-		if s.largest == 0 {
-			names = append(names, s.Name)
-			lost.Evidence = append(lost.Evidence, fmt.Sprintf("%s did not answer %d echoes; the way: %s", s.Name, rounds, s.Via))
-		} else if s.largest < s.full {
-			findings = append(findings, e.blackHole(s))
+		if s.largest > 0 {
+			if s.largest < s.full {
+				findings = append(findings, e.blackHole(s))
+			}
+			continue
 		}
+		seen, remedy := []string(nil), "run `skerry doctor` on that node; its addresses were not tried from here"
+		if s.seen != nil {
+			seen, remedy = e.explain(s.Peer, s.seen())
+		}
+		names[remedy] = append(names[remedy], s.Name)
+		tried := fmt.Sprintf("%s did not answer %d echoes; the way: %s", s.Name, rounds, s.Via)
+		evidence[remedy] = slices.Concat(evidence[remedy], []string{tried}, seen)
 	}
-	if len(names) > 0 {
-		lost.Problem = health.New(codePeer, "no answer on the pod network from %s", few(names)).Fix("%s", overlay.Remedy(e.Plan))
-		findings = append(findings, lost)
+	for _, remedy := range slices.Sorted(maps.Keys(names)) {
+		problem := health.New(codePeer, "no answer on the pod network from %s", few(names[remedy])).Fix("%s", remedy)
+		findings = append(findings, health.Finding{Problem: problem, Evidence: evidence[remedy]})
 	}
 	return findings
 }

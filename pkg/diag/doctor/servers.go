@@ -84,7 +84,7 @@ func (e exam) tunnels(context.Context) (findings []health.Finding) {
 				Fix("run `skerry doctor` on that node")})
 		default:
 			findings = append(findings, health.Finding{Problem: health.New(codeTunnel, "this node holds no tunnel to %s (%s), so logs and exec fail for its pods", tunnel.Peer, tunnel.Error).
-				Fix("check that skerry runs there, and that nothing between the two cuts long connections to the API's port")})
+				Fix("run `skerry doctor` on that server")})
 		}
 	}
 	return findings

@@ -26,6 +26,8 @@ type choice struct {
 	masqueraded string
 	// relayed says that skerry takes the connection itself, and opens another.
 	relayed bool
+	// node is the one that the endpoint is said to be on, if any.
+	node string
 }
 
 // choose asks, in the kernel's order, all who may translate the destination.
@@ -41,7 +43,11 @@ func (w *walk) choose() ([]choice, nodeapi.Fate) {
 			return choices, fate
 		}
 	}
-	w.say("service", "no Service has %s", w.socket())
+	if w.packet.In == plan.ReturnPathDevice {
+		w.say("service", "another node has balanced it")
+		return []choice{{to: w.To, nextHop: model.OnThisNode}}, ""
+	}
+	w.say("service", "this node does not translate %s", w.socket())
 	return []choice{{to: w.To}}, ""
 }
 
@@ -87,8 +93,12 @@ func (w *walk) byBalancer() ([]choice, nodeapi.Fate) {
 		return nil, ""
 	}
 	w.say("service", "the load balancer has %s for Service %s", socket, target.Service)
-	if node, known := w.node.Owner(w.From); known && !w.inside() {
+	if node, other := w.elsewhere(w.From); other && !w.inside() {
 		w.doubt("service", "%s is on node %s, which balances its own connections before they leave: trace there", w.From, node.Name)
+	}
+	if via := state.Frontends[i].Via; via != "" && via != w.packet.In && !w.inside() {
+		w.say("service", "it is served only on %s", via)
+		return nil, nodeapi.Dropped
 	}
 	switch sources := target.Sources; {
 	case !sources.Admit(w.From):
@@ -105,7 +115,10 @@ func (w *walk) byBalancer() ([]choice, nodeapi.Fate) {
 	}
 	var choices []choice
 	for _, endpoint := range target.Endpoints {
-		choices = append(choices, choice{to: endpoint.Addr, nextHop: endpoint.NextHop, relayed: relayed, masqueraded: w.whyMasqueraded(endpoint)})
+		choices = append(choices, choice{
+			to: endpoint.Addr, nextHop: endpoint.NextHop, relayed: relayed, masqueraded: w.whyMasqueraded(endpoint),
+			node: w.node.API.NodeOf(target.Service, endpoint.Addr.Addr()),
+		})
 	}
 	return w.offer(choices, target.Affinity > 0)
 }
@@ -167,6 +180,12 @@ func (w *walk) byProxy() ([]choice, nodeapi.Fate) {
 	for _, hit := range w.rules.Between(ruleset.DNATPriority, ruleset.DNATPriority).Translate(w.entrance(), &w.packet) {
 		w.doubt(string(w.entrance()), "cannot tell whether kube-proxy's rule comes first, or the one of the same priority in %s", hit)
 	}
+	if node, other := w.elsewhere(w.From); other && (isClusterIP || nodeapi.Within(node.PodRanges, w.From)) {
+		w.doubt("service", "%s is on node %s, which translates this before it leaves: trace there", w.From, node.Name)
+	}
+	if self, listed := w.node.Node(w.node.Plan.NodeName); listed && !self.Ready {
+		w.doubt("service", "this Node is NotReady, so kube-proxy's rules may be out of date")
+	}
 	return w.proxied(port, isClusterIP)
 }
 
@@ -193,7 +212,7 @@ func (w *walk) proxied(port nodeapi.ServicePort, isClusterIP bool) ([]choice, no
 	endpoints := w.node.API.Endpoints(port, w.From)
 	var choices []choice
 	for _, endpoint := range endpoints {
-		c := choice{to: endpoint.Addr, masqueraded: why}
+		c := choice{to: endpoint.Addr, masqueraded: why, node: endpoint.Node}
 		if endpoint.Addr.Addr() == w.From {
 			c.masqueraded = toItself
 		}

@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"context"
 	"math"
 	"net/netip"
 	"slices"
@@ -15,15 +16,18 @@ import (
 	"skerry/pkg/nodeapi"
 )
 
-// follow takes the packet from the choice of its destination to the end of its way on this node.
-func (w *walk) follow(c choice) nodeapi.Outcome {
+// follow takes the packet from the choice of its destination to the end of its way.
+func (w *walk) follow(ctx context.Context, c choice) nodeapi.Outcome {
 	if c.relayed {
-		return w.relay(c)
+		return w.relay(ctx, c)
 	}
 	hop, err := host.NextHopTo(c.to.Addr(), netip.Addr{})
 	if c.to != w.To {
 		w.packet = w.packet.Redirected(ruleset.Host(c.to.Addr()), c.to.Port(), hop.Local)
 		w.packet.ConnMark |= c.nextHop.Mark()
+		if c.nextHop == 0 && c.masqueraded != "" {
+			w.packet.Mark |= plan.MasqueradeMark
+		}
 		w.say("endpoint", "its destination becomes %s", c.to)
 	} else if nodeapi.Within(w.node.Plan.Cluster.ServiceRanges, c.to.Addr()) {
 		w.doubt("route", "it is in service-cidr, so no endpoint gets it: kube-proxy refuses or drops it, or it leaves by the default route")
@@ -40,19 +44,31 @@ func (w *walk) follow(c choice) nodeapi.Outcome {
 	case hop.Local:
 		outcome.Fate, outcome.Sees = w.deliver(c)
 	default:
-		outcome.Fate, outcome.Sees = w.send(c, hop)
+		outcome.Fate, outcome.Sees = w.send(ctx, c, hop)
 	}
 	return outcome
 }
 
-func (w *walk) relay(c choice) nodeapi.Outcome {
+func (w *walk) relay(ctx context.Context, c choice) nodeapi.Outcome {
 	w.enterHost()
 	if fate := w.filter(w.rules, ruleset.Input); fate != "" {
 		return nodeapi.Outcome{Fate: fate, To: c.to}
 	}
-	hop, _ := host.NextHopTo(c.to.Addr(), netip.Addr{}) // With no route the source stays unknown.
 	w.say("source", "the kernel cannot balance this connection, so skerry takes it and opens another to %s", c.to)
-	return nodeapi.Outcome{Fate: w.fateAt(c.to.Addr()), To: c.to, Sees: hop.Source}
+	hop, err := host.NextHopTo(c.to.Addr(), netip.Addr{})
+	if err != nil {
+		w.say("route", "this node has no route to %s: %v", c.to.Addr(), err)
+		return nodeapi.Outcome{Fate: nodeapi.Dropped, To: c.to}
+	}
+	w.From, w.To = hop.Source, c.to
+	w.packet = ruleset.Packet{
+		Src: ruleset.Host(w.From), Dst: ruleset.Host(c.to.Addr()), Protocol: w.packet.Protocol, Port: c.to.Port(),
+		Out: hop.Interface, FromHost: true, ToHost: hop.Local,
+	}
+	if fate := w.filter(w.rules.Between(math.MinInt, ruleset.DNATPriority), ruleset.Output); fate != "" {
+		return nodeapi.Outcome{Fate: fate, To: c.to}
+	}
+	return w.follow(ctx, choice{to: c.to, node: c.node})
 }
 
 func (w *walk) enterHost() {
@@ -63,6 +79,10 @@ func (w *walk) enterHost() {
 
 func (w *walk) deliver(c choice) (nodeapi.Fate, netip.Addr) {
 	w.say("route", "%s is this node's own address", c.to.Addr())
+	w.checkNamedNode(c, w.node.Plan.NodeName)
+	if fate := w.leavesItsPod(c); fate != "" {
+		return fate, netip.Addr{}
+	}
 	w.enterHost()
 	if fate := w.filter(w.rules, ruleset.Input); fate != "" {
 		return fate, netip.Addr{}
@@ -91,7 +111,7 @@ func (w *walk) deliver(c choice) (nodeapi.Fate, netip.Addr) {
 	return nodeapi.Delivered, w.From
 }
 
-func (w *walk) send(c choice, hop host.NextHop) (nodeapi.Fate, netip.Addr) {
+func (w *walk) send(ctx context.Context, c choice, hop host.NextHop) (nodeapi.Fate, netip.Addr) {
 	w.route(c, &hop)
 	if w.packet.Out = hop.Interface; !w.packet.FromHost {
 		bridged := w.packet.In == w.packet.Out && c.to == w.To && w.inside()
@@ -106,18 +126,12 @@ func (w *walk) send(c choice, hop host.NextHop) (nodeapi.Fate, netip.Addr) {
 	if fate := w.filter(w.rules, ruleset.Postrouting); fate != "" {
 		return fate, netip.Addr{}
 	}
-	sees := w.source(c, hop)
-	if node, known := w.node.Owner(c.to.Addr()); known && node.Name != w.node.Plan.NodeName {
-		w.say("beyond", "the rules of node %s are not seen from here", node.Name)
+	d := departure{choice: c, hop: hop, sees: w.source(c, hop)}
+	fate := w.onward(ctx, d)
+	if fate == nodeapi.Dropped || fate == nodeapi.Refused {
+		return fate, netip.Addr{}
 	}
-	return w.fateAt(c.to.Addr()), sees
-}
-
-func (w *walk) fateAt(addr netip.Addr) nodeapi.Fate {
-	if nodeapi.Within(w.node.Plan.PodRanges, addr) || onHost(addr) {
-		return nodeapi.Delivered
-	}
-	return nodeapi.Forwarded
+	return fate, d.sees
 }
 
 // route tells of the way out. The return path overrules the routing table.
@@ -133,9 +147,6 @@ func (w *walk) route(c choice, hop *host.NextHop) {
 	for _, peer := range w.node.Peers {
 		if known && peer.Name == node.Name && nodeapi.Within(node.PodRanges, c.to.Addr()) {
 			w.say("route", "to node %s by the pod network (%s: %s, %s, MTU %d)", peer.Name, hop.Interface, peer.Reach, peer.Via, peer.MTU)
-			if !peer.Up {
-				w.doubt("route", "that node does not answer")
-			}
 			return
 		}
 	}

@@ -181,7 +181,7 @@ func (l *live) take(ctx context.Context, e event) {
 		if nodeapi.Within(l.plan.PodRanges, p.To.Addr()) {
 			l.end(e.id, nodeapi.Delivered)
 		} else {
-			l.end(e.id, nodeapi.Forwarded)
+			l.end(e.id, p.awaitReply(ctx, l.Protocol))
 		}
 	}
 }

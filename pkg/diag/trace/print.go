@@ -44,10 +44,11 @@ func resultRow(o nodeapi.Outcome) []screen.Cell {
 		}
 		text = screen.Good.Of("%s to %s, which sees %s", o.Fate, o.To, sees)
 	}
-	if o.Fate == nodeapi.Unknown {
-		text = screen.Unsure.Of("cannot tell")
-	} else if !o.Sure {
-		text = screen.Unsure.Of("probably %s", text.Text)
+	switch {
+	case o.Fate == nodeapi.Unknown && o.Sees.IsValid():
+		text = screen.Unsure.Of("unknown; if it gets to %s, that sees %s", o.To, o.Sees)
+	case o.Fate == nodeapi.Unknown:
+		text = screen.Unsure.Of("unknown")
 	}
 	return []screen.Cell{screen.Strong.Of("result"), text}
 }

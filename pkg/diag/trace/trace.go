@@ -1,21 +1,24 @@
 // Package trace says what happens to a connection's first packet on this node, and which address
-// its receiver sees. Predict works that out from the node's state, the kernel's routes and the
-// host's rules; Follow watches real packets.
+// its receiver sees. Predict works that out from the node's state, the kernel's routes, the
+// host's rules and probes of the way on; Follow watches real packets.
 package trace
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"net"
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/policy"
 	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/sysctl"
@@ -39,6 +42,7 @@ type walk struct {
 	facts host.Facts
 	rules ruleset.Ruleset
 	nodeapi.Query
+	policies func() (policy.Judge, error)
 
 	packet ruleset.Packet
 	steps  []nodeapi.Step
@@ -52,9 +56,12 @@ func (w *walk) doubt(stage, format string, args ...any) {
 	w.steps = append(w.steps, nodeapi.Step{Stage: stage, Text: fmt.Sprintf(format, args...), Unsure: true})
 }
 
-// Predict traces a packet through this machine, which node, facts and rules describe.
-func Predict(q nodeapi.Query, node nodeapi.Status, facts host.Facts, rules ruleset.Ruleset) nodeapi.Prediction {
+// Predict traces a packet through this machine, which node, facts and rules describe, and on to its receiver.
+func Predict(
+	ctx context.Context, q nodeapi.Query, node nodeapi.Status, facts host.Facts, rules ruleset.Ruleset,
+) nodeapi.Prediction {
 	w := &walk{node: node, facts: facts, rules: rules, Query: q}
+	w.policies = sync.OnceValues(func() (policy.Judge, error) { return policy.ReadJudge(policy.CacheFile(node.DataDir)) })
 	for _, table := range rules.Unread {
 		w.doubt("rules", "cannot read the %s", table)
 	}
@@ -67,21 +74,42 @@ func Predict(q nodeapi.Query, node nodeapi.Status, facts host.Facts, rules rules
 		w.say("endpoints", "only the first %d of %d are followed", maxOutcomes, len(choices))
 		choices = choices[:maxOutcomes]
 	}
-	sure := func(steps []nodeapi.Step) bool {
-		return !slices.ContainsFunc(steps, func(s nodeapi.Step) bool { return s.Unsure })
-	}
 	prediction := nodeapi.Prediction{Query: q, Node: node.Plan.NodeName, Steps: w.steps}
 	if fate != "" {
-		prediction.Outcomes = []nodeapi.Outcome{{Steps: []nodeapi.Step{}, Fate: fate, Sure: sure(w.steps) && fate != nodeapi.Unknown}}
+		prediction.Outcomes = []nodeapi.Outcome{w.conclude(nodeapi.Outcome{Steps: []nodeapi.Step{}, Fate: fate})}
+		return prediction
 	}
-	for _, c := range choices {
-		branch := *w
-		branch.steps = []nodeapi.Step{}
-		outcome := branch.follow(c)
-		outcome.Steps, outcome.Sure = branch.steps, sure(w.steps) && sure(branch.steps) && outcome.Fate != nodeapi.Unknown
-		prediction.Outcomes = append(prediction.Outcomes, outcome)
+	// Side by side, since each may wait for a probe.
+	prediction.Outcomes = make([]nodeapi.Outcome, len(choices))
+	var all sync.WaitGroup
+	for i, c := range choices {
+		all.Go(func() { prediction.Outcomes[i] = w.conclude(w.branch(ctx, c)) })
 	}
+	all.Wait()
 	return prediction
+}
+
+// branch follows one choice on a copy of the walk.
+func (w *walk) branch(ctx context.Context, c choice) (outcome nodeapi.Outcome) {
+	own := *w
+	own.steps = []nodeapi.Step{}
+	defer func() {
+		// This runs inside the node's supervisor, which must outlive a fault in it.
+		if fault := recover(); fault != nil {
+			own.doubt("end", "the trace ends here, because of a fault in skerry: %v", fault)
+		}
+		outcome.Steps = own.steps
+	}()
+	return own.follow(ctx, c)
+}
+
+// conclude lets no fate stand that rests on an unsure step.
+func (w *walk) conclude(o nodeapi.Outcome) nodeapi.Outcome {
+	if slices.ContainsFunc(slices.Concat(w.steps, o.Steps), func(s nodeapi.Step) bool { return s.Unsure }) {
+		o.Fate = nodeapi.Unknown
+	}
+	o.Sure = o.Fate != nodeapi.Unknown
+	return o
 }
 
 func onHost(addr netip.Addr) bool {
@@ -119,6 +147,10 @@ func (w *walk) arrive() nodeapi.Fate {
 		w.packet.In = back.Interface
 		w.say("interface", "it arrives on %s, which leads to %s", back.Interface, w.From)
 	}
+	if w.packet.In == plan.ReturnPathDevice {
+		w.packet.ConnMark = model.NextHop(1).Mark() // The rules do not tell one peer's from another's.
+	}
+	w.checkGuest()
 	internal, _ := ipfamily.Of(w.From).Addr(w.node.Plan.Internal)
 	if addr := w.To.Addr(); slices.Contains(w.node.Plan.External, addr) && !onHost(addr) && !w.inside() && internal.IsValid() {
 		w.To = netip.AddrPortFrom(internal, w.To.Port())
@@ -135,6 +167,26 @@ func (w *walk) arrive() nodeapi.Fate {
 		}
 	}
 	return w.filter(w.rules.Between(math.MinInt, ruleset.DNATPriority), w.entrance())
+}
+
+// checkGuest notices a client that is likely to be behind another node's masquerading.
+func (w *walk) checkGuest() {
+	if back, err := host.NextHopTo(w.From, netip.Addr{}); err == nil && !back.Gateway.IsValid() {
+		return
+	}
+	for _, node := range w.node.Nodes {
+		if told := ruleset.InterferenceOf(node); told != nil && nodeapi.Within(told.Guests, w.From) {
+			w.doubt("interface", "%s is on a network of node %s's own containers, which usually leave with "+
+				"that node's address: trace there", w.From, node.Name)
+			return
+		}
+	}
+}
+
+// elsewhere returns the other node that has addr, as its own or a pod's.
+func (w *walk) elsewhere(addr netip.Addr) (plan.Node, bool) {
+	node, known := w.node.Owner(addr)
+	return node, known && node.Name != w.node.Plan.NodeName && !onHost(addr)
 }
 
 // inside reports whether the packet comes from this node or its pods.

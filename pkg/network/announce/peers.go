@@ -68,8 +68,11 @@ func (ps *peers) unheard(now time.Time, segments []segment) (problems []health.P
 		lastHeard[node.Name] = last
 		neighbour := slices.ContainsFunc(segments, func(s segment) bool { return slices.ContainsFunc(node.Internal, s.Range.Contains) })
 		if neighbour && now.Sub(last) > unheardLimit {
-			problems = append(problems, health.New(codeGossip, "node %s does not answer the gossip about floating addresses", node.Name).
-				Fix("if it is running, let TCP and UDP port %d pass between the nodes", plan.GossipPort))
+			problems = append(problems, health.New(codeGossip,
+				"node %s is Ready, but does not answer the gossip about floating addresses on TCP and UDP port %d",
+				node.Name, plan.GossipPort).
+				Fix("run `skerry doctor` on both, which names a rule or a program in the way; "+
+					"a firewall between them, or another site with this LAN's range, is not seen from here"))
 		}
 	}
 	ps.lastHeard = lastHeard

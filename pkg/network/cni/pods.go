@@ -2,6 +2,7 @@ package cni
 
 import (
 	"errors"
+	"net/netip"
 	"path/filepath"
 	"slices"
 
@@ -56,4 +57,30 @@ func mendPod(path string, bridge netlink.Link, p plan.Plan) error {
 		netlink.LinkSetMaster(port, bridge),
 		netlink.LinkSetHairpin(port, true),
 	)
+}
+
+// PodNamespace opens the network namespace of the pod that has addr. It finds only those that containerd has made.
+func PodNamespace(addr netip.Addr) (netns.NsHandle, bool) {
+	paths, _ := filepath.Glob(podNamespaces) // The pattern is well formed.
+	for _, path := range paths {
+		namespace, err := netns.GetFromPath(path)
+		if err != nil {
+			continue // It has just been removed.
+		}
+		if hasAddr(namespace, addr) {
+			return namespace, true
+		}
+		_ = namespace.Close() // It is only a handle.
+	}
+	return netns.None(), false
+}
+
+func hasAddr(namespace netns.NsHandle, addr netip.Addr) bool {
+	pod, err := netlink.NewHandleAt(namespace, unix.NETLINK_ROUTE)
+	if err != nil {
+		return false // No namespace is mounted there yet.
+	}
+	defer pod.Close()
+	addrs, _ := pod.AddrList(nil, netlink.FAMILY_ALL) // The pod is then not found.
+	return slices.ContainsFunc(addrs, func(a netlink.Addr) bool { return a.IP.Equal(addr.AsSlice()) })
 }

@@ -53,6 +53,8 @@ type Options struct {
 	LimitsFile string
 	// Annotate replaces the firewall's annotations on the Node.
 	Annotate func(map[string]string)
+	// AnnotateRules, if not nil, does the same for what other nodes are told of the host's rules.
+	AnnotateRules func(map[string]string)
 	// Unrouted are the families that the host did not forward before skerry.
 	Unrouted []ipfamily.Family
 	RunDir   string
@@ -78,6 +80,9 @@ type reconciler struct {
 	proxy      proxyWatch
 	// hosts are the host's rules in nftables, as of generation.
 	hosts ruleset.Ruleset
+	// interference is what all of them may do, and told what the Node was last given.
+	interference ruleset.Interference
+	told         *ruleset.Interference
 }
 
 // Run keeps the node's firewall as the plan has it, until ctx ends. It leaves the rules in place.
@@ -174,6 +179,7 @@ func (r *reconciler) apply(ctx context.Context, in inputs, s state) {
 	if changed || checkNFT || relisted {
 		r.Problems.Set("firewall-host", r.judgeHost(in, s)...)
 	}
+	r.tellOfHost(s)
 	r.report(err)
 }
 

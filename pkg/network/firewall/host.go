@@ -1,6 +1,7 @@
 package firewall
 
 import (
+	"reflect"
 	"slices"
 
 	"skerry/pkg/config"
@@ -8,6 +9,7 @@ import (
 	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/dataplane"
 	"skerry/pkg/network/servicelb/model"
+	"skerry/pkg/nodemeta"
 )
 
 func rulesOf(rules ruleset.Ruleset, listings []listing) ruleset.Ruleset {
@@ -22,8 +24,9 @@ func (r *reconciler) judgeHost(in inputs, s state) (problems []health.Problem) {
 	node := ruleset.Node{Plan: in.plan, Nodes: in.nodes, Facts: r.Facts.Get()}
 	// The chains of iptables get skerry's accepts, which their listings may not show yet.
 	native := r.hosts.Where(func(c *ruleset.Chain) bool { return c.Table.Native() })
-	findings := slices.Concat(
-		rulesOf(r.hosts, r.listings[config.IPTablesLegacy]).ClosedPorts(node), native.ClosedForwarding(in.plan, node.PodTraffic))
+	all := rulesOf(r.hosts, r.listings[config.IPTablesLegacy])
+	r.interference = all.Interference(node)
+	findings := slices.Concat(all.ClosedPorts(node), native.ClosedForwarding(node, node.PodTraffic))
 	if s.balancing {
 		findings = append(findings, native.EarlyMasquerades(in.plan, dataplane.SNATPriority, model.MarkMask)...)
 	}
@@ -31,4 +34,14 @@ func (r *reconciler) judgeHost(in inputs, s state) (problems []health.Problem) {
 		problems = append(problems, finding.Summary())
 	}
 	return problems
+}
+
+// tellOfHost says nothing on a kernel with no nf_tables, where less is enforced than other nodes would assume.
+func (r *reconciler) tellOfHost(s state) {
+	now := r.interference
+	now.Guests = ruleset.Guests(r.Facts.Get())
+	if r.AnnotateRules != nil && s.firewall.NFTables && !reflect.DeepEqual(&now, r.told) {
+		r.told = &now
+		r.AnnotateRules(nodemeta.Encode(nodemeta.HostRules, now))
+	}
 }

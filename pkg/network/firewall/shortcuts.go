@@ -89,3 +89,10 @@ func addShortcuts(s state, prerouting *nft.Chain) nft.Chain {
 	}
 	return chain
 }
+
+// HasHostPort reports whether a node has told the others of this hostPort, on any of its addresses.
+func HasHostPort(node plan.Node, protocol corev1.Protocol, port uint16) bool {
+	return slices.ContainsFunc(nodemeta.Decode[[]hostPort](nodemeta.HostPorts, node.Annotations), func(h hostPort) bool {
+		return h.Protocol == protocol && h.Host.Port() == port
+	})
+}

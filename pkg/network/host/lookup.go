@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/netip"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -36,4 +37,22 @@ func NextHopTo(dst, from netip.Addr) (NextHop, error) {
 		Interface: link.Attrs().Name, Gateway: ipFrom(route.Gw), Source: ipFrom(route.Src),
 		MTU: cmp.Or(route.MTU, link.Attrs().MTU), Local: route.Type == unix.RTN_LOCAL,
 	}, nil
+}
+
+// Unanswered returns the next hop towards dst if the kernel has asked its link for it, by ARP or neighbour
+// discovery, and has had no answer.
+func Unanswered(dst netip.Addr) (netip.Addr, bool) {
+	hop, err := NextHopTo(dst, netip.Addr{})
+	if err != nil {
+		return netip.Addr{}, false
+	}
+	link, err := netlink.LinkByName(hop.Interface)
+	if err != nil {
+		return netip.Addr{}, false
+	}
+	next := cmp.Or(hop.Gateway, dst)
+	neighbours, _ := netlink.NeighList(link.Attrs().Index, netlink.FAMILY_ALL) // A failure shows nothing either way.
+	return next, slices.ContainsFunc(neighbours, func(n netlink.Neigh) bool {
+		return ipFrom(n.IP) == next && n.State&(netlink.NUD_FAILED|netlink.NUD_INCOMPLETE) != 0
+	})
 }

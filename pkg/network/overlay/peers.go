@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"skerry/pkg/config"
 	"skerry/pkg/network/plan"
 )
 
@@ -26,6 +27,9 @@ type Peer struct {
 	Reach Reach  `json:"path"`
 	// Via tells a person where its packets go.
 	Via string `json:"via"`
+	// Remote is where they go on a straight way, and Relay the node that passes them on otherwise.
+	Remote netip.AddrPort `json:"remote,omitzero"`
+	Relay  string         `json:"relay,omitempty"`
 	// Target is the address that answers echoes for it.
 	Target    netip.Addr    `json:"target"`
 	Up        bool          `json:"up"`
@@ -41,6 +45,7 @@ func (r *runner) showPeers(now time.Time, v view, l layout) {
 	for i, path := range l.paths {
 		peers[i] = Peer{
 			Name: path.Peer, Reach: l.reach(v, path), Via: path.tried, Target: path.Target,
+			Remote: l.remote(v, path.Peer), Relay: l.links[path.Peer].Relay,
 			Up: !r.monitor.Unreachable(now, path.Peer), RoundTrip: r.monitor.RoundTrip(path.Peer), MTU: v.Overlay.PodMTU,
 		}
 		for _, narrower := range []int{path.MTU, v.mtus[path.Peer]} {
@@ -52,17 +57,22 @@ func (r *runner) showPeers(now time.Time, v view, l layout) {
 	r.Peers.Set(peers)
 }
 
-func (l layout) reach(v view, path path) Reach {
-	var remote netip.Addr
-	if link, encrypted := l.links[path.Peer]; encrypted && link.Relay != "" {
-		return Relayed
-	} else if encrypted {
-		remote = link.Endpoint.Addr()
-	} else if i := slices.IndexFunc(v.peers, func(peer plan.Node) bool { return peer.Name == path.Peer }); i >= 0 {
-		underlay, _ := v.UnderlayTo(v.peers[i])
-		remote = underlay.Remote
+func (l layout) remote(v view, name string) netip.AddrPort {
+	if link, encrypted := l.links[name]; encrypted || v.Overlay.Backend == config.BackendWireGuard {
+		return link.Endpoint
 	}
-	switch {
+	if i := slices.IndexFunc(v.peers, func(peer plan.Node) bool { return peer.Name == name }); i >= 0 {
+		if underlay, ok := v.UnderlayTo(v.peers[i]); ok {
+			return netip.AddrPortFrom(underlay.Remote, v.Overlay.Port)
+		}
+	}
+	return netip.AddrPort{}
+}
+
+func (l layout) reach(v view, path path) Reach {
+	switch remote := l.remote(v, path.Peer).Addr(); {
+	case l.links[path.Peer].Relay != "":
+		return Relayed
 	case v.Overlay.Backend == plan.BackendTailscale:
 		return ByVPN
 	case !remote.IsValid() || !path.Target.IsValid():

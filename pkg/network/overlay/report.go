@@ -3,6 +3,8 @@ package overlay
 import (
 	"fmt"
 	"maps"
+	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -34,9 +36,15 @@ func (r *runner) report(now time.Time, v view, l layout, err error) {
 	}
 
 	var lost []string
+	var silent []plan.Node
 	for _, path := range l.paths {
 		if r.monitor.Unreachable(now, path.Peer) {
 			lost = append(lost, fmt.Sprintf("%s (%s)", path.Peer, path.tried))
+		}
+	}
+	for _, peer := range v.peers {
+		if r.monitor.Unreachable(now, peer.Name) {
+			silent = append(silent, peer)
 		}
 	}
 	condition := corev1.NodeCondition{Type: PeerUnreachable, Status: corev1.ConditionFalse, Reason: "PeersAnswer", Message: "every node answers on the pod network"}
@@ -47,7 +55,8 @@ func (r *runner) report(now time.Time, v view, l layout, err error) {
 		if len(lost) > maxNamed {
 			lost = append(lost[:maxNamed], fmt.Sprintf("%d more", len(lost)-maxNamed))
 		}
-		problem := health.New("peer-unreachable", "no answer on the pod network from %s", strings.Join(lost, ", ")).Fix("%s", Remedy(v.Plan))
+		problem := health.New("peer-unreachable", "no answer on the pod network from %s", strings.Join(lost, ", ")).
+			Fix("%s", remedy(v.Plan, silent))
 		problems = append(problems, problem)
 		condition.Status, condition.Reason, condition.Message = corev1.ConditionTrue, "NoAnswer", problem.Error()
 	}
@@ -70,15 +79,23 @@ func setupProblem(v view, err error) health.Problem {
 	return problem.Fix("check that the kernel has the backend's module and that UDP port %d is free; skerry keeps trying", v.Overlay.Port)
 }
 
-// Remedy says what to do about a peer that does not answer.
-func Remedy(p plan.Plan) string {
-	switch p.Overlay.Backend {
-	case config.BackendVXLAN:
-		return fmt.Sprintf("check that the node is up and that UDP port %d is open both ways; across a NAT use flannel-external-ip, or flannel-backend wireguard-native", p.Overlay.Port)
-	case config.BackendWireGuard:
-		return fmt.Sprintf("check that the node is up, and open UDP port %d on one node that both can reach", p.Overlay.Port)
-	case plan.BackendTailscale:
-		return "check that the node is up with vpn-auth, that its routes are approved, and that the tailnet's ACLs allow the pod ranges"
+// remedy goes by what is known without a probe of its own. Doctor sends those.
+func remedy(p plan.Plan, silent []plan.Node) string {
+	if !slices.ContainsFunc(silent, func(node plan.Node) bool { return node.Ready }) {
+		return "the cluster has each as NotReady: see whether the machine is on and connected, and run `skerry doctor` there"
 	}
-	return "check that the node is up; flannel-backend host-gw needs all nodes on one link, and vxlan does not"
+	return "run `skerry doctor` here, which looks for the cause" + AcrossNAT(p, silent)
+}
+
+// AcrossNAT returns a further remedy if one of the silent peers has said that it is behind a NAT, which the backend
+// does not cross as it is set.
+func AcrossNAT(p plan.Plan, silent []plan.Node) string {
+	plain := p.Overlay.Backend == config.BackendVXLAN && !p.Cluster.FlannelExternalIP
+	for _, node := range silent {
+		if plain && slices.ContainsFunc(node.External, func(addr netip.Addr) bool { return !slices.Contains(node.Internal, addr) }) {
+			return fmt.Sprintf("; %s has a node-external-ip that VXLAN does not use: if it is at another site, "+
+				"set flannel-external-ip, or flannel-backend wireguard-native", node.Name)
+		}
+	}
+	return ""
 }

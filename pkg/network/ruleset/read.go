@@ -50,7 +50,7 @@ func (r Ruleset) WithIPTables(command iptables.Command, tables []iptables.Table)
 }
 
 // WithHostsNFTables adds the tables of nftables that are not the cluster's. It is cheap enough to follow every
-// change, since it only outlines those that neither stop a packet nor change a source before priority.
+// change, since it only outlines those that neither judge a packet nor change a source before priority.
 func (r Ruleset) WithHostsNFTables(ctx context.Context, priority int) Ruleset {
 	return r.withNFTables(func(raw *nftables.Table) (*Table, error) {
 		if ownTable(raw.Name) {
@@ -58,7 +58,11 @@ func (r Ruleset) WithHostsNFTables(ctx context.Context, priority int) Ruleset {
 		}
 		table, err := outline(raw)
 		early := func(c *Chain) bool { return c.NAT && c.Hook == Postrouting && c.Priority <= priority }
-		if err != nil || table.canStop() || slices.ContainsFunc(table.Chains, early) {
+		// An outline shows a map of verdicts as an accept, though one of them may drop.
+		decides := func(c *Chain) bool {
+			return slices.ContainsFunc(c.Rules, func(r Rule) bool { return r.Verdict == accept })
+		}
+		if err != nil || table.canStop() || slices.ContainsFunc(table.Chains, early) || slices.ContainsFunc(table.Chains, decides) {
 			return readNativeOrOutline(ctx, raw)
 		}
 		return table, nil

@@ -41,3 +41,14 @@ func admitting(chain *Chain, pods netip.Prefix) (commands []string) {
 	}
 	return commands
 }
+
+func trusting(chain *Chain, device string) string {
+	switch table := chain.Table; {
+	case table.Name == "firewalld":
+		return "firewall-cmd --zone=trusted --add-interface=" + device + " && firewall-cmd --runtime-to-permanent"
+	case table.Native():
+		return health.Shell("nft", "insert", "rule", table.Family, table.Name, chain.Name, "iifname", device, "accept")
+	default:
+		return health.Shell(table.Command, "-t", table.Name, "-I", chain.Name, "-i", device, "-j", "ACCEPT")
+	}
+}

@@ -1,12 +1,14 @@
 package ruleset
 
 import (
+	"cmp"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 
+	"skerry/pkg/config"
 	"skerry/pkg/health"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 )
 
@@ -62,27 +64,56 @@ func (r Ruleset) ClosedPorts(n Node) []health.Finding {
 	return []health.Finding{finding}
 }
 
-// ClosedForwarding finds the rules that stop all of some traffic between pods, in either direction.
-func (r Ruleset) ClosedForwarding(p plan.Plan, traffic func() []Packet) []health.Finding {
+// ClosedForwarding finds the rules that stop all of some traffic between pods, in either direction, or all that the
+// load balancer brings from other nodes.
+func (r Ruleset) ClosedForwarding(n Node, traffic func() []Packet) []health.Finding {
 	if !r.canStop() {
 		return nil
 	}
 	var finding health.Finding
+	var stopped, accept []string
 	for _, out := range traffic() {
 		back := Packet{Src: out.Dst, Dst: out.Src, In: out.Out, Out: out.In}
 		for _, packet := range []Packet{out, back} {
-			if hit, stopped := r.Stopped(packet, Prerouting, Forward); stopped {
-				pods, _ := packet.family().Prefix(p.Cluster.PodRanges)
+			if hit, certain := r.Stopped(packet, Prerouting, Forward); certain {
+				pods, _ := packet.family().Prefix(n.Plan.Cluster.PodRanges)
 				finding.Note(hit.String(), admitting(hit.Base, pods)...)
+				stopped, accept = []string{"packets between pods"}, []string{"the pod ranges"}
 			}
 		}
 	}
-	if len(finding.Evidence) == 0 {
+	if hits := r.againstReturnPath(n); len(hits) > 0 {
+		for _, hit := range hits {
+			finding.Note(hit.String(), trusting(hit.Base, plan.ReturnPathDevice))
+		}
+		stopped = append(stopped, "the load balancer's connections that enter at another node")
+		accept = append(accept, "what arrives on "+plan.ReturnPathDevice)
+	}
+	if len(stopped) == 0 {
 		return nil
 	}
-	finding.Problem = health.New(ForwardingClosed, "the host's firewall stops packets between pods").
-		Fix("accept the pod ranges, and keep that in the firewall's own configuration")
+	finding.Problem = health.New(ForwardingClosed, "the host's firewall stops %s", strings.Join(stopped, ", and ")).
+		Fix("accept %s, and keep that in the firewall's own configuration", strings.Join(accept, " and "))
 	return []health.Finding{finding}
+}
+
+// againstReturnPath returns the rules that stop clients whom other nodes send here. Those come with their own
+// addresses and already translated, so neither trusted pod ranges nor a rule for translated connections admits them.
+// A firewall that admits either the LAN or the internet is taken to mean that.
+func (r Ruleset) againstReturnPath(n Node) (hits []Hit) {
+	if !n.Plan.Balances() || n.Plan.Cluster.Backend == config.BackendNone || len(n.Nodes) < 2 {
+		return nil
+	}
+	for _, pods := range n.Plan.PodRanges {
+		outsider := OutsideClient(pods.Addr())
+		own, _ := ipfamily.Of(outsider).Addr(n.Plan.Internal)
+		neighbour, _ := n.Neighbour(own)
+		_, near := r.Stopped(byReturnPath(Host(cmp.Or(neighbour, outsider)), pods), Prerouting, Forward)
+		if hit, far := r.Stopped(byReturnPath(Host(outsider), pods), Prerouting, Forward); near && far {
+			hits = append(hits, hit)
+		}
+	}
+	return hits
 }
 
 // EarlyMasquerades finds the rules that may change the source of the load balancer's connections, which have some of
@@ -90,9 +121,9 @@ func (r Ruleset) ClosedForwarding(p plan.Plan, traffic func() []Packet) []health
 func (r Ruleset) EarlyMasquerades(p plan.Plan, priority int, marks uint32) (findings []health.Finding) {
 	early := r.Where(func(c *Chain) bool { return !c.Own() && c.Priority <= priority })
 	for _, pods := range p.Cluster.PodRanges {
-		anyone := netip.PrefixFrom(pods.Addr(), 0).Masked()
+		client := anyone(pods.Addr())
 		for _, out := range []string{plan.PodBridge, plan.ReturnPathDevice} {
-			packet := Packet{Src: anyone, Dst: pods, Called: anyone, Out: out, ConnMark: marks}
+			packet := Packet{Src: client, Dst: pods, Called: client, Out: out, ConnMark: marks}
 			for _, hit := range early.Translate(Postrouting, &packet) {
 				seen := slices.ContainsFunc(findings, func(f health.Finding) bool { return f.Evidence[0] == hit.String() })
 				if hit.Verdict != SNAT || seen {

@@ -30,7 +30,10 @@ const (
 // listening returns the host's TCP listeners or UDP sockets. Unlike /proc/net/tcp, the kernel then
 // skips the connections, and says whether an IPv6 socket takes IPv4 too. Where it cannot answer,
 // a failing bind still protects the holder.
-func listening(protocol corev1.Protocol) []Hold {
+func listening(protocol corev1.Protocol) []Hold { return listeningIn(0, protocol) }
+
+// listeningIn takes the descriptor of a network namespace, or 0 for the host's.
+func listeningIn(namespace int, protocol corev1.Protocol) []Hold {
 	request := make([]byte, requestSize)
 	switch protocol {
 	case corev1.ProtocolTCP:
@@ -42,7 +45,7 @@ func listening(protocol corev1.Protocol) []Hold {
 	default:
 		return nil
 	}
-	conn, err := netlink.Dial(unix.NETLINK_SOCK_DIAG, nil)
+	conn, err := netlink.Dial(unix.NETLINK_SOCK_DIAG, &netlink.Config{NetNS: namespace})
 	if err != nil {
 		return nil
 	}
@@ -118,4 +121,11 @@ func Holding(at model.Socket) (Hold, bool) {
 		}
 	}
 	return Hold{}, false
+}
+
+// ListensIn reports whether anything listens at socket in the network namespace with this descriptor.
+func ListensIn(namespace int, at model.Socket) bool {
+	return slices.ContainsFunc(listeningIn(namespace, at.Protocol), func(hold Hold) bool {
+		return hold.Port == at.Port && covers(hold.Addr, at.Addr)
+	})
 }

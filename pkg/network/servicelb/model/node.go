@@ -1,6 +1,7 @@
 package model
 
 import (
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -307,13 +308,32 @@ func (d *decider) warn() {
 			"with flannel-backend none there is no return path, so backends on other nodes do not see the client's address").Fix(remedy))
 	case len(d.masqueraded) > 0:
 		nodes := slices.Sorted(maps.Keys(d.masqueraded))
+		why := d.whyNoReturnPath(nodes)
 		if len(nodes) > 5 {
 			nodes = append(nodes[:5], "others")
 		}
 		d.Problems = append(d.Problems, health.New("servicelb-masquerading",
 			"there is no return path from %s, so backends there do not see the client's address", strings.Join(nodes, ", ")).
-			Fix("let the nodes reach each other on UDP port %d, or %s", plan.ReturnPathPort, remedy))
+			Fix("%s; or %s", why, remedy))
 	}
+}
+
+// whyNoReturnPath says what is known, and where to look. It has not seen a closed port.
+func (d *decider) whyNoReturnPath(nodes []string) string {
+	ready := slices.DeleteFunc(slices.Clone(nodes), func(name string) bool { return !d.byName[name].Ready })
+	silent := slices.ContainsFunc(ready, func(name string) bool { return slices.Contains(d.in.Silent, name) })
+	switch {
+	case d.in.PathDown:
+		return "this node's own end is not set up, and `skerry doctor` says why"
+	case len(ready) == 0:
+		return "the cluster has each as NotReady: see whether the machine is on and connected"
+	case !silent:
+		return "no return path is set up between the two: run `skerry doctor` on both"
+	case d.State.Path.Authenticated:
+		return "probes inside the encrypted pod network get no answer, and it needs no port of its own: " +
+			"`skerry status` shows whether a relay is on the way"
+	}
+	return fmt.Sprintf("probes to UDP port %d get no answer: run `skerry doctor` on both", plan.ReturnPathPort)
 }
 
 // ResolveConflicts returns what the node programs and reports, given the ports that others hold.

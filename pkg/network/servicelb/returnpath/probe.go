@@ -1,10 +1,12 @@
 package returnpath
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"net"
 	"net/netip"
+	"time"
 
 	"github.com/mdlayher/arp"
 	"github.com/vishvananda/netlink"
@@ -67,6 +69,19 @@ func (p *Prober) Round(self string, peers []string) (silent []string) {
 	}
 	p.unanswered = unanswered
 	return silent
+}
+
+// Answers reports whether a peer answers on the return path before ctx ends.
+func Answers(ctx context.Context, self, peer string) bool {
+	var p Prober
+	defer p.Close()
+	for wait := time.Millisecond; ctx.Err() == nil && p.open(); wait = min(2*wait, 100*time.Millisecond) {
+		p.send(model.MAC(self), model.MAC(peer))
+		if time.Sleep(wait); p.answers()[string(model.MAC(peer))] {
+			return true
+		}
+	}
+	return false
 }
 
 // Close releases the socket.

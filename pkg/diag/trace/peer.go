@@ -1,0 +1,182 @@
+package trace
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry/pkg/config"
+	"skerry/pkg/network/firewall"
+	"skerry/pkg/network/host"
+	"skerry/pkg/network/ipfamily"
+	"skerry/pkg/network/ping"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/network/policy"
+	"skerry/pkg/network/ruleset"
+	"skerry/pkg/network/servicelb/model"
+	"skerry/pkg/network/servicelb/returnpath"
+	"skerry/pkg/nodeapi"
+)
+
+// toNode follows the packet to another node, or to one of its pods.
+func (w *walk) toNode(ctx context.Context, d departure, node plan.Node) nodeapi.Fate {
+	toPod := nodeapi.Within(node.PodRanges, d.to.Addr()) && !isGateway(node, d.to.Addr())
+	if !toPod && w.translatedAt(node, d.to) {
+		w.doubt("beyond", "node %s translates that port: trace there, with --from %s", node.Name, d.sees)
+		return nodeapi.Unknown
+	}
+	if sender, other := w.elsewhere(d.sees); other && sender.Name == node.Name && !nodeapi.Within(node.PodRanges, d.sees) {
+		w.doubt("beyond", "it goes back to node %s with that node's own address as its source, which is not "+
+			"accepted there: so it is with any client that the node masquerades", node.Name)
+	}
+	switch {
+	case !w.node.Running():
+		w.doubt("beyond", "skerry is not running, so what it knows of node %s may be out of date", node.Name)
+	case !node.Ready:
+		w.doubt("beyond", "node %s is NotReady", node.Name)
+	}
+	if !w.checkNamedNode(d.choice, node.Name) || !w.checkWay(ctx, d, node) {
+		return nodeapi.Unknown
+	}
+	if toPod {
+		return w.toTheirPod(ctx, d, node)
+	}
+	// A handshake that passes has met the node's rules just as the packet will.
+	handshake := w.Protocol == corev1.ProtocolTCP && w.reachesItself(node, d.to.Addr())
+	if !handshake || !d.fromThisNode() || d.hop.Interface == plan.ReturnPathDevice {
+		w.checkRules(d, node, func(i ruleset.Interference) bool { return i.Host })
+	}
+	if handshake {
+		w.checkHandshake(ctx, d.to)
+	} else {
+		w.say("program", "whether one listens there is not seen from here")
+	}
+	return nodeapi.Forwarded
+}
+
+func isGateway(node plan.Node, addr netip.Addr) bool {
+	return slices.ContainsFunc(node.PodRanges, func(pods netip.Prefix) bool { return plan.Gateway(pods) == addr })
+}
+
+// translatedAt reports whether one of a node's own ports is the load balancer's, a NodePort or a hostPort.
+func (w *walk) translatedAt(node plan.Node, to netip.AddrPort) bool {
+	nodePorts := w.node.Plan.Cluster.NodePorts
+	if nodePorts.First <= to.Port() && to.Port() <= nodePorts.Last || firewall.HasHostPort(node, w.Protocol, to.Port()) {
+		return true
+	}
+	// An endpoint on the host's network may have its Service's port, which the load balancer then leaves to it.
+	return to == w.To && slices.Contains(model.ReportOf(node).Ports[w.Protocol], to.Port())
+}
+
+// checkWay reports whether the node answers, just now, on the way that the packet takes.
+func (w *walk) checkWay(ctx context.Context, d departure, node plan.Node) bool {
+	if w.node.Plan.Cluster.Backend == config.BackendNone {
+		w.doubt("beyond", "flannel-backend is none, so the way to node %s is another program's", node.Name)
+		return false
+	}
+	peer, _ := w.node.Peer(node.Name)
+	relayed := ""
+	if relay, known := w.node.Node(peer.Relay); known {
+		relayed = ", through node " + relay.Name
+		if told := ruleset.InterferenceOf(relay); told == nil || told.Pods {
+			w.doubt("beyond", "node %s passes it on, and may have rules of its own that stop it", relay.Name)
+		}
+	}
+	if d.hop.Interface == plan.ReturnPathDevice {
+		ctx, cancel := context.WithTimeout(ctx, probeTime)
+		defer cancel()
+		answers := returnpath.Answers(ctx, w.node.Plan.NodeName, node.Name)
+		return w.note(answers, node, "on the return path"+relayed)
+	}
+	probe := ping.Probe{Target: d.to.Addr()}
+	if pods, _ := ipfamily.Of(probe.Target).Prefix(node.PodRanges); pods.Contains(probe.Target) {
+		probe.Target = plan.Gateway(pods)
+	} else if !w.reachesItself(node, probe.Target) {
+		w.doubt("beyond", "%s is an address of node %s, but the pod network does not find that node there, and the "+
+			"packet leaves outside it: another machine may get it, or none", probe.Target, node.Name)
+		return false
+	}
+	// The source matters: WireGuard takes only some, and fewer through a relay.
+	switch own, _ := ipfamily.Of(w.From).Prefix(w.node.Plan.PodRanges); {
+	case !d.sees.IsValid():
+		return false
+	case onHost(d.sees):
+		probe.Source = d.sees
+	case own.Contains(d.sees):
+		probe.Source = plan.Gateway(own)
+	case d.hop.Interface == plan.WireGuardDevice || w.node.Plan.Overlay.Backend == plan.BackendTailscale:
+		w.doubt("beyond", "the pod network carries only this node's and its pods' packets, and this is from %s", d.sees)
+		return false
+	}
+	answers := echoes(ctx, probe)
+	if !answers {
+		w.noNeighbour(probe.Target)
+	}
+	return w.note(answers, node, fmt.Sprintf("an echo from %s%s", cmp.Or(probe.Source, d.hop.Source), relayed))
+}
+
+func (w *walk) note(answers bool, node plan.Node, what string) bool {
+	if answers {
+		w.say("beyond", "node %s answers %s", node.Name, what)
+	} else {
+		w.doubt("beyond", "node %s does not answer %s", node.Name, what)
+	}
+	return answers
+}
+
+// reachesItself reports whether the machine that this node finds at one of a peer's addresses is that peer. Many
+// sites use the same private range, so it is known only where the pod network works between those addresses.
+func (w *walk) reachesItself(node plan.Node, addr netip.Addr) bool {
+	if hop, err := host.NextHopTo(addr, netip.Addr{}); err == nil && hop.Interface == plan.WireGuardDevice {
+		return true
+	}
+	peer, _ := w.node.Peer(node.Name)
+	remote := peer.Remote.Addr()
+	return isGateway(node, addr) ||
+		peer.Up && (remote == addr || slices.Contains(node.Internal, remote) && slices.Contains(node.Internal, addr))
+}
+
+// checkRules goes by what the node says of its host's rules.
+func (w *walk) checkRules(d departure, node plan.Node, mayTake func(ruleset.Interference) bool) {
+	there := fmt.Sprintf("skerry trace --from %s --to %s", d.sees, d.to)
+	if w.Protocol == corev1.ProtocolUDP {
+		there += " --udp"
+	}
+	if d.hop.Interface == plan.ReturnPathDevice {
+		there += " --in " + plan.ReturnPathDevice
+	}
+	switch told := ruleset.InterferenceOf(node); {
+	case told == nil:
+		w.doubt("beyond", "node %s has not said what rules its host has; there, run `%s`", node.Name, there)
+	case mayTake(*told):
+		w.doubt("beyond", "node %s has rules of its own that may stop or change it; there, run `%s`", node.Name, there)
+	default:
+		w.say("beyond", "it reports no rule of its host that could stop or change the packet")
+	}
+}
+
+func (w *walk) toTheirPod(ctx context.Context, d departure, node plan.Node) nodeapi.Fate {
+	w.checkRules(d, node, func(i ruleset.Interference) bool { return i.Pods })
+	judge, known := w.judge()
+	if !known || !d.sees.IsValid() {
+		return nodeapi.Unknown
+	}
+	ruling := judge.Ingress(policy.Connection{From: d.sees, To: d.to, Protocol: w.Protocol})
+	if fate := w.obey(ruling, node, d.to.Addr(), "from "+d.sees.String()); fate != "" {
+		return fate
+	}
+	own := judge.Ingress(policy.Connection{From: d.hop.Source, To: d.to, Protocol: w.Protocol})
+	switch {
+	case w.Protocol == corev1.ProtocolTCP && own.Admits():
+		w.checkHandshake(ctx, d.to)
+	case len(ruling.Isolating) == 0 && !echoes(ctx, ping.Probe{Target: d.to.Addr()}):
+		w.doubt("beyond", "no pod answers an echo at %s", d.to.Addr())
+	default:
+		w.say("program", "whether one listens there is not seen from here")
+	}
+	return nodeapi.Forwarded
+}
