@@ -19,7 +19,7 @@ import (
 // lookTime is how long an address gets to answer.
 const lookTime = 1500 * time.Millisecond
 
-// sighting is what one of a silent peer's addresses makes of an echo, and of a datagram to a port.
+// sighting is what one of a silent peer's addresses makes of a ping, and of a datagram to a port.
 type sighting struct {
 	at     netip.AddrPort
 	echoes bool
@@ -126,7 +126,7 @@ func (e exam) explain(peer overlay.Peer, seen []sighting) (evidence []string, re
 	case current && !node.Ready:
 		return evidence, "see whether that machine is on and connected, and " + there
 	case session:
-		return evidence, there + ": its echoes are lost inside the tunnel, and what drops them is not seen from here"
+		return evidence, there + ": its pings are lost inside the tunnel, and what drops them is not seen from here"
 	case saw(func(s sighting) bool { return s.reply == ping.Prohibited && itself(s) }):
 		return evidence, fmt.Sprintf("open UDP port %d in that firewall; if it is the node's own, "+
 			"`skerry doctor` there names the rule", port)

@@ -16,7 +16,7 @@ import (
 	"skerry/pkg/nodeapi"
 )
 
-// follow takes the packet from the choice of its destination to the end of its way.
+// follow takes the packet from the choice of its destination to the end of its path.
 func (w *walk) follow(ctx context.Context, c choice) nodeapi.Outcome {
 	if c.relayed {
 		return w.relay(ctx, c)
@@ -134,7 +134,7 @@ func (w *walk) send(ctx context.Context, c choice, hop host.NextHop) (nodeapi.Fa
 	return fate, d.sees
 }
 
-// route tells of the way out. The return path overrules the routing table.
+// route describes the next hop. The return path overrules the routing table.
 func (w *walk) route(c choice, hop *host.NextHop) {
 	path := w.node.Balancer.Path
 	if i := slices.IndexFunc(path.Peers, func(p model.Peer) bool { return p.Number == c.nextHop }); i >= 0 {

@@ -39,7 +39,7 @@ func (w *walk) toNode(ctx context.Context, d departure, node plan.Node) nodeapi.
 	case !node.Ready:
 		w.doubt("beyond", "node %s is NotReady", node.Name)
 	}
-	if !w.checkNamedNode(d.choice, node.Name) || !w.checkWay(ctx, d, node) {
+	if !w.checkNamedNode(d.choice, node.Name) || !w.checkPath(ctx, d, node) {
 		return nodeapi.Unknown
 	}
 	if toPod {
@@ -72,10 +72,10 @@ func (w *walk) translatedAt(node plan.Node, to netip.AddrPort) bool {
 	return to == w.To && slices.Contains(model.ReportOf(node).Ports[w.Protocol], to.Port())
 }
 
-// checkWay reports whether the node answers, just now, on the way that the packet takes.
-func (w *walk) checkWay(ctx context.Context, d departure, node plan.Node) bool {
+// checkPath reports whether the node answers, just now, on the path that the packet takes.
+func (w *walk) checkPath(ctx context.Context, d departure, node plan.Node) bool {
 	if w.node.Plan.Cluster.Backend == config.BackendNone {
-		w.doubt("beyond", "flannel-backend is none, so the way to node %s is another program's", node.Name)
+		w.doubt("beyond", "flannel-backend is none, so the path to node %s is another program's", node.Name)
 		return false
 	}
 	peer, _ := w.node.Peer(node.Name)
@@ -116,7 +116,7 @@ func (w *walk) checkWay(ctx context.Context, d departure, node plan.Node) bool {
 	if !answers {
 		w.noNeighbour(probe.Target)
 	}
-	return w.note(answers, node, fmt.Sprintf("an echo from %s%s", cmp.Or(probe.Source, d.hop.Source), relayed))
+	return w.note(answers, node, fmt.Sprintf("a ping from %s%s", cmp.Or(probe.Source, d.hop.Source), relayed))
 }
 
 func (w *walk) note(answers bool, node plan.Node, what string) bool {
@@ -174,7 +174,7 @@ func (w *walk) toTheirPod(ctx context.Context, d departure, node plan.Node) node
 	case w.Protocol == corev1.ProtocolTCP && own.Admits():
 		w.checkHandshake(ctx, d.to)
 	case len(ruling.Isolating) == 0 && !echoes(ctx, ping.Probe{Target: d.to.Addr()}):
-		w.doubt("beyond", "no pod answers an echo at %s", d.to.Addr())
+		w.doubt("beyond", "no pod answers a ping at %s", d.to.Addr())
 	default:
 		w.say("program", "whether one listens there is not seen from here")
 	}

@@ -1,6 +1,6 @@
 // Package trace says what happens to a connection's first packet on this node, and which address
 // its receiver sees. Predict works that out from the node's state, the kernel's routes, the
-// host's rules and probes of the way on; Follow watches real packets.
+// host's rules and probes of the path beyond; Follow watches real packets.
 package trace
 
 import (
@@ -103,7 +103,7 @@ func (w *walk) branch(ctx context.Context, c choice) (outcome nodeapi.Outcome) {
 	return own.follow(ctx, c)
 }
 
-// conclude lets no fate stand that rests on an unsure step.
+// conclude gives no fate that rests on an unsure step.
 func (w *walk) conclude(o nodeapi.Outcome) nodeapi.Outcome {
 	if slices.ContainsFunc(slices.Concat(w.steps, o.Steps), func(s nodeapi.Step) bool { return s.Unsure }) {
 		o.Fate = nodeapi.Unknown

@@ -12,7 +12,7 @@ import (
 // Reach says how packets get to a peer.
 type Reach string
 
-// The ways to a peer.
+// The kinds of path to a peer.
 const (
 	OnLAN   Reach = "LAN"     // straight, on this node's own link
 	Direct  Reach = "direct"  // straight, through routers
@@ -27,10 +27,10 @@ type Peer struct {
 	Reach Reach  `json:"path"`
 	// Via tells a person where its packets go.
 	Via string `json:"via"`
-	// Remote is where they go on a straight way, and Relay the node that passes them on otherwise.
+	// Remote is where they go on a direct path, and Relay the node that passes them on otherwise.
 	Remote netip.AddrPort `json:"remote,omitzero"`
 	Relay  string         `json:"relay,omitempty"`
-	// Target is the address that answers echoes for it.
+	// Target is the address that answers pings for it.
 	Target    netip.Addr    `json:"target"`
 	Up        bool          `json:"up"`
 	RoundTrip time.Duration `json:"roundTripNanoseconds"` // 0 until it has answered

@@ -15,7 +15,7 @@ import (
 // repeatEvery keeps one lost packet from passing for silence.
 const repeatEvery = 250 * time.Millisecond
 
-// Answers reports whether the target answers an echo before ctx ends.
+// Answers reports whether the target answers a ping before ctx ends.
 func Answers(ctx context.Context, probe Probe) bool {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
