@@ -226,6 +226,8 @@ func TestDoctorOnARunningCluster(t *testing.T) {
 	t.Run("two links on one LAN", c.testReversePath)
 	t.Run("a narrow link", c.testBlackHole)
 	t.Run("trace names the rule", c.testTracedRules)
+	t.Run("a client that its node masquerades", c.testMasqueradedClient)
+	t.Run("a firewall stops the return path's device", c.testClosedReturnPathDevice)
 	t.Run("metrics", c.testMetrics)
 	t.Run("bundle", c.testBundle)
 	t.Run("connectivity shows a broken path", c.testBrokenPath)
@@ -325,7 +327,11 @@ func (c clinic) testBlackHole(t *testing.T) {
 
 func (c clinic) testLostPeer(t *testing.T) {
 	c.Agent.NICs[0].Unplug(t)
-	fault{code: "peer-unreachable", shows: "from agent(?s:.*)check that the node is up", mend: func(t *testing.T, _ finding) { c.Agent.NICs[0].Plug(t) }}.
+	fault{code: "peer-unreachable", shows: "from agent(?s:.*)see whether that machine is on", mend: func(t *testing.T, _ finding) {
+		flags := fmt.Sprintf("--from %s --to %s", c.LANClient.IP(), c.Server.Addrs().At(clinicPort))
+		mustBeUnknown(t, c.Server.Host, flags, "node agent does not answer")
+		c.Agent.NICs[0].Plug(t)
+	}}.
 		mustBeFoundAndMended(t, c.Server.Host, "skerry doctor")
 }
 

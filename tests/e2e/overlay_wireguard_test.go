@@ -36,13 +36,13 @@ func TestNodesBehindNATJustJoin(t *testing.T) {
 	internet := l.LAN(t, "203.0.113.0/24")
 	c := lab.StartServer(t, l.Host(t, "server", internet), lab.Options{Config: "flannel-backend: wireguard-native"})
 	public := c.Join(t, l.Host(t, "public", internet), lab.Options{})
-	routers := map[string]*lab.Router{}
+	routers, lans := map[string]*lab.Router{}, map[string]*lab.LAN{}
 	for _, name := range []string{"keeps1", "keeps2", "random1", "random2"} {
 		lan, translation := l.LAN(t, homeIPv4), lab.PortPreservingNAT
 		if strings.HasPrefix(name, "random") {
 			translation = lab.PortRandomisingNAT
 		}
-		routers[name] = l.Router(t, name+"-router", lan, internet, translation)
+		routers[name], lans[name] = l.Router(t, name+"-router", lan, internet, translation), lan
 		c.Join(t, l.Host(t, name, lan), lab.Options{})
 	}
 	c.WaitReady(t)
@@ -59,6 +59,9 @@ func TestNodesBehindNATJustJoin(t *testing.T) {
 	m.mustReachTheAPI(t)
 	mustBalanceTo(t, c, random1.node, l.Host(t, "client", internet), public.Addrs())
 
+	t.Run("trace", func(t *testing.T) {
+		mustNotMisleadAcrossSites(t, c, m.pods[0], keeps1, random2, random1, l.Host(t, "at-home", lans["random2"]))
+	})
 	t.Run("nothing in the clear", func(t *testing.T) {
 		capture := c.Server.Start(t, "tcpdump", "-n", "-l", "-A", "--immediate-mode", "-i", "eth0", "not tcp port 6443")
 		capture.WaitFor(t, "listening on")

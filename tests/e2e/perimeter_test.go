@@ -229,6 +229,7 @@ func (s *perimeterSite) testMasqueradePastPolicy(t *testing.T) {
 	}
 	s.Agent.Run(t, "iptables -I INPUT -p udp --dport 8473 -j DROP")
 	s.Server.Skerry.WaitFor(t, "there is no return path from agent")
+	mustShowFinding(t, s.Server.Host, "peer-port-closed: .*8473\n +seen +agent: it answers on the pod network")
 	mustAnswer(t, "an admitted client", s.backOffice, s.Server.NICs[1].Addrs, 83, "guarded", nil)
 	mustBeSilent(t, s.client.DialContext, at(s.Server.Addrs(), 83)...)
 	s.Agent.Run(t, "iptables -D INPUT -p udp --dport 8473 -j DROP")

@@ -19,9 +19,15 @@ import (
 // outcome is how a packet ends in `skerry trace -o json`.
 type outcome struct {
 	Fate  string
+	To    netip.AddrPort
 	Sees  netip.Addr
 	Sure  bool
-	Steps []struct{ Text string }
+	Steps []traceStep
+}
+
+type traceStep struct {
+	Text   string
+	Unsure bool
 }
 
 // tracing keeps the matrix's cells, which run at once, from starting a process each.
@@ -98,6 +104,12 @@ func mustTraceEveryKindOfPath(t *testing.T, s *site, ns *lab.Namespace, web *lab
 	}
 	mustPredict(t, s.Cloud.Host, fmt.Sprintf("--from %s --to %s", s.Outside.IP(), s.CloudPublic.At(7190)), "dropped", netip.Addr{})
 	mustPredict(t, s.Cloud.Host, fmt.Sprintf("--from %s --to %s", s.LANClient.IP(), s.Cloud.Addrs().At(7199)), "refused", netip.Addr{})
+	mustPredict(t, s.Agent.Host, fmt.Sprintf("--from %s --to %s --udp", clientPod.Addrs[0], web.Addrs.At(deafPort)), "refused", netip.Addr{})
+	for to, doubt := range map[string]string{
+		web.Addrs.At(deafPort): "refuses a handshake", "192.168.1.250:80": "does not answer ARP", s.Outside.Addrs().At(80): "no pod or node",
+	} {
+		mustBeUnknown(t, s.Server.Host, fmt.Sprintf("--from %s --to %s", clientPod.Addrs[0], to), doubt)
+	}
 	t.Log("\n" + s.Server.Run(t, fmt.Sprintf("skerry trace --from %s --to %s", s.LANClient.IP(), s.Server.Addrs().At(7190))))
 	for port, network := range map[int32]string{7190: "udp", 7192: "tcp"} {
 		to := s.Server.Addrs().At(port)
@@ -137,7 +149,7 @@ func (c clinic) testTracedRules(t *testing.T) {
 	}{
 		{fmt.Sprintf(table, "filter hook forward", "tcp dport 8080 reject"), "host's rule in nftables table inet stray, chain c: ip saddr .* reject(?s:.*)result +refused", 2, "refused"},
 		{"iptables-legacy -A FORWARD -p tcp --dport 8080 -j REJECT", "iptables-legacy table filter, chain FORWARD: -p tcp(?s:.*)result +refused", 2, "unknown"},
-		{fmt.Sprintf(table, "filter hook forward", "limit rate over 1000/second drop"), "cannot tell .*limit rate(?s:.*)result +probably forwarded", 3, "forwarded"},
+		{fmt.Sprintf(table, "filter hook forward", "limit rate over 1000/second drop"), "cannot tell .*limit rate(?s:.*)result +unknown", 3, "forwarded"},
 		{fmt.Sprintf(table, "nat hook postrouting", "snat ip to "+c.Server.IP().String()), "snat(?s:.*)which sees " + c.Server.IP().String(), 0, "forwarded"},
 	} {
 		c.Server.Run(t, rule.plant)
@@ -164,5 +176,11 @@ func (c clinic) mustTraceANetworkPolicy(t *testing.T) {
 	defer c.Kubectl(t, "delete", "--namespace", c.ns.Name, "networkpolicy", policy.Name)
 	to := c.Agent.Addrs().At(clinicPort)
 	mustPredict(t, c.Agent.Host, fmt.Sprintf("--from %s --to %s", c.Home.Gateway()[0], to), "dropped", netip.Addr{})
+	far := c.Server.Addrs().At(clinicPort)
+	mustPredict(t, c.Server.Host, fmt.Sprintf("--from %s --to %s", c.Home.Gateway()[0], far), "dropped", netip.Addr{})
+	mustPredict(t, c.Server.Host, fmt.Sprintf("--from %s --to %s", c.LANClient.IP(), far), "", c.LANClient.IP())
+	if live, _ := followLive(t, c.Server.Host, c.Lab.Host(t, "stranger", c.Home), "tcp", far); live.Fate != "unknown" {
+		t.Errorf("the other node drops it, and the live trace is %+v", live)
+	}
 	mustPredict(t, c.Agent.Host, fmt.Sprintf("--from %s --to %s", c.LANClient.IP(), to), "", lab.Reach(t, c.LANClient, "tcp", to).Client)
 }
