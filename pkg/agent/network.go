@@ -44,7 +44,8 @@ func (n *Node) runFirewall(ctx context.Context) error {
 		AnnotateRules: n.writer.Annotator("host rules"),
 		APIServers:    latest.Map(ctx, &n.bootstrap.Routes, reachableByPods),
 		RestartProxy:  func() { n.proxyRestarts.Set(n.proxyRestarts.Get() + 1) },
-		RunDir:        datadir.Run("firewall"), AlwaysTrack: n.cfg.Network.DisableFastPath, Problems: n.env.Problems, Log: n.env.Log,
+		RunDir:        datadir.Run("firewall"), AlwaysTrack: n.cfg.Network.DisableFastPath,
+		Problems: n.env.Problems, Log: n.env.Log,
 	})
 }
 

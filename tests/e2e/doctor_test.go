@@ -327,7 +327,8 @@ func (c clinic) testBlackHole(t *testing.T) {
 
 func (c clinic) testLostPeer(t *testing.T) {
 	c.Agent.NICs[0].Unplug(t)
-	fault{code: "peer-unreachable", shows: "from agent(?s:.*)see whether that machine is on", mend: func(t *testing.T, _ finding) {
+	const shows = "from agent(?s:.*)see whether that machine is on"
+	fault{code: "peer-unreachable", shows: shows, mend: func(t *testing.T, _ finding) {
 		flags := fmt.Sprintf("--from %s --to %s", c.LANClient.IP(), c.Server.Addrs().At(clinicPort))
 		mustBeUnknown(t, c.Server.Host, flags, "node agent does not answer")
 		c.Agent.NICs[0].Plug(t)

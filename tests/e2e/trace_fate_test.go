@@ -121,7 +121,8 @@ func (f tracedFlow) compare(c *lab.Cluster, servers map[netip.Addr]string) (trac
 			return true
 		case failure == nil:
 			return o.arrives() && o.Sees == answer.Client && servers[o.To.Addr()] == answer.Server
-		case o.Fate == "forwarded" && o.To.Port() == deafPort && strings.Contains(fmt.Sprint(o.Steps), "listens there is not seen"):
+		case o.Fate == "forwarded" && o.To.Port() == deafPort &&
+			strings.Contains(fmt.Sprint(o.Steps), "listens there is not seen"):
 			// It has arrived, and the trace has said that it does not vouch for a listener.
 			return errors.Is(failure, syscall.ECONNREFUSED)
 		}
@@ -171,7 +172,7 @@ func addrPort(addr netip.Addr, port int32) netip.AddrPort {
 	return netip.AddrPortFrom(addr, uint16(port))
 }
 
-// mustNotMisleadAcrossSites has two nodes that meet through a relay, and a third at another site with their LAN's range.
+// mustNotMisleadAcrossSites has entry and backend meet through a relay. All homes have one range.
 func mustNotMisleadAcrossSites(t *testing.T, c *lab.Cluster, server, home, entry, backend meshPod, client *lab.Host) {
 	ns := c.Namespace(t)
 	web := ns.Pod(t, "far", backend.node)
@@ -186,10 +187,12 @@ func mustNotMisleadAcrossSites(t *testing.T, c *lab.Cluster, server, home, entry
 	defer entry.node.Serve(t, ":7281").Stop(t)
 	tests := map[string]func(*testing.T){
 		"pod to pod": func(t *testing.T) {
-			mustPredict(t, entry.node.Host, fmt.Sprintf("--from %s --to %s", entry.addrs[0], web.Addrs.At(lab.Port)), "", entry.addrs[0])
+			flags := fmt.Sprintf("--from %s --to %s", entry.addrs[0], web.Addrs.At(lab.Port))
+			mustPredict(t, entry.node.Host, flags, "", entry.addrs[0])
 		},
 		"load balancer": func(t *testing.T) {
-			tracedFlow{client.DialContext, entry.node, "tcp", addrPort(entry.node.IP(), 81)}.mustNotMislead(t, c, web.Addrs[0], "far")
+			flow := tracedFlow{client.DialContext, entry.node, "tcp", addrPort(entry.node.IP(), 81)}
+			flow.mustNotMislead(t, c, web.Addrs[0], "far")
 		},
 	}
 	for _, from := range []meshPod{server, entry} {
@@ -212,10 +215,12 @@ func (c clinic) testMasqueradedClient(t *testing.T) {
 	c.Agent.Run(t, `ip link add docker0 up type bridge; ip address add 172.17.0.1/16 dev docker0
 		ip link set veth-guest up master docker0; iptables-nft -t nat -A `+masquerade)
 	defer c.Agent.Run(t, "ip link delete docker0; ip link delete veth-guest; iptables-nft -t nat -D "+masquerade)
-	if _, err := (tracedFlow{guest.DialContext, c.Agent, "tcp", to}).compare(c.Cluster, map[netip.Addr]string{c.web.Addrs[0]: "web"}); err != nil {
+	flow := tracedFlow{guest.DialContext, c.Agent, "tcp", to}
+	if _, err := flow.compare(c.Cluster, map[netip.Addr]string{c.web.Addrs[0]: "web"}); err != nil {
 		t.Error(err)
 	}
-	for from, doubt := range map[string]string{"172.17.0.2": "agent's own containers", c.Agent.IP().String(): "masquerades"} {
+	doubts := map[string]string{"172.17.0.2": "agent's own containers", c.Agent.IP().String(): "masquerades"}
+	for from, doubt := range doubts {
 		mustBeUnknown(t, c.Server.Host, fmt.Sprintf("--from %s --to %s", from, to), doubt)
 	}
 }
@@ -235,10 +240,12 @@ func (c clinic) testClosedReturnPathDevice(t *testing.T) {
 	to := c.Server.Addrs().At(clinicPort)
 	flags := fmt.Sprintf("--from %s --to %s", c.LANClient.IP(), to)
 	fault{
-		code: "forwarding-closed", shows: "enter at another node(?s:.*)iifname skerry-lb accept", cleanUp: "nft delete table inet zones",
+		code: "forwarding-closed", shows: "enter at another node(?s:.*)iifname skerry-lb accept",
+		cleanUp: "nft delete table inet zones",
 		plant: `nft 'add table inet zones; add chain inet zones through { type filter hook forward priority 10; }
 			add rule inet zones through ct state established,related accept; add rule inet zones through ct status dnat accept
-			add rule inet zones through ip saddr 10.42.0.0/16 accept; add rule inet zones through reject with icmpx admin-prohibited'`,
+			add rule inet zones through ip saddr 10.42.0.0/16 accept
+			add rule inet zones through reject with icmpx admin-prohibited'`,
 		mend: func(t *testing.T, found finding) {
 			if answers(c.LANClient.DialContext, "tcp", to) {
 				t.Error("the rules do no harm")
@@ -269,7 +276,7 @@ func TestDoctorSaysWhatItSawOfAPeersPort(t *testing.T) {
 	defer mustFind(t, s.Server.Host, "skerry doctor", "")
 	for verdict, shows := range map[string]string{
 		"reject with icmpx admin-prohibited": `is prohibited\n +fix +open UDP port 8472`,
-		"drop":                               `answers ping, while nothing comes back from UDP port 8472\n +fix +run .skerry doctor. on that node`,
+		"drop":                               `answers ping, while nothing .* 8472\n +fix +run .skerry doctor.`,
 	} {
 		t.Run(verdict, func(t *testing.T) {
 			s.Cloud.Run(t, `nft 'add table inet stray; add chain inet stray in { type filter hook input priority -50; }

@@ -136,8 +136,7 @@ func (g traceGame) play(t *testing.T, round int) (outcomes []outcome) {
 func (g traceGame) service(t *testing.T, name string, port int32) *corev1.Service {
 	const balancer = corev1.ServiceTypeLoadBalancer
 	kind := oneOf(g, balancer, balancer, balancer, corev1.ServiceTypeNodePort, corev1.ServiceTypeClusterIP)
-	selector := oneOf(g, map[string]string{"app": "near"}, map[string]string{"app": "far"}, map[string]string{"app": "far"},
-		map[string]string{"traced": "true"}, nil)
+	selector := oneOf(g, []map[string]string{{"app": "near"}, {"app": "far"}, {"app": "far"}, {"traced": "true"}, nil}...)
 	service := g.ns.Service(t, name, kind, port, func(s *corev1.Service) {
 		s.Spec.Selector = selector
 		if g.IntN(8) == 0 {
@@ -191,7 +190,8 @@ func (g traceGame) applyPolicies(t *testing.T, round int) {
 		ranges := g.ranges()
 		peers := oneOf(g, "", "{podSelector: "+selector()+"}",
 			fmt.Sprintf("{ipBlock: {cidr: '%s'}}, {ipBlock: {cidr: '%s'}}", ranges[0], ranges[1]))
-		ports := oneOf(g, "", "", "{port: web}", "{protocol: UDP}", "{port: 8080, endPort: 8081}, {protocol: UDP, port: 8080}")
+		ports := oneOf(g, "", "", "{port: web}", "{protocol: UDP}",
+			"{port: 8080, endPort: 8081}, {protocol: UDP, port: 8080}")
 		return fmt.Sprintf("{%s: [%s], ports: [%s]}", side, peers, ports)
 	}
 	var manifest, names string
@@ -210,7 +210,8 @@ func (g traceGame) applyPolicies(t *testing.T, round int) {
 		}
 	})
 	for _, pod := range g.pods {
-		mustShow(t, pod.node.Host, "grep -o 'round-[0-9-]*' "+lab.DataDir+"/agent/network-policy.json", "^"+strings.TrimSpace(names)+`\s*$`, true)
+		const known = "grep -o 'round-[0-9-]*' " + lab.DataDir + "/agent/network-policy.json"
+		mustShow(t, pod.node.Host, known, "^"+strings.TrimSpace(names)+`\s*$`, true)
 	}
 }
 
@@ -224,7 +225,8 @@ func (g traceGame) plantRules(t *testing.T, node *lab.Node) {
 			{"mangle", "postrouting", "drop"}, {"nat", "postrouting", "masquerade"},
 		}...)
 		table, hook, verdict := place[0], place[1], place[2]
-		protocol, ports := oneOf(g, "tcp", "udp"), oneOf(g, "8080-8081", "8080-8081", fmt.Sprint(outsidePort, "-", lastServicePort))
+		protocol := oneOf(g, "tcp", "udp")
+		ports := oneOf(g, "8080-8081", "8080-8081", fmt.Sprint(outsidePort, "-", lastServicePort))
 		sources, bySource, native, early := g.ranges(), g.IntN(2) == 0, g.IntN(2) == 0, oneOf(g, -20, 20)
 		for family, command := range []string{"iptables-nft", "ip6tables-nft"} {
 			if native {
@@ -253,7 +255,8 @@ func oneWhen(wanted bool, text string) string { return map[bool]string{true: tex
 func (g traceGame) flow(services []*corev1.Service) tracedFlow {
 	pod, entry, service := oneOf(g, g.pods...), oneOf(g, g.pods...).node, oneOf(g, services...)
 	protocol, family := g.IntN(2), g.IntN(2)
-	f := tracedFlow{dial: oneOf(g, pod.Dial, pod.Dial, pod.node.Dial), on: pod.node, network: []string{"tcp", "udp"}[protocol]}
+	f := tracedFlow{dial: oneOf(g, pod.Dial, pod.Dial, pod.node.Dial), on: pod.node}
+	f.network = []string{"tcp", "udp"}[protocol]
 	port := service.Spec.Ports[protocol]
 	published := port.NodePort
 	if service.Spec.Type == corev1.ServiceTypeLoadBalancer && g.IntN(4) > 0 {

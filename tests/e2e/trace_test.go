@@ -104,9 +104,11 @@ func mustTraceEveryKindOfPath(t *testing.T, s *site, ns *lab.Namespace, web *lab
 	}
 	mustPredict(t, s.Cloud.Host, fmt.Sprintf("--from %s --to %s", s.Outside.IP(), s.CloudPublic.At(7190)), "dropped", netip.Addr{})
 	mustPredict(t, s.Cloud.Host, fmt.Sprintf("--from %s --to %s", s.LANClient.IP(), s.Cloud.Addrs().At(7199)), "refused", netip.Addr{})
-	mustPredict(t, s.Agent.Host, fmt.Sprintf("--from %s --to %s --udp", clientPod.Addrs[0], web.Addrs.At(deafPort)), "refused", netip.Addr{})
+	toNobody := fmt.Sprintf("--from %s --to %s --udp", clientPod.Addrs[0], web.Addrs.At(deafPort))
+	mustPredict(t, s.Agent.Host, toNobody, "refused", netip.Addr{})
 	for to, doubt := range map[string]string{
-		web.Addrs.At(deafPort): "refuses a handshake", "192.168.1.250:80": "does not answer ARP", s.Outside.Addrs().At(80): "no pod or node",
+		web.Addrs.At(deafPort): "refuses a handshake", "192.168.1.250:80": "does not answer ARP",
+		s.Outside.Addrs().At(80): "no pod or node",
 	} {
 		mustBeUnknown(t, s.Server.Host, fmt.Sprintf("--from %s --to %s", clientPod.Addrs[0], to), doubt)
 	}
@@ -149,7 +151,8 @@ func (c clinic) testTracedRules(t *testing.T) {
 	}{
 		{fmt.Sprintf(table, "filter hook forward", "tcp dport 8080 reject"), "host's rule in nftables table inet stray, chain c: ip saddr .* reject(?s:.*)result +refused", 2, "refused"},
 		{"iptables-legacy -A FORWARD -p tcp --dport 8080 -j REJECT", "iptables-legacy table filter, chain FORWARD: -p tcp(?s:.*)result +refused", 2, "unknown"},
-		{fmt.Sprintf(table, "filter hook forward", "limit rate over 1000/second drop"), "cannot tell .*limit rate(?s:.*)result +unknown", 3, "forwarded"},
+		{fmt.Sprintf(table, "filter hook forward", "limit rate over 1000/second drop"),
+			"cannot tell .*limit rate(?s:.*)result +unknown", 3, "forwarded"},
 		{fmt.Sprintf(table, "nat hook postrouting", "snat ip to "+c.Server.IP().String()), "snat(?s:.*)which sees " + c.Server.IP().String(), 0, "forwarded"},
 	} {
 		c.Server.Run(t, rule.plant)

@@ -41,7 +41,7 @@ func (e exam) lostServer(ctx context.Context) []health.Finding {
 		}
 		finding.Note(fmt.Sprintf("the machine of server %s is on: it answers on the pod network (%s)", node.Name, peer.Via))
 		if now := peer.Remote.Addr(); now.IsValid() && now != called.Addr() && !slices.Contains(node.Addrs(), now) {
-			finding.Note(fmt.Sprintf("its packets come from %s, which its Node does not list: its address may have changed", now))
+			finding.Note("its address may have changed: its packets come from " + now.String() + ", which its Node lacks")
 		}
 	}
 	return []health.Finding{finding}
@@ -91,5 +91,6 @@ func (e exam) againstReturnPath(ctx context.Context, to model.Peer) string {
 	case seen.reply != ping.Silence:
 		return to.Name + ": " + seen.String()
 	}
-	return fmt.Sprintf("%s: it answers on the pod network (%s), while nothing comes back from UDP %s", to.Name, peer.Via, seen.at)
+	return fmt.Sprintf("%s: it answers on the pod network (%s), while nothing comes back from UDP %s",
+		to.Name, peer.Via, seen.at)
 }

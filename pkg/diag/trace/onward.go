@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net/netip"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -50,6 +51,10 @@ func (w *walk) onward(ctx context.Context, d departure) nodeapi.Fate {
 	}
 	if nodeapi.Within(w.node.Plan.PodRanges, d.to.Addr()) {
 		return w.toOwnPod(ctx, d)
+	}
+	// Nodes at two sites may have one address.
+	if named, known := w.node.Node(d.node); known && slices.Contains(named.Internal, d.to.Addr()) {
+		return w.toNode(ctx, d, named)
 	}
 	if node, other := w.elsewhere(d.to.Addr()); other {
 		return w.toNode(ctx, d, node)

@@ -29,7 +29,7 @@ func (w *walk) toNode(ctx context.Context, d departure, node plan.Node) nodeapi.
 		w.doubt("beyond", "node %s translates that port: trace there, with --from %s", node.Name, d.sees)
 		return nodeapi.Unknown
 	}
-	if sender, other := w.elsewhere(d.sees); other && sender.Name == node.Name && !nodeapi.Within(node.PodRanges, d.sees) {
+	if slices.Contains(node.Sources(), d.sees) {
 		w.doubt("beyond", "it goes back to node %s with that node's own address as its source, which is not "+
 			"accepted there: so it is with any client that the node masquerades", node.Name)
 	}

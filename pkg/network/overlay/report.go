@@ -92,7 +92,8 @@ func remedy(p plan.Plan, silent []plan.Node) string {
 func AcrossNAT(p plan.Plan, silent []plan.Node) string {
 	plain := p.Overlay.Backend == config.BackendVXLAN && !p.Cluster.FlannelExternalIP
 	for _, node := range silent {
-		if plain && slices.ContainsFunc(node.External, func(addr netip.Addr) bool { return !slices.Contains(node.Internal, addr) }) {
+		translated := func(addr netip.Addr) bool { return !slices.Contains(node.Internal, addr) }
+		if plain && slices.ContainsFunc(node.External, translated) {
 			return fmt.Sprintf("; %s has a node-external-ip that VXLAN does not use: if it is at another site, "+
 				"set flannel-external-ip, or flannel-backend wireguard-native", node.Name)
 		}

@@ -57,12 +57,12 @@ func (r Ruleset) WithHostsNFTables(ctx context.Context, priority int) Ruleset {
 			return nil, nil
 		}
 		table, err := outline(raw)
-		early := func(c *Chain) bool { return c.NAT && c.Hook == Postrouting && c.Priority <= priority }
 		// An outline shows a map of verdicts as an accept, though one of them may drop.
-		decides := func(c *Chain) bool {
-			return slices.ContainsFunc(c.Rules, func(r Rule) bool { return r.Verdict == accept })
+		matters := func(c *Chain) bool {
+			return c.NAT && c.Hook == Postrouting && c.Priority <= priority ||
+				slices.ContainsFunc(c.Rules, func(r Rule) bool { return r.Verdict == accept })
 		}
-		if err != nil || table.canStop() || slices.ContainsFunc(table.Chains, early) || slices.ContainsFunc(table.Chains, decides) {
+		if err != nil || table.canStop() || slices.ContainsFunc(table.Chains, matters) {
 			return readNativeOrOutline(ctx, raw)
 		}
 		return table, nil
