@@ -20,6 +20,7 @@ import (
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/servicelb/returnpath"
 	"skerry/pkg/nodeapi"
+	"skerry/pkg/nodemeta"
 )
 
 // toNode follows the packet to another node, or to one of its pods.
@@ -29,7 +30,7 @@ func (w *walk) toNode(ctx context.Context, d departure, node plan.Node) nodeapi.
 		w.doubt("beyond", "node %s translates that port: trace there, with --from %s", node.Name, d.sees)
 		return nodeapi.Unknown
 	}
-	if slices.Contains(node.Sources(), d.sees) {
+	if slices.Contains(slices.Concat(node.Internal, nodemeta.SourceIPs.Read(node.Annotations)), d.sees) {
 		w.doubt("beyond", "it goes back to node %s with that node's own address as its source, which is not "+
 			"accepted there: so it is with any client that the node masquerades", node.Name)
 	}
