@@ -40,22 +40,18 @@ func (p *passage) awaitReply(ctx context.Context, protocol corev1.Protocol) node
 
 // replied asks connection tracking about one connection, by the addresses that its replies have.
 func replied(protocol corev1.Protocol, from, to netip.AddrPort) bool {
-	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
+	tuple, err := replyTuple(protocol, from, to)
 	if err != nil {
 		return false
 	}
-	defer func() { _ = conn.Close() }() // A netlink socket holds no data.
-	request, err := replyTuple(protocol, from, to)
-	if err != nil {
+	// The kernel marks its one answer as a part of many, so only the acknowledgement ends it.
+	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_CTNETLINK<<8|nl.IPCTNL_MSG_CT_GET, unix.NLM_F_ACK)
+	request.AddRawData(tuple)
+	answers, err := request.Execute(unix.NETLINK_NETFILTER, 0)
+	if err != nil || len(answers) == 0 || len(answers[0]) < nl.SizeofNfgenmsg {
 		return false
 	}
-	answers, err := conn.Execute(netlink.Message{Data: request, Header: netlink.Header{
-		Type: unix.NFNL_SUBSYS_CTNETLINK<<8 | nl.IPCTNL_MSG_CT_GET, Flags: netlink.Request | netlink.Acknowledge,
-	}})
-	if err != nil || len(answers) == 0 || len(answers[0].Data) < nl.SizeofNfgenmsg {
-		return false
-	}
-	attributes, _ := netlink.UnmarshalAttributes(answers[0].Data[nl.SizeofNfgenmsg:]) // Then no reply is seen.
+	attributes, _ := netlink.UnmarshalAttributes(answers[0][nl.SizeofNfgenmsg:]) // Then no reply is seen.
 	return slices.ContainsFunc(attributes, func(a netlink.Attribute) bool {
 		return a.Type == nl.CTA_STATUS && len(a.Data) == 4 && binary.BigEndian.Uint32(a.Data)&seenReply != 0
 	})
