@@ -181,7 +181,7 @@ func (w *walk) byProxy() ([]choice, nodeapi.Fate) {
 	for _, hit := range w.rules.Between(ruleset.DNATPriority, ruleset.DNATPriority).Translate(w.entrance(), &w.packet) {
 		w.doubt(string(w.entrance()), "cannot tell whether kube-proxy's rule comes first, or the one of the same priority in %s", hit)
 	}
-	if node, other := w.elsewhere(w.From); other && (isClusterIP || nodeapi.Within(node.PodRanges, w.From)) {
+	if node, other := w.elsewhere(w.From); other && isClusterIP {
 		w.doubt("service", "%s is on node %s, which translates this before it leaves: trace there", w.From, node.Name)
 	}
 	if self, listed := w.node.Node(w.node.Plan.NodeName); listed && !self.Ready {

@@ -80,7 +80,7 @@ func (w *walk) enterHost() {
 func (w *walk) deliver(c choice) (nodeapi.Fate, netip.Addr) {
 	w.say("route", "%s is this node's own address", c.to.Addr())
 	w.checkNamedNode(c, w.node.Plan.NodeName)
-	if fate := w.leavesItsPod(c); fate != "" {
+	if fate := w.leavesItsPod(); fate != "" {
 		return fate, netip.Addr{}
 	}
 	w.enterHost()

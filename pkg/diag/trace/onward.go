@@ -46,7 +46,7 @@ func knock(ctx context.Context, to netip.AddrPort) ping.Reply {
 
 // onward follows the packet from this node's last rule to its receiver.
 func (w *walk) onward(ctx context.Context, d departure) nodeapi.Fate {
-	if fate := w.leavesItsPod(d.choice); fate != "" {
+	if fate := w.leavesItsPod(); fate != "" {
 		return fate
 	}
 	if nodeapi.Within(w.node.Plan.PodRanges, d.to.Addr()) {

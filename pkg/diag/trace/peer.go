@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"skerry/pkg/config"
+	"skerry/pkg/health"
 	"skerry/pkg/network/firewall"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/ipfamily"
@@ -27,7 +28,7 @@ import (
 func (w *walk) toNode(ctx context.Context, d departure, node plan.Node) nodeapi.Fate {
 	toPod := nodeapi.Within(node.PodRanges, d.to.Addr()) && !isGateway(node, d.to.Addr())
 	if !toPod && w.translatedAt(node, d.to) {
-		w.doubt("beyond", "node %s translates that port: trace there, with --from %s", node.Name, d.sees)
+		w.doubt("beyond", "node %s translates that port; there, run `%s`", node.Name, w.commandThere(d))
 		return nodeapi.Unknown
 	}
 	if slices.Contains(slices.Concat(node.Internal, nodemeta.SourceIPs.Read(node.Annotations)), d.sees) {
@@ -141,15 +142,21 @@ func (w *walk) reachesItself(node plan.Node, addr netip.Addr) bool {
 		peer.Up && (remote == addr || slices.Contains(node.Internal, remote) && slices.Contains(node.Internal, addr))
 }
 
-// checkRules goes by what the node says of its host's rules.
-func (w *walk) checkRules(d departure, node plan.Node, mayTake func(ruleset.Interference) bool) {
-	there := fmt.Sprintf("skerry trace --from %s --to %s", d.sees, d.to)
+// commandThere continues the trace on the next node.
+func (w *walk) commandThere(d departure) string {
+	command := fmt.Sprintf("skerry trace --from %s --to %s", d.sees, health.Shell(d.to.String()))
 	if w.Protocol == corev1.ProtocolUDP {
-		there += " --udp"
+		command += " --udp"
 	}
 	if d.hop.Interface == plan.ReturnPathDevice {
-		there += " --in " + plan.ReturnPathDevice
+		command += " --in " + plan.ReturnPathDevice
 	}
+	return command
+}
+
+// checkRules goes by what the node says of its host's rules.
+func (w *walk) checkRules(d departure, node plan.Node, mayTake func(ruleset.Interference) bool) {
+	there := w.commandThere(d)
 	switch told := ruleset.InterferenceOf(node); {
 	case told == nil:
 		w.doubt("beyond", "node %s has not said what rules its host has; there, run `%s`", node.Name, there)

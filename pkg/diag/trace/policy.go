@@ -20,8 +20,8 @@ func (w *walk) judge() (policy.Judge, bool) {
 	return judge, err == nil
 }
 
-// leavesItsPod judges a packet from another node's pod by what that node does first.
-func (w *walk) leavesItsPod(c choice) nodeapi.Fate {
+// leavesItsPod judges a packet from another node's pod by what that node does first, before any translation here.
+func (w *walk) leavesItsPod() nodeapi.Fate {
 	node, other := w.elsewhere(w.From)
 	if !other || !nodeapi.Within(node.PodRanges, w.From) {
 		return ""
@@ -33,15 +33,15 @@ func (w *walk) leavesItsPod(c choice) nodeapi.Fate {
 	if told := ruleset.InterferenceOf(node); told == nil || told.Pods {
 		w.doubt("policy", "node %s, where it starts, may have rules of its own that stop it: trace there", node.Name)
 	}
-	if !nodeapi.Within(w.node.Plan.Cluster.PodRanges, c.to.Addr()) && w.packet.In != plan.ReturnPathDevice {
+	if !nodeapi.Within(w.node.Plan.Cluster.PodRanges, w.To.Addr()) && w.packet.In != plan.ReturnPathDevice {
 		w.doubt("source", "node %s usually masquerades what its pods send out of the pod network: trace there", node.Name)
 	}
 	judge, known := w.judge()
 	if !known {
 		return nodeapi.Unknown
 	}
-	ruling := judge.Egress(policy.Connection{From: w.From, To: c.to, Protocol: w.Protocol})
-	return w.obey(ruling, node, w.From, "to "+c.to.String())
+	ruling := judge.Egress(policy.Connection{From: w.From, To: w.To, Protocol: w.Protocol})
+	return w.obey(ruling, node, w.From, "to "+w.To.String())
 }
 
 // obey tells what the node of a pod makes of a ruling.
