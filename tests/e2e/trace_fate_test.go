@@ -135,7 +135,7 @@ func (f tracedFlow) compare(c *lab.Cluster, servers map[netip.Addr]string) (trac
 // mustNotMislead waits until the trace leads to endpoint and allows the real connection's fate, and returns its fate.
 func (f tracedFlow) mustNotMislead(t *testing.T, c *lab.Cluster, endpoint netip.Addr, server string) (fate string) {
 	t.Helper()
-	lab.Within(t, time.Minute, "the trace to "+f.to.String()+" to be right", func() error {
+	lab.Eventually(t, "the trace to "+f.to.String()+" to be right", func() error {
 		got, err := f.compare(c, map[netip.Addr]string{endpoint: server})
 		if err == nil {
 			fate, err = got.Outcomes[0].Fate, lab.Expect(got.Outcomes[0].To.Addr() == endpoint, "it gives %+v", got)

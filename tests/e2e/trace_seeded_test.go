@@ -12,7 +12,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -109,7 +108,7 @@ func (g traceGame) play(t *testing.T, round int) (outcomes []outcome) {
 		left = append(left, g.flow(services))
 	}
 	// Nodes take a moment to follow a change, so only a difference that lasts is one.
-	lab.Within(t, 30*time.Second, "every trace to agree", func() error {
+	lab.Eventually(t, "every trace to agree", func() error {
 		got, errs := make([]traced, len(left)), make([]error, len(left))
 		var all sync.WaitGroup
 		for i, f := range left {
@@ -218,7 +217,7 @@ func (g traceGame) applyPolicies(t *testing.T, round int) {
 // plantRules gives a node up to three rules, each in nft or in iptables.
 func (g traceGame) plantRules(t *testing.T, node *lab.Node) {
 	plant, remove := []string{"nft add table inet game"}, []string{"nft delete table inet game"}
-	for i := range g.IntN(4) {
+	for i := range oneOf(g, 0, 0, 1, 2, 3) {
 		place := oneOf(g, [][3]string{
 			{"filter", "forward", "drop"}, {"filter", "forward", "reject"}, {"filter", "forward", "accept"},
 			{"filter", "input", "drop"}, {"filter", "output", "reject"}, {"mangle", "prerouting", "drop"},
@@ -253,7 +252,10 @@ func oneWhen(wanted bool, text string) string { return map[bool]string{true: tex
 
 // flow is traced where the manual says: on the client's own node, or else on the one that it calls.
 func (g traceGame) flow(services []*corev1.Service) tracedFlow {
-	pod, entry, service := oneOf(g, g.pods...), oneOf(g, g.pods...).node, oneOf(g, services...)
+	service := oneOf(g, services...)
+	// Most start on the node that lacks the backend, since a trace sees least of those.
+	away := g.pods[map[string]int{"near": 1}[service.Spec.Selector["app"]]]
+	pod, entry := oneOf(g, away, oneOf(g, g.pods...)), oneOf(g, away, oneOf(g, g.pods...)).node
 	protocol, family := g.IntN(2), g.IntN(2)
 	f := tracedFlow{dial: oneOf(g, pod.Dial, pod.Dial, pod.node.Dial), on: pod.node}
 	f.network = []string{"tcp", "udp"}[protocol]
