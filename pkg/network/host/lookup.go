@@ -55,6 +55,6 @@ func Unanswered(dst netip.Addr) (netip.Addr, bool) {
 	next := cmp.Or(hop.Gateway, dst)
 	neighbours, _ := netlink.NeighList(link.Attrs().Index, netlink.FAMILY_ALL) // A failure shows nothing either way.
 	return next, slices.ContainsFunc(neighbours, func(n netlink.Neigh) bool {
-		return ipFrom(n.IP) == next && n.State&(netlink.NUD_FAILED|netlink.NUD_INCOMPLETE) != 0
+		return ipfamily.AddrOf(n.IP) == next && n.State&(netlink.NUD_FAILED|netlink.NUD_INCOMPLETE) != 0
 	})
 }
