@@ -62,6 +62,9 @@ func Predict(
 ) nodeapi.Prediction {
 	w := &walk{node: node, facts: facts, rules: rules, Query: q}
 	w.policies = sync.OnceValues(func() (policy.Judge, error) { return policy.ReadJudge(policy.CacheFile(node.DataDir)) })
+	if q.From == q.To.Addr() && q.In == "" && nodeapi.Within(node.Plan.PodRanges, q.From) && !onHost(q.From) {
+		return w.withinPod(ctx)
+	}
 	for _, table := range rules.Unread {
 		w.doubt("rules", "cannot read the %s", table)
 	}
@@ -87,6 +90,17 @@ func Predict(
 	}
 	all.Wait()
 	return prediction
+}
+
+// withinPod is for a pod that calls its own address.
+func (w *walk) withinPod(ctx context.Context) nodeapi.Prediction {
+	w.say("interface", "it stays inside the pod, and meets no rule of this node")
+	outcome := nodeapi.Outcome{Steps: []nodeapi.Step{}, To: w.To}
+	if outcome.Fate = w.toOwnPod(ctx, departure{choice: choice{to: w.To}}); outcome.Arrives() {
+		outcome.Sees = w.From
+	}
+	outcomes := []nodeapi.Outcome{w.conclude(outcome)}
+	return nodeapi.Prediction{Query: w.Query, Node: w.node.Plan.NodeName, Steps: w.steps, Outcomes: outcomes}
 }
 
 // branch follows one choice on a copy of the walk.
