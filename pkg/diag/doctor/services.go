@@ -73,8 +73,14 @@ func (e exam) loadBalancers() (findings []health.Finding) {
 	services := model.Services(e.API.Services, e.API.Slices)
 	statuses := model.Statuses(services, e.Nodes, e.Plan.Cluster.ServiceLBPool)
 	for _, service := range services {
-		for _, problem := range statuses[service].Lasting(service.Object, time.Now()) {
+		lasting := statuses[service].Lasting(service.Object, time.Now())
+		for _, problem := range slices.Concat(lasting, service.AddressNotes(e.Plan.Cluster.ServiceLBPool)) {
 			findings = append(findings, ofService(service.Name, problem))
+		}
+	}
+	for _, service := range e.API.Services {
+		for _, problem := range model.UnservedClass(service, time.Now()) {
+			findings = append(findings, ofService(nodeapi.Name(service), problem))
 		}
 	}
 	return findings

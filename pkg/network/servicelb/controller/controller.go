@@ -55,7 +55,7 @@ type controller struct {
 	client   kubernetes.Interface
 	recorder events.EventRecorder
 	told     map[notice]time.Time
-	// untold says that an outage has yet to last long enough for an Event.
+	// untold says that some trouble has yet to last long enough for an Event.
 	untold bool
 }
 
@@ -117,26 +117,31 @@ func (c *controller) updateAll(
 	services := model.Services(objects, endpoints)
 	statuses := model.Statuses(services, nodes, c.Cluster.ServiceLBPool)
 	told := map[notice]time.Time{}
+	tell := func(object *corev1.Service, problems []health.Problem) {
+		for _, problem := range problems {
+			key := notice{object.UID, problem}
+			if told[key] = c.told[key]; time.Since(told[key]) >= eventInterval {
+				told[key] = time.Now()
+				c.recorder.Event(object, corev1.EventTypeWarning, problem.Code.Reason(), shorten(problem.Error()))
+			}
+		}
+	}
 	c.untold = false
 	for _, service := range services {
 		errs = append(errs, c.write(ctx, service.Object, withStatus(service.Object, statuses[service])))
 		status := statuses[service]
 		lasting := status.Lasting(service.Object, time.Now())
 		c.untold = c.untold || len(lasting) < len(status.Problems)+len(status.Outages)
-		for _, problem := range lasting {
-			key := notice{service.Object.UID, problem}
-			if told[key] = c.told[key]; time.Since(told[key]) >= eventInterval {
-				told[key] = time.Now()
-				c.recorder.Event(service.Object, corev1.EventTypeWarning, problem.Code.Reason(), shorten(problem.Error()))
-			}
-		}
+		tell(service.Object, slices.Concat(lasting, service.Notes(c.Cluster.ServiceLBPool)))
 	}
-	c.told = told
 	for _, object := range objects {
 		if !model.Balanced(object) {
 			errs = append(errs, c.write(ctx, object, withdrawn(object)))
+			tell(object, model.UnbalancedNotes(object, time.Now()))
+			c.untold = c.untold || model.AwaitsClass(object) && model.UnservedClass(object, time.Now()) == nil
 		}
 	}
+	c.told = told
 	return errors.Join(errs...)
 }
 

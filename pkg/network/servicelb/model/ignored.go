@@ -88,12 +88,16 @@ var foreign = []struct {
 
 // Notes returns what the Service asks for and does not get, although it is served.
 func (s *Service) Notes(ranges []config.AddrRange) []health.Problem {
-	floats := pool.Serves(ranges, s.families)
-	notes := slices.Concat(s.addressNotes(floats), s.notes)
-	if floats {
-		notes = append(s.poolNotes(ranges), notes...)
-	}
+	notes := append(s.AddressNotes(ranges), s.notes...)
 	return notes[:min(len(notes), ignored.MaxNotes)]
+}
+
+// AddressNotes returns those notes for which clients would look for the Service where it is not.
+func (s *Service) AddressNotes(ranges []config.AddrRange) []health.Problem {
+	if pool.Serves(ranges, s.families) {
+		return append(s.poolNotes(ranges), s.requestNotes(true)...)
+	}
+	return s.requestNotes(false)
 }
 
 // readIgnored finds the notes that hold with a pool and without.
@@ -149,8 +153,8 @@ func (s *Service) topologyNotes() (notes []health.Problem) {
 	return notes
 }
 
-// addressNotes passes over a request for addresses that the Service has anyway.
-func (s *Service) addressNotes(floats bool) (notes []health.Problem) {
+// requestNotes passes over a request for addresses that the Service has anyway.
+func (s *Service) requestNotes(floats bool) (notes []health.Problem) {
 	const onNodes = "with no servicelb-pool for its IP family, the Service is on the nodes' own addresses"
 	// Until the status is written, the address may turn out to be a node's.
 	if text := s.Object.Spec.LoadBalancerIP; text != "" && !floats && len(s.listed) > 0 && !s.hasAll(text) {
@@ -205,14 +209,10 @@ func UnbalancedNotes(object *corev1.Service, now time.Time) (notes []health.Prob
 		return nil
 	}
 	why, remedy := "the Service is of type "+string(spec.Type), "set type: LoadBalancer, or remove it"
-	if class := spec.LoadBalancerClass; class != nil {
+	if spec.LoadBalancerClass != nil {
 		why, remedy = "the Service has a loadBalancerClass", "remove one of the two"
-		if len(object.Status.LoadBalancer.Ingress) == 0 && now.Sub(object.CreationTimestamp.Time) >= ClassGrace {
-			notes = append(notes, health.New("class-unserved",
-				"no load balancer has given the Service an address, and skerry leaves it to that of class %s", *class).
-				Fix("start that load balancer, or make the Service again without spec.loadBalancerClass"))
-		}
 	}
+	notes = UnservedClass(object, now)
 	for _, key := range ownKeys.Annotations {
 		if object.Annotations[key] != "" && (key != listenAnnotation || spec.Type != corev1.ServiceTypeNodePort) {
 			notes = append(notes, ignored.Field("annotation "+key, why).Fix("%s", remedy))
@@ -222,6 +222,23 @@ func UnbalancedNotes(object *corev1.Service, now time.Time) (notes []health.Prob
 		notes = append(notes, readService(object).problems...)
 	}
 	return append(notes, ownKeys.Unknown(object)...)
+}
+
+// UnservedClass reports a Service that has waited for another load balancer for ClassGrace.
+func UnservedClass(object *corev1.Service, now time.Time) []health.Problem {
+	if !AwaitsClass(object) || now.Sub(object.CreationTimestamp.Time) < ClassGrace {
+		return nil
+	}
+	return []health.Problem{health.New("class-unserved",
+		"no load balancer has given the Service an address, and skerry leaves it to that of class %s",
+		*object.Spec.LoadBalancerClass).
+		Fix("start that load balancer, or make the Service again without spec.loadBalancerClass")}
+}
+
+// AwaitsClass reports whether the Service is another load balancer's, and has no address.
+func AwaitsClass(object *corev1.Service) bool {
+	return object.Spec.LoadBalancerClass != nil && !Balanced(object) && object.DeletionTimestamp == nil &&
+		len(object.Status.LoadBalancer.Ingress) == 0
 }
 
 // UnusedListen reports a node's servicelb-listen if it selects nothing. With a pool, that leaves floating addresses.
