@@ -11,6 +11,8 @@ import (
 const (
 	contestWrites = 5
 	contestWindow = 2 * time.Minute
+	// contestPause without a write ends a contest.
+	contestPause = 40 * time.Second
 )
 
 // Contests notices that another controller undoes skerry's writes. Its zero value is ready to use.
@@ -44,7 +46,7 @@ func (c *Contests) Problems(now time.Time) (problems []Problem) {
 	defer c.mu.Unlock()
 	for _, object := range slices.Sorted(maps.Keys(c.byObject)) {
 		switch writes := c.byObject[object].writes; {
-		case now.Sub(writes[len(writes)-1]) > contestWindow:
+		case now.Sub(writes[len(writes)-1]) > contestPause:
 			delete(c.byObject, object)
 		case len(writes) == contestWrites && now.Sub(writes[0]) <= contestWindow:
 			problems = append(problems, New("controller-conflict", "another controller keeps undoing what skerry writes to %s", object).

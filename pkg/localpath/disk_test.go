@@ -120,6 +120,16 @@ func (r *rig) asReleased() {
 	r.restart()
 }
 
+func TestADirectoryWithFilesIsAnOrphanOnceItsVolumeIsGone(t *testing.T) {
+	r := usedRig(t)
+	if found := r.orphans([]*corev1.PersistentVolume{r.volume}); len(found) > 0 {
+		t.Errorf("a volume's own directory gives %v", found)
+	}
+	if found := r.orphans(nil); len(found) != 1 || !strings.HasPrefix(found[0].Cause, r.path+" ") {
+		t.Errorf("without the volume it gives %v", found)
+	}
+}
+
 func TestANewVolumeIsMade(t *testing.T) {
 	for name, before := range map[string]func(*rig){
 		"at once":                 func(*rig) {},

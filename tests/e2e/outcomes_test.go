@@ -78,6 +78,16 @@ func (c clinic) testOutcomes(t *testing.T) {
 		s.Spec.ExternalIPs = []string{c.Server.IP().String()}
 	})
 	c.ns.StartPod(t, "stuck", c.Server, func(pod *corev1.Pod) { pod.Spec.RuntimeClassName = new("absent") })
+	c.ns.Service(t, "contested", corev1.ServiceTypeLoadBalancer, 8095, tcp, selecting("web"), func(s *corev1.Service) {
+		s.Annotations = map[string]string{"metallb.io/loadBalancerIPs": "192.168.1.240"}
+	})
+	c.awaitServed(t, "contested", "True Served")
+	for range 6 {
+		c.Kubectl(t, "patch", "service", "contested", "--namespace", c.ns.Name, "--subresource=status", "--type=merge",
+			"-p", `{"status":{"conditions":null,"loadBalancer":{"ingress":[{"ip":"192.0.2.1"}]}}}`)
+		c.awaitServed(t, "contested", "True Served")
+	}
+	mustTell(t, c.Server.Host, "controller-conflict: .*service/contested", `field-ignored: Service \S+/contested: .*metallb`)
 	c.awaitServed(t, "empty", "False NoBackend")
 	c.awaitServed(t, "astray", "False BackendRefuses")
 
@@ -98,7 +108,10 @@ func (c clinic) testOutcomes(t *testing.T) {
 	mustAgree(t, c.Server.Host)
 	lab.Eventually(t, "kubectl to show the trouble", func() error {
 		text := c.Kubectl(t, "describe", "node", "server") + c.Kubectl(t, "get", "events", "--namespace", c.ns.Name)
-		for _, pattern := range []string{`SkerryProblem +True`, `Warning +ChartFailed .* skerry`, `Warning +NoBackend +service/empty`} {
+		for _, pattern := range []string{
+			`SkerryProblem +True`, `Warning +ChartFailed .* skerry`, `Warning +NoBackend +service/empty`,
+			`Warning +FieldIgnored +service/contested`,
+		} {
 			if !regexp.MustCompile(pattern).MatchString(text) {
 				return fmt.Errorf("it lacks %q:\n%s", pattern, text)
 			}
@@ -109,7 +122,8 @@ func (c clinic) testOutcomes(t *testing.T) {
 	c.Kubectl(t, "patch", "service", "astray", "--namespace", c.ns.Name, "--type=json",
 		"-p", fmt.Sprintf(`[{"op":"replace","path":"/spec/ports/0/targetPort","value":%d}]`, lab.Port))
 	c.awaitServed(t, "astray", "True Served")
-	c.Kubectl(t, "delete", "--namespace", c.ns.Name, "service/empty", "service/astray", "service/thief", "pod/stuck")
+	c.Kubectl(t, "delete", "--namespace", c.ns.Name, "service/empty", "service/astray", "service/thief",
+		"service/contested", "pod/stuck")
 	c.Kubectl(t, "delete", "-f", "/run/broken.yaml")
 	c.Kubectl(t, "delete", "pod", "--namespace=kube-system", "--selector=k8s-app=kube-dns", "--grace-period=1", "--wait=false")
 	c.Server.Run(t, "rm -r "+orphan)

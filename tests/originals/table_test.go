@@ -50,6 +50,12 @@ var originals = map[string][]original{
 		decl(kubernetes, "cmd/kube-controller-manager/app/validatingadmissionpolicystatus.go",
 			"newValidatingAdmissionPolicyStatusController", "8a0e73af"),
 	},
+	"pkg/diag/doctor/workload.go": {
+		text(kubernetes, "pkg/kubelet/kuberuntime/kuberuntime_sandbox.go", `"Failed to create sandbox for pod" , "pod"`),
+	},
+	"pkg/agent/kubelet/kubelet.go": {
+		text(kubernetes, "pkg/cluster/ports/ports.go", "KubeletHealthzPort = 10248"),
+	},
 	"pkg/upstream/node/checkpoints.go": {
 		text(kubernetes, "pkg/kubelet/allocation/allocation_manager.go", `"allocated_pods_state"`),
 		text(kubernetes, "pkg/kubelet/kuberuntime/kuberuntime_manager.go", `"actuated_pods_state"`),
