@@ -19,6 +19,7 @@ import (
 	"skerry/pkg/network/firewall"
 	"skerry/pkg/network/overlay"
 	"skerry/pkg/network/overlay/wireguard"
+	"skerry/pkg/network/policy"
 	"skerry/pkg/network/servicelb"
 )
 
@@ -93,6 +94,7 @@ func (n *Node) runServiceLB(ctx context.Context) error {
 		Held: n.env.Ports, Plan: n.Plan(), Nodes: &n.view.Nodes, Facts: &n.planner.facts, Pods: &n.view.Pods,
 		Limits: &n.limits,
 		Listen: n.cfg.Network.ServiceLBListen, API: n.access(joinapi.Reader).REST(), Annotate: n.writer.Annotator("servicelb"),
-		GossipKey: n.bootstrap.Settings.Get().GossipKey, StateDir: n.dir.Agent("servicelb"), Problems: n.env.Problems, Log: n.env.Log,
+		PolicyCache: policy.CacheFile(n.dir),
+		GossipKey:   n.bootstrap.Settings.Get().GossipKey, StateDir: n.dir.Agent("servicelb"), Problems: n.env.Problems, Log: n.env.Log,
 	})
 }

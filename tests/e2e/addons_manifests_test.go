@@ -59,6 +59,8 @@ func (a *addonSite) testManifests(t *testing.T) {
 	a.await(t, configMapAt("default", "kept"), `"value":"one"`)
 
 	write("a.yaml", configMap("", "kept", "two")+"---\nkind: a: b\n")
+	write("b.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: other}, dada: {}}")
+	mustTell(t, a.Server.Host, `field-ignored: \S+/b.yaml: the API has left out "dada"`)
 	write("b.yaml", configMap("", "other", "x"))
 	a.Server.Skerry.WaitFor(t, "manifests/a.yaml: line 4: ")
 	a.await(t, configMapAt("default", "other"), `"kind"`)

@@ -81,6 +81,12 @@ func (c clinic) testOutcomes(t *testing.T) {
 	c.ns.Service(t, "contested", corev1.ServiceTypeLoadBalancer, 8095, tcp, selecting("web"), func(s *corev1.Service) {
 		s.Annotations = map[string]string{"metallb.io/loadBalancerIPs": "192.168.1.240"}
 	})
+	c.ns.StartPod(t, "guarded", c.Agent)
+	c.ns.Service(t, "guarded", corev1.ServiceTypeLoadBalancer, 8096, tcp)
+	c.awaitServed(t, "guarded", "True Served")
+	succeed(c.Server.ExecInput(`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: guarded},
+  spec: {podSelector: {matchLabels: {app: guarded}}, ingress: [{from: [{podSelector: {}}]}]}}`,
+		"skerry", "kubectl", "apply", "--namespace", c.ns.Name, "-f", "-"))(t)
 	c.awaitServed(t, "contested", "True Served")
 	for range 6 {
 		c.Kubectl(t, "patch", "service", "contested", "--namespace", c.ns.Name, "--subresource=status", "--type=merge",
@@ -90,6 +96,10 @@ func (c clinic) testOutcomes(t *testing.T) {
 	mustTell(t, c.Server.Host, "controller-conflict: .*service/contested", `field-ignored: Service \S+/contested: .*metallb`)
 	c.awaitServed(t, "empty", "False NoBackend")
 	c.awaitServed(t, "astray", "False BackendRefuses")
+	c.awaitServed(t, "guarded", "False BackendRefuses")
+	c.Kubectl(t, "delete", "--namespace", c.ns.Name, "networkpolicy/guarded")
+	c.awaitServed(t, "guarded", "True Served")
+	c.Kubectl(t, "delete", "--namespace", c.ns.Name, "service/guarded", "pod/guarded", "--wait=false")
 
 	kubelet := c.Agent.PID(t, "internal kubelet")
 	for _, name := range []string{"kubelet", "containerd"} {
@@ -102,7 +112,7 @@ func (c clinic) testOutcomes(t *testing.T) {
 		return lab.Expect(c.Agent.Processes()[kubelet] == "", "it is still there")
 	})
 	mustTell(t, c.Server.Host, `component-unhealthy: Deployment kube-system/coredns has no pod that is ready: coredns-\S+ keeps ending`,
-		`chart-failed: the HelmChart kube-system/broken is \w+`, `no-backend: Service \S+/empty: port 8093/TCP.*give the Service a selector`,
+		`chart-failed: the HelmChart kube-system/broken has failed`, `no-backend: Service \S+/empty: port 8093/TCP.*give the Service a selector`,
 		`backend-refuses: Service \S+/astray: .* such as \S+:9 `, `port-hijacked: Service \S+/thief: .*:10250/TCP from the kubelet`,
 		`pods-cannot-start: .*/stuck.*absent`, "local-volume-orphan: "+orphan)
 	mustAgree(t, c.Server.Host)

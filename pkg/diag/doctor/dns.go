@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
+	corev1 "k8s.io/api/core/v1"
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
@@ -23,6 +24,7 @@ const (
 
 	queries, queryTimeout = 3, 600 * time.Millisecond
 	dnsPort               = 53
+	firstPodGrace         = time.Minute
 )
 
 var errNoAnswer = errors.New("no answer")
@@ -66,10 +68,24 @@ func (e exam) clusterDNS() []netip.Addr {
 	if !e.started() || !cluster.Enabled(config.CoreDNS) || cluster.DisableKubeProxy || len(e.Plan.PodRanges) == 0 {
 		return nil
 	}
+	if e.dnsIsNew() {
+		e.skip("the cluster's DNS, whose first pod is still starting")
+		return nil
+	}
 	return slices.DeleteFunc(slices.Clone(cluster.DNS), func(addr netip.Addr) bool {
 		_, onHost := ipfamily.Of(addr).Addr(e.Plan.Internal)
 		return !onHost
 	})
+}
+
+// dnsIsNew reports whether a new cluster's DNS has yet to get its first endpoint. A pod that fails is the servers' to report.
+func (e exam) dnsIsNew() bool {
+	if e.API == nil || len(e.Plan.Cluster.DNS) == 0 {
+		return false
+	}
+	addr := e.Plan.Cluster.DNS[0]
+	port, found := e.API.PortAt(netip.AddrPortFrom(addr, dnsPort), corev1.ProtocolUDP)
+	return found && time.Since(port.Service.CreationTimestamp.Time) < firstPodGrace && len(e.API.Endpoints(port, addr)) == 0
 }
 
 func (e exam) insideNames(ctx context.Context) []health.Finding {

@@ -60,6 +60,24 @@ func (j Judge) Ingress(c Connection) Ruling { return j.rule(ingress, c.To.Addr()
 // Egress rules for the pod that calls.
 func (j Judge) Egress(c Connection) Ruling { return j.rule(egress, c.From, c.To.Addr(), c) }
 
+// ShutsOut reports whether the policies of the pod at an address admit only other pods to a TCP port, or nobody.
+func (j Judge) ShutsOut(to netip.AddrPort) bool {
+	pod, listed := j.podAt(to.Addr())
+	var isolated bool
+	for _, policy := range j.known.policies {
+		if !listed || !slices.Contains(policy.Spec.PolicyTypes, ingress.kind) || !policy.selector()(pod) {
+			continue
+		}
+		if isolated = true; slices.ContainsFunc(ingress.grants(policy.Spec), func(g grant) bool {
+			byAddress := slices.ContainsFunc(g.peers, func(peer networkingv1.NetworkPolicyPeer) bool { return peer.IPBlock != nil })
+			return (len(g.peers) == 0 || byAddress) && j.hasPort(g.ports, Connection{To: to, Protocol: corev1.ProtocolTCP})
+		}) {
+			return false
+		}
+	}
+	return isolated
+}
+
 func (j Judge) podAt(addr netip.Addr) (Pod, bool) {
 	if i := slices.IndexFunc(j.known.pods, func(p Pod) bool { return slices.Contains(p.Addrs, addr) }); i >= 0 {
 		return j.known.pods[i], true

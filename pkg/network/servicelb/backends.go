@@ -5,13 +5,15 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
+	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 	"k8s.io/client-go/util/workqueue"
 
-	"skerry/pkg/latest"
+	"skerry/pkg/network/policy"
 	"skerry/pkg/reconcile"
 )
 
@@ -22,8 +24,9 @@ const (
 	probesAtOnce = 16
 )
 
-// probeBackends keeps in refusing those of backends that refuse connections, until ctx ends.
-func probeBackends(ctx context.Context, backends, refusing *latest.Value[[]netip.AddrPort]) {
+// probeBackends keeps in refusing those of the backends that would answer no client, until ctx ends.
+func (n *node) probeBackends(ctx context.Context) {
+	backends, refusing := &n.backends, &n.refusing
 	// A backend that has accepted is asked again only at a resync, so that a change costs no more than itself.
 	var accepting map[netip.AddrPort]bool
 	var resynced time.Time
@@ -34,8 +37,14 @@ func probeBackends(ctx context.Context, backends, refusing *latest.Value[[]netip
 		}
 		addrs := backends.Get()
 		refused := make([]bool, len(addrs))
+		p, policies := n.Plan.Get(), sync.OnceValue(func() policy.Judge {
+			judge, _ := policy.ReadJudge(n.PolicyCache) // Its writer reports a damaged one.
+			return judge
+		})
 		workqueue.ParallelizeUntil(ctx, probesAtOnce, len(addrs), func(i int) {
-			refused[i] = !accepting[addrs[i]] && refuses(ctx, addrs[i])
+			addr := addrs[i].Addr()
+			own := slices.Contains(p.Internal, addr) || slices.ContainsFunc(p.PodRanges, func(r netip.Prefix) bool { return r.Contains(addr) })
+			refused[i] = !accepting[addrs[i]] && (own && policies().ShutsOut(addrs[i]) || refuses(ctx, addrs[i], own))
 		})
 		var found []netip.AddrPort
 		for i, addr := range addrs {
@@ -61,11 +70,16 @@ var halfOpen = net.Dialer{Timeout: backendTimeout, KeepAlive: -1, Control: func(
 	return errors.Join(controlErr, err)
 }}
 
-// refuses is false for silence, which may be a policy that admits clients and not the node.
-func refuses(ctx context.Context, addr netip.AddrPort) bool {
-	conn, err := halfOpen.DialContext(ctx, "tcp", addr.String())
-	if err == nil {
-		_ = conn.Close()
+// refuses counts silence only from the node's own backends, which no policy keeps it from, and only twice in a row.
+func refuses(ctx context.Context, addr netip.AddrPort, own bool) bool {
+	for range 2 {
+		conn, err := halfOpen.DialContext(ctx, "tcp", addr.String())
+		if err == nil {
+			_ = conn.Close()
+		}
+		if refused := errors.Is(err, syscall.ECONNREFUSED); refused || err == nil || !own {
+			return refused
+		}
 	}
-	return errors.Is(err, syscall.ECONNREFUSED)
+	return ctx.Err() == nil
 }

@@ -13,7 +13,7 @@ func TestAProbeTellsARefusalAndIsNeverAccepted(t *testing.T) {
 		t.Fatal(err)
 	}
 	addr := listener.Addr().(*net.TCPAddr).AddrPort()
-	if refuses(t.Context(), addr) {
+	if refuses(t.Context(), addr, true) {
 		t.Error("a listener is taken to refuse")
 	}
 	// Connections are accepted in order, so the probe's would come first.
@@ -25,7 +25,7 @@ func TestAProbeTellsARefusalAndIsNeverAccepted(t *testing.T) {
 	if first, err := listener.Accept(); err != nil || first.RemoteAddr().String() != client.LocalAddr().String() {
 		t.Errorf("the program has seen the probe: %v", err)
 	}
-	if err := listener.Close(); err != nil || !refuses(t.Context(), addr) {
+	if err := listener.Close(); err != nil || !refuses(t.Context(), addr, true) {
 		t.Errorf("a closed port is not taken to refuse (%v)", err)
 	}
 }

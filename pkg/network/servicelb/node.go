@@ -93,7 +93,7 @@ func (n *node) run(ctx context.Context, listed ...reconcile.Input) {
 	defer n.Held.Release()
 	defer n.prober.Close()
 	go n.sweeper.Run(ctx, n.Log)
-	go probeBackends(ctx, &n.backends, &n.refusing)
+	go n.probeBackends(ctx)
 
 	passes := rate.NewLimiter(rate.Every(passSpacing), passBurst-1)
 	loop := reconcile.Loop{Inputs: append([]reconcile.Input{n.Plan, n.Nodes, n.Facts, n.Pods, &n.refusing}, listed...), Resync: checkInterval}

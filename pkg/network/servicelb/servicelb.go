@@ -50,9 +50,11 @@ type Options struct {
 	API       *rest.Config
 	Annotate  func(map[string]string)
 	GossipKey []byte
-	StateDir  string
-	Problems  *health.Tracker
-	Log       *slog.Logger
+	// PolicyCache is where the node keeps what it knows of NetworkPolicies.
+	PolicyCache string
+	StateDir    string
+	Problems    *health.Tracker
+	Log         *slog.Logger
 }
 
 // Run serves this node's share of the LoadBalancer Services until ctx ends. While the API is away

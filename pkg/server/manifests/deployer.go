@@ -105,7 +105,7 @@ func (w *watcher) step(ctx context.Context, now time.Time) map[string][]health.P
 	w.apply(ctx, now)
 	byFile := map[string][]health.Problem{"": problems}
 	for _, f := range w.present() {
-		for _, problem := range []*health.Problem{f.problem, f.kept, f.clash} {
+		for _, problem := range []*health.Problem{f.problem, f.kept, f.clash, w.droppedFrom(f)} {
 			if problem != nil && !f.skipped {
 				byFile[f.name] = append(byFile[f.name], *problem)
 			}

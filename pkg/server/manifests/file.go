@@ -53,8 +53,8 @@ type file struct {
 	broken     []byte
 	unreadable bool
 
-	// warned holds the API's warnings about this version that are in the log.
-	warned map[string]bool
+	// dropped holds the fields of this version that the API does not know.
+	dropped map[string]bool
 
 	// edited says that the file was saved while this process watched.
 	edited bool
@@ -108,7 +108,7 @@ func (f *file) take(content []byte, now time.Time) {
 	modified := time.Unix(f.stamp.modified.Unix())
 	changed := f.good != nil && !bytes.Equal(f.good.content, content)
 	f.edited = f.edited || changed || !f.modified.IsZero() && !f.modified.Equal(modified)
-	f.modified, f.broken, f.warned = modified, nil, map[string]bool{}
+	f.modified, f.broken, f.dropped = modified, nil, map[string]bool{}
 	v, err := newVersion(content)
 	switch {
 	case err != nil || f.good == nil:

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/rancher/wrangler/v3/pkg/apply"
@@ -14,6 +16,8 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
+	"skerry/pkg/health"
+	"skerry/pkg/ignored"
 	"skerry/pkg/prune"
 )
 
@@ -40,24 +44,28 @@ func (n noDelete) Delete(context.Context, string, metav1.DeleteOptions, ...strin
 	return errOnlyAsNew
 }
 
-// droppedFields logs the fields of a file that the API has left out.
-type droppedFields struct {
-	w *watcher
-	f *file
-}
+// droppedFields notes the fields of a file that the API has left out.
+type droppedFields struct{ f *file }
 
 func (d droppedFields) HandleWarningHeaderWithContext(_ context.Context, _ int, _, text string) {
-	if strings.HasPrefix(text, "unknown field") && !d.f.warned[text] {
-		d.f.warned[text] = true
-		d.w.Log.Warn(d.w.Directory.path(d.f.name) + ": the API has left out an " + text +
-			"; check its spelling and indentation")
+	if field, unknown := strings.CutPrefix(text, "unknown field "); unknown && len(d.f.dropped) < ignored.MaxNotes {
+		d.f.dropped[field] = true
 	}
+}
+
+func (w *watcher) droppedFrom(f *file) *health.Problem {
+	if len(f.dropped) == 0 {
+		return nil
+	}
+	return new(health.New(ignored.FieldCode, "%s: the API has left out %s, which it does not know",
+		w.Directory.path(f.name), strings.Join(slices.Sorted(maps.Keys(f.dropped)), ", ")).
+		Fix("check the spelling and the indentation"))
 }
 
 // put creates and updates objects, and prunes nothing.
 func (w *watcher) put(ctx context.Context, j *job, objects []object) error {
 	config := rest.CopyConfig(w.Admin)
-	config.WarningHandlerWithContext = droppedFields{w, j.file}
+	config.WarningHandlerWithContext = droppedFields{j.file}
 	api, err := dynamic.NewForConfig(config)
 	if err != nil {
 		return err

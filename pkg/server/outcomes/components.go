@@ -121,7 +121,7 @@ func (j *judge) problems(now time.Time, charts []*unstructured.Unstructured, wor
 		name := chart.GetNamespace() + "/" + chart.GetName()
 		// Its message may quote values, and problems are shown to more people than charts are.
 		if reason := failureOf(chart); reason != "" && lasted("HelmChart "+name) >= chartGrace {
-			problems = append(problems, health.New("chart-failed", "the HelmChart %s is %s", name, reason).
+			problems = append(problems, health.New("chart-failed", "the HelmChart %s has failed (%s)", name, reason).
 				Fix("`kubectl -n %s describe helmchart %s` says why", chart.GetNamespace(), chart.GetName()))
 		}
 	}
@@ -178,6 +178,8 @@ func obstacleOf(pod *corev1.Pod) (why, command string) {
 		case c.Ready:
 		case waiting == "ErrImagePull", waiting == "ImagePullBackOff", waiting == "ErrImageNeverPull":
 			return "cannot pull its image " + c.Image, describe
+		case waiting == "RunContainerError", ended != nil && ended.Reason == "StartError":
+			return "cannot run the command of container " + c.Name, describe
 		case strings.HasSuffix(waiting, "Error") || waiting == "InvalidImageName":
 			return "has " + waiting, describe
 		case ended != nil && c.RestartCount > 0:

@@ -102,8 +102,9 @@ func (s *Service) outages(refusing map[nodeBackend]bool) (problems []health.Prob
 		problems = append(problems, NoBackend(s.Object, fmt.Sprintf("port %.200s", strings.Join(empty, ", "))))
 	}
 	if len(refused) > 0 {
-		problems = append(problems, health.New("backend-refuses", "every endpoint of port %.200s refuses connections, such as %s",
-			strings.Join(refused, ", "), example).Fix("check the targetPort, and that the program listens there on every address"))
+		problems = append(problems, health.New("backend-refuses", "every endpoint of port %.200s refuses or drops connections, such as %s",
+			strings.Join(refused, ", "), example).
+			Fix("check the targetPort, that the program listens there on every address, and that no NetworkPolicy shuts out all clients"))
 	}
 	return problems
 }
