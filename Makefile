@@ -11,7 +11,7 @@ release:
 	@scripts/release '$(BASE_URL)' $(ARCHS)
 
 demo:
-	@scripts/demo $(if $(filter-out 0,$(KEEP)),-keep)
+	@scripts/demo $(if $(filter-out 0,$(KEEP)),-keep) $(if $(filter-out 0,$(SITES)),-sites)
 
 test:
 	@scripts/test

@@ -152,6 +152,7 @@ metadata:
 spec:
   selector:
     k8s-app: kube-dns
+  trafficDistribution: PreferSameZone
   ipFamilyPolicy: {{ if gt (len .DNS) 1 }}RequireDualStack{{ else }}SingleStack{{ end }}
   clusterIP: "{{ index .DNS 0 }}"
   clusterIPs:

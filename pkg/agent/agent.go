@@ -8,12 +8,14 @@ import (
 	"log/slog"
 	"net"
 	"net/url"
+	"slices"
 	"time"
 
 	"skerry/pkg/agent/apiproxy"
 	"skerry/pkg/agent/bootstrap"
 	"skerry/pkg/agent/containerd"
 	"skerry/pkg/agent/nodeview"
+	"skerry/pkg/agent/offline"
 	"skerry/pkg/agent/preflight"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
@@ -59,6 +61,10 @@ type Node struct {
 	observed observed
 	examiner *diag.Examiner
 
+	// offline says whether the node's cache answers for the API, and cacheCert is its certificate. A server has neither.
+	offline   latest.Value[offline.State]
+	cacheCert pki.Pair
+
 	proxyPort net.Listener
 	customCNI []byte
 	// limits go from the load balancer to the firewall.
@@ -98,6 +104,9 @@ func Run(ctx context.Context, cfg config.Config, env Env) error {
 	}
 	if _, err := node.Begin(); err != nil {
 		return err
+	}
+	if node.cacheCert, err = offline.Certificate(node.Plan().Get().Cluster); err != nil {
+		return fmt.Errorf("make the certificate of the node's cache: %w", err)
 	}
 	return lifecycle.Run(ctx, env.Log, env.Started, node.Units(func() { env.Announce() }))
 }
@@ -161,5 +170,7 @@ func (n *Node) restoreView() {
 func (n *Node) onServer() bool { return n.cfg.Role == config.RoleServer }
 
 func (n *Node) access(credential joinapi.Credential) pki.Access {
-	return n.bootstrap.Access(apiproxy.Addr(n.cfg.Join.ProxyPort), credential)
+	access := n.bootstrap.Access(apiproxy.Addr(n.cfg.Join.ProxyPort), credential)
+	access.CA = slices.Concat(access.CA, n.cacheCert.Cert)
+	return access
 }

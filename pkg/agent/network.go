@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"skerry/pkg/agent/apiproxy"
+	"skerry/pkg/agent/offline"
 	"skerry/pkg/agent/teardown"
 	"skerry/pkg/datadir"
 	"skerry/pkg/joinapi"
@@ -19,6 +20,7 @@ import (
 	"skerry/pkg/network/firewall"
 	"skerry/pkg/network/overlay"
 	"skerry/pkg/network/overlay/wireguard"
+	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb"
 )
 
@@ -42,7 +44,7 @@ func (n *Node) runFirewall(ctx context.Context) error {
 		Limits: &n.limits, LimitsFile: limitsFile(n.dir), Unrouted: teardown.Unrouted(),
 		Annotate:      n.writer.Annotator("firewall"),
 		AnnotateRules: n.writer.Annotator("host rules"),
-		APIServers:    latest.Map(ctx, &n.bootstrap.Routes, reachableByPods),
+		APIServers:    latest.Map2(ctx, &n.bootstrap.Routes, &n.offline, reachableByPods),
 		RestartProxy:  func() { n.proxyRestarts.Set(n.proxyRestarts.Get() + 1) },
 		RunDir:        datadir.Run("firewall"), AlwaysTrack: n.cfg.Network.DisableFastPath,
 		Problems: n.env.Problems, Log: n.env.Log,
@@ -51,7 +53,10 @@ func (n *Node) runFirewall(ctx context.Context) error {
 
 func limitsFile(dir datadir.Dir) string { return dir.Agent("servicelb", "limits.json") }
 
-func reachableByPods(routes []apiproxy.Route) []netip.AddrPort {
+func reachableByPods(routes []apiproxy.Route, cache offline.State) []netip.AddrPort {
+	if cache.ForPods.IsValid() {
+		return []netip.AddrPort{cache.ForPods}
+	}
 	var addrs []netip.AddrPort
 	for _, route := range routes {
 		if route.Remote.Addr().IsGlobalUnicast() && !slices.Contains(addrs, route.Remote) {
@@ -63,13 +68,15 @@ func reachableByPods(routes []apiproxy.Route) []netip.AddrPort {
 
 func (n *Node) runCNI(ctx context.Context) error {
 	return cni.Run(ctx, cni.Options{
-		Plan: n.Plan(), ConfDir: n.cniConfigDir(), RunDir: datadir.Run("cni"), Custom: n.customCNI, Problems: n.env.Problems,
+		Remote: latest.Map(ctx, &n.view.Nodes, func(nodes []plan.Node) bool { return plan.Remote(nodes, n.cfg.Node.Name) }),
+		Plan:   n.Plan(), ConfDir: n.cniConfigDir(), RunDir: datadir.Run("cni"), Custom: n.customCNI, Problems: n.env.Problems,
 	})
 }
 
 func (n *Node) runOverlay(ctx context.Context) error {
 	return overlay.Run(ctx, overlay.Options{
 		Plan: n.Plan(), Nodes: &n.view.Nodes, Facts: &n.planner.facts, Peers: &n.observed.peers,
+		Servers:  latest.Map(ctx, &n.bootstrap.Routes, apiproxy.Addrs),
 		StateDir: n.dir.Agent("overlay"), RunDir: datadir.Run("overlay"),
 		WireGuardCommand: []string{"/proc/self/exe", child.Command, wireguard.CommandName},
 		Annotate:         n.writer.Annotator("overlay"), SetCondition: n.writer.SetCondition, Problems: n.env.Problems, Log: n.env.Log,
@@ -91,7 +98,7 @@ func ResumePorts() *servicelb.Held {
 func (n *Node) runServiceLB(ctx context.Context) error {
 	return servicelb.Run(ctx, servicelb.Options{
 		Held: n.env.Ports, Plan: n.Plan(), Nodes: &n.view.Nodes, Facts: &n.planner.facts, Pods: &n.view.Pods,
-		Limits: &n.limits,
+		Limits: &n.limits, Unreachable: func(name string) bool { return !n.observed.peer(name).Up },
 		Listen: n.cfg.Network.ServiceLBListen, API: n.access(joinapi.Reader).REST(), Annotate: n.writer.Annotator("servicelb"),
 		GossipKey: n.bootstrap.Settings.Get().GossipKey, StateDir: n.dir.Agent("servicelb"), Problems: n.env.Problems, Log: n.env.Log,
 	})

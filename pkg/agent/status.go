@@ -45,6 +45,16 @@ type observed struct {
 	tunnels map[string]nodeapi.Tunnel
 }
 
+// peer returns the zero Peer for a node that the pod network does not know.
+func (o *observed) peer(name string) overlay.Peer {
+	for _, peer := range o.peers.Get() {
+		if peer.Name == name {
+			return peer
+		}
+	}
+	return overlay.Peer{}
+}
+
 func (o *observed) noteTunnel(server string, change func(*nodeapi.Tunnel)) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -144,6 +154,7 @@ func (n *Node) Status(ctx context.Context, apiTimeout time.Duration) (nodeapi.St
 func (n *Node) status(ctx context.Context) nodeapi.Status {
 	node := describe(n.cfg, n.Plan().Get(), n.view.Nodes.Get())
 	node.Started, node.Joined, node.Peers = n.env.Started, true, n.observed.peers.Get()
+	node.Offline = !n.offline.Get().Since.IsZero()
 	vitals := n.vitals()
 	node.Problems, node.Conditions, node.Unstarted = n.env.Problems.Active(), vitals.Conditions, vitals.Unstarted
 	routes := n.bootstrap.Routes.Get()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/netip"
 	"regexp"
 	"slices"
 	"time"
@@ -15,7 +16,9 @@ import (
 	"skerry/pkg/agent/bootstrap"
 	"skerry/pkg/agent/kubelet"
 	"skerry/pkg/agent/nodeview"
+	"skerry/pkg/agent/offline"
 	"skerry/pkg/agent/teardown"
+	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
@@ -120,8 +123,12 @@ func (n *Node) bootstrapUnits() []lifecycle.Unit {
 		settings, credentials, connected,
 		{Name: "routes", Needs: []string{settingsUnit}, Run: lifecycle.Background(n.findRoutes)},
 		{Name: "API proxy", Run: lifecycle.Background(func(ctx context.Context) error {
-			return apiproxy.Serve(ctx, n.proxyPort, &n.bootstrap.Routes, &n.planner.facts)
+			return apiproxy.Proxy{
+				Routes: &n.bootstrap.Routes, Facts: &n.planner.facts, Cache: offline.Socket,
+				Offline: latest.Map(ctx, &n.offline, func(s offline.State) bool { return !s.Since.IsZero() }),
+			}.Serve(ctx, n.proxyPort)
 		})},
+		{Name: "offline cache", Needs: []string{connectedUnit}, Run: lifecycle.Background(n.keepCache)},
 		{Name: "tunnels", Needs: []string{connectedUnit}, Run: lifecycle.Background(n.holdTunnels)},
 	}
 }
@@ -168,8 +175,28 @@ func (n *Node) awaitBackend(ctx context.Context) {
 func (n *Node) findRoutes(ctx context.Context) error {
 	return apiproxy.Finder{
 		Configured: n.bootstrap.Server, Settings: &n.bootstrap.Settings, Ping: n.bootstrap.Client().Ping, Routes: &n.bootstrap.Routes,
-		Problems: n.env.Problems, OnServer: n.onServer(),
+		Problems: n.env.Problems, OnServer: n.onServer(), Inside: n.onPodNetwork,
 	}.Run(ctx)
+}
+
+// onPodNetwork returns a server's address there, if WireGuard reaches it.
+func (n *Node) onPodNetwork(server string) netip.Addr {
+	if peer := n.observed.peer(server); peer.Up && peer.RoundTrip > 0 && n.Plan().Get().Overlay.Backend == config.BackendWireGuard {
+		return peer.Target
+	}
+	return netip.Addr{}
+}
+
+func (n *Node) keepCache(ctx context.Context) error {
+	if n.onServer() {
+		return nil
+	}
+	return offline.Run(ctx, offline.Options{
+		Dir: n.dir, Cluster: pki.HashCA(n.bootstrap.Settings.Get().ClientCA), KubeletRoot: kubelet.RootDir(n.cfg.Node),
+		Plan: n.Plan(), Nodes: &n.view.Nodes, Pods: &n.view.Pods, Access: n.access, Certificate: n.cacheCert,
+		Connected: latest.Map(ctx, &n.bootstrap.Routes, func(routes []apiproxy.Route) bool { return len(routes) > 0 }),
+		State:     &n.offline, Problems: n.env.Problems,
+	})
 }
 
 func (n *Node) viewUnits() []lifecycle.Unit {

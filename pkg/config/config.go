@@ -63,6 +63,7 @@ type Join struct {
 type Node struct {
 	Name                  string // lower case
 	NameSource            NameSource
+	Site                  string
 	Labels                map[string]string
 	Taints                []string // key=value:Effect
 	ResolvConf            string

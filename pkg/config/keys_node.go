@@ -77,6 +77,10 @@ var nodeKeys = []*key{
 		value: one(parseDNSName, func(c *Config) *string { return &c.Node.Name }),
 	},
 	{
+		name: "node-site", derived: "one for each LAN", usage: "name of the site that this node is at",
+		value: one(parseSite, func(c *Config) *string { return &c.Node.Site }),
+	},
+	{
 		name: "node-label", usage: "label for this Node, as key=value",
 		differs: "A label that a node may not give itself is refused before the kubelet starts.",
 		value:   binding{shape: commaList, set: addLabel, get: labelList},

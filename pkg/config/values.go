@@ -126,6 +126,13 @@ func parseDNSName(text string) (string, error) {
 	return name, nil
 }
 
+func parseSite(text string) (string, error) {
+	if text = strings.ToLower(text); len(validation.IsDNS1123Label(text)) > 0 {
+		return "", errors.New("write up to 63 letters, digits and hyphens, such as home")
+	}
+	return text, nil
+}
+
 func parseSAN(text string) (string, error) {
 	if addr, err := parseAddr(text); err == nil {
 		return addr.String(), nil

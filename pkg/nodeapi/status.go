@@ -49,6 +49,8 @@ type Status struct {
 	Conditions []corev1.NodeCondition `json:"conditions,omitempty"`
 	// Unstarted are its pods that have no sandbox.
 	Unstarted []UnstartedPod `json:"unstarted,omitempty"`
+	// Offline says that API and Conditions are what the node last knew.
+	Offline bool `json:"offline,omitempty"`
 	// API is nil if the apiserver did not answer in time.
 	API *API `json:"api"`
 }

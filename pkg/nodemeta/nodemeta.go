@@ -14,6 +14,12 @@ const (
 	SourceIPs AddrList = "skerry.io/source-ips"
 )
 
+// WantedSite is a node's node-site, or AnySite. A node of a release that knows no sites has none.
+const WantedSite Text = "skerry.io/node-site"
+
+// AnySite leaves a node's site to its LAN. It is no name of a site.
+const AnySite = "*"
+
 // SeenTaints are those of node-taint that a node has seen on its Node, and still cares about.
 const SeenTaints NameList = "skerry.io/seen-taints"
 
@@ -32,8 +38,8 @@ const (
 	// MAC and LinkLocalIP are those of the device that carries it.
 	MAC         Text     = "skerry.io/mac"
 	LinkLocalIP AddrList = "skerry.io/link-local-ip"
-	// LANPeers are the nodes that it has found on its own LAN. They reach it at its internal address although it has
-	// an external one.
+	// LANPeers are the nodes that it has found at their internal addresses, with no public network between. With VXLAN
+	// they reach it at its own, although it has an external one.
 	LANPeers NameList = "skerry.io/lan-peers"
 	// PathMTUs are the nodes to which it has measured that pods' packets must be smaller than usual.
 	PathMTUs SizeList = "skerry.io/path-mtu"

@@ -56,6 +56,8 @@ type Site struct {
 	PodAddrs []netip.Addr
 	// HostPorts are the TCP ports that the node's hostNetwork pods declare.
 	HostPorts []uint16
+	// Apart says that the node is at another site than the server, which finds it only on the pod network.
+	Apart bool
 }
 
 // WithPods returns the site with what those of pods that still run add to it.
@@ -149,10 +151,14 @@ func decide(sites []Site, self string, modeOf func(node string) config.EgressMod
 		}
 		owners = append(owners, owner)
 	}
+	if declared := slices.DeleteFunc(slices.Clone(owners), func(r route) bool { return r.kind != declaredPort }); len(declared) == 1 &&
+		declared[0].site.Apart {
+		return declared[0], nil
+	}
 	switch {
 	case len(owners) == 1:
 		return owners[0], nil
-	case !slices.ContainsFunc(owners, func(r route) bool { return r.tunneled }):
+	case !slices.ContainsFunc(owners, func(r route) bool { return r.tunneled || r.site.Apart && r.kind == declaredPort }):
 		return route{}, nil
 	}
 	names := make([]string, len(owners))

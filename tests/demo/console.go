@@ -96,8 +96,8 @@ func (c *console) linger() {
 
 // detach runs the demo in a process that outlives this one, and returns an exit status as soon as
 // the cluster is up or that process has ended.
-func detach() int {
-	cmd := exec.Command("/proc/self/exe", "-detached")
+func detach(sites bool) int {
+	cmd := exec.Command("/proc/self/exe", "-detached", fmt.Sprint("-sites=", sites))
 	cmd.Args[0], cmd.Stdout, cmd.Stderr = os.Args[0], os.Stdout, os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	signals := make(chan os.Signal, 1)

@@ -17,11 +17,16 @@ import (
 func main() {
 	keep := flag.Bool("keep", false, "leave the cluster up")
 	detached := flag.Bool("detached", false, "be the process that -keep leaves behind")
+	sites := flag.Bool("sites", false, "show a home behind a VPS")
 	flag.Parse()
 	if *keep {
-		os.Exit(detach())
+		os.Exit(detach(*sites))
 	}
 	c := newConsole(*detached)
+	demonstrate := showClients
+	if *sites {
+		demonstrate = showSites
+	}
 	server := demonstrate(c)
 	if *detached {
 		sudo := ""
@@ -35,11 +40,11 @@ func main() {
 	c.exit(0)
 }
 
-func demonstrate(t lab.T) *lab.Node {
-	start := time.Now()
-	step := func(text string) { fmt.Printf("[%4.1fs] %s\n", time.Since(start).Seconds(), text) }
+var start = time.Now()
 
-	step("Making a LAN, a VPN and four hosts, each in a network namespace of its own")
+func step(text string) { fmt.Printf("[%4.1fs] %s\n", time.Since(start).Seconds(), text) }
+
+func openLab(t lab.T) *lab.Lab {
 	l := lab.Open(t)
 	t.Cleanup(func() {
 		if err := l.Close(); err != nil {
@@ -49,6 +54,12 @@ func demonstrate(t lab.T) *lab.Node {
 		fmt.Println("\nEverything is removed.")
 	})
 	l.KeepLogsOnFailure(t)
+	return l
+}
+
+func showClients(t lab.T) *lab.Node {
+	step("Making a LAN, a VPN and four hosts, each in a network namespace of its own")
+	l := openLab(t)
 	lan, vpn := l.LAN(t, "192.168.1.0/24"), l.VPN(t, "vpn0", "100.64.0.0/10")
 	serverHost, agentHost := l.Host(t, "server", lan), l.Host(t, "agent", lan)
 	lanClient, vpnClient := l.Host(t, "lan-client", lan), l.Host(t, "vpn-client")

@@ -95,6 +95,15 @@ func (r *Router) OneToOne(t T, host *Host) Addrs {
 	return mapped
 }
 
+// MoveOneToOne gives a host other outside addresses than OneToOne did, and forgets the router's flows.
+func (r *Router) MoveOneToOne(t T, host *Host) Addrs {
+	t.Helper()
+	r.nft(t, "flush chain inet nat inbound")
+	public := r.OneToOne(t, host)
+	r.Run(t, "conntrack --flush")
+	return public
+}
+
 // ChangePublicAddress moves a NAT router to new outside addresses, and forgets its flows.
 func (r *Router) ChangePublicAddress(t T) {
 	t.Helper()

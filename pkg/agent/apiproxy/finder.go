@@ -32,6 +32,15 @@ type Route struct {
 	Remote  netip.AddrPort
 }
 
+// Addrs returns the address at which each server answers first.
+func Addrs(routes []Route) map[string]netip.Addr {
+	addrs := map[string]netip.Addr{}
+	for _, route := range slices.Backward(routes) {
+		addrs[route.Server] = route.Remote.Addr().Unmap()
+	}
+	return addrs
+}
+
 // Finder keeps the list of routes.
 type Finder struct {
 	// Configured is the host and port of the configured URL, which is always a candidate.
@@ -44,6 +53,8 @@ type Finder struct {
 	// control plane's supervisor says what is wrong.
 	Problems *health.Tracker
 	OnServer bool
+	// Inside, if set, returns where the pod network reaches a server. That is the last resort, as when it has moved.
+	Inside func(server string) netip.Addr
 }
 
 // Run keeps Routes current until ctx ends.
@@ -126,12 +137,41 @@ func (f Finder) survey(ctx context.Context, servers []joinapi.Server) []Route {
 			routes = append(routes, route)
 		}
 	}
+	inside := f.lastResorts(ctx, servers, routes)
+	routes = append(routes, inside...)
 	if ctx.Err() == nil {
 		f.Routes.Set(routes)
+		f.Problems.Set("server's address", f.staleURL(servers, len(routes), len(inside), failures[0])...)
 		f.Problems.Set("foreign servers", f.foreign(servers, routes, candidates, failures)...)
 		f.report(routes, failures[0])
 	}
 	return routes
+}
+
+func (f Finder) lastResorts(ctx context.Context, servers []joinapi.Server, routes []Route) (found []Route) {
+	for _, server := range servers {
+		if f.Inside == nil || f.OnServer || len(server.Addrs) == 0 || !misses(routes, []joinapi.Server{server}) {
+			continue
+		}
+		if addr := f.Inside(server.Name); addr.IsValid() {
+			if route, err := f.probe(ctx, netip.AddrPortFrom(addr, server.Addrs[0].Port()).String()); err == nil {
+				found = append(found, route)
+			}
+		}
+	}
+	return found
+}
+
+// staleURL does not take one of several servers that is off for one that has moved.
+func (f Finder) staleURL(servers []joinapi.Server, routes, inside int, failure error) []health.Problem {
+	configured, err := netip.ParseAddrPort(f.Configured)
+	moved := err == nil && len(servers) == 1 && !slices.Contains(servers[0].Addrs, configured)
+	if f.OnServer || failure == nil || routes == 0 || inside < routes && !moved {
+		return nil
+	}
+	return []health.Problem{health.New("server-url-stale",
+		"no server answers at %s, which the key server names, although this node reaches one by another way", f.Configured).
+		Fix("if the server has moved, write its name or its new address there; `skerry status` shows where its packets come from")}
 }
 
 // foreign leaves out a server that answers elsewhere: its private address may be another machine's at this site.

@@ -31,31 +31,53 @@ func Listen(port uint16) (net.Listener, error) {
 	return listener, nil
 }
 
-// Serve passes the listener's connections to a server, untouched, until ctx ends.
-func Serve(ctx context.Context, listener net.Listener, routes *latest.Value[[]Route], facts *latest.Value[host.Facts]) error {
+// Proxy passes connections on, untouched.
+type Proxy struct {
+	Routes *latest.Value[[]Route]
+	Facts  *latest.Value[host.Facts]
+	// While Offline, they go to the socket Cache, and not to a server.
+	Offline *latest.Value[bool]
+	Cache   string
+}
+
+// Serve takes the listener's connections until ctx ends.
+func (p Proxy) Serve(ctx context.Context, listener net.Listener) error {
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
-	socket.Serve(listener, func(client net.Conn) { forward(ctx, client, routes, facts) })
+	socket.Serve(listener, func(client net.Conn) { p.forward(ctx, client) })
 	return nil
 }
 
-func forward(ctx context.Context, client net.Conn, routes *latest.Value[[]Route], facts *latest.Value[host.Facts]) {
+func (p Proxy) forward(ctx context.Context, client net.Conn) {
 	defer func() { _ = client.Close() }()
+	if !p.Offline.Get() && p.toServer(ctx, client) || !p.Offline.Get() {
+		return
+	}
+	if cache, err := net.Dial("unix", p.Cache); err == nil {
+		socket.Splice(ctx, client, cache)
+	}
+}
+
+// toServer reports whether a server has taken the connection.
+func (p Proxy) toServer(ctx context.Context, client net.Conn) bool {
+	ctx, stop := p.Offline.While(ctx, func(offline bool) bool { return !offline })
+	defer stop()
 	limited, cancel := context.WithTimeout(ctx, routeWait)
 	defer cancel()
-	known, _ := routes.Await(limited, func(r []Route) bool { return len(r) > 0 }) // With none, the caller is turned away.
+	known, _ := p.Routes.Await(limited, func(r []Route) bool { return len(r) > 0 }) // With none, the caller is turned away.
 	for _, route := range known {
 		server, err := (&net.Dialer{Timeout: pingTimeout}).DialContext(ctx, "tcp", route.Remote.String())
 		if err == nil {
-			ctx, cancel := WhileRouted(ctx, routes, route)
+			ctx, cancel := WhileRouted(ctx, p.Routes, route)
 			defer cancel()
 			go func() {
-				awaitAddressLoss(ctx, facts, server)
+				awaitAddressLoss(ctx, p.Facts, server)
 				cancel()
 			}()
 			socket.Splice(ctx, client, server)
-			return
+			return true
 		}
 	}
+	return false
 }
 
 // awaitAddressLoss returns when the host has lost conn's own address, or when ctx ends. Peers

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"skerry/pkg/config"
 	"skerry/pkg/upstream/node"
 )
 
@@ -20,9 +21,10 @@ var checkpoints = []string{"*_state", "pods/*/userns"}
 // deviceCheckpoint stays in the default directory whatever root-dir says.
 const deviceCheckpoint = "device-plugins/kubelet_internal_checkpoint"
 
-func (s Spec) rootDir() string {
+// RootDir returns where the kubelet keeps its pods' files.
+func RootDir(node config.Node) string {
 	dir := defaultRootDir
-	for _, arg := range s.Node.KubeletArgs {
+	for _, arg := range node.KubeletArgs {
 		if arg.Name == "root-dir" {
 			dir = arg.Value
 		}
@@ -31,7 +33,7 @@ func (s Spec) rootDir() string {
 }
 
 func (s Spec) setAsideDamagedCheckpoints(log *slog.Logger) error {
-	return errors.Join(setAsideDamaged(s.rootDir(), checkpoints, log),
+	return errors.Join(setAsideDamaged(RootDir(s.Node), checkpoints, log),
 		setAsideDamaged(defaultRootDir, []string{deviceCheckpoint}, log))
 }
 

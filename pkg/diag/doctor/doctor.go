@@ -52,6 +52,7 @@ var checks = append([]check{
 	{rulesSubject, exam.hostRules}, {"Services", exam.services}, {"the resolvers", exam.resolverLoop},
 	{"outside names", exam.outsideNames}, {"the tailnet", exam.tailnet}, {"the peers", exam.peers}, {"the tunnels", exam.tunnels},
 	{"the way to the servers", exam.lostServer}, {"the return paths", exam.returnPaths},
+	{"this server's address", exam.movedServer},
 }, vitalChecks...)
 
 // result is what one run of a check has given.

@@ -85,6 +85,8 @@ var causes = map[health.Code][]health.Code{
 	},
 	codeTunnel:               {codeForeign, codeServer, codePeer, codePortsClosed, codeClock},
 	"servicelb-masquerading": {codePeer, "servicelb-return-path", codePortsClosed, codePeerPort},
+	"servicelb-peer-silent":  {codePeer, codePortsClosed},
+	"offline":                {codeServer},
 	codePeerPort:             {codePortsClosed},
 }
 

@@ -95,7 +95,7 @@ func (e exam) explain(peer overlay.Peer, seen []sighting) (evidence []string, re
 		evidence = append(evidence, peer.Name+": "+fmt.Sprintf(format, args...))
 	}
 	// Without the API, the list of Nodes is from before the trouble.
-	current, wireGuard := e.API != nil, e.Plan.Overlay.Backend == config.BackendWireGuard
+	current, wireGuard := e.API != nil && !e.Offline, e.Plan.Overlay.Backend == config.BackendWireGuard
 	if current && !node.Ready {
 		say("its Node is NotReady")
 	}

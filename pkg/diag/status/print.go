@@ -46,6 +46,7 @@ func (st Status) summary() (rows [][]screen.Cell) {
 			rows = append(rows, []screen.Cell{screen.Faint.Of("%s", label), screen.Text(text)})
 		}
 	}
+	add("site", st.Site)
 	add("internal", screen.List(st.Addresses.Internal))
 	add("external", screen.List(st.Addresses.External))
 	if st.Addresses.API.IsValid() {

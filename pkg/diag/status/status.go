@@ -17,6 +17,7 @@ import (
 type Status struct {
 	Node    string      `json:"node"`
 	Role    config.Role `json:"role"`
+	Site    string      `json:"site,omitempty"`
 	Version string      `json:"version"`
 	Running bool        `json:"running"`
 	Started time.Time   `json:"started,omitzero"`
@@ -70,7 +71,9 @@ func Of(node nodeapi.Status, findings nodeapi.Report) Status {
 	if network.Backend == p.Cluster.Backend {
 		network.Reason = p.Cluster.BackendReason
 	}
+	self, _ := node.Node(p.NodeName)
 	return Status{
+		Site: self.Site(),
 		Node: p.NodeName, Role: node.Role, Version: node.Version, Running: node.Running(), Started: node.Started,
 		Addresses:  Addresses{Internal: listed(p.Internal), External: listed(p.External), API: p.Advertise, Pods: listed(p.PodRanges)},
 		Families:   p.Families(),

@@ -28,6 +28,8 @@ type choice struct {
 	relayed bool
 	// node is the one that the endpoint is said to be on, if any.
 	node string
+	// farBy is the node at another site that takes the packet on, if the endpoint is not a pod.
+	farBy string
 }
 
 // choose asks, in the kernel's order, all who may translate the destination.
@@ -71,6 +73,7 @@ func (w *walk) byRules(first, last int) ([]choice, nodeapi.Fate) {
 
 func (w *walk) byBalancer() ([]choice, nodeapi.Fate) {
 	state, socket := w.node.Balancer, w.socket()
+	state.Frontends = state.AllFrontends()
 	i := slices.IndexFunc(state.Frontends, func(f model.Frontend) bool { return f.Socket == socket })
 	if i < 0 && slices.Contains(state.Floating, socket.Addr) {
 		w.say("service", "%s is a floating address, and its Service has no port %s", socket.Addr, socket.Port)
@@ -117,10 +120,22 @@ func (w *walk) byBalancer() ([]choice, nodeapi.Fate) {
 	for _, endpoint := range target.Endpoints {
 		choices = append(choices, choice{
 			to: endpoint.Addr, nextHop: endpoint.NextHop, relayed: relayed, masqueraded: w.whyMasqueraded(endpoint),
-			node: w.node.API.NodeOf(target.Service, endpoint.Addr.Addr()),
+			node: w.node.API.NodeOf(target.Service, endpoint.Addr.Addr()), farBy: w.farBy(endpoint),
 		})
 	}
 	return w.offer(choices, target.Affinity > 0)
+}
+
+func (w *walk) farBy(endpoint model.Endpoint) string {
+	for _, peer := range w.node.Balancer.Path.Peers {
+		if peer.Number == endpoint.NextHop && !nodeapi.Within(w.node.Plan.Cluster.PodRanges, endpoint.Addr.Addr()) {
+			node, _ := w.node.Node(peer.Name)
+			if endpoint.Aliased || endpoint.Hidden || !slices.Contains(node.Internal, endpoint.Addr.Addr()) {
+				return peer.Name
+			}
+		}
+	}
+	return ""
 }
 
 const toItself = "a pod cannot take a packet that has its own address as the source"

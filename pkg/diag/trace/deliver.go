@@ -38,6 +38,10 @@ func (w *walk) follow(ctx context.Context, c choice) nodeapi.Outcome {
 		return outcome
 	}
 	switch {
+	case c.farBy != "":
+		w.route(c, &hop)
+		w.doubt("beyond", "%s is at the site of node %s, and is not seen from here: trace there", c.to.Addr(), c.farBy)
+		outcome.Fate = nodeapi.Unknown
 	case err != nil:
 		w.say("route", "this node has no route to %s: %v", c.to.Addr(), err)
 		outcome.Fate = nodeapi.Refused

@@ -23,6 +23,8 @@ const checkInterval = 5 * time.Second
 // Options configures Run.
 type Options struct {
 	Plan *latest.Value[plan.Plan]
+	// Remote, if not nil, says that the node may start its pods with no server.
+	Remote *latest.Value[bool]
 	// ConfDir is where the container runtime looks for network configurations.
 	ConfDir string
 	// RunDir holds the pods' address leases. It must outlive skerry, and should not outlive a reboot.
@@ -35,6 +37,9 @@ type Options struct {
 // Run keeps the configuration and the bridge as the plan has them, until ctx ends.
 func Run(ctx context.Context, opts Options) error {
 	loop := reconcile.Loop{Inputs: []reconcile.Input{opts.Plan}, Resync: checkInterval}
+	if opts.Remote != nil {
+		loop.Inputs = append(loop.Inputs, opts.Remote)
+	}
 	loop.Run(ctx, func(context.Context, bool) reconcile.Next {
 		var problems []health.Problem
 		if err := apply(opts.Plan.Get(), opts); err != nil {
@@ -57,7 +62,7 @@ func apply(p plan.Plan, opts Options) error {
 	case opts.Custom != nil:
 		return atomicfile.Write(path, opts.Custom, 0o644)
 	}
-	content, err := render(p, opts.RunDir)
+	content, err := render(p, opts.RunDir, opts.Remote != nil && opts.Remote.Get())
 	if err != nil {
 		return err
 	}

@@ -31,7 +31,7 @@ func planFor(n, mtu int) plan.Plan {
 }
 
 func TestTheConfigurationFollowsThePlan(t *testing.T) {
-	content, err := render(planFor(1, 1420), "/run/leases")
+	content, err := render(planFor(1, 1420), "/run/leases", false)
 	var list conflist
 	if err != nil || json.Unmarshal(content, &list) != nil {
 		t.Fatalf("%v\n%s", err, content)

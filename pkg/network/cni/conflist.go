@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"skerry/pkg/health"
+	"skerry/pkg/network/cni/keep"
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/policy/gate"
@@ -51,9 +52,12 @@ type route struct {
 	Dst netip.Prefix `json:"dst"`
 }
 
-// render returns the configuration for a plan that has pod ranges.
-func render(p plan.Plan, leaseDir string) ([]byte, error) {
-	addresses := &ipam{Type: "host-local", DataDir: leaseDir}
+// render returns the configuration for a plan that has pod ranges. With keeps, pods may get the addresses that they had.
+func render(p plan.Plan, leaseDir string, keeps bool) ([]byte, error) {
+	addresses := &ipam{Type: keep.Allocator, DataDir: leaseDir}
+	if keeps {
+		addresses.Type = gate.Plugin
+	}
 	for _, subnet := range p.PodRanges {
 		addresses.Ranges = append(addresses.Ranges, []podRange{{Subnet: subnet}})
 		// This keeps the cluster in reach of a pod whose default route a VPN sidecar has taken.

@@ -48,7 +48,7 @@ func perimeterOf(p plan.Plan) perimeter {
 	border := perimeter{
 		entrances: []string{plan.PodBridge, "flannel", plan.ReturnPathDevice}, physical: p.Physical,
 		foreignCNI: p.Cluster.Backend == config.BackendNone, bare: p.Overlay.Bare(),
-		sealed: p.Overlay.Backend == config.BackendWireGuard || p.Overlay.Backend == plan.BackendTailscale,
+		sealed: p.Overlay.Sealed(),
 	}
 	if p.Overlay.Backend == plan.BackendTailscale {
 		border.bare, border.bareOn = true, p.Overlay.Interface

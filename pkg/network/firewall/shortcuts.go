@@ -43,17 +43,22 @@ func hostPortsMetadata(ports []hostPort) map[string]string {
 	return nodemeta.Encode(nodemeta.HostPorts, ports[:min(len(ports), maxSharedHostPorts)])
 }
 
-// shortcutsOf leaves out an address that several nodes have, as they do behind one NAT.
+// shortcutsOf leaves out an address that several nodes have, as they do behind one NAT, and another site's private
+// ones.
 func shortcutsOf(p plan.Plan, nodes []plan.Node) (all []shortcut) {
+	apart := plan.Apart(nodes, p.NodeName)
+	addrsOf := func(node plan.Node) []netip.Addr {
+		return slices.DeleteFunc(node.Addrs(), func(addr netip.Addr) bool { return apart[node.Name] && !plan.IsPublic(addr) })
+	}
 	owners := map[netip.Addr]int{}
 	for _, node := range nodes {
-		for _, addr := range node.Addrs() {
+		for _, addr := range addrsOf(node) {
 			owners[addr]++
 		}
 	}
 	for _, node := range nodes {
 		ports := nodemeta.Decode[[]hostPort](nodemeta.HostPorts, node.Annotations)
-		for _, addr := range node.Addrs() {
+		for _, addr := range addrsOf(node) {
 			pods, ok := ipfamily.Of(addr).Prefix(node.PodRanges)
 			if !ok || owners[addr] > 1 || node.Name == p.NodeName {
 				continue

@@ -72,7 +72,7 @@ func applyDevice(want Device, link netlink.Link) (netlink.Link, error) {
 	if have.Flags&net.FlagUp == 0 {
 		errs = append(errs, describe(netlink.LinkSetUp(link), "bring it up"))
 	}
-	return link, errors.Join(append(errs, applyAddrs(link, want.Addrs))...)
+	return link, errors.Join(append(errs, applyAddrs(link, want.Addrs, want.LinkScope))...)
 }
 
 func create(want Device) (netlink.Link, error) {
@@ -103,7 +103,7 @@ func StopChecksumOffload(device string) (err error) {
 	return tool.Change(device, map[string]bool{feature: false})
 }
 
-func applyAddrs(link netlink.Link, want []netip.Prefix) error {
+func applyAddrs(link netlink.Link, want []netip.Prefix, linkScope netip.Addr) error {
 	have, err := netlink.AddrList(link, netlink.FAMILY_ALL)
 	if err != nil {
 		return describe(err, "list addresses")
@@ -112,7 +112,8 @@ func applyAddrs(link netlink.Link, want []netip.Prefix) error {
 	missing := slices.Clone(want)
 	for _, addr := range have {
 		prefix := ipfamily.PrefixOf(addr.IPNet)
-		if i := slices.Index(missing, prefix); i >= 0 {
+		scoped := prefix.Addr() != linkScope || addr.Scope == unix.RT_SCOPE_LINK
+		if i := slices.Index(missing, prefix); i >= 0 && scoped {
 			missing = slices.Delete(missing, i, i+1)
 		} else if !prefix.Addr().IsLinkLocalUnicast() {
 			errs = append(errs, describe(netlink.AddrDel(link, &addr), "remove address %s", prefix))
@@ -120,6 +121,9 @@ func applyAddrs(link netlink.Link, want []netip.Prefix) error {
 	}
 	for _, prefix := range missing {
 		addr := &netlink.Addr{IPNet: ipfamily.IPNet(prefix), Flags: unix.IFA_F_NODAD}
+		if prefix.Addr() == linkScope {
+			addr.Scope = unix.RT_SCOPE_LINK
+		}
 		errs = append(errs, describe(netlink.AddrReplace(link, addr), "add address %s", prefix))
 	}
 	return errors.Join(errs...)

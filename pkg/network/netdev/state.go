@@ -24,9 +24,11 @@ type State struct {
 type Device struct {
 	Name string
 	// VXLAN says how to make the device. Without it the device must exist already.
-	VXLAN      *VXLAN
-	MTU        int
-	Addrs      []netip.Prefix
+	VXLAN *VXLAN
+	MTU   int
+	Addrs []netip.Prefix
+	// LinkScope, if it is one of Addrs, is never the source that the kernel chooses, as it does in masquerading.
+	LinkScope  netip.Addr
 	Neighbours []Neighbour
 }
 

@@ -65,6 +65,31 @@ func SNATTo(addr Field) Step {
 	return Key{addr}.then(&expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(addr.needs.value[0]), RegAddrMin: first})
 }
 
+// SNAT gives the connection this source address. It does not match packets of the other family.
+func SNAT(addr netip.Addr) Step {
+	family := ipfamily.Of(addr)
+	step := OfFamily(family)
+	step.exprs = []expr.Any{
+		&expr.Immediate{Register: first, Data: []byte(Addr(addr))},
+		&expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(familyNumber(family)), RegAddrMin: first},
+	}
+	return step
+}
+
+// SetSrcAddr changes one packet, unknown to connection tracking. It does not match packets of the other family.
+func SetSrcAddr(addr netip.Addr) Step {
+	write := &expr.Payload{
+		OperationType: expr.PayloadWrite, SourceRegister: first, Base: expr.PayloadBaseNetworkHeader,
+		Offset: 8, Len: uint32(addr.BitLen() / 8), CsumFlags: unix.NFT_PAYLOAD_L4CSUM_PSEUDOHDR,
+	}
+	if addr.Is4() {
+		write.Offset, write.CsumType, write.CsumOffset = 12, expr.CsumTypeInet, 10
+	}
+	step := OfFamily(ipfamily.Of(addr))
+	step.exprs = []expr.Any{&expr.Immediate{Register: first, Data: []byte(Addr(addr))}, write}
+	return step
+}
+
 // SetPacketMark sets the bits of mask in the packet's mark to those of bits.
 func SetPacketMark(mask, bits uint32) Step {
 	return Key{PacketMark}.then(replaceBits(mask, bits), &expr.Meta{Key: expr.MetaKeyMARK, Register: first, SourceRegister: true})

@@ -67,6 +67,7 @@ type Field struct {
 // have it in the same Key.
 var (
 	Protocol     = metaField(expr.MetaKeyL4PROTO, nftables.TypeInetProto)
+	SrcPort      = payloadField(expr.PayloadBaseTransportHeader, 0, nftables.TypeInetService, precondition{})
 	DstPort      = payloadField(expr.PayloadBaseTransportHeader, 2, nftables.TypeInetService, precondition{})
 	InInterface  = metaField(expr.MetaKeyIIFNAME, nftables.TypeIFName)
 	OutInterface = metaField(expr.MetaKeyOIFNAME, nftables.TypeIFName)

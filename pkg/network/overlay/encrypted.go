@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"skerry/pkg/health"
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/overlay/wireguard"
@@ -17,8 +19,9 @@ import (
 )
 
 func (r *runner) syncWireGuard(now time.Time, v view) (layout, error) {
-	links, annotation, err := r.wireguard.Sync(now, v.Plan, v.peers)
+	links, annotation, err := r.wireguard.Sync(now, v.Plan, v.peers, r.serverAddrs())
 	l := wireGuardLayout(v, links)
+	nodemeta.LANPeers.Write(l.annotations, r.findLANPeers(now, v, l.links))
 	nodemeta.WireGuard.Write(l.annotations, cmp.Or(annotation, nodemeta.WireGuard.Read(v.self.Annotations)))
 	for _, link := range links {
 		if link.Ping {
@@ -26,6 +29,35 @@ func (r *runner) syncWireGuard(now time.Time, v view) (layout, error) {
 		}
 	}
 	return l, err
+}
+
+func (r *runner) serverAddrs() map[string]netip.Addr {
+	if r.Servers == nil {
+		return nil
+	}
+	return r.Servers.Get()
+}
+
+// movedAfter is how long a peer that was on the LAN must answer through a relay alone to count as gone from it.
+const movedAfter = 2 * time.Minute
+
+// findLANPeers names those that answer at their internal addresses. One that falls silent stays on the list.
+func (r *runner) findLANPeers(now time.Time, v view, links map[string]wireguard.Link) (names []string) {
+	before, known := r.relayedOnly, nodemeta.LANPeers.Read(v.self.Annotations)
+	r.relayedOnly = map[string]health.Grace{}
+	for _, peer := range v.peers {
+		link, grace := links[peer.Name], before[peer.Name]
+		remote := link.Endpoint.Addr()
+		own, _ := ipfamily.Of(remote).Addr(v.Internal)
+		grace.Period = movedAfter
+		moved := grace.Over(now, link.Relay != "" && !r.monitor.Unreachable(now, peer.Name))
+		r.relayedOnly[peer.Name] = grace
+		if link.Direct && slices.Contains(peer.Internal, remote) && plan.SameSite(own, remote) ||
+			!link.Direct && !moved && slices.Contains(known, peer.Name) {
+			names = append(names, peer.Name)
+		}
+	}
+	return names
 }
 
 // wireGuardLayout routes every peer's pods into the device, which knows who is relayed. The host
@@ -37,6 +69,7 @@ func wireGuardLayout(v view, links []wireguard.Link) layout {
 		probe = netip.PrefixFrom(probe.Addr(), 64)
 	}
 	device := netdev.Device{Name: plan.WireGuardDevice, MTU: v.Overlay.PodMTU, Addrs: []netip.Prefix{probe}}
+	device.LinkScope = probe.Addr()
 	for _, podRange := range v.PodRanges {
 		device.Addrs = append(device.Addrs, hostPrefix(plan.Gateway(podRange)))
 	}

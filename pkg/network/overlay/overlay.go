@@ -8,6 +8,7 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
+	"net/netip"
 	"path/filepath"
 	"reflect"
 	"sync"
@@ -42,6 +43,10 @@ type Options struct {
 	Plan  *latest.Value[plan.Plan]
 	Nodes *latest.Value[[]plan.Node]
 	Facts *latest.Value[host.Facts]
+
+	// Servers, if not nil, has the address at which each server's API answers. A name may lead to a newer one than its
+	// Node has.
+	Servers *latest.Value[map[string]netip.Addr]
 
 	StateDir string
 	RunDir   string
@@ -96,11 +101,12 @@ func Run(ctx context.Context, options Options) error {
 // runner holds what lasts from one step to the next.
 type runner struct {
 	Options
-	pinger    *ping.Pinger
-	monitor   ping.Monitor
-	flannel   flannel
-	wireguard wireguard.Device
-	link      link
+	pinger      *ping.Pinger
+	monitor     ping.Monitor
+	flannel     flannel
+	wireguard   wireguard.Device
+	link        link
+	relayedOnly map[string]health.Grace
 
 	applied     netdev.State
 	audited     time.Time

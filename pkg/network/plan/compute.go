@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -91,10 +92,11 @@ func decideServiceRoutes(in Inputs, p *Plan) ([]health.Problem, error) {
 	return nil, nil
 }
 
-func annotate(_ Inputs, p *Plan) ([]health.Problem, error) {
+func annotate(in Inputs, p *Plan) ([]health.Problem, error) {
 	p.Annotations = map[string]string{}
 	nodemeta.InternalIPs.Write(p.Annotations, p.Internal...)
 	nodemeta.ExternalIPs.Write(p.Annotations, p.External...)
+	nodemeta.WantedSite.Write(p.Annotations, cmp.Or(in.Config.Node.Site, nodemeta.AnySite))
 	nodemeta.IPTablesMode.Write(p.Annotations, p.Firewall.iptablesName())
 	nodemeta.ProxyMode.Write(p.Annotations, string(p.Firewall.Proxy))
 	nodemeta.FirewallReason.Write(p.Annotations, p.Firewall.Reason)

@@ -11,7 +11,8 @@ import (
 // sharedRanges are routed on no public network, although netip does not call them private.
 var sharedRanges = []netip.Prefix{netip.MustParsePrefix("100.64.0.0/10"), netip.MustParsePrefix("198.18.0.0/15")}
 
-func isPublic(addr netip.Addr) bool {
+// IsPublic reports whether addr means one machine at every site.
+func IsPublic(addr netip.Addr) bool {
 	return addr.IsGlobalUnicast() && !addr.IsPrivate() && addr != standInAddrs[ipfamily.Of(addr)] &&
 		!slices.ContainsFunc(sharedRanges, func(r netip.Prefix) bool { return r.Contains(addr) })
 }
@@ -21,7 +22,7 @@ func isPublic(addr netip.Addr) bool {
 func SameSite(a, b netip.Addr) bool {
 	const linkBits = 64
 	a, b = a.Unmap().WithZone(""), b.Unmap().WithZone("")
-	return !isPublic(a) && !isPublic(b) || a.Is6() && netip.PrefixFrom(a, linkBits).Contains(b)
+	return !IsPublic(a) && !IsPublic(b) || a.Is6() && netip.PrefixFrom(a, linkBits).Contains(b)
 }
 
 // Exposure says why plain packets between a node and a server would cross a public network, or returns "".

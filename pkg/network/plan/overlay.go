@@ -54,6 +54,11 @@ func (o Overlay) Ports() (guarded, open []uint16) {
 	return nil, nil
 }
 
+// Sealed reports whether the pod network is encrypted, and carries only the cluster's own addresses.
+func (o Overlay) Sealed() bool {
+	return o.Backend == config.BackendWireGuard || o.Backend == BackendTailscale
+}
+
 // VXLANOverhead is what VXLAN adds to a packet that it sends over a family.
 func VXLANOverhead(f ipfamily.Family) int {
 	if f == ipfamily.IPv4 {

@@ -63,14 +63,14 @@ type node struct {
 	dropped map[netip.Addr]time.Time
 
 	// swept is the state that the conntrack table has been told of.
-	swept             model.State
-	tableErr, pathErr error
-	pathChecked       time.Time
-	probed            time.Time
-	prober            returnpath.Prober
-	silent            []string
-	warnings          health.Grace
-	removed           bool
+	swept               model.State
+	tableErr, pathErr   error
+	pathChecked         time.Time
+	probed              time.Time
+	prober              returnpath.Prober
+	silent, unreachable []string
+	warnings            health.Grace
+	removed             bool
 }
 
 // listServices returns what the API has said, and whether that is all.
@@ -176,6 +176,7 @@ func (n *node) decide() {
 	decision := model.Decide(model.Inputs{
 		Plan: p, Facts: n.Facts.Get(), Listen: selector, Nodes: nodes, Services: balanced,
 		Narrowed: model.Narrowed(services), Previous: n.Held.record.State.Path, PathDown: n.pathErr != nil, Silent: n.silent,
+		Spread: model.Spread(services, endpoints, p, nodes), Unreachable: n.unreachable,
 		Lately: slices.AppendSeq(slices.Clone(announced), maps.Keys(n.dropped)),
 	})
 	n.Limits.Set(decision.Limits)
@@ -243,7 +244,9 @@ func (n *node) checkPath() bool {
 		n.probed = n.pathChecked
 		n.silent = n.prober.Round(n.Held.record.State.Path.Node, n.decision.Probed)
 	}
-	return wasDown != (n.pathErr != nil) || !slices.Equal(wasSilent, n.silent)
+	wasUnreachable := n.unreachable
+	n.unreachable = slices.DeleteFunc(slices.Clone(n.silent), func(peer string) bool { return !n.Unreachable(peer) })
+	return wasDown != (n.pathErr != nil) || !slices.Equal(wasSilent, n.silent) || !slices.Equal(wasUnreachable, n.unreachable)
 }
 
 // publish tells the cluster, the floating addresses and the admin the current state.

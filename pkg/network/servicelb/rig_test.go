@@ -144,7 +144,7 @@ func (r *rig) newNode(t *testing.T, m *machine, i int) *rigNode {
 	n.object = plan.Node{Name: m.name, Ready: true, Internal: m.addrs, PodRanges: ranges}
 	log := slog.New(slog.NewTextHandler(t.Output(), nil))
 	n.opts = Options{
-		Limits: &latest.Value[[]model.Limit]{},
+		Limits: &latest.Value[[]model.Limit]{}, Unreachable: func(string) bool { return false },
 		Plan: latest.Of(plan.Plan{
 			NodeName: m.name, Internal: m.addrs, PodRanges: ranges,
 			Cluster:  config.Cluster{Backend: config.BackendHostGW, PodRanges: []netip.Prefix{netip.MustParsePrefix("10.42.0.0/16"), netip.MustParsePrefix("fd42::/56")}},

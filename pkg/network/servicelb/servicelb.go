@@ -42,6 +42,8 @@ type Options struct {
 	Facts *latest.Value[host.Facts]
 	// Pods are this node's own, and nil until they are known.
 	Pods *latest.Value[[]*corev1.Pod]
+	// Unreachable reports whether a peer does not answer on the pod network.
+	Unreachable func(peer string) bool
 	// Listen is the servicelb-listen key.
 	Listen []string
 	// Limits is told what the node's firewall must hold for the Services. It stays nil until they are known.

@@ -28,6 +28,7 @@ import (
 	"skerry/pkg/server/etcd"
 	"skerry/pkg/server/join"
 	"skerry/pkg/server/outcomes"
+	"skerry/pkg/server/sites"
 	"skerry/pkg/upstream/storage"
 )
 
@@ -150,6 +151,7 @@ func (c *Controllers) leaderUnits() []lifecycle.Unit {
 		{Name: "CoreDNS", Run: func(ctx context.Context, _ func()) error {
 			return c.retry(ctx, "CoreDNS cannot be applied", c.installer.CoreDNS)
 		}},
+		{Name: "sites", Run: lifecycle.Background(sites.Controller{Admin: c.admin, Nodes: c.nodes, Problems: c.Problems}.Run)},
 		{Name: "type checker", Run: lifecycle.Background(func(ctx context.Context) error {
 			if c.TypeChecker == nil {
 				return nil

@@ -31,9 +31,15 @@ func (e *Egress) sites(ctx context.Context, about tunnel.Destination) ([]tunnel.
 	if err != nil {
 		return nil, err
 	}
-	sites := make([]tunnel.Site, len(nodes))
+	sites, known := make([]tunnel.Site, len(nodes)), make([]plan.Node, len(nodes))
 	for i, node := range nodes {
-		sites[i] = e.site(node)
+		sites[i], known[i] = e.site(node), plan.NodeOf(node)
+	}
+	if self, err := e.nodes.Cache().Get(e.router.Self); err == nil { // Without a Node, the server is not on the pod network.
+		apart := plan.Apart(known, self.Name)
+		for i := range sites {
+			sites[i].Apart = apart[sites[i].Name]
+		}
 	}
 	selector := e.podsOfInterest(sites, about.Addr)
 	if selector == nil {

@@ -41,7 +41,7 @@ func advertise(key wgtypes.Key, port uint16, links []Link) string {
 }
 
 // peersOf returns the nodes that have a usable advert, servers first and otherwise in order.
-func peersOf(p plan.Plan, own wgtypes.Key, nodes []plan.Node) []Peer {
+func peersOf(p plan.Plan, own wgtypes.Key, nodes []plan.Node, found map[string]netip.Addr) []Peer {
 	nodes = slices.Clone(nodes)
 	rank := map[bool]int{true: 0, false: 1}
 	slices.SortStableFunc(nodes, func(a, b plan.Node) int { return cmp.Compare(rank[a.Server], rank[b.Server]) })
@@ -62,6 +62,9 @@ func peersOf(p plan.Plan, own wgtypes.Key, nodes []plan.Node) []Peer {
 				peer.Declared = append(peer.Declared, endpoint)
 			}
 		}
+		if at := netip.AddrPortFrom(found[node.Name], a.Port); dialable(p, at) && !slices.Contains(peer.Declared, at) {
+			peer.Observed = append(peer.Observed, at)
+		}
 		peers, adverts = append(peers, peer), append(adverts, a)
 	}
 	for i := range peers {
@@ -73,6 +76,11 @@ func peersOf(p plan.Plan, own wgtypes.Key, nodes []plan.Node) []Peer {
 		}
 	}
 	return peers
+}
+
+// SeenBy returns where observer finds a peer, if that is not where the peer says it is.
+func SeenBy(observer plan.Node, peer string) netip.Addr {
+	return nodemeta.Decode[advert](nodemeta.WireGuard, observer.Annotations).Seen[peer].Addr()
 }
 
 // dialable keeps WireGuard's packets from this node itself and from the pod network that they carry.

@@ -80,7 +80,7 @@ func TestAdvertsAreNotTrusted(t *testing.T) {
 		node("first", wgtypes.Key{1}, "127.0.0.1:51820"), node("second", wgtypes.Key{2}, "10.42.0.1:51820"), node("third", wgtypes.Key{3}, "203.0.113.1:7"),
 		node("a clone", wgtypes.Key{1}, "203.0.113.2:7"), node("our clone", own, "203.0.113.3:7"),
 		{Name: "garbled", Annotations: map[string]string{string(nodemeta.WireGuard): "{"}}, {Name: "silent"},
-	})
+	}, nil)
 	if len(peers) != 3 || len(peers[0].Declared) != 0 || fmt.Sprint(peers[0].Observed) != "[203.0.113.1:7]" {
 		t.Errorf("got %+v", peers)
 	}

@@ -43,19 +43,26 @@ func (s *Sweeper) Changed(before, after model.State) {
 		same[name] = target.Equal(before.Targets[name])
 	}
 	gone := make(map[model.Frontend]bool, len(before.Frontends))
-	for _, f := range before.Frontends {
+	for _, f := range before.AllFrontends() {
 		gone[f] = true
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.state = after
-	for _, f := range after.Frontends {
+	for _, f := range after.AllFrontends() {
 		if !gone[f] || !same[f.Inside] || !same[f.Outside] {
 			s.touched[f.Socket] = f
 		}
 		delete(gone, f)
 	}
+	proxied := map[model.Socket]bool{}
+	for _, f := range before.Proxied {
+		proxied[f.Socket] = true
+	}
 	for f := range gone {
+		if proxied[f.Socket] { // kube-proxy takes it back, and open connections may go on.
+			f.Outside = ""
+		}
 		s.touched[f.Socket] = f
 	}
 	if len(s.touched) > 0 {
@@ -115,5 +122,7 @@ func (s stale) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	case !target.Sources.Admit(client):
 		return true
 	}
-	return !established && !slices.Contains(target.Endpoints, endpoint)
+	return !established && !slices.ContainsFunc(target.Endpoints, func(e model.Endpoint) bool {
+		return e.Destination() == endpoint.Addr && e.NextHop == endpoint.NextHop
+	})
 }

@@ -47,7 +47,8 @@ func (b *builder) addSteering() {
 		nft.Rule{nextHop.Is(nft.Bits(model.OnThisNode.Mark())), nft.Return},
 		nft.Rule{nft.ConnOriginal, nft.ConnDNATed, nextHop.Dispatch(hops.Name)},
 		nft.Rule{nft.OfFamily(ipfamily.IPv6), nft.Protocol.Is(nft.UDP), nft.ConnReply, nft.ConnNotDNATed, nft.SetPacketMark(model.NarrowMark, model.NarrowMark)},
-		nft.Rule{nft.ConnReply, nft.ConnNotDNATed, nextHop.Dispatch(hops.Name)})
+		nft.Rule{nft.ConnReply, nft.ConnNotDNATed, nextHop.Dispatch(hops.Name)},
+		nft.Rule{nft.ConnReply, hasConnMark(aliasMark), nextHop.Dispatch(hops.Name)})
 	steer := nft.Rule{nextHop.IsNot(nft.Bits(0)), nft.Goto("steer-balanced")}
 	b.chain("steer", nft.Filter(nft.Prerouting, afterDNAT), nft.Rule{fromPath, nft.Goto("remember")}, steer)
 	b.chain("remember", nft.Hook{}, nft.Rule{nft.ConnNew, sender.Dispatch(senders.Name)})
@@ -57,7 +58,6 @@ func (b *builder) addSteering() {
 	b.chain("leave", nft.Filter(nft.Postrouting, afterSNAT),
 		nft.Rule{nft.PacketMark.Masked(nft.Bits(model.MarkMask)).IsNot(nft.Bits(0)), nextHop.IsNot(nft.Bits(0)), nft.Goto("unmark")})
 	const headers4, headers6 = 40, 60
-	toPath := nft.OutInterface.Is(nft.Interface(plan.ReturnPathDevice))
 	b.chain("unmark", nft.Hook{},
 		nft.Rule{nft.SetPacketMark(model.MarkMask|model.NarrowMark, 0)},
 		nft.Rule{toPath, nft.OfFamily(ipfamily.IPv4), nft.ClampMSS(uint16(path.MTU - headers4))},
@@ -65,7 +65,7 @@ func (b *builder) addSteering() {
 }
 
 // addGuard lets only nodes send to the return path's port, since a frame on it names any client it
-// likes. A pod's datagram to another node would be masqueraded as its own node's, so none is forwarded.
+// likes. A pod's datagram to another node would be masqueraded as its own node's, so no other is forwarded.
 func (b *builder) addGuard() {
 	path := b.state.Path
 	family := ipfamily.Of(path.Local)
@@ -86,7 +86,11 @@ func (b *builder) addGuard() {
 		// A peer's address proves something only on the tunnel that it is routed to.
 		b.chain("guard-tunnel", nft.Filter(nft.Prerouting, beforeFilters), toPort(nft.ToLocal, nft.OffReversePath, nft.Drop))
 	}
-	var forwarded []nft.Rule
+	// A relay passes the return path on. WireGuard has checked who sent it.
+	relayed := nft.Interface(plan.WireGuardDevice)
+	forwarded := []nft.Rule{
+		toPort(nft.InInterface.Is(relayed), nft.OutInterface.Is(relayed), nft.SrcAddr(family).In("carriers"), nft.Accept),
+	}
 	for _, family := range families {
 		set := nft.AddrSet(named("nodes", family), family, path.Nodes)
 		b.Sets = append(b.Sets, set)

@@ -40,7 +40,9 @@ var (
 	nextHop     = nft.ConnMark.Masked(nft.Bits(model.MarkMask))
 	notBalanced = nextHop.Is(nft.Bits(0))
 	masqueraded = nextHop.Is(nft.Bits(model.Masqueraded.Mark()))
-	fromPath    = nft.InInterface.Is(nft.Interface(plan.ReturnPathDevice))
+	pathName    = nft.Interface(plan.ReturnPathDevice)
+	fromPath    = nft.InInterface.Is(pathName)
+	toPath      = nft.OutInterface.Is(pathName)
 	fromBridge  = nft.InInterface.Is(nft.Interface(plan.PodBridge))
 )
 
@@ -88,6 +90,7 @@ func (c *Compiler) Table(state model.State, lease time.Duration) nft.Table {
 	if len(state.Path.Peers) > 0 {
 		b.addSteering()
 		b.addGuard()
+		b.addSites()
 	}
 	return b.Table
 }
@@ -106,7 +109,7 @@ func socketKey(family ipfamily.Family) nft.Key {
 
 func (b *builder) addEntries() {
 	// What arrives by the return path has been balanced already.
-	arriving := []nft.Rule{{fromPath, nft.Return}}
+	arriving := append(b.resolveAliases(), nft.Rule{fromPath, nft.Return})
 	var leaving, anyone []nft.Rule
 	for _, family := range families {
 		inside := socketKey(family).Dispatch(named("inside", family))
@@ -133,7 +136,7 @@ func (b *builder) addEntries() {
 func (b *builder) guardInterfaces(family ipfamily.Family) []nft.Rule {
 	bound := nft.Set{Name: named("bound", family), Key: socketKey(family)}
 	via := nft.Set{Name: named("via", family), Key: append(nft.Key{nft.InInterface}, socketKey(family)...)}
-	for _, f := range b.state.Frontends {
+	for _, f := range b.state.AllFrontends() {
 		if f.Via != "" && ipfamily.Of(f.Addr) == family {
 			key := nft.Concat(nft.Addr(f.Addr), protocols[f.Protocol], nft.Port(f.Number))
 			bound.Elements = append(bound.Elements, nft.Element{Key: key})
@@ -156,13 +159,17 @@ func (b *builder) guardInterfaces(family ipfamily.Family) []nft.Rule {
 func (b *builder) addFrontends(family ipfamily.Family) {
 	published := nft.Set{Name: named("published", family), Key: socketKey(family), Verdicts: true, Timeouts: true}
 	inside := nft.Set{Name: named("inside", family), Key: socketKey(family), Verdicts: true, Timeouts: true}
-	for _, f := range b.state.Frontends {
+	lease := b.lease
+	for i, f := range b.state.AllFrontends() {
+		if i == len(b.state.Frontends) { // The rest are kube-proxy's, whose rules outlast skerry.
+			lease = 0
+		}
 		if ipfamily.Of(f.Addr) != family {
 			continue
 		}
 		add := func(set *nft.Set, chain string) {
 			key := nft.Concat(nft.Addr(f.Addr), protocols[f.Protocol], nft.Port(f.Number))
-			set.Elements = append(set.Elements, nft.Element{Key: key, Verdict: nft.GoTo(chain), Timeout: b.lease})
+			set.Elements = append(set.Elements, nft.Element{Key: key, Verdict: nft.GoTo(chain), Timeout: lease})
 		}
 		if f.Addr.IsLoopback() {
 			// A loopback source cannot leave the node, so the listener takes these connections.
@@ -208,7 +215,11 @@ func compile(target model.Target) compiled {
 		admit = append(admit, nft.Rule{client.NotIn(set), nft.Drop})
 	}
 	for i, endpoint := range target.Endpoints {
-		send := nft.Rule{nft.Protocol.Is(protocols[target.Port.Protocol]), nft.SetConnMark(model.MarkMask, endpoint.NextHop.Mark()), nft.DNAT(endpoint.Addr)}
+		send := nft.Rule{nft.Protocol.Is(protocols[target.Port.Protocol]), nft.SetConnMark(model.MarkMask, endpoint.NextHop.Mark())}
+		if endpoint.Hidden {
+			send = append(send, nft.SetConnMark(hiddenMark, hiddenMark))
+		}
+		send = append(send, nft.DNAT(endpoint.Destination()))
 		var pick nft.Rule
 		if left := len(target.Endpoints) - i; left > 1 {
 			pick = nft.Rule{nft.OneIn(left)}
@@ -216,6 +227,9 @@ func compile(target model.Target) compiled {
 		if target.Affinity > 0 {
 			// One set for all of a Service's ports keeps a client on one pod.
 			addr := strings.ReplaceAll(endpoint.Addr.Addr().String(), ":", "-")
+			if endpoint.Aliased {
+				addr += "-far"
+			}
 			set := use(nft.Set{Name: "affinity/" + target.Service + "/" + addr, Key: client, Dynamic: true})
 			remember := client.Remember(set, target.Affinity)
 			remembered = append(remembered, slices.Concat(nft.Rule{client.In(set), remember}, send))
@@ -237,7 +251,7 @@ func compile(target model.Target) compiled {
 // addSource decides the source of every balanced connection. Translating it to itself is what
 // keeps other software's masquerading rules from running.
 func (b *builder) addSource(targets []string) {
-	leaving := []nft.Rule{{notBalanced, nft.Return}, {masqueraded, nft.Masquerade}}
+	leaving := append([]nft.Rule{{notBalanced, nft.Return}, {masqueraded, nft.Masquerade}}, b.hideSources()...)
 	var arriving []nft.Rule
 	for _, family := range families {
 		pair := nft.Key{nft.SrcAddr(family), nft.DstAddr(family)}

@@ -137,13 +137,10 @@ func (s *Service) topologyNotes() (notes []health.Problem) {
 	add := func(what string) {
 		notes = append(notes, health.New(ignored.FieldCode,
 			"%s is ignored at the load balancer's addresses, and holds for the ClusterIP and NodePorts only", what).
-			Fix("set externalTrafficPolicy: Local to keep outside clients on the node that they call"))
+			Fix("set trafficDistribution: PreferSameZone instead"))
 	}
 	if s.local {
 		return nil
-	}
-	if s.Object.Spec.TrafficDistribution != nil {
-		add("spec.trafficDistribution")
 	}
 	for _, key := range []string{corev1.AnnotationTopologyMode, corev1.DeprecatedAnnotationTopologyAwareHints} {
 		if strings.EqualFold(s.Object.Annotations[key], "auto") {

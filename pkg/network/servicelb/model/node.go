@@ -5,7 +5,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,10 +26,13 @@ type Inputs struct {
 	Services []*Service
 	// Narrowed are the Services of type NodePort that choose their addresses.
 	Narrowed []*Service
+	// Spread are the Services of any type that have a backend at another site, or one here that is not a pod.
+	Spread []*Service
 	// Previous is the return path that the kernel holds, and PathDown says that it does not work.
 	Previous Path
 	PathDown bool
-	Silent   []string
+	// Silent peers do not answer on the return path, and Unreachable ones not on the pod network.
+	Silent, Unreachable []string
 	// Lately are the floating addresses that the node may have taken since Facts were read.
 	Lately []netip.Addr
 }
@@ -53,17 +55,24 @@ type decider struct {
 	Decision
 	in     Inputs
 	self   *reportingNode
+	own    []Address
 	nodes  []*reportingNode
 	byName map[string]*reportingNode
 	// nextHops has the peers that the return path works with, in both directions.
 	nextHops    map[string]NextHop
 	masqueraded map[string]bool
+	// unheard are the silent peers that have backends, and unreached the endpoints that no path leads to.
+	unheard, unreached map[string]bool
+	apart              map[string]bool
 }
 
 // Decide says what one node serves.
 func Decide(in Inputs) Decision {
 	p := in.Plan
-	d := &decider{in: in, nodes: readReports(in.Nodes), byName: map[string]*reportingNode{}, masqueraded: map[string]bool{}}
+	d := &decider{
+		in: in, nodes: readReports(in.Nodes), byName: map[string]*reportingNode{}, apart: plan.Apart(in.Nodes, p.NodeName),
+		masqueraded: map[string]bool{}, unheard: map[string]bool{}, unreached: map[string]bool{},
+	}
 	for _, m := range d.nodes {
 		d.byName[m.Name] = m
 	}
@@ -71,6 +80,7 @@ func Decide(in Inputs) Decision {
 		d.self = &reportingNode{Node: plan.Node{Name: p.NodeName}}
 	}
 	own := hostAddresses(p, in.Facts)
+	d.own = own
 	d.self.Internal, d.self.External, d.self.Addresses = p.Internal, p.External, in.Listen.apply(own)
 	d.State = State{
 		Targets: map[string]Target{}, Path: planPath(p, in.Nodes, in.Previous), PodRanges: p.Cluster.PodRanges,
@@ -83,9 +93,11 @@ func Decide(in Inputs) Decision {
 	d.guardLeases()
 	if !d.State.Userspace {
 		d.addPeers(onNodes, own)
+		d.addSites()
 	}
 	d.Limits = d.limits()
 	d.warn()
+	d.warnOfSites()
 	return d.Decision
 }
 
@@ -113,6 +125,8 @@ func (d *decider) describeSelf() {
 		return
 	}
 	d.nextHops = map[string]NextHop{}
+	sealed := d.State.Path.Authenticated
+	d.report.RepliesAsAsked = sealed || len(d.apart) > 0
 	known := map[string]bool{d.self.Name: true}
 	for _, peer := range d.State.Path.Peers {
 		known[peer.Name] = true
@@ -120,7 +134,8 @@ func (d *decider) describeSelf() {
 			continue
 		}
 		d.Probed = append(d.Probed, peer.Name)
-		if !slices.Contains(d.in.Silent, peer.Name) {
+		// No firewall between the nodes can tell the return path from the pod network that it is in.
+		if sealed || !slices.Contains(d.in.Silent, peer.Name) {
 			d.nextHops[peer.Name] = peer.Number
 		}
 	}
@@ -215,7 +230,7 @@ func (d *decider) addPeers(services []*Service, own []Address) {
 		}
 		for _, c := range m.portRequests(services) {
 			socket := c.socket()
-			if c.Private || !c.Addr.IsGlobalUnicast() || c.rival != nil || !m.decided(c.Port) ||
+			if c.Private || !c.Addr.IsGlobalUnicast() || c.rival != nil || !m.decided(c.Port) || d.foreign(m, c.Addr) ||
 				slices.ContainsFunc(own, func(a Address) bool { return a.Addr == c.Addr }) {
 				continue
 			}
@@ -233,67 +248,6 @@ func (d *decider) addPeers(services []*Service, own []Address) {
 			d.State.Frontends = append(d.State.Frontends, Frontend{Socket: socket, Inside: d.frontend(owners[socket], socket).Inside})
 		}
 	}
-}
-
-func (d *decider) frontend(s *Service, socket Socket) Frontend {
-	family := ipfamily.Of(socket.Addr)
-	if !s.local {
-		name := d.target(s, socket.Port, family, "")
-		return Frontend{Socket: socket, Inside: name, Outside: name}
-	}
-	name := d.target(s, socket.Port, family, d.self.Name)
-	f := Frontend{Socket: socket, Inside: name, Outside: name}
-	if len(d.State.Targets[name].Endpoints) == 0 {
-		f.Inside = d.target(s, socket.Port, family, "")
-	}
-	return f
-}
-
-// target makes the Target with the backends on node, or on any if it is empty, and returns its name.
-func (d *decider) target(s *Service, port Port, family ipfamily.Family, node string) string {
-	name := s.Name + "/" + string(port.Protocol) + "/" + strconv.Itoa(int(port.Number)) + "/" + string(family)
-	if node != "" {
-		name += "/local"
-	}
-	if _, made := d.State.Targets[name]; !made {
-		target := Target{Service: s.Name, Family: family, Port: port, Sources: s.sources, Affinity: s.affinity}
-		for _, b := range s.usable(port, family, node) {
-			target.Endpoints = append(target.Endpoints, Endpoint{Addr: b.addr, NextHop: d.nextHopTo(s, port, b)})
-		}
-		d.State.Targets[name] = target
-	}
-	return name
-}
-
-func (d *decider) nextHopTo(s *Service, port Port, b backend) NextHop {
-	addr := b.addr.Addr()
-	m := d.byName[b.node]
-	if m == nil {
-		i := slices.IndexFunc(d.nodes, func(m *reportingNode) bool { return anyContains(m.PodRanges, addr) || m.hasAddr(addr) })
-		if i < 0 {
-			return Masqueraded
-		}
-		m = d.nodes[i]
-	}
-	// A program on a node chooses its replies' source by the route to the client: over UDP that
-	// may be another address than the one it was asked at, and there may be no route at all.
-	onHost := m.hasAddr(addr)
-	switch {
-	case s.masquerade, onHost && port.Protocol == corev1.ProtocolUDP:
-		return Masqueraded
-	case !onHost && d.State.OwnCNI && !anyContains(m.PodRanges, addr):
-		return Masqueraded
-	case m == d.self:
-		return OnThisNode
-	case onHost && !slices.Contains(m.Routed, ipfamily.Of(addr)):
-		return Masqueraded
-	case d.nextHops[m.Name] != 0:
-		return d.nextHops[m.Name]
-	}
-	if !s.local {
-		d.masqueraded[m.Name] = true
-	}
-	return Masqueraded
 }
 
 func (d *decider) warn() {
@@ -329,9 +283,6 @@ func (d *decider) whyNoReturnPath(nodes []string) string {
 		return "the cluster has each as NotReady: see whether the machine is on and connected"
 	case !silent:
 		return "no return path is set up between the two: run `skerry doctor` on both"
-	case d.State.Path.Authenticated:
-		return "probes inside the encrypted pod network get no answer, and it needs no port of its own: " +
-			"`skerry status` shows whether a relay is on the way"
 	}
 	return fmt.Sprintf("probes to UDP port %d get no answer: run `skerry doctor` on both", plan.ReturnPathPort)
 }

@@ -24,6 +24,8 @@ type Report struct {
 	UnknownPeers []string `json:"strangers,omitempty"`
 	// Routed are the families in which the node has a default route.
 	Routed []ipfamily.Family `json:"routed,omitempty"`
+	// RepliesAsAsked says that UDP programs on its host's network answer from the address that they were asked at.
+	RepliesAsAsked bool `json:"repliesAsAsked,omitempty"`
 	// Refusing are the ready backends that refuse the node's TCP connections.
 	Refusing []netip.AddrPort `json:"refusing,omitempty"`
 }

@@ -56,7 +56,8 @@ type Service struct {
 	families   []ipfamily.Family
 	ports      []Port
 	backends   map[Port][]backend
-	local      bool // externalTrafficPolicy
+	local      bool   // externalTrafficPolicy
+	prefers    string // trafficDistribution
 	masquerade bool
 	affinity   time.Duration
 	sources    Sources
@@ -95,22 +96,31 @@ func Balanced(service *corev1.Service) bool {
 
 // Services reads those of objects that are Balanced, oldest first.
 func Services(objects []*corev1.Service, endpoints []*discoveryv1.EndpointSlice) []*Service {
-	var services []*Service
+	return readServices(objects, endpoints, Balanced)
+}
+
+func readServices(
+	objects []*corev1.Service, endpoints []*discoveryv1.EndpointSlice, wanted func(*corev1.Service) bool,
+) (services []*Service) {
 	byName := map[string]*Service{}
 	for _, object := range objects {
-		if Balanced(object) {
+		if wanted(object) {
 			service := readService(object)
 			services = append(services, service)
 			byName[service.Name] = service
 		}
 	}
 	for _, slice := range endpoints {
-		if service := byName[slice.Namespace+"/"+slice.Labels[discoveryv1.LabelServiceName]]; service != nil {
+		if service := byName[serviceOf(slice)]; service != nil {
 			service.addBackends(slice)
 		}
 	}
 	slices.SortFunc(services, byAge)
 	return services
+}
+
+func serviceOf(slice *discoveryv1.EndpointSlice) string {
+	return slice.Namespace + "/" + slice.Labels[discoveryv1.LabelServiceName]
 }
 
 // byAge lets the status decide between Services of the same second, which is all that a
@@ -133,6 +143,7 @@ func readService(object *corev1.Service) *Service {
 	s := &Service{
 		Name: object.Namespace + "/" + object.Name, Object: object, backends: map[Port][]backend{},
 		local:     spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
+		prefers:   ptr.Deref(spec.TrafficDistribution, ""),
 		contested: len(object.Status.LoadBalancer.Ingress) == 0,
 	}
 	for _, family := range spec.IPFamilies {
@@ -248,8 +259,9 @@ func (s *Service) usable(port Port, family ipfamily.Family, node string) []backe
 	if len(ready) == 0 {
 		ready = draining
 	}
-	slices.SortFunc(ready, func(a, b backend) int { return a.addr.Compare(b.addr) })
-	return slices.CompactFunc(ready, func(a, b backend) bool { return a.addr == b.addr })
+	// Nodes at two sites may have one address.
+	slices.SortFunc(ready, func(a, b backend) int { return cmp.Or(a.addr.Compare(b.addr), cmp.Compare(a.node, b.node)) })
+	return slices.CompactFunc(ready, func(a, b backend) bool { return a.addr == b.addr && a.node == b.node })
 }
 
 // hasBackend reports whether any port of the Service has a backend on node that satisfies wanted.

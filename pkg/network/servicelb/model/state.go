@@ -13,9 +13,12 @@ import (
 // State is all that one node programs. A node records it under /run and the next skerry resumes
 // from it, so its JSON form is a stored format.
 type State struct {
-	Frontends []Frontend        `json:"frontends"`
-	Targets   map[string]Target `json:"targets"`
-	Path      Path              `json:"path"`
+	Frontends []Frontend `json:"frontends"`
+	// Proxied are the ClusterIPs and NodePorts that the node takes from kube-proxy, which knows of no sites.
+	Proxied []Frontend        `json:"proxied,omitempty"`
+	Sites   Sites             `json:"sites,omitzero"`
+	Targets map[string]Target `json:"targets"`
+	Path    Path              `json:"path"`
 	// Silent are the peers that do not answer on the path.
 	Silent []string `json:"silent,omitempty"`
 	// Floating are the pool's addresses that Services have, or that the node has yet to give up.
@@ -61,6 +64,18 @@ func (t Target) Equal(other Target) bool {
 type Endpoint struct {
 	Addr    netip.AddrPort `json:"address"`
 	NextHop NextHop        `json:"way"`
+	// Hidden says that it gets the return path, but cannot be shown the client's address.
+	Hidden bool `json:"hidden,omitempty"`
+	// Aliased says that this node has the same address, so that packets travel to its Alias.
+	Aliased bool `json:"aliased,omitempty"`
+}
+
+// Destination returns where this node sends the endpoint's packets.
+func (e Endpoint) Destination() netip.AddrPort {
+	if e.Aliased {
+		return netip.AddrPortFrom(Alias(e.Addr.Addr()), e.Addr.Port())
+	}
+	return e.Addr
 }
 
 // NextHop is the top byte of a balanced connection's mark: a peer's number, or one of the constants.
@@ -111,6 +126,9 @@ func (s State) Without(held map[Socket]Holder) State {
 	return s
 }
 
+// AllFrontends returns the load balancer's own, and then the Proxied.
+func (s State) AllFrontends() []Frontend { return slices.Concat(s.Frontends, s.Proxied) }
+
 // Index finds the target of a single connection, as the kernel's rules do.
 type Index struct {
 	state     State
@@ -121,7 +139,7 @@ type Index struct {
 // Index prepares the state for look-ups.
 func (s State) Index() *Index {
 	index := &Index{state: s, frontends: make(map[Socket]Frontend, len(s.Frontends)), own: map[netip.Addr]bool{}}
-	for _, f := range s.Frontends {
+	for _, f := range s.AllFrontends() {
 		index.frontends[f.Socket] = f
 		if f.Outside != "" {
 			index.own[f.Addr] = true

@@ -1,0 +1,19 @@
+package node
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+)
+
+// References returns the names of the Secrets and ConfigMaps that the kubelet reads for a pod.
+func References(pod *corev1.Pod) (secrets, configMaps []string) {
+	into := func(names *[]string) podutil.Visitor {
+		return func(name string) bool {
+			*names = append(*names, name)
+			return true
+		}
+	}
+	podutil.VisitPodSecretNames(pod, into(&secrets))
+	podutil.VisitPodConfigmapNames(pod, into(&configMaps))
+	return secrets, configMaps
+}
