@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"skerry/pkg/agent/apiproxy"
+	"skerry/pkg/agent/offline"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/nodeapi"
 )
@@ -33,7 +34,7 @@ func TestPodsAreGivenEachServerOnceAndNoLocalAddress(t *testing.T) {
 	} {
 		routes = append(routes, apiproxy.Route{Remote: netip.MustParseAddrPort(remote)})
 	}
-	if got := reachableByPods(routes); !slices.Equal(got, []netip.AddrPort{routes[1].Remote, routes[4].Remote}) {
+	if got := reachableByPods(routes, offline.State{}); !slices.Equal(got, []netip.AddrPort{routes[1].Remote, routes[4].Remote}) {
 		t.Errorf("got %v", got)
 	}
 }
