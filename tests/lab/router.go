@@ -3,6 +3,7 @@ package lab
 import (
 	"fmt"
 	"strings"
+	"time"
 )
 
 // Translation is what a router does to the addresses of its inside LAN.
@@ -109,6 +110,18 @@ func (r *Router) ChangePublicAddress(t T) {
 	t.Helper()
 	r.NICs[0].Renumber(t)
 	r.Run(t, "conntrack --flush")
+}
+
+// Delay puts vde's wirefilter into the router's outside link, since the kernel may lack netem. Packets wait for half of
+// roundTrip each way. It is for IPv4, and comes before the router is used.
+func (r *Router) Delay(t T, roundTrip time.Duration) {
+	t.Helper()
+	r.Run(t, `ip address flush dev eth0; ip link set eth0 down; ip link set eth0 name wire
+		ip link add line type bridge; ip tuntap add outer mode tap; ip tuntap add eth0 mode tap
+		ip link set wire master line; ip link set outer master line`)
+	r.Start(t, "dpipe", "vde_plug", "tap://outer", "=", "wirefilter", "-d", fmt.Sprint(roundTrip.Milliseconds()/2), "=", "vde_plug", "tap://eth0")
+	r.Run(t, fmt.Sprintf("for link in wire outer line eth0; do ip link set $link up; done; ip address add %s/%d dev eth0",
+		r.IP(), r.NICs[0].LAN.Ranges[0].Bits()))
 }
 
 // Narrow makes the router drop, without a word, every packet larger than mtu.

@@ -141,7 +141,7 @@ func (a *api) read(w http.ResponseWriter, r *http.Request, info *request.Request
 func (a *api) list(w http.ResponseWriter, r *http.Request, info *request.RequestInfo, kind resource) {
 	byLabel, labelErr := labels.Parse(r.URL.Query().Get("labelSelector"))
 	byField, fieldErr := fields.ParseSelector(r.URL.Query().Get("fieldSelector"))
-	objects, err := a.cache.list(kind)
+	objects, err := a.cache.listNamed(kind, info.Namespace, info.Name)
 	if errors.Join(labelErr, fieldErr, err) != nil {
 		fail(w, errOffline)
 		return

@@ -106,7 +106,22 @@ func (s store) put(r resource, object *unstructured.Unstructured) error {
 }
 
 func (s store) get(r resource, namespace, name string) (*unstructured.Unstructured, error) {
-	return atomicfile.ReadJSON[*unstructured.Unstructured](s.file(r, namespace, name))
+	object, err := atomicfile.ReadJSON[unstructured.Unstructured](s.file(r, namespace, name))
+	return &object, err
+}
+
+// listNamed reads only the one object, if there is a name and a namespace.
+func (s store) listNamed(r resource, namespace, name string) ([]unstructured.Unstructured, error) {
+	if namespace == "" || name == "" {
+		return s.list(r)
+	}
+	object, err := s.get(r, namespace, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return []unstructured.Unstructured{*object}, nil
 }
 
 // list fails if an object is damaged: a list that lacked a pod would have the kubelet end it.

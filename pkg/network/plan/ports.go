@@ -74,4 +74,11 @@ func (p Plan) Ports() []Port {
 }
 
 // Balances reports whether the load balancer has rules in the node's kernel.
-func (p Plan) Balances() bool { return p.Cluster.Enabled(config.ServiceLB) && p.Firewall.NFTables }
+func (p Plan) Balances() bool { return p.RunsBalancer() && p.Firewall.NFTables }
+
+// RunsBalancer reports whether the node's part of the load balancer has work: Services of that type, or the endpoints of
+// other sites.
+func (p Plan) RunsBalancer() bool {
+	return p.Cluster.Enabled(config.ServiceLB) ||
+		p.Firewall.NFTables && (p.Overlay.Backend == config.BackendWireGuard || p.Cluster.FlannelExternalIP)
+}

@@ -98,7 +98,7 @@ func (n *node) run(ctx context.Context, listed ...reconcile.Input) {
 	passes := rate.NewLimiter(rate.Every(passSpacing), passBurst-1)
 	loop := reconcile.Loop{Inputs: append([]reconcile.Input{n.Plan, n.Nodes, n.Facts, n.Pods, &n.refusing}, listed...), Resync: checkInterval}
 	loop.Run(ctx, func(ctx context.Context, changed bool) reconcile.Next {
-		if p := n.Plan.Get(); p.Cluster.Enabled(config.ServiceLB) {
+		if p := n.Plan.Get(); p.RunsBalancer() {
 			n.sync(changed)
 		} else if !n.removed {
 			n.remove(p)
@@ -171,11 +171,14 @@ func (n *node) decide() {
 	if n.decision != nil {
 		announced = slices.Collect(maps.Keys(n.decision.Announcers))
 	}
-	balanced := model.Services(services, endpoints)
+	var balanced, narrowed []*model.Service
+	if p.Cluster.Enabled(config.ServiceLB) {
+		balanced, narrowed = model.Services(services, endpoints), model.Narrowed(services)
+	}
 	n.backends.Set(model.ToProbe(balanced, p))
 	decision := model.Decide(model.Inputs{
 		Plan: p, Facts: n.Facts.Get(), Listen: selector, Nodes: nodes, Services: balanced,
-		Narrowed: model.Narrowed(services), Previous: n.Held.record.State.Path, PathDown: n.pathErr != nil, Silent: n.silent,
+		Narrowed: narrowed, Previous: n.Held.record.State.Path, PathDown: n.pathErr != nil, Silent: n.silent,
 		Spread: model.Spread(services, endpoints, p, nodes), Unreachable: n.unreachable,
 		Lately: slices.AppendSeq(slices.Clone(announced), maps.Keys(n.dropped)),
 	})

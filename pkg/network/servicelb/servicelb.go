@@ -20,7 +20,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"skerry/pkg/apicache"
-	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/network/announce"
@@ -85,7 +84,7 @@ func Run(ctx context.Context, opts Options) error {
 
 func whileEnabled[T reconcile.Input](plans *latest.Value[plan.Plan], input func() T) reconcile.InputFunc {
 	return func() <-chan struct{} {
-		if !plans.Get().Cluster.Enabled(config.ServiceLB) {
+		if !plans.Get().RunsBalancer() {
 			return nil
 		}
 		return input().Changed()
