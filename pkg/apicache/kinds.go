@@ -5,6 +5,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
@@ -41,6 +42,11 @@ func ConfigMaps(api kubernetes.Interface, filter Filter) Source[*corev1.ConfigMa
 // Volumes are the PersistentVolumes that filter admits.
 func Volumes(api kubernetes.Interface, filter Filter) Source[*corev1.PersistentVolume] {
 	return source(api.CoreV1().RESTClient(), "persistentvolumes", &corev1.PersistentVolume{}, filter)
+}
+
+// StorageClasses are those that filter admits.
+func StorageClasses(api kubernetes.Interface, filter Filter) Source[*storagev1.StorageClass] {
+	return source(api.StorageV1().RESTClient(), "storageclasses", &storagev1.StorageClass{}, filter)
 }
 
 // Claims are all PersistentVolumeClaims.

@@ -11,7 +11,9 @@ import (
 )
 
 var configProbes = command.Probes{
-	IPv6Only: hostIsIPv6Only, FlagNames: tools.FlagNames, LastRun: lastrun.Read, UnreadFiles: userfiles.Unread,
+	IPv6Only: hostIsIPv6Only, FlagNames: tools.FlagNames, LastRun: lastrun.Read,
+	UnreadFiles: userfiles.Unread, BadFiles: userfiles.Refused,
+	WasServer: func() bool { return lastrun.ServerName(currentDataDir()) != "" },
 }
 
 func configCommand() *cli.Command { return command.New(configProbes) }

@@ -93,7 +93,7 @@ func (s stoppedNode) Status(context.Context, time.Duration) (node nodeapi.Status
 		result.Config.DataDir = string(currentDataDir())
 	}
 	if !invalid {
-		result.Warnings = append(result.Warnings, userfiles.Unread(result)...)
+		result.Warnings = slices.Concat(result.Warnings, userfiles.Refused(result), userfiles.Unread(result))
 	}
 	node = agent.Examine(result.Config, usual.Cluster, found, server.Listeners)
 	node.Problems = slices.Concat(mistakes, result.Warnings, node.Problems)

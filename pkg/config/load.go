@@ -28,6 +28,8 @@ type Input struct {
 	IPv6Only bool
 	// LastRun tells what the node in a data directory last ran as. It may be nil.
 	LastRun func(dataDir string, role Role) LastRun
+	// WasServer says that the machine has run as a server, which settles the role of a file that has server.
+	WasServer bool
 	// FlagNames lists the flags of an upstream component, such as "kubelet". If it is nil, the
 	// names in pass-through arguments are not checked.
 	FlagNames func(component string) []string
@@ -164,10 +166,10 @@ func (l *loader) decideRole() {
 				Fix("run skerry %s, or change role", stated))
 		}
 	case stated != "":
-	case l.isSet("server"):
+	case l.isSet("server") && !l.in.WasServer:
 		l.config.Role = RoleAgent
 		l.fail(l.where("server"), health.New(codeRole, "server is set, but no role is").
-			Fix("add role: agent to the file, or pass --role"))
+			Fix("add role: agent or role: server to the file, or pass --role"))
 	default:
 		l.config.Role = RoleServer
 	}

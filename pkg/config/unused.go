@@ -24,7 +24,7 @@ type override struct {
 
 // agentKeys are for the kubelet, the runtime and the node's network.
 var agentKeys = []string{
-	"lb-server-port", "node-label", "node-taint", "resolv-conf", "protect-kernel-defaults", "kubelet-arg",
+	"lb-server-port", "node-site", "node-label", "node-taint", "resolv-conf", "protect-kernel-defaults", "kubelet-arg",
 	"kube-proxy-arg", "snapshotter", "pause-image", "private-registry", "disable-default-registry-endpoint",
 	"container-runtime-endpoint", "image-service-endpoint", "flannel-conf", "flannel-cni-conf", "flannel-mtu",
 	"iptables-mode", "servicelb-listen", "disable-fast-path", "supervisor-metrics", "supervisor-metrics-port",

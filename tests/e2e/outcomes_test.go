@@ -55,7 +55,8 @@ func mustTell(t *testing.T, host *lab.Host, patterns ...string) {
 
 // brokenObjects each keep something from working, and the API takes them all.
 const brokenObjects = `
-{apiVersion: v1, kind: ConfigMap, metadata: {name: coredns-custom, namespace: kube-system}, data: {bad.server: "a.test { nonsense }"}}
+{apiVersion: v1, kind: ConfigMap, metadata: {name: coredns-custom, namespace: kube-system}, 
+  data: {bad.server: "a.test {\n nonsense \n}", lost.conf: log}}
 ---
 {apiVersion: helm.cattle.io/v1, kind: HelmChart, metadata: {name: broken, namespace: kube-system}, spec: {chartContent: bm8gY2hhcnQ=}}
 ---
@@ -114,6 +115,7 @@ func (c clinic) testOutcomes(t *testing.T) {
 	mustTell(t, c.Server.Host, `component-unhealthy: Deployment kube-system/coredns has no pod that is ready: coredns-\S+ keeps ending`,
 		`chart-failed: the HelmChart kube-system/broken has failed`, `no-backend: Service \S+/empty: port 8093/TCP.*give the Service a selector`,
 		`backend-refuses: Service \S+/astray: .* such as \S+:9 `, `port-hijacked: Service \S+/thief: .*:10250/TCP from the kubelet`,
+		"dns-config: .*nonsense", "field-ignored: key lost.conf",
 		`pods-cannot-start: .*/stuck.*absent`, "local-volume-orphan: "+orphan)
 	mustAgree(t, c.Server.Host)
 	lab.Eventually(t, "kubectl to show the trouble", func() error {
@@ -132,6 +134,10 @@ func (c clinic) testOutcomes(t *testing.T) {
 	c.Kubectl(t, "patch", "service", "astray", "--namespace", c.ns.Name, "--type=json",
 		"-p", fmt.Sprintf(`[{"op":"replace","path":"/spec/ports/0/targetPort","value":%d}]`, lab.Port))
 	c.awaitServed(t, "astray", "True Served")
+	c.Server.Run(t, fmt.Sprintf(`nft 'add table inet stray; add chain inet stray on { type filter hook forward priority 5; }
+		add rule inet stray on tcp dport %d drop'`, lab.Port))
+	mustTell(t, c.Server.Host, `service-blocked: .*/astray`)
+	c.Server.Run(t, "nft delete table inet stray")
 	c.Kubectl(t, "delete", "--namespace", c.ns.Name, "service/empty", "service/astray", "service/thief",
 		"service/contested", "pod/stuck")
 	c.Kubectl(t, "delete", "-f", "/run/broken.yaml")

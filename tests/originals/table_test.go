@@ -8,6 +8,7 @@ const (
 	openAPI      = "k8s.io/kube-openapi"
 	containerd   = "github.com/containerd/containerd/v2"
 	cniPlugins   = "github.com/containernetworking/plugins"
+	coreDNS      = "github.com/coredns/coredns"
 	kine         = "github.com/k3s-io/kine"
 	etcd         = "go.etcd.io/etcd/server/v3"
 	etcdAPI      = "go.etcd.io/etcd/api/v3"
@@ -49,6 +50,10 @@ var originals = map[string][]original{
 	"pkg/upstream/controlplane/typecheck.go": {
 		decl(kubernetes, "cmd/kube-controller-manager/app/validatingadmissionpolicystatus.go",
 			"newValidatingAdmissionPolicyStatusController", "8a0e73af"),
+	},
+	"pkg/diag/doctor/corefile.go": {
+		text(coreDNS, "plugin/reload/reload.go", "Corefile parse failed"),
+		text(coreDNS, "plugin/reload/reload.go", "but reload failed"),
 	},
 	"pkg/diag/doctor/workload.go": {
 		text(kubernetes, "pkg/kubelet/kuberuntime/kuberuntime_sandbox.go", `"Failed to create sandbox for pod" , "pod"`),

@@ -96,6 +96,11 @@ func check(cmd *cli.Command, probes Probes) error {
 	if err == nil && probes.UnreadFiles != nil {
 		result.Warnings = append(result.Warnings, probes.UnreadFiles(result)...)
 	}
+	if err == nil && probes.BadFiles != nil {
+		if bad := probes.BadFiles(result); len(bad) > 0 {
+			err = config.Errors(bad)
+		}
+	}
 	problems, isVerdict := errors.AsType[config.Errors](err)
 	if cmd.String("output") == "json" && (err == nil || isVerdict) {
 		none := []health.Problem{}

@@ -20,8 +20,10 @@ type Probes struct {
 	IPv6Only  func() bool
 	FlagNames func(component string) []string
 	LastRun   func(dataDir string, role config.Role) config.LastRun
-	// UnreadFiles, if set, gives `config check` further warnings.
-	UnreadFiles func(config.Result) []health.Problem
+	// WasServer may be nil.
+	WasServer func() bool
+	// UnreadFiles and BadFiles, if set, give `config check` further warnings and errors.
+	UnreadFiles, BadFiles func(config.Result) []health.Problem
 }
 
 // Flags returns the flags of role's command.
@@ -108,7 +110,7 @@ func HostInput(role config.Role, probes Probes) (config.Input, error) {
 	return config.Input{
 		Role: role, Flags: map[string][]string{},
 		Getenv: os.Getenv, Environ: os.Environ(), Hostname: hostname, IPv6Only: probes.IPv6Only(),
-		FlagNames: probes.FlagNames, LastRun: probes.LastRun,
+		FlagNames: probes.FlagNames, LastRun: probes.LastRun, WasServer: probes.WasServer != nil && probes.WasServer(),
 	}, nil
 }
 

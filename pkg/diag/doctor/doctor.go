@@ -42,6 +42,7 @@ type check struct {
 // vitalChecks need neither the host's facts nor its rules, and cost next to nothing.
 var vitalChecks = []check{
 	{"the disks", exam.disks}, {"the Node", exam.nodeConditions}, {"the pods", exam.sandboxes}, {"the cluster's DNS", exam.insideNames},
+	{"CoreDNS's configuration", exam.corefile},
 }
 
 const rulesSubject = "the host's rules"
@@ -158,7 +159,8 @@ func (e exam) hostRules(ctx context.Context) []health.Finding {
 	for _, table := range e.rules().Unread {
 		e.skip("the rules of %s", table)
 	}
-	return slices.Concat(e.bothModes(ctx), e.closedPorts(ctx), e.closedForwarding(ctx), e.strayTranslations(ctx), e.bypassedFirewall(ctx))
+	return slices.Concat(e.bothModes(ctx), e.closedPorts(ctx), e.forwardingAndBackends(ctx),
+		e.strayTranslations(ctx), e.bypassedFirewall(ctx))
 }
 
 // networked reports whether the node has, or would have, a network for pods.

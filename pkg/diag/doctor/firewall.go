@@ -3,6 +3,7 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -71,6 +72,40 @@ func (e exam) closedForwarding(context.Context) []health.Finding {
 	// A start lifts what iptables denies by default.
 	lasting := e.rules().Where(func(c *ruleset.Chain) bool { return e.Running() || c.Table.Native() })
 	return lasting.ClosedForwarding(e.site(), e.podTraffic)
+}
+
+// forwardingAndBackends looks at single Services only where pods' traffic as a whole passes.
+func (e exam) forwardingAndBackends(ctx context.Context) []health.Finding {
+	if findings := e.closedForwarding(ctx); len(findings) > 0 {
+		return findings
+	}
+	var finding health.Finding
+	var stopped []string
+	for _, port := range e.publishedPorts() {
+		neighbour, onLAN := e.site().Neighbour(port.Addr)
+		if !onLAN || port.Sources.Restricted {
+			continue
+		}
+		// A rule that admits either the LAN or the internet is taken to mean that.
+		var hits []ruleset.Hit
+		for _, client := range []netip.Addr{neighbour, ruleset.OutsideClient(port.Addr)} {
+			onward, served := port.balanced(e.site().Arriving(client, port.Addr, strings.ToLower(string(port.Protocol)), port.Number))
+			if hit, denied := e.rules().Stopped(onward, ruleset.Forward); served && denied &&
+				nodeapi.Within(e.Plan.Cluster.PodRanges, onward.Dst.Addr()) {
+				hits = append(hits, hit)
+			}
+		}
+		if len(hits) == 2 {
+			stopped = addOnce(stopped, "Service "+port.Service)
+			finding.Note(hits[0].String())
+		}
+	}
+	if len(stopped) == 0 {
+		return nil
+	}
+	finding.Problem = health.New("service-blocked", "the host's firewall stops this node's clients of %s", few(stopped)).
+		Fix("narrow or delete the rule; if that is meant, keep the Service from this node with servicelb-listen or a label")
+	return []health.Finding{finding}
 }
 
 // bypassedFirewall finds the ports that look closed to the admin and are not. A Service's packets

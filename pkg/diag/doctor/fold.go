@@ -38,6 +38,7 @@ const (
 	codePressure         health.Code = "node-pressure"
 	codeSandbox          health.Code = "pods-cannot-start"
 	codeDNS              health.Code = "dns-down"
+	codeDNSConfig        health.Code = "dns-config"
 	codeOutsideDNS       health.Code = "dns-outside"
 	codeHijacked         health.Code = "port-hijacked"
 	codeProcess          health.Code = "process-unresponsive"
@@ -73,7 +74,7 @@ var causes = map[health.Code][]health.Code{
 	codeNotReady:            {codeProcess, codeExited, "runtime-unreachable", codeServer, "datastore-unwritable", "pod-bridge", codeDisk},
 	codeSandbox:             {codeProcess, codeExited, codeDisk, codeNotReady},
 	codeComponent:           {codeSandbox, codeNotReady, codePressure, codePeer},
-	codeDNS:                 append([]health.Code{codeComponent}, pathFaults...),
+	codeDNS:                 append([]health.Code{codeDNSConfig, codeComponent}, pathFaults...),
 	codeOutsideDNS:          append([]health.Code{codeDNS, codeResolverLoop, codeComponent}, pathFaults...),
 	"no-backend":            {codeSandbox, codeComponent, codeNotReady, codePeer},
 	"datastore-unwritable":  {"datastore-full", codeDisk},
@@ -83,7 +84,7 @@ var causes = map[health.Code][]health.Code{
 		codeForeign, codeTailnet, "tailscale-down", "host-gw-no-link", "pod-network", "no-wireguard",
 		codePortsClosed, codeReversePath, "range-collision",
 	},
-	codeTunnel:               {codeForeign, codeServer, codePeer, codePortsClosed, codeClock},
+	codeTunnel:               {codeForeign, codeServer, "server-unhealthy", codePeer, codePortsClosed, codeClock},
 	"servicelb-masquerading": {codePeer, "servicelb-return-path", codePortsClosed, codePeerPort},
 	"servicelb-peer-silent":  {codePeer, codePortsClosed},
 	"offline":                {codeServer},

@@ -87,3 +87,18 @@ func TestASlowCheckIsNeverTakenForAGoodOne(t *testing.T) {
 		expect(time.Second, 0, 1)
 	})
 }
+
+func TestARefusedCorefileCountsUntilOneIsTaken(t *testing.T) {
+	now := time.Date(2026, 1, 1, 0, 1, 0, 0, time.UTC)
+	const old, recent = "2026-01-01T00:00:00Z stdout F ", "2026-01-01T00:00:55Z stdout F "
+	const failed = "[ERROR] plugin/reload: Corefile changed but reload failed: lgo\n"
+	const unparsed, fatal = "[WARNING] plugin/reload: Corefile parse failed: lgo\n", "a:1 - Error during parsing: lgo\n"
+	for log, refused := range map[string]bool{
+		"": false, old + failed: true, old + failed + old + "[INFO] Reloading complete\n": false,
+		old + unparsed: false, recent + unparsed: true, old + fatal: true,
+	} {
+		if got := lastRefusal(log, now); strings.HasSuffix(got, "lgo") != refused {
+			t.Errorf("%q gives %q", log, got)
+		}
+	}
+}

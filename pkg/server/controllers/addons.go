@@ -15,6 +15,7 @@ import (
 	"skerry/pkg/network/policy"
 	"skerry/pkg/server/helmcharts"
 	"skerry/pkg/server/manifests"
+	"skerry/pkg/server/outcomes"
 	"skerry/pkg/upstream/helm"
 )
 
@@ -50,6 +51,9 @@ func (c *Controllers) runVolumes(ctx context.Context) error {
 	go func() {
 		_ = c.retry(ctx, "the local-path class cannot be applied", c.installer.LocalStorage) // Only ctx ends it.
 	}()
+	if !c.installer.Skips(string(config.LocalStorage)) {
+		go outcomes.WatchLocalClass(ctx, c.admin, c.Problems)
+	}
 	go localpath.ReportForeignConfig(ctx, c.admin, c.Problems)
 	events := record.NewBroadcaster(record.WithContext(ctx))
 	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: c.client.CoreV1().Events("")})

@@ -149,6 +149,9 @@ func (c *Controllers) JudgeOutcomes(ctx context.Context, _ func()) error {
 func (c *Controllers) leaderUnits() []lifecycle.Unit {
 	return append(c.addonUnits(), []lifecycle.Unit{
 		{Name: "CoreDNS", Run: func(ctx context.Context, _ func()) error {
+			if c.Cluster.Enabled(config.CoreDNS) {
+				go outcomes.WatchCustomDNS(ctx, c.admin, c.Problems)
+			}
 			return c.retry(ctx, "CoreDNS cannot be applied", c.installer.CoreDNS)
 		}},
 		{Name: "sites", Run: lifecycle.Background(sites.Controller{Admin: c.admin, Nodes: c.nodes, Problems: c.Problems}.Run)},

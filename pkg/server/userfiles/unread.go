@@ -40,6 +40,20 @@ var places = []struct {
 // Unread reports the files that this machine's skerry does not read, although they look meant for it.
 func Unread(loaded config.Result) []health.Problem { return unreadUnder("/", loaded) }
 
+// Refused reports the files over which a start would fail.
+func Refused(loaded config.Result) []health.Problem {
+	cfg := loaded.Config
+	if cfg.Control.DisableAgent || cfg.Runtime.Socket != "" {
+		return nil
+	}
+	_, err := containerd.DropIns(datadir.Dir(cfg.DataDir))
+	if problem, refused := health.As(err); refused && os.Geteuid() == 0 { // Others cannot read them.
+		problem.Cause = "skerry will not start: " + problem.Cause
+		return []health.Problem{problem}
+	}
+	return nil
+}
+
 func unreadUnder(root string, loaded config.Result) []health.Problem {
 	cfg, dir := loaded.Config, datadir.Dir(loaded.Config.DataDir)
 	problems := slices.Concat(loaded.UnreadFiles(root), misplaced(root, cfg))

@@ -34,7 +34,7 @@ func Watch(ctx context.Context, loaded config.Result, problems *health.Tracker) 
 	go loop.Run(ctx, func(context.Context, bool) reconcile.Next {
 		began := time.Now()
 		problems.Set("user files",
-			slices.Concat(Unread(loaded), edits.Problems(), started.Changes(readOnce(loaded.Config)))...)
+			slices.Concat(Refused(loaded), Unread(loaded), edits.Problems(), started.Changes(readOnce(loaded.Config)))...)
 		w.looked.Set(began)
 		return reconcile.Done
 	})

@@ -136,7 +136,7 @@ func (s *Service) note(what, why, remedy string) {
 func (s *Service) topologyNotes() (notes []health.Problem) {
 	add := func(what string) {
 		notes = append(notes, health.New(ignored.FieldCode,
-			"%s is ignored at the load balancer's addresses, and holds for the ClusterIP and NodePorts only", what).
+			"%s is ignored at the load balancer's addresses, and holds for the ClusterIP only", what).
 			Fix("set trafficDistribution: PreferSameZone instead"))
 	}
 	if s.local {

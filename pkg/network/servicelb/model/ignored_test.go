@@ -58,7 +58,7 @@ func TestAnIgnoredAnnotationIsNotedAndTheServiceIsServed(t *testing.T) {
 		"svccontroller.k3s.cattle.io/lbpool=edge":                      {"among the labels", same},
 		"service.beta.kubernetes.io/azure-load-balancer-internal=true": {"loadBalancerSourceRanges", same},
 		corev1.AnnotationLoadBalancerSourceRangesKey + "=10.0.0.0/8":   {},
-		"service.kubernetes.io/topology-mode=Auto":                     {"externalTrafficPolicy: Local", same},
+		"service.kubernetes.io/topology-mode=Auto":                     {"trafficDistribution: PreferSameZone", same},
 		"skerry.io/servicelb-lisen=eth0":                               {"did you mean skerry.io/servicelb-listen", same},
 		"skerry.io/masquerade=true":                                    {"did you mean skerry.io/servicelb-masquerade", same},
 		"skerry.io/weight=2":                                           {"remove it", same},

@@ -1,0 +1,63 @@
+package outcomes
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"skerry/pkg/apicache"
+	"skerry/pkg/health"
+	"skerry/pkg/ignored"
+	"skerry/pkg/reconcile"
+)
+
+const customDNS = "coredns-custom"
+
+// WatchCustomDNS reports the keys of coredns-custom that nothing reads, until ctx ends.
+func WatchCustomDNS(ctx context.Context, api kubernetes.Interface, problems *health.Tracker) {
+	defer problems.Set(customDNS)
+	found := apicache.ConfigMaps(api, apicache.Filter{Namespace: metav1.NamespaceSystem, Fields: "metadata.name=" + customDNS}).Follow(ctx)
+	reconcile.Loop{Inputs: []reconcile.Input{found}}.Run(ctx, func(context.Context, bool) reconcile.Next {
+		objects, _ := found.List()
+		problems.Set(customDNS, unreadKeys(objects)...)
+		return reconcile.Done
+	})
+}
+
+// unreadKeys passes over a file that a block names, such as a zone.
+func unreadKeys(objects []*corev1.ConfigMap) (notes []health.Problem) {
+	for _, object := range objects {
+		all := strings.Join(slices.Collect(maps.Values(object.Data)), "\n")
+		for _, key := range slices.Sorted(maps.Keys(object.Data)) {
+			read := strings.HasSuffix(key, ".override") || strings.HasSuffix(key, ".server") || strings.Contains(all, key)
+			if !read && len(notes) < ignored.MaxNotes {
+				notes = append(notes, ignored.Field("key "+key+" of the ConfigMap kube-system/"+customDNS, "no block names it").
+					Fix("end its name with .override or .server"))
+			}
+		}
+	}
+	return notes
+}
+
+// WatchLocalClass reports that the built-in StorageClass has been deleted, until ctx ends.
+func WatchLocalClass(ctx context.Context, api kubernetes.Interface, problems *health.Tracker) {
+	const name = "local-path"
+	defer problems.Set(name)
+	found, missing := apicache.StorageClasses(api, apicache.Filter{Fields: "metadata.name=" + name}).Follow(ctx), health.Grace{Period: downGrace}
+	reconcile.Loop{Inputs: []reconcile.Input{found}}.Run(ctx, func(context.Context, bool) reconcile.Next {
+		classes, whole := found.List()
+		if missing.Over(time.Now(), whole && len(classes) == 0) {
+			problems.Set(name, health.New("component-unhealthy", "the StorageClass %s is gone, so its claims get no volumes", name).
+				Fix("restart the leading server, which puts it back; or set disable: local-storage"))
+		} else if problems.Set(name); missing.Troubled() {
+			return reconcile.After(recheckInterval)
+		}
+		return reconcile.Done
+	})
+}
