@@ -36,6 +36,7 @@ func (n *Node) workloadUnits() []lifecycle.Unit {
 		{Name: "resolver", Needs: []string{settingsUnit}, Run: func(ctx context.Context, ready func()) error {
 			return resolver.Run(ctx, n.cfg.Node.ResolvConf, n.Plan(), n.env.Problems, ready)
 		}},
+		{Name: "stranded pods", Needs: []string{"images"}, Run: lifecycle.Background(n.restartStranded)},
 		{Name: "stop order", Needs: []string{settingsUnit}, Run: lifecycle.Background(func(ctx context.Context) error {
 			podstop.KeepOrder(ctx, &n.view.Pods, n.env.Log)
 			<-ctx.Done()

@@ -47,6 +47,8 @@ const (
 // Stopper stops the pods of one container runtime.
 type Stopper struct {
 	Runtime runtimeapi.RuntimeServiceClient
+	// Sandbox, if set, is the id of the only pod to stop.
+	Sandbox string
 	Order   Order
 	Log     *slog.Logger
 }
@@ -88,6 +90,9 @@ func (s Stopper) running(ctx context.Context) ([]pod, error) {
 	pods := map[string]pod{}
 	for _, c := range list.GetContainers() {
 		if c.GetState() != runtimeapi.ContainerState_CONTAINER_RUNNING && c.GetState() != runtimeapi.ContainerState_CONTAINER_UNKNOWN {
+			continue
+		}
+		if s.Sandbox != "" && s.Sandbox != c.GetPodSandboxId() {
 			continue
 		}
 		p, labels := pods[c.GetPodSandboxId()], c.GetLabels()

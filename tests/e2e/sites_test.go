@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skerry/tests/lab"
 )
@@ -81,6 +82,7 @@ func TestAHomeBehindAVPS(t *testing.T) {
 	t.Run("every backend", s.testBackends)
 	t.Run("an outage", s.testOutage)
 	t.Run("the VPS moves", s.testMove)
+	t.Run("a new pod range", s.testNewRange)
 }
 
 func (s *sites) testSites(t *testing.T) {
@@ -219,4 +221,17 @@ func (s *sites) testMove(t *testing.T) {
 	if _, err := s.ns.Pod(t, "after", s.home).Exec("true"); err != nil {
 		t.Error(err)
 	}
+}
+
+func (s *sites) testNewRange(t *testing.T) {
+	before := s.ns.WaitPod(t, "guest").Addrs[0]
+	s.Kubectl(t, "delete", "node", "friend")
+	lab.Eventually(t, "the pod to get an address of the new range", func() error {
+		pod, err := s.CoreV1().Pods(s.ns.Name).Get(t.Context(), "guest", metav1.GetOptions{})
+		if err != nil || pod.Status.PodIP == "" || pod.Status.PodIP == before.String() {
+			return fmt.Errorf("it has %q (%v)", pod.Status.PodIP, err)
+		}
+		_, err = s.Server.Ask("tcp", lab.ParseAddrs(pod.Status.PodIP).At(lab.Port))
+		return err
+	})
 }

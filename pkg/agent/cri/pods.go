@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"log/slog"
+	"net/netip"
 	"os"
 	"time"
 
@@ -46,4 +47,25 @@ func EndPods(ctx context.Context, socket string, log *slog.Logger) error {
 			Fix("start or repair it, and try again")
 	}
 	return nil
+}
+
+// StopStranded stops the running pods whose address is stranded, so that the kubelet starts them with a new one.
+func StopStranded(ctx context.Context, socket string, stranded func(netip.Addr) bool, log *slog.Logger) error {
+	return call(ctx, socket, podstop.TotalLimit, func(ctx context.Context, conn *grpc.ClientConn) error {
+		runtime := runtimeapi.NewRuntimeServiceClient(conn)
+		ready := &runtimeapi.PodSandboxFilter{State: &runtimeapi.PodSandboxStateValue{State: runtimeapi.PodSandboxState_SANDBOX_READY}}
+		pods, err := runtime.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{Filter: ready})
+		for _, pod := range pods.GetItems() {
+			answer, statusErr := runtime.PodSandboxStatus(ctx, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: pod.GetId()})
+			onHost := answer.GetStatus().GetLinux().GetNamespaces().GetOptions().GetNetwork() == runtimeapi.NamespaceMode_NODE
+			addr, parseErr := netip.ParseAddr(answer.GetStatus().GetNetwork().GetIp())
+			if err = errors.Join(err, statusErr); parseErr == nil && !onHost && stranded(addr) {
+				log.Warn("pod " + pod.GetMetadata().GetName() + " is started again: its address is no longer in this node's range")
+				stopErr := podstop.Stopper{Runtime: runtime, Sandbox: pod.GetId(), Order: podstop.KeptOrder(), Log: log}.Stop(ctx)
+				_, sandboxErr := runtime.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: pod.GetId()})
+				err = errors.Join(err, stopErr, sandboxErr)
+			}
+		}
+		return err
+	})
 }

@@ -18,6 +18,7 @@ import (
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/ignored"
+	"skerry/pkg/upstream/node"
 )
 
 var unknownField = regexp.MustCompile(`unknown field "[\w.-]{1,80}"`)
@@ -62,12 +63,23 @@ func UnreadFiles(dir datadir.Dir, node config.Node) []health.Problem {
 			problems = append(problems, health.New(ignored.FileCode, "%s: the kubelet takes only the first object", path).
 				Fix("give each Pod a file, and put other objects in a server's manifests directory"))
 		default:
-			problems = append(problems, unknownFields(path, content, &corev1.Pod{})...)
+			pod := &corev1.Pod{}
+			if problems = append(problems, unknownFields(path, content, pod)...); needsAPI(pod) {
+				problems = append(problems, health.New(ignored.FileCode,
+					"%s: the kubelet runs no static pod that names a Secret, a ConfigMap, a claim or a ServiceAccount", path).
+					Fix("put it in a server's manifests directory, or give it files of the host"))
+			}
 		}
 	}
 	return append(problems, ignored.Files(others,
 		"a static pod is a file with one valid object of kind Pod, in no subdirectory",
 		"correct it, or put other objects in a server's manifests directory")...)
+}
+
+func needsAPI(pod *corev1.Pod) bool {
+	secrets, configMaps := node.References(pod)
+	return len(secrets)+len(configMaps) > 0 || pod.Spec.ServiceAccountName != "" ||
+		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil })
 }
 
 func unknownFields(path string, content []byte, into any) []health.Problem {

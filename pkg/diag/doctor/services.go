@@ -8,9 +8,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/workqueue"
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
+	"skerry/pkg/network/ping"
 	"skerry/pkg/network/servicelb/listener"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/nodeapi"
@@ -48,7 +50,7 @@ func (e exam) takenPorts(context.Context) (findings []health.Finding) {
 }
 
 // services reports what the load balancer's controller tells the owners of Services in Events.
-func (e exam) services(context.Context) []health.Finding {
+func (e exam) services(ctx context.Context) []health.Finding {
 	switch {
 	case e.Agentless:
 	case !e.Running():
@@ -56,7 +58,7 @@ func (e exam) services(context.Context) []health.Finding {
 	case e.API == nil:
 		e.skip("Services, because the API did not answer in time")
 	default:
-		return slices.Concat(e.loadBalancers(), e.emptyNodePorts(), e.hijackedPorts())
+		return slices.Concat(e.loadBalancers(), e.emptyNodePorts(), e.refusingNodePorts(ctx), e.hijackedPorts())
 	}
 	return nil
 }
@@ -97,6 +99,36 @@ func (e exam) emptyNodePorts() (findings []health.Finding) {
 				findings = append(findings, ofService(nodeapi.Name(service), model.NoBackend(service, fmt.Sprint("NodePort ", port.NodePort))))
 				break
 			}
+		}
+	}
+	return findings
+}
+
+// refusingNodePorts stops at a port's first endpoint that does not refuse.
+func (e exam) refusingNodePorts(ctx context.Context) (findings []health.Finding) {
+	ctx, cancel := context.WithTimeout(ctx, lookTime)
+	defer cancel()
+	refused := make([]string, len(e.API.Services))
+	workqueue.ParallelizeUntil(ctx, maxLooks, len(refused), func(i int) {
+		service := e.API.Services[i]
+		if service.Spec.Type != corev1.ServiceTypeNodePort || time.Since(service.CreationTimestamp.Time) < model.OutageGrace {
+			return
+		}
+		addr, _ := netip.ParseAddr(service.Spec.ClusterIP) // The API gives every NodePort Service one.
+		for _, port := range service.Spec.Ports {
+			endpoints := e.API.Endpoints(nodeapi.ServicePort{ServicePort: port, Service: service}, addr)
+			if port.Protocol == corev1.ProtocolTCP && len(endpoints) > 0 && !slices.ContainsFunc(endpoints, func(to nodeapi.Endpoint) bool {
+				// Any other address may be another site's.
+				return !nodeapi.Within(e.Plan.Cluster.PodRanges, to.Addr.Addr()) || ping.KnockTCP(ctx, to.Addr) != ping.Refused
+			}) {
+				refused[i] = fmt.Sprintf("every endpoint of NodePort %d refuses connections, such as %s", port.NodePort, endpoints[0].Addr)
+			}
+		}
+	})
+	for i, cause := range refused {
+		if cause != "" {
+			findings = append(findings, ofService(nodeapi.Name(e.API.Services[i]), health.New("backend-refuses", "%s", cause).
+				Fix("check the targetPort, and that the program listens there on every address")))
 		}
 	}
 	return findings

@@ -88,6 +88,9 @@ func (p Process[S]) Run(ctx context.Context) error {
 		case errors.Is(err, errHung):
 			p.Problems.Set(p.Name, health.New(Unresponsive, "%s %v, and is being replaced", p.Name, err).
 				Fix("if this repeats, look for what stops it, and read %s", p.Logs.Path(p.Name)))
+		case wasKilled(err):
+			p.Problems.Set(p.Name, health.New("process-exited", "%s was killed, and is being restarted", p.Name).
+				Fix("`dmesg` shows whether the kernel did that for lack of memory"))
 		default:
 			p.Problems.Set(p.Name, health.New("process-exited", "%s stopped (%v) and is being restarted; its last line: %s",
 				p.Name, err, tail).Fix("if this repeats, read %s", p.Logs.Path(p.Name)))
@@ -95,6 +98,16 @@ func (p Process[S]) Run(ctx context.Context) error {
 		lifecycle.Sleep(ctx, backoff.Step())
 	}
 	return nil
+}
+
+// wasKilled reports an end that the process's log cannot explain.
+func wasKilled(err error) bool {
+	exit, exited := errors.AsType[*exec.ExitError](err)
+	if !exited {
+		return false
+	}
+	status, known := exit.Sys().(syscall.WaitStatus)
+	return known && status.Signaled() && status.Signal() == syscall.SIGKILL
 }
 
 func (p Process[S]) runOnce(ctx context.Context, spec S, output io.Writer) (*health.Problem, error) {

@@ -69,7 +69,9 @@ type Options struct {
 
 type reconciler struct {
 	Options
-	hostPorts  []hostPort // those in the kernel
+	hostPorts []hostPort // those in the kernel
+	// earlier are those whose flows may be left. A packet can make one while the rules change, or before they do.
+	earlier    *[]hostPort
 	limits     []model.Limit
 	applied    state
 	generation string
@@ -105,7 +107,11 @@ func Run(ctx context.Context, opts Options) error {
 			in = r.readInputs()
 			desired = desiredState(in)
 		}
-		r.apply(ctx, in, desired)
+		earlier := r.earlier
+		if r.apply(ctx, in, desired); earlier != nil && earlier == r.earlier && !r.failed {
+			r.forgetFlows(*earlier)
+			r.earlier = nil
+		}
 		return reconcile.Done
 	})
 	return nil
@@ -195,10 +201,17 @@ func (r *reconciler) noteHostPorts(now []hostPort) {
 	if slices.Equal(now, r.hostPorts) {
 		return
 	}
-	if err := errors.Join(forgetStaleFlows(r.hostPorts, now), atomicfile.WriteJSON(r.hostPortsFile(), now)); err != nil {
+	r.earlier, r.hostPorts = new(r.hostPorts), now
+	r.forgetFlows(*r.earlier)
+	if err := atomicfile.WriteJSON(r.hostPortsFile(), now); err != nil {
 		r.Log.Warn("after a change of hostPorts", "error", err)
 	}
-	r.hostPorts = now
+}
+
+func (r *reconciler) forgetFlows(earlier []hostPort) {
+	if err := forgetStaleFlows(earlier, r.hostPorts); err != nil {
+		r.Log.Warn("after a change of hostPorts", "error", err)
+	}
 }
 
 func (r *reconciler) noteLimits(now []model.Limit) {

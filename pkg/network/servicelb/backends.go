@@ -2,17 +2,14 @@ package servicelb
 
 import (
 	"context"
-	"errors"
-	"net"
 	"net/netip"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"k8s.io/client-go/util/workqueue"
 
+	"skerry/pkg/network/ping"
 	"skerry/pkg/network/policy"
 	"skerry/pkg/reconcile"
 )
@@ -59,26 +56,14 @@ func (n *node) probeBackends(ctx context.Context) {
 	})
 }
 
-// halfOpen holds the handshake's last packet back, and closes with a reset. The backend's program therefore never
-// sees the connection: some would log it, and some would ban its source.
-var halfOpen = net.Dialer{Timeout: backendTimeout, KeepAlive: -1, Control: func(_, _ string, raw syscall.RawConn) (err error) {
-	controlErr := raw.Control(func(fd uintptr) {
-		err = errors.Join(
-			unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0),
-			unix.SetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}))
-	})
-	return errors.Join(controlErr, err)
-}}
-
 // refuses counts silence only from the node's own backends, which no policy keeps it from, and only twice in a row.
+// It knocks, since some programs would log a connection, and some would ban its source.
 func refuses(ctx context.Context, addr netip.AddrPort, own bool) bool {
 	for range 2 {
-		conn, err := halfOpen.DialContext(ctx, "tcp", addr.String())
-		if err == nil {
-			_ = conn.Close()
-		}
-		if refused := errors.Is(err, syscall.ECONNREFUSED); refused || err == nil || !own {
-			return refused
+		limited, cancel := context.WithTimeout(ctx, backendTimeout)
+		reply := ping.KnockTCP(limited, addr)
+		if cancel(); reply != ping.Silence || !own {
+			return reply == ping.Refused
 		}
 	}
 	return ctx.Err() == nil

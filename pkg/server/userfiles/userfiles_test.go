@@ -151,6 +151,7 @@ func TestEachFileThatIsNotReadIsNamed(t *testing.T) {
 		{kubeletEtc + "b.yaml", "", `named \*.conf`},
 		{kubeletEtc + "a.conf", kubeletHeader + "maxPod: 9", `unknown field "maxPod"`},
 		{staticPods + "b.yaml", "{apiVersion: apps/v1, kind: Deployment, metadata: {name: a}}", "of kind Pod"},
+		{staticPods + "b.yaml", strings.Replace(pod, "}}", "}, spec: {serviceAccountName: a}}", 1), "no static pod that names"},
 		{staticPods + "b.yaml", pod + "---\n" + pod, "only the first"},
 		{staticPods + "b.yaml", strings.Replace(pod, "}}", "}, spec: {hostNetwrk: true}}", 1), `"hostNetwrk"`},
 	} {
