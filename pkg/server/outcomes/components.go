@@ -127,7 +127,7 @@ func (j *judge) problems(now time.Time, charts []*unstructured.Unstructured, wor
 	}
 	for _, w := range workloads {
 		ours := releases[w.release] || j.coreDNS && w.String() == "Deployment kube-system/coredns"
-		if !ours || w.ready >= w.desired {
+		if !ours || w.ready >= w.desired && !w.surging {
 			continue
 		}
 		short := lasted(w.String())
@@ -157,6 +157,8 @@ func (j *judge) explain(w workload, lasted time.Duration) (problem health.Proble
 	state := w.String() + " has too few pods that are ready"
 	if w.ready == 0 {
 		state = w.String() + " has no pod that is ready"
+	} else if w.ready >= w.desired {
+		state = w.String() + " serves with its old pods, and cannot finish its rollout"
 	}
 	pods, err := j.podsOf(w)
 	for _, pod := range pods {

@@ -76,6 +76,7 @@ func TestAWorkloadIsReportedByWhatKeepsItsPods(t *testing.T) {
 	}{
 		"down":            {release: "shop", container: crashing, after: downGrace, says: "keeps ending (OOMKilled"},
 		"short of one":    {release: "shop", ready: 1, container: crashing, after: shortGrace, says: "too few pods"},
+		"a stuck rollout": {release: "shop", ready: 2, container: crashing, after: shortGrace, says: "its rollout"},
 		"no image":        {release: "shop", container: waiting("ImagePullBackOff"), after: downGrace, says: "cannot pull"},
 		"pulling":         {release: "shop", container: waiting("ContainerCreating"), after: creationGrace, says: "no pod that is ready"},
 		"not a HelmChart": {release: "other", container: crashing, after: time.Hour},
@@ -84,6 +85,7 @@ func TestAWorkloadIsReportedByWhatKeepsItsPods(t *testing.T) {
 			return []corev1.Pod{{Status: corev1.PodStatus{Phase: corev1.PodPending, ContainerStatuses: []corev1.ContainerStatus{c.container}}}}, nil
 		}}
 		workloads := []workload{{kind: "Deployment", release: types.NamespacedName{Namespace: "ns", Name: c.release}, desired: 2, ready: c.ready}}
+		workloads[0].surging = c.ready == 2
 		var problems []health.Problem
 		var lasted time.Duration
 		for ; lasted < time.Hour; lasted += time.Second {

@@ -2,6 +2,7 @@ package outcomes
 
 import (
 	"context"
+
 	appsv1 "k8s.io/api/apps/v1"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,6 +28,8 @@ type workload struct {
 	kind, selector string
 	release        types.NamespacedName
 	desired, ready int32
+	// surging says that it has further pods that are not ready, as in a rollout.
+	surging bool
 }
 
 func (w workload) String() string { return w.kind + " " + w.NamespacedName.String() }
@@ -57,7 +60,9 @@ func followWorkloads(ctx context.Context, api kubernetes.Interface) (inputs []re
 	return []reconcile.Input{deployments, daemonSets, statefulSets}, func() (all []workload) {
 		someDeployments, _ := deployments.List()
 		for _, d := range someDeployments {
-			all = append(all, workloadOf("Deployment", d.ObjectMeta, d.Spec.Selector, ptr.Deref(d.Spec.Replicas, 1), d.Status.ReadyReplicas))
+			w := workloadOf("Deployment", d.ObjectMeta, d.Spec.Selector, ptr.Deref(d.Spec.Replicas, 1), d.Status.ReadyReplicas)
+			w.surging = d.Status.Replicas > d.Status.ReadyReplicas
+			all = append(all, w)
 		}
 		someDaemonSets, _ := daemonSets.List()
 		for _, d := range someDaemonSets {
