@@ -17,7 +17,8 @@ const ampleBytes, leastBytes, leastInodes = 10 << 30, 16 << 20, 1000
 func (e exam) disks(context.Context) (findings []health.Finding) {
 	dirs := []string{string(e.DataDir), e.DataDir.Server("db"), datadir.RunDir}
 	if !e.Agentless {
-		dirs = append(dirs, e.DataDir.Agent("containerd"), "/var/lib/kubelet", "/var/log/pods", e.Plan.Cluster.LocalStoragePath)
+		dirs = append(dirs, e.DataDir.Agent("containerd"), "/var/lib/kubelet", "/var/log/pods",
+			e.DataDir.Storage(), e.Plan.Cluster.LocalStoragePath)
 	}
 	seen := map[uint64]bool{}
 	for _, dir := range dirs {
@@ -42,7 +43,7 @@ func judgeDisk(dir string, disk unix.Statfs_t) (finding health.Finding, bad bool
 			Fix("`dmesg` says whether the kernel did that after errors; check the disk, and mount it again")
 	case size > 0 && (free < min(size/20, ampleBytes) || free < min(size/4, leastBytes)):
 		finding.Problem = health.New(codeDisk, "the disk that holds %s is full, or nearly", dir).
-			Fix("make room on it; `skerry crictl rmi --prune` removes the images that no container uses")
+			Fix("make room on it; if it holds the images, `skerry crictl rmi --prune` removes those that no container uses")
 		finding.Evidence = []string{fmt.Sprintf("%d of %d MiB are free", free>>20, size>>20)}
 	case disk.Files > 0 && disk.Ffree < min(disk.Files/20, leastInodes):
 		finding.Problem = health.New(codeDisk, "the disk that holds %s has run out of inodes, or nearly", dir).

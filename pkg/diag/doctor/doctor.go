@@ -93,7 +93,8 @@ func (d *Doctor) Examine(ctx context.Context, node nodeapi.Status, facts host.Fa
 		var outdated bool
 		switch problem.Code { // A check may just have looked at what the node noticed some time ago.
 		case codePeer:
-			outdated = fresh("the peers")
+			outdated = fresh("the peers") ||
+				slices.ContainsFunc(d.last["the peers"].findings, func(f health.Finding) bool { return f.Code == codePeer })
 		case codeTailnet:
 			outdated = fresh("the tailnet")
 		case codePortsClosed, codeForwardingClosed, codeMasquerade:

@@ -73,7 +73,7 @@ func (s survey) trouble(m Member) (seen, remedy string) {
 				peer.Addr(), peer.Port()),
 			fmt.Sprintf("let the port through the firewalls of %s, of this server, and between them", m.Name)
 	case sight.peer == peerHung:
-		return "its member of etcd takes connections, but does not answer as one of this cluster", look
+		return "its member of etcd takes connections, and then hangs or fails the handshake", look
 	case sight.peer == peerRefused && sight.api == NoDatastore:
 		return fmt.Sprintf("its API has no datastore, and %s refuses connections", peer),
 			fmt.Sprintf("`skerry status` on %s says whether its etcd runs; if it does, a firewall rejects the port",
