@@ -157,7 +157,7 @@ func (a *addonSite) testManifestsKeepData(t *testing.T) {
 		service("type: ClusterIP, ports: [{port: 80}], sesionAffinity: None") + data
 	write("depot.yaml", inUTF16(whole))
 	a.await(t, configMapAt("depot", "sign"), `"value":"two"`)
-	a.Server.Skerry.WaitFor(t, `depot.yaml: the API has left out an unknown field "spec.sesionAffinity"`)
+	a.Server.Skerry.WaitFor(t, `depot.yaml: the API has left out "spec.sesionAffinity"`)
 	for content, cause := range map[string]string{
 		strings.ReplaceAll(whole, "\n", "\r"):              "line 1: a line ends with CR alone",
 		strings.Replace(whole, "1Mi}}}\n---", "1Mi}}}", 1): `line 10: the key "apiVersion" is already in line 6`,

@@ -70,7 +70,7 @@ func mustShowStatus(t *testing.T, node *lab.Node, patterns ...string) {
 	t.Helper()
 	var text string
 	lab.Eventually(t, "the status of "+node.Name, func() (err error) {
-		text, err = node.Exec("skerry", "status")
+		text, _, err = exitOf(node.Host, "skerry", "status")
 		missing := slices.DeleteFunc(slices.Clone(patterns), func(pattern string) bool { return regexp.MustCompile(pattern).MatchString(text) })
 		return errors.Join(err, lab.Expect(len(missing) == 0, "it lacks %q:\n%s", missing, text))
 	})

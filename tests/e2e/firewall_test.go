@@ -197,7 +197,7 @@ func (f *firewallSite) testDefaultDeny(t *testing.T) {
 func (f *firewallSite) testReports(t *testing.T) {
 	mustMention(t, f.oldKernel.Skerry.Output(), "nf_tables.*(client|Client).*address")
 	f.nftOnly.Run(t, `nft 'add table ip6 old; add chain ip6 old post { type nat hook postrouting priority 0; }; add rule ip6 old post tcp dport 1 masquerade'`)
-	f.nftOnly.Skerry.WaitFor(t, "the rule `tcp dport 1 masquerade")
+	f.nftOnly.Skerry.WaitFor(t, "chain post: tcp dport 1 masquerade")
 	f.nftOnly.Run(t, "nft delete table ip6 old")
 }
 
