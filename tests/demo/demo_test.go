@@ -67,6 +67,7 @@ func gone(paths []string) error {
 }
 
 func TestDemoShowsEachClientsAddressAndCanBeKept(t *testing.T) {
+	t.Parallel()
 	out, err := demo(t, "-keep").CombinedOutput()
 	end := regexp.MustCompile(`(?m)^  kill (\d+)$`).FindStringSubmatch(string(out))
 	if err != nil || end == nil {
@@ -99,6 +100,7 @@ func TestDemoShowsEachClientsAddressAndCanBeKept(t *testing.T) {
 }
 
 func TestDemoRemovesEverythingOnCtrlC(t *testing.T) {
+	t.Parallel()
 	cmd := demo(t)
 	out, err := cmd.StdoutPipe()
 	if err != nil {
@@ -123,5 +125,14 @@ func TestDemoRemovesEverythingOnCtrlC(t *testing.T) {
 	}
 	if err := gone(left); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestDemoShowsAHomeThatBootsWithItsLineDown(t *testing.T) {
+	t.Parallel()
+	out, err := demo(t, "-sites").CombinedOutput()
+	shown := `visitor, .* sees 203\.0\.113\.11\n(?s:.*)Cutting.*\n.*laptop.* sees 192\.168\.1\.11\n.*line back\n.*visitor`
+	if err != nil || !regexp.MustCompile(shown).Match(out) {
+		t.Errorf("%v\n%s", err, out)
 	}
 }

@@ -35,8 +35,8 @@ func startSites(t *testing.T) *sites {
 	for _, block := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(page, -1) {
 		s.guide = append(s.guide, strings.ReplaceAll(string(block[1]), "example.com/blog:1", lab.Image))
 	}
-	internet, cloud := l.LAN(t, "203.0.113.0/24"), l.LAN(t, "10.0.0.0/24")
-	homeLAN, friendsLAN := l.LAN(t, homeIPv4), l.LAN(t, homeIPv4)
+	internet, cloud := l.LAN(t, "203.0.113.0/24", "2001:db8::/64"), l.LAN(t, "10.0.0.0/24", "fd00:2::/64")
+	homeLAN, friendsLAN := l.LAN(t, homeIPv4, homeIPv6), l.LAN(t, homeIPv4, homeIPv6)
 	s.cloudRouter = l.Router(t, "cloud-router", cloud, internet, lab.PortPreservingNAT)
 	s.line = l.Router(t, "home-router", homeLAN, internet, lab.PortPreservingNAT)
 	s.friendsRouter = l.Router(t, "friend-router", friendsLAN, internet, lab.PortPreservingNAT)
@@ -48,7 +48,7 @@ func startSites(t *testing.T) *sites {
 	s.nas.Serve(t, ":80", ":7300")
 	s.decoy.Serve(t, ":80", ":7300")
 
-	s.Cluster = lab.StartServer(t, vps, lab.Options{Config: strings.Replace(s.guide[0], "203.0.113.7", s.public.String(), 1) + offline})
+	s.Cluster = lab.StartServer(t, vps, lab.Options{Config: strings.Replace(s.guide[0], "203.0.113.7", s.public.String(), 1) + offline + dualStack})
 	s.ns = s.Namespace(t)
 	s.apply(t, s.guide[5])
 	// The lab passes the URL and the token itself. Only the friend has the name.
@@ -62,7 +62,7 @@ func startSites(t *testing.T) *sites {
 }
 
 func (s *sites) nameTheVPS(t *testing.T, host *lab.Host) {
-	host.WriteFile(t, "/etc/hosts", "127.0.0.1 localhost\n"+s.public.String()+" vps.example.com\n")
+	host.WriteFile(t, "/etc/hosts", "127.0.0.1 localhost\n"+s.public[0].String()+" vps.example.com\n")
 }
 
 func (s *sites) apply(t *testing.T, objects string) {
@@ -131,7 +131,7 @@ func (s *sites) testGuide(t *testing.T) {
 	mustGetBlog(t, s.visitor, s.public)
 	mustGetBlog(t, s.laptop, s.home.Addrs())
 	lab.Reach(t, s.laptop, "tcp", s.home.Addrs().At(8443))
-	s.ns.WaitService(t, "admin", "be on the home machine alone", listing(s.home.Addrs()))
+	s.ns.WaitService(t, "admin", "be on the home machine alone", listing(s.home.Addrs()[:1]))
 	for client, address := range map[*lab.Host]string{s.visitor: s.public.At(8443), s.decoy: s.friend.Addrs().At(80)} {
 		if answer, err := client.Ask("tcp", address); err == nil {
 			t.Errorf("%s gets %+v at %s", client.Name, answer, address)
@@ -169,7 +169,11 @@ func (s *sites) testBackends(t *testing.T) {
 		"nas":  s.ns.Service(t, "nas", corev1.ServiceTypeLoadBalancer, 7303, withoutSelector),
 	}
 	listEndpoint(t, s.Cluster, services["nas"], s.nas.Addrs(), 7300, &s.home.Name)
-	guestAddr := s.ns.WaitPod(t, "guest").Addrs[0]
+	guestAddrs := s.ns.WaitPod(t, "guest").Addrs
+	var gateways lab.Addrs
+	for _, pods := range s.PodRanges(t, s.friend) {
+		gateways = append(gateways, pods.Addr().Next())
+	}
 	guest, atHome := s.friend.Enter(t, "guest"), s.home.Enter(t, "pod")
 	capture := s.decoy.Start(t, "tcpdump", "-n", "-l", "--immediate-mode", "-i", "eth0", "port 7300")
 	capture.WaitFor(t, "listening on")
@@ -177,27 +181,31 @@ func (s *sites) testBackends(t *testing.T) {
 		cells := map[string]func(*testing.T){}
 		for name, service := range services {
 			port := service.Spec.Ports[0]
-			cell := func(way string, from lab.Asker, address string, client netip.Addr) {
+			cell := func(way string, from lab.Asker, to lab.Addrs, port int32, client lab.Addrs) {
 				if name == "nas" {
-					client = s.home.IP()
+					client = s.home.Addrs()
 				}
-				cells[name+" by "+way] = func(t *testing.T) { mustSee(t, from, address, name, client) }
+				for _, addr := range to {
+					cells[fmt.Sprint(name, " by ", way, " at ", addr)] = func(t *testing.T) {
+						mustSee(t, from, lab.At(addr, port), name, client.Like(addr))
+					}
+				}
 			}
-			cell("the VPS", s.visitor, s.public.At(port.Port), s.visitor.IP())
-			cell("its NodePort", s.visitor, s.public.At(port.NodePort), s.visitor.IP())
-			cell("its ClusterIP", guest, lab.ParseAddrs(service.Spec.ClusterIP).At(port.Port), guestAddr)
+			cell("the VPS", s.visitor, s.public, port.Port, s.visitor.Addrs())
+			cell("its NodePort", s.visitor, s.public, port.NodePort, s.visitor.Addrs())
+			cell("its ClusterIP", guest, lab.ParseAddrs(service.Spec.ClusterIPs...), port.Port, guestAddrs)
 			// The decoy has the home machine's address.
-			gateway := s.PodRanges(t, s.friend)[0].Addr().Next()
-			cell("the friend's NodePort", s.decoy, s.friend.Addrs().At(port.NodePort), gateway)
+			cell("the friend's NodePort", s.decoy, s.friend.Addrs(), port.NodePort, gateways)
 		}
 		together(t, cells)
 	}
 	t.Run("direct", matrix)
-	rule := "FORWARD -p udp -s " + s.friendsRouter.IP().String() + " -j DROP"
-	s.line.Run(t, "iptables-nft -I "+rule)
+	s.line.Run(t, fmt.Sprintf(`nft 'add table inet apart; add chain inet apart on { type filter hook forward priority 0; }
+		add rule inet apart on ip saddr %s drop; add rule inet apart on ip6 saddr %s drop'`,
+		s.friendsRouter.Addrs().V4(), s.friendsRouter.Addrs().V6()))
 	mustRelay(t, s.Cluster, "friend", "home")
 	t.Run("relayed", matrix)
-	s.line.Run(t, "iptables-nft -D "+rule)
+	s.line.Run(t, "nft delete table inet apart")
 	if capture.Stop(t); strings.Contains(capture.Output(), ".7300") {
 		t.Errorf("the friend's LAN has seen:\n%s", capture.Output())
 	}
@@ -215,9 +223,10 @@ func (s *sites) testMove(t *testing.T) {
 	s.public = s.cloudRouter.MoveOneToOne(t, s.Server.Host)
 	s.nameTheVPS(t, s.friend.Host)
 	mustGetBlog(t, s.visitor, s.public)
+	either := strings.ReplaceAll(s.public.String(), ",", "|")
 	mustTell(t, s.home.Host, "server-url-stale: ")
-	mustTell(t, s.Server.Host, "external-ip-stale: .*finds it at "+s.public.String())
-	mustShow(t, s.home.Host, "skerry status || true", "vps +direct .* "+s.public.String(), true)
+	mustTell(t, s.Server.Host, "external-ip-stale: .*finds it at ("+either+")")
+	mustShow(t, s.home.Host, "skerry status || true", `vps +direct .*[ \[](`+either+")", true)
 	if _, err := s.ns.Pod(t, "after", s.home).Exec("true"); err != nil {
 		t.Error(err)
 	}

@@ -51,7 +51,7 @@ func (e exam) lostServer(ctx context.Context) []health.Finding {
 func (e exam) returnPaths(ctx context.Context) []health.Finding {
 	path := e.Balancer.Path
 	// Inside an encrypted pod network there is no port to open.
-	if _, harms := e.reported("servicelb-masquerading"); !harms || path.Authenticated {
+	if !slices.ContainsFunc(e.Problems, func(p health.Problem) bool { return p.Code == "servicelb-masquerading" }) || path.Authenticated {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookTime)
