@@ -144,6 +144,7 @@ func newNode(ctx context.Context, cfg config.Config, env Env, server string, lis
 		view:      &nodeview.View{Name: cfg.Node.Name, Log: env.Log},
 		writer:    &nodeview.Writer{},
 	}
+	n.bootstrap.Postponed = func() bool { return n.offline.Get() != offline.State{} }
 	n.examiner = &diag.Examiner{Source: n}
 	n.planner = &planner{cfg: cfg, listeners: listeners, overlay: overlayInputs, settings: &n.bootstrap.Settings, nodes: &n.view.Nodes, log: env.Log, problems: env.Problems}
 	if cfg.Control.DisableAgent {

@@ -93,6 +93,7 @@ func (s *sites) testOutage(t *testing.T) {
 
 	asking := keepAsking(t, s.laptop, lan, "store")
 	s.line.NICs[0].Unplug(t)
+	s.friendsRouter.NICs[0].Unplug(t)
 	lost := time.Now()
 	mustTell(t, s.home.Host, `offline: no server has answered since \d+-`, "servicelb-peer-silent: backends on vps")
 	either := keepAsking(t, s.laptop, s.home.Addrs().At(7305), "store")
@@ -100,6 +101,9 @@ func (s *sites) testOutage(t *testing.T) {
 	either()
 	asking()
 
+	s.friend.Reboot(t)
+	s.friend.NICs[0].Renumber(t)
+	s.friend.Up(t)
 	s.home.Reboot(t)
 	s.home.Up(t)
 	booted := time.Now()
@@ -113,6 +117,7 @@ func (s *sites) testOutage(t *testing.T) {
 	if answer, err := inside.Ask("tcp", closed.Addrs.At(lab.Port)); err == nil {
 		t.Errorf("a pod that its policy closes has answered %+v", answer)
 	}
+	mustShow(t, s.friend.Host, "nft list table ip kube-proxy", "kube-dns", true)
 	mustTell(t, s.home.Host, "offline: no server has answered since "+lost.UTC().Format(time.DateOnly))
 
 	s.Kubectl(t, "delete", "pod", "deleted", "--namespace", s.ns.Name, "--wait=false")
@@ -121,6 +126,7 @@ func (s *sites) testOutage(t *testing.T) {
 	asking = keepAsking(t, s.laptop, lan, "store")
 	byName := keepAsking(t, inside, lab.ParseAddrs(service.Spec.ClusterIP).At(7304), "store")
 	s.line.NICs[0].Plug(t)
+	s.friendsRouter.NICs[0].Plug(t)
 	s.awaitKept(t, false)
 	mustGetBlog(t, s.visitor, s.public)
 	mustShow(t, s.Server.Host, "skerry kubectl get pods --namespace "+s.ns.Name, "deleted", false)

@@ -137,6 +137,9 @@ func (s *sites) testGuide(t *testing.T) {
 			t.Errorf("%s gets %+v at %s", client.Name, answer, address)
 		}
 	}
+	nodePort := succeed(s.CoreV1().Services(s.ns.Name).Get(t.Context(), "traefik", metav1.GetOptions{}))(t).Spec.Ports[0].NodePort
+	mustShow(t, s.decoy, "curl -s --noproxy '*' -m 3 -H 'Host: blog.example.com' http://"+s.friend.Addrs().At(nodePort)+"/header/X-Real-Ip",
+		`^10\.42\.`, true)
 	s.WaitHealthy(t)
 }
 
@@ -152,6 +155,7 @@ func mustSee(t *testing.T, from lab.Asker, address, backend string, client netip
 }
 
 func (s *sites) testBackends(t *testing.T) {
+	s.Kubectl(t, "label", "node", "friend", "skerry.io/enablelb=true")
 	s.ns.StartPod(t, "pod", s.home)
 	s.ns.StartPod(t, "host", s.home, func(pod *corev1.Pod) {
 		pod.Spec.HostNetwork, pod.Spec.Containers[0].Command = true, []string{"probe", "serve", ":7300"}
@@ -195,6 +199,7 @@ func (s *sites) testBackends(t *testing.T) {
 			cell("its NodePort", s.visitor, s.public, port.NodePort, s.visitor.Addrs())
 			cell("its ClusterIP", guest, lab.ParseAddrs(service.Spec.ClusterIPs...), port.Port, guestAddrs)
 			// The decoy has the home machine's address.
+			cell("the friend", s.decoy, s.friend.Addrs(), port.Port, gateways)
 			cell("the friend's NodePort", s.decoy, s.friend.Addrs(), port.NodePort, gateways)
 		}
 		together(t, cells)

@@ -68,6 +68,9 @@ func (m *Node) KeepCredentials(ctx context.Context, subjects *latest.Value[Subje
 		if current && !changed && !m.needsRenewal() {
 			return reconcile.After(pki.RenewalCheckInterval)
 		}
+		if started && m.Postponed != nil && m.Postponed() {
+			return reconcile.After(retryInterval)
+		}
 		err := m.requestCertificates(ctx, subjects.Get())
 		_, rejected := health.As(err)
 		if rejected && !started {

@@ -38,6 +38,9 @@ type Node struct {
 	Log      *slog.Logger
 	Problems *health.Tracker
 
+	// Postponed, if set, says that new certificates must wait: clients close every connection when they get one.
+	Postponed func() bool
+
 	// Settings holds the cluster's settings from Contact on.
 	Settings latest.Value[joinapi.Settings]
 	// Routes is filled by an apiproxy.Finder.

@@ -117,7 +117,7 @@ func (a *api) read(w http.ResponseWriter, r *http.Request, info *request.Request
 		} else if err != nil {
 			fail(w, errOffline)
 		} else {
-			reply(w, http.StatusOK, a.withOwnCertificate(object))
+			reply(w, http.StatusOK, a.upToDate(object))
 		}
 	case info.Verb == "list":
 		a.list(w, r, info, may[i])
@@ -156,17 +156,29 @@ func (a *api) list(w http.ResponseWriter, r *http.Request, info *request.Request
 		}
 		inNamespace := info.Namespace == "" || kind.Name == "namespaces" || info.Namespace == object.GetNamespace()
 		if inNamespace && byLabel.Matches(labels.Set(object.GetLabels())) && byField.Matches(values) {
-			list.Items = append(list.Items, *a.withOwnCertificate(&object))
+			list.Items = append(list.Items, *a.upToDate(&object))
 		}
 	}
 	reply(w, http.StatusOK, &list)
 }
 
-// withOwnCertificate has the pods that start from the cache trust it.
-func (a *api) withOwnCertificate(object *unstructured.Unstructured) *unstructured.Unstructured {
-	if bundle, found, _ := unstructured.NestedString(object.Object, "data", "ca.crt"); found && // Most objects lack it.
-		object.GetKind() == configMaps.Kind && object.GetName() == rootCA {
-		_ = unstructured.SetNestedField(object.Object, bundle+"\n"+string(a.Certificate.Cert), "data", "ca.crt") // It was just read.
+// upToDate makes the two changes that a server would have made.
+func (a *api) upToDate(object *unstructured.Unstructured) *unstructured.Unstructured {
+	switch kind, name := object.GetKind(), object.GetName(); {
+	case kind == configMaps.Kind && name == rootCA: // The pods that start from the cache must trust it.
+		bundle, _, _ := unstructured.NestedString(object.Object, "data", "ca.crt")                               // It may lack it.
+		_ = unstructured.SetNestedField(object.Object, bundle+"\n"+string(a.Certificate.Cert), "data", "ca.crt") // data is a map.
+	case kind == nodes.Kind && name == a.index.Node: // kube-proxy waits for the node's present addresses.
+		old, _, _ := unstructured.NestedSlice(object.Object, "status", "addresses") // It may lack them.
+		var addresses []any
+		for _, addr := range a.Plan.Get().Internal {
+			addresses = append(addresses, map[string]any{"type": string(corev1.NodeInternalIP), "address": addr.String()})
+		}
+		addresses = append(addresses, slices.DeleteFunc(old, func(address any) bool {
+			fields, _ := address.(map[string]any)
+			return fields["type"] == string(corev1.NodeInternalIP)
+		})...)
+		_ = unstructured.SetNestedSlice(object.Object, addresses, "status", "addresses") // status is a map.
 	}
 	return object
 }

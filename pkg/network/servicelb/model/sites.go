@@ -113,7 +113,8 @@ func (d *decider) addSites() {
 		if anyFar && ptr.Deref(s.Object.Spec.InternalTrafficPolicy, "") != corev1.ServiceInternalTrafficPolicyLocal {
 			d.addClusterIPs(s)
 		}
-		if anyApart && !d.in.Plan.Firewall.SomeNodePorts {
+		// A node that is not to serve a LoadBalancer does not vouch for its clients' addresses either.
+		if anyApart && !d.in.Plan.Firewall.SomeNodePorts && (!Balanced(s.Object) || d.self.eligible(s)) {
 			d.addNodePorts(s)
 		}
 	}
