@@ -48,6 +48,7 @@ func (n *Node) runPolicy(ctx context.Context, client kubernetes.Interface, ready
 	}
 	return policy.Run(ctx, policy.Options{
 		Plan: n.Plan(), Pods: &n.view.Pods, API: client, CustomCNI: n.customCNI,
+		Offline:   func() bool { return !n.offline.Get().Since.IsZero() },
 		Leases:    policy.Leases{Dir: datadir.Run("cni"), Results: cni.ResultsDir},
 		CacheFile: policy.CacheFile(n.dir), Gate: questions, Problems: n.env.Problems,
 	}, ready)

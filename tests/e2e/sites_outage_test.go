@@ -91,6 +91,14 @@ func (s *sites) testOutage(t *testing.T) {
 	s.home.AwaitCached(t, "store-0")
 	mustShow(t, s.home.Host, "cd "+lab.DataDir+"/agent/offline; stat -c %a .; grep -rl bm9ib2R5cw . || true", "^700\n$", true)
 
+	// The servers will not hear how it ends.
+	s.ns.StartPod(t, "job", s.home, func(pod *corev1.Pod) {
+		pod.Spec.RestartPolicy = corev1.RestartPolicyNever
+		pod.Spec.Volumes = []corev1.Volume{{Name: "log", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/var/log"}}}}
+		pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "log", MountPath: "/log"}}
+		pod.Spec.Containers[0].Command = []string{"sh", "-c", "echo ran >>/log/job; sleep 5"}
+	})
+	mustShow(t, s.home.Host, "cat /var/log/job", "ran", true)
 	asking := keepAsking(t, s.laptop, lan, "store")
 	s.line.NICs[0].Unplug(t)
 	s.friendsRouter.NICs[0].Unplug(t)
@@ -134,6 +142,8 @@ func (s *sites) testOutage(t *testing.T) {
 	mustShow(t, s.home.Host, "ss -ltn", `10\.42\.\S+:6444`, false)
 	asking()
 	byName()
+	mustShow(t, s.Server.Host, "skerry kubectl get pod job --namespace "+s.ns.Name, "Completed", true)
+	mustShow(t, s.home.Host, "cat /var/log/job", "^ran\n$", true)
 	if after := s.ns.WaitPod(t, "store-0"); after.UID != store.UID || s.home.Enter(t, "store").PID != inside.PID {
 		t.Error("the pod was restarted as the line returned")
 	}

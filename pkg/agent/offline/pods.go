@@ -22,7 +22,6 @@ import (
 // tokenAge is when a stored token is replaced. The API takes a pod's usual token for a year.
 const tokenAge = 30 * 24 * time.Hour
 
-// hasRun also says that the node has read the NetworkPolicies since the pod was made.
 func hasRun(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses),
 		func(c corev1.ContainerStatus) bool {
@@ -114,7 +113,9 @@ func (r *recorder) putVolumes(ctx context.Context, own []*corev1.Pod, keep map[s
 					err = errors.Join(err, claimErr)
 					continue
 				}
-				r.claims[use] = files
+				if len(files) > 0 || hasRun(pod) { // Before, it may be unbound, or not yet the node's to read.
+					r.claims[use] = files
+				}
 			}
 			maps.Copy(keep, r.claims[use])
 		}

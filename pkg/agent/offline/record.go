@@ -90,11 +90,11 @@ func (r *recorder) pass(ctx context.Context) error {
 	if own == nil {
 		return nil
 	}
-	own = slices.DeleteFunc(slices.Clone(own), func(pod *corev1.Pod) bool { return !hasRun(pod) })
 	if err := errors.Join(atomicfile.MkdirAll(string(r.cache), 0o700), os.Chmod(string(r.cache), 0o700)); err != nil {
 		return err
 	}
-	// The pods come first, and whatever else fails: the kubelet ends one that a list lacks.
+	// The pods come first, and whatever else fails: the kubelet removes one that a list lacks, and so would run a
+	// Job's pod twice.
 	keep := map[string]bool{}
 	for _, pod := range own {
 		r.wrote(errors.Join(r.putPod(pod, keep), r.putTokens(pod, keep)))
@@ -155,7 +155,7 @@ func (r *recorder) subjects(ctx context.Context, own []*corev1.Pod) (wanted map[
 	}
 	r.index.Readers = map[types.UID][]resource{}
 	for _, pod := range own {
-		if file := r.readerToken(pod); file != "" {
+		if file := r.readerToken(pod); file != "" && hasRun(pod) {
 			err = errors.Join(err, r.addReader(ctx, pod.UID, file, want))
 		}
 	}

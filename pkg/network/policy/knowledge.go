@@ -31,6 +31,15 @@ func (k *knowledge) setPolicies(objects []networkingv1.NetworkPolicy, existing [
 	}
 }
 
+// vetOnly follows a reading that may be older than a pod. It vouches for those that were vetted before, as one with an
+// address was.
+func (k *knowledge) vetOnly(before []types.UID, pods []*corev1.Pod) {
+	k.Vetted = slices.DeleteFunc(k.Vetted, func(uid types.UID) bool {
+		return !slices.Contains(before, uid) &&
+			!slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.UID == uid && pod.Status.PodIP != "" })
+	})
+}
+
 func (k *knowledge) setNamespaces(objects []*corev1.Namespace) {
 	k.Namespaces = map[string]labels.Set{}
 	for _, object := range objects {

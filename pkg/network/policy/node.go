@@ -40,6 +40,8 @@ type Options struct {
 	Pods   *latest.Value[[]*corev1.Pod]
 	API    kubernetes.Interface
 	Leases Leases
+	// Offline, if set, says that API answers from what the node last knew.
+	Offline func() bool
 	// CustomCNI is the content of flannel-cni-conf.
 	CustomCNI []byte
 	CacheFile string
@@ -209,9 +211,13 @@ func (e *enforcer) reconcile(ctx context.Context, ask bool) time.Duration {
 func (e *enforcer) readPolicies(ctx context.Context, existing []sandbox) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
+	offline := func() bool { return e.Offline != nil && e.Offline() }
+	wasOffline, vetted := offline(), e.known.Vetted
 	list, err := e.API.NetworkingV1().NetworkPolicies("").List(ctx, metav1.ListOptions{})
 	if err == nil {
-		e.known.setPolicies(list.Items, existing)
+		if e.known.setPolicies(list.Items, existing); wasOffline || offline() {
+			e.known.vetOnly(vetted, e.Pods.Get())
+		}
 		e.informed, e.stale = true, false
 		e.Problems.Set(source + "-access")
 	} else if apierrors.IsForbidden(err) {
