@@ -31,7 +31,7 @@ const household = `
 ---
 {apiVersion: apps/v1, kind: StatefulSet, metadata: {name: store}, spec: {selector: {matchLabels: {app: store}}, template: {
 	metadata: {labels: {app: store}}, spec: {terminationGracePeriodSeconds: 1, nodeSelector: {topology.kubernetes.io/zone: home},
-	tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}],
+	tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 20}],
 	volumes: [{name: data, persistentVolumeClaim: {claimName: data}}],
 	containers: [{name: store, image: "` + lab.Image + `", envFrom: [{secretRef: {name: key}}], env: [{name: POD_NAME, value: store}],
 		command: [sh, -c, "echo $KEY >>/data/starts; exec probe serve"], volumeMounts: [{name: data, mountPath: /data}]}]}}}}
@@ -130,7 +130,7 @@ func (s *sites) testOutage(t *testing.T) {
 
 	s.Kubectl(t, "delete", "pod", "deleted", "--namespace", s.ns.Name, "--wait=false")
 	s.awaitKept(t, true)
-	time.Sleep(max(12*time.Second, *outageLength-time.Since(lost))) // The pod's own toleration runs out.
+	time.Sleep(max(22*time.Second, *outageLength-time.Since(lost))) // The pod's own toleration runs out.
 	asking = keepAsking(t, s.laptop, lan, "store")
 	byName := keepAsking(t, inside, lab.ParseAddrs(service.Spec.ClusterIP).At(7304), "store")
 	s.line.NICs[0].Plug(t)

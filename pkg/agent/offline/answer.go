@@ -74,7 +74,9 @@ func (o Options) answer(ctx, away context.Context, cache store, lost time.Time) 
 	defer o.State.Set(State{})
 	o.Problems.Set(source, health.New("offline", "no server has answered since %s, so this node runs on what it last knew",
 		lost.UTC().Format(time.DateTime+" UTC")).Fix("its pods and Services go on, and follow no change until a server is back"))
-	<-away.Done()
+	if <-away.Done(); ctx.Err() != nil {
+		return nil
+	}
 	o.State.Set(State{ForPods: state.ForPods})
 	o.Problems.Set(source)
 	o.awaitCatchUp(ctx, cache)

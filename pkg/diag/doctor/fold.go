@@ -76,6 +76,8 @@ var causes = map[health.Code][]health.Code{
 	codeComponent:           {codeSandbox, codeNotReady, codePressure, codePeer},
 	codeDNS:                 append([]health.Code{codeDNSConfig, codeComponent}, pathFaults...),
 	codeOutsideDNS:          append([]health.Code{codeDNS, codeResolverLoop, codeComponent}, pathFaults...),
+	"no-eligible-node":      {codePeer},
+	"local-volume-node":     {codePeer},
 	"no-backend":            {codeSandbox, codeComponent, codeNotReady, codePeer},
 	"datastore-unwritable":  {"datastore-full", codeDisk},
 	"snapshot-failed":       {codeDisk},

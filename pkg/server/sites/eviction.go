@@ -1,8 +1,11 @@
 package sites
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	volumehelpers "k8s.io/component-helpers/storage/volume"
@@ -46,6 +50,8 @@ func (c *Controller) keepPods(ctx context.Context, nodes []*corev1.Node) error {
 			if err != nil {
 				return err
 			}
+			// The one that is evicted first is kept first.
+			slices.SortStableFunc(pods.Items, func(a, b corev1.Pod) int { return cmp.Compare(secondsOf(&a), secondsOf(&b)) })
 			for i := range pods.Items {
 				errs = append(errs, c.keep(ctx, &pods.Items[i], others))
 			}
@@ -64,18 +70,32 @@ func graceOf(pod *corev1.Pod) *corev1.Toleration {
 	return nil
 }
 
+// secondsOf returns how long the pod tolerates an unreachable node, or -1 if there is no time to stop.
+func secondsOf(pod *corev1.Pod) int64 {
+	if grace := graceOf(pod); grace != nil && grace.TolerationSeconds != nil {
+		return max(*grace.TolerationSeconds, 0)
+	}
+	return -1
+}
+
 func (c *Controller) keep(ctx context.Context, pod *corev1.Pod, others []*corev1.Node) error {
-	grace := graceOf(pod)
-	if grace == nil || grace.TolerationSeconds == nil || pod.DeletionTimestamp != nil || ended(pod) {
+	seconds := secondsOf(pod)
+	if seconds < 0 || pod.DeletionTimestamp != nil || ended(pod) {
 		return nil
 	}
 	volumes, err := c.volumesOf(ctx, pod)
 	if err != nil || slices.ContainsFunc(others, func(node *corev1.Node) bool { return couldMove(pod, volumes, node) }) {
 		return err
 	}
-	metav1.SetMetaDataLabel(&pod.ObjectMeta, keptLabel, strconv.FormatInt(max(*grace.TolerationSeconds, 0), 10))
-	grace.TolerationSeconds = nil
-	_, err = c.Admin.CoreV1().Pods(pod.Namespace).Update(ctx, pod, metav1.UpdateOptions{})
+	graceOf(pod).TolerationSeconds = nil
+	tolerations, err := json.Marshal(pod.Spec.Tolerations)
+	if err != nil {
+		return err
+	}
+	// An update would conflict with the write that marks the pod as not ready, which comes at the same moment.
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:"%d"}},"spec":{"tolerations":%s}}`,
+		pod.UID, keptLabel, seconds, tolerations)
+	_, err = c.Admin.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 	return err
 }
 
