@@ -149,11 +149,14 @@ func (c *Controllers) JudgeOutcomes(ctx context.Context, _ func()) error {
 func (c *Controllers) leaderUnits() []lifecycle.Unit {
 	return append(c.addonUnits(), []lifecycle.Unit{
 		{Name: "CoreDNS", Run: func(ctx context.Context, _ func()) error {
-			if c.Cluster.Enabled(config.CoreDNS) {
-				go outcomes.WatchCustomDNS(ctx, c.admin, c.Problems)
-			}
 			return c.retry(ctx, "CoreDNS cannot be applied", c.installer.CoreDNS)
 		}},
+		{Name: "coredns-custom", Run: lifecycle.Background(func(ctx context.Context) error {
+			if c.Cluster.Enabled(config.CoreDNS) {
+				outcomes.WatchCustomDNS(ctx, c.admin, c.Problems)
+			}
+			return nil
+		})},
 		{Name: "sites", Run: lifecycle.Background(sites.Controller{Admin: c.admin, Nodes: c.nodes, Problems: c.Problems}.Run)},
 		{Name: "type checker", Run: lifecycle.Background(func(ctx context.Context) error {
 			if c.TypeChecker == nil {
