@@ -16,6 +16,7 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
+	"skerry/pkg/lifecycle"
 	"skerry/pkg/pki"
 	"skerry/pkg/reconcile"
 )
@@ -68,9 +69,6 @@ func (m *Node) KeepCredentials(ctx context.Context, subjects *latest.Value[Subje
 		if current && !changed && !m.needsRenewal() {
 			return reconcile.After(pki.RenewalCheckInterval)
 		}
-		if started && m.Postponed != nil && m.Postponed() {
-			return reconcile.After(retryInterval)
-		}
 		err := m.requestCertificates(ctx, subjects.Get())
 		_, rejected := health.As(err)
 		if rejected && !started {
@@ -107,6 +105,9 @@ func (m *Node) requestCertificates(ctx context.Context, subject Subject) error {
 		return err
 	}
 	routes, err := m.Routes.Await(ctx, func(r []apiproxy.Route) bool { return len(r) > 0 })
+	if err == nil && m.Postponed != nil {
+		err = lifecycle.Poll(ctx, retryInterval, func() bool { return !m.Postponed() })
+	}
 	if err != nil {
 		return err
 	}
