@@ -79,22 +79,7 @@ func (c clinic) testOutcomes(t *testing.T) {
 		s.Spec.ExternalIPs = []string{c.Server.IP().String()}
 	})
 	c.ns.StartPod(t, "stuck", c.Server, func(pod *corev1.Pod) { pod.Spec.RuntimeClassName = new("absent") })
-	c.ns.Service(t, "contested", corev1.ServiceTypeLoadBalancer, 8095, tcp, selecting("web"), func(s *corev1.Service) {
-		s.Annotations = map[string]string{"metallb.io/loadBalancerIPs": "192.168.1.240"}
-	})
-	c.ns.StartPod(t, "guarded", c.Agent)
-	c.ns.Service(t, "guarded", corev1.ServiceTypeLoadBalancer, 8096, tcp)
-	c.awaitServed(t, "guarded", "True Served")
-	succeed(c.Server.ExecInput(`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: guarded},
-  spec: {podSelector: {matchLabels: {app: guarded}}, ingress: [{from: [{podSelector: {}}]}]}}`,
-		"skerry", "kubectl", "apply", "--namespace", c.ns.Name, "-f", "-"))(t)
-	c.awaitServed(t, "contested", "True Served")
-	for range 6 {
-		c.Kubectl(t, "patch", "service", "contested", "--namespace", c.ns.Name, "--subresource=status", "--type=merge",
-			"-p", `{"status":{"conditions":null,"loadBalancer":{"ingress":[{"ip":"192.0.2.1"}]}}}`)
-		c.awaitServed(t, "contested", "True Served")
-	}
-	mustTell(t, c.Server.Host, "controller-conflict: .*service/contested", `field-ignored: Service \S+/contested: .*metallb`)
+	c.contestAndGuard(t)
 	c.awaitServed(t, "empty", "False NoBackend")
 	c.awaitServed(t, "astray", "False BackendRefuses")
 	c.awaitServed(t, "guarded", "False BackendRefuses")
@@ -149,6 +134,27 @@ func (c clinic) testOutcomes(t *testing.T) {
 			return c.Type == "SkerryProblem" && c.Status == corev1.ConditionFalse
 		}), "its conditions are %v", node.Status.Conditions)
 	})
+}
+
+// contestAndGuard fights over one Service's status, and shuts the clients out of another.
+func (c clinic) contestAndGuard(t *testing.T) {
+	tcp := only(corev1.ProtocolTCP)
+	c.ns.Service(t, "contested", corev1.ServiceTypeLoadBalancer, 8095, tcp, selecting("web"), func(s *corev1.Service) {
+		s.Annotations = map[string]string{"metallb.io/loadBalancerIPs": "192.168.1.240"}
+	})
+	c.ns.StartPod(t, "guarded", c.Agent)
+	c.ns.Service(t, "guarded", corev1.ServiceTypeLoadBalancer, 8096, tcp)
+	c.awaitServed(t, "guarded", "True Served")
+	succeed(c.Server.ExecInput(`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: guarded},
+  spec: {podSelector: {matchLabels: {app: guarded}}, ingress: [{from: [{podSelector: {}}]}]}}`,
+		"skerry", "kubectl", "apply", "--namespace", c.ns.Name, "-f", "-"))(t)
+	c.awaitServed(t, "contested", "True Served")
+	for range 6 {
+		c.Kubectl(t, "patch", "service", "contested", "--namespace", c.ns.Name, "--subresource=status", "--type=merge",
+			"-p", `{"status":{"conditions":null,"loadBalancer":{"ingress":[{"ip":"192.0.2.1"}]}}}`)
+		c.awaitServed(t, "contested", "True Served")
+	}
+	mustTell(t, c.Server.Host, "controller-conflict: .*service/contested", `field-ignored: Service \S+/contested: .*metallb`)
 }
 
 func (c clinic) awaitServed(t *testing.T, name, want string) {

@@ -61,9 +61,9 @@ func TestTheClosestBackendsThatAnswerAreChosen(t *testing.T) {
 	} {
 		w := twoSites()
 		w.add("web", c.backends...).Spec.TrafficDistribution = &c.prefers
-		var got []byte
+		var got []int
 		for _, e := range w.overWireGuard(c.silent...).State.Targets["ns/web/TCP/80/IPv4"].Endpoints {
-			if got = append(got, e.Addr.Addr().As4()[2]); e.NextHop == Masqueraded {
+			if got = append(got, int(e.Addr.Addr().As4()[2])); e.NextHop == Masqueraded {
 				t.Errorf("%+v: %s is masqueraded", c, e.Addr)
 			}
 		}
