@@ -59,8 +59,6 @@ func (a *addonSite) testManifests(t *testing.T) {
 	a.await(t, configMapAt("default", "kept"), `"value":"one"`)
 
 	write("a.yaml", configMap("", "kept", "two")+"---\nkind: a: b\n")
-	write("b.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: other}, dada: {}}")
-	mustTell(t, a.Server.Host, `field-ignored: \S+/b.yaml: the API has left out "dada"`)
 	write("b.yaml", configMap("", "other", "x"))
 	a.Server.Skerry.WaitFor(t, "manifests/a.yaml: line 4: ")
 	a.await(t, configMapAt("default", "other"), `"kind"`)
@@ -157,7 +155,8 @@ func (a *addonSite) testManifestsKeepData(t *testing.T) {
 		service("type: ClusterIP, ports: [{port: 80}], sesionAffinity: None") + data
 	write("depot.yaml", inUTF16(whole))
 	a.await(t, configMapAt("depot", "sign"), `"value":"two"`)
-	a.Server.Skerry.WaitFor(t, `depot.yaml: the API has left out "spec.sesionAffinity"`)
+	a.Server.Skerry.WaitFor(t, `depot.yaml: the API has left out "spec.sesionAffinity", which it does not know; `+
+		"check the spelling and the indentation [code: field-ignored]")
 	for content, cause := range map[string]string{
 		strings.ReplaceAll(whole, "\n", "\r"):              "line 1: a line ends with CR alone",
 		strings.Replace(whole, "1Mi}}}\n---", "1Mi}}}", 1): `line 10: the key "apiVersion" is already in line 6`,
