@@ -119,7 +119,9 @@ func (r *Router) Delay(t T, roundTrip time.Duration) {
 	r.Run(t, `ip address flush dev eth0; ip link set eth0 down; ip link set eth0 name wire
 		ip link add line type bridge; ip tuntap add outer mode tap; ip tuntap add eth0 mode tap
 		ip link set wire master line; ip link set outer master line`)
-	r.Start(t, "dpipe", "vde_plug", "tap://outer", "=", "wirefilter", "-d", fmt.Sprint(roundTrip.Milliseconds()/2), "=", "vde_plug", "tap://eth0")
+	// dpipe fails as the leader of a session, so a shell stays above it.
+	r.Start(t, "sh", "-c", fmt.Sprintf("dpipe vde_plug tap://outer = wirefilter -d %d = vde_plug tap://eth0; exit",
+		roundTrip.Milliseconds()/2))
 	r.Run(t, fmt.Sprintf("for link in wire outer line eth0; do ip link set $link up; done; ip address add %s/%d dev eth0",
 		r.IP(), r.NICs[0].LAN.Ranges[0].Bits()))
 }
