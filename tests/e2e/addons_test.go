@@ -36,13 +36,13 @@ func TestAddons(t *testing.T) {
 		"chart sources": a.testChartSources, "chart values": a.testChartValues, "chart failures": a.testChartFailures,
 		"ingress": a.testIngress, "volumes": a.testVolumes, "metrics": a.testMetrics,
 		"manifests keep data": a.testManifestsKeepData, "charts keep data": a.testChartsKeepData,
-		"ignored fields":           a.testIgnoredFields,
 		"values from Secrets":      a.testValuesStayInTheirNamespace,
 		"chart inputs that vanish": a.testVanishedChartInputs,
 	})
 	if a.guarded.web == nil || a.volume == "" {
 		t.FailNow()
 	}
+	t.Run("ignored fields", a.testIgnoredFields)
 	t.Run("policies and volumes outlast skerry and a reboot", a.testRestarts)
 	t.Run("uninstall removes the rules and keeps the volumes", a.testUninstall)
 	t.Run("disabling removes what each made", a.testDisabling)
@@ -103,7 +103,8 @@ func (a *addonSite) read(t *testing.T, path string) string {
 // await waits until what read gives matches every pattern.
 func (a *addonSite) await(t *testing.T, path string, patterns ...string) {
 	t.Helper()
-	lab.Eventually(t, fmt.Sprintf("%s to match %q", path, patterns), func() error {
+	// A dozen subtests queue for one server's deployer and Helm workers.
+	lab.Eventually(lab.WithTimeout(t, 5*time.Minute), fmt.Sprintf("%s to match %q", path, patterns), func() error {
 		body := a.read(t, path)
 		for _, pattern := range patterns {
 			if !regexp.MustCompile(pattern).MatchString(body) {
