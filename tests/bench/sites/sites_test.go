@@ -106,7 +106,7 @@ func measureCache(b *testing.B, home, baseline *lab.Node) {
 		with, without = append(with, home.Memory("skerry agent").Anonymous), append(without, baseline.Memory("skerry agent").Anonymous)
 	}
 	figure.Compare(b, "supervisor", "MiB", with, without)
-	written, err := strconv.Atoi(strings.TrimSpace(home.Run(b, "find "+lab.DataDir+"/agent/offline -newer /run/rested | wc -l")))
+	written, err := strconv.Atoi(strings.TrimSpace(home.Run(b, "find "+lab.DataDir+"/agent/offline -type f -newer /run/rested | wc -l")))
 	if err != nil {
 		b.Fatal(err)
 	}
