@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"skerry/pkg/agent/resolver"
+	"skerry/pkg/apicache"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
@@ -231,7 +232,7 @@ func (n *Node) vitals() nodeapi.Status {
 	}
 	for _, pod := range n.view.Pods.Get() {
 		for _, c := range pod.Status.Conditions {
-			ended := pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+			ended := pod.DeletionTimestamp != nil || apicache.Ended(pod)
 			if c.Type == corev1.PodReadyToStartContainers && c.Status == corev1.ConditionFalse && !ended {
 				node.Unstarted = append(node.Unstarted, nodeapi.UnstartedPod{Name: pod.Namespace + "/" + pod.Name, Since: c.LastTransitionTime.Time})
 			}

@@ -54,9 +54,9 @@ func Claims(api kubernetes.Interface) Source[*corev1.PersistentVolumeClaim] {
 	return source(api.CoreV1().RESTClient(), "persistentvolumeclaims", &corev1.PersistentVolumeClaim{}, Filter{})
 }
 
-// Services are all of them.
-func Services(api kubernetes.Interface) Source[*corev1.Service] {
-	return source(api.CoreV1().RESTClient(), "services", &corev1.Service{}, Filter{})
+// Services are those that filter admits.
+func Services(api kubernetes.Interface, filter Filter) Source[*corev1.Service] {
+	return source(api.CoreV1().RESTClient(), "services", &corev1.Service{}, filter)
 }
 
 // EndpointSlices are those of Services that are not headless.
@@ -83,4 +83,9 @@ func DaemonSets(api kubernetes.Interface, filter Filter) Source[*appsv1.DaemonSe
 // StatefulSets are those that filter admits.
 func StatefulSets(api kubernetes.Interface, filter Filter) Source[*appsv1.StatefulSet] {
 	return source(api.AppsV1().RESTClient(), "statefulsets", &appsv1.StatefulSet{}, filter)
+}
+
+// Ended reports whether a pod will never run again.
+func Ended(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }

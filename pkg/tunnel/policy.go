@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"skerry/pkg/apicache"
 	"skerry/pkg/config"
 )
 
@@ -65,7 +66,7 @@ func (s Site) WithPods(pods []*corev1.Pod) Site {
 	s.PodAddrs, s.HostPorts = nil, nil
 	for _, pod := range pods {
 		switch {
-		case pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed:
+		case apicache.Ended(pod):
 		case pod.Spec.HostNetwork:
 			for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 				for _, port := range container.Ports {

@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/ptr"
 
+	"skerry/pkg/apicache"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
@@ -43,7 +44,7 @@ func (o Options) answer(ctx, away context.Context, cache store, lost time.Time) 
 		err = errNoCache
 	}
 	certificate, certErr := o.Certificate.TLS()
-	if err = errors.Join(err, certErr); err != nil {
+	if err = errors.Join(err, certErr, cache.check(known.Resources)); err != nil {
 		return err
 	}
 	a := &api{Options: o, cache: cache, index: known, away: away}
@@ -98,8 +99,7 @@ func addressesOf(all []*corev1.Pod) map[string][]netip.Addr {
 	addrs := map[string][]netip.Addr{}
 	for _, pod := range all {
 		for _, ip := range pod.Status.PodIPs {
-			ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-			if addr, err := netip.ParseAddr(ip.IP); err == nil && !pod.Spec.HostNetwork && !ended {
+			if addr, err := netip.ParseAddr(ip.IP); err == nil && !pod.Spec.HostNetwork && !apicache.Ended(pod) {
 				addrs[string(pod.UID)] = append(addrs[string(pod.UID)], addr)
 			}
 		}

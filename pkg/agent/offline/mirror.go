@@ -71,23 +71,39 @@ func (m *mirror) done(err error) error {
 func (m *mirror) Add(item any) error { return m.Update(item) }
 
 func (m *mirror) Update(item any) error {
-	return m.done(m.cache.put(m.resource, item.(*unstructured.Unstructured).DeepCopy()))
+	object := item.(*unstructured.Unstructured).DeepCopy()
+	err := m.cache.put(m.resource, object)
+	if err == nil {
+		err = m.setListed(object, true)
+	}
+	return m.done(err)
+}
+
+func (m *mirror) fileOf(object *unstructured.Unstructured) string {
+	return m.cache.file(m.resource, object.GetNamespace(), object.GetName())
+}
+
+func (m *mirror) setListed(object *unstructured.Unstructured, listed bool) error {
+	if m.name != "" {
+		return nil
+	}
+	return m.cache.setListed(m.resource, m.fileOf(object), listed)
 }
 
 func (m *mirror) Delete(item any) error {
 	object := item.(*unstructured.Unstructured)
-	return m.done(atomicfile.Remove(m.cache.file(m.resource, object.GetNamespace(), object.GetName())))
+	return m.done(errors.Join(m.setListed(object, false), atomicfile.Remove(m.fileOf(object))))
 }
 
 func (m *mirror) Replace(items []any, _ string) (err error) {
 	kept := map[string]bool{}
 	for _, item := range items {
 		object := item.(*unstructured.Unstructured)
-		kept[m.cache.file(m.resource, object.GetNamespace(), object.GetName())] = true
+		kept[m.fileOf(object)] = true
 		err = errors.Join(err, m.cache.put(m.resource, object))
 	}
 	if m.name == "" {
-		err = errors.Join(err, m.cache.prune(m.resource, kept))
+		err = errors.Join(err, m.cache.keepOnly(m.resource, kept))
 	} else if len(items) == 0 {
 		err = errors.Join(err, atomicfile.Remove(m.cache.file(m.resource, m.namespace, m.name)))
 	}

@@ -60,16 +60,14 @@ func Run(ctx context.Context, opts Options) error {
 	name, cache := opts.Plan.Get().NodeName, store(opts.Dir.Agent("offline"))
 	remote := func(nodes []plan.Node) bool { return plan.Remote(nodes, name) }
 	for ctx.Err() == nil {
-		if nodes := opts.Nodes.Get(); len(nodes) > 0 && !remote(nodes) {
+		nodes, err := opts.Nodes.Await(ctx, func(nodes []plan.Node) bool { return len(nodes) > 0 })
+		if err == nil && !remote(nodes) {
 			opts.report(os.RemoveAll(string(cache)))
 			_, _ = opts.Nodes.Await(ctx, remote) // It fails only when ctx ends.
-			continue
 		}
-		if _, err := opts.Nodes.Await(ctx, func(nodes []plan.Node) bool { return len(nodes) > 0 }); err == nil {
-			while, stop := opts.Nodes.While(ctx, remote)
-			opts.alternate(while, cache)
-			stop()
-		}
+		while, stop := opts.Nodes.While(ctx, remote)
+		opts.alternate(while, cache)
+		stop()
 	}
 	return nil
 }

@@ -145,3 +145,27 @@ func TestAVolumeThatMayBeInUseElsewhereIsNotKept(t *testing.T) {
 		}
 	}
 }
+
+func TestALostFileDoesNotPassForADeletedObject(t *testing.T) {
+	cache := store(t.TempDir())
+	m := &mirror{subject: subject{resource: nodes}, cache: cache, changed: func() {}, failed: func(err error) { t.Error(err) }}
+	named := func(name string) any {
+		object, err := unstructuredOf(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}})
+		must(t, err)
+		return object
+	}
+	must(t, m.Replace([]any{named("listed"), named("deleted")}, ""))
+	must(t, m.Add(named("added")))
+	must(t, m.Delete(named("deleted")))
+	must(t, cache.check([]resource{nodes, secrets}))
+	for _, file := range []string{cache.file(nodes, "", "listed"), cache.file(nodes, "", "added"), cache.contentsFile(nodes)} {
+		must(t, os.Rename(file, file+"-away"))
+		if cache.check([]resource{nodes}) == nil {
+			t.Errorf("the loss of %s is not noticed", file)
+		}
+		must(t, os.Rename(file+"-away", file))
+	}
+	if cache.check([]resource{pods}) == nil {
+		t.Error("pods that were never written pass for none")
+	}
+}

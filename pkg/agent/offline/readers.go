@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/kubernetes"
 
+	"skerry/pkg/apicache"
 	"skerry/pkg/atomicfile"
 )
 
@@ -35,7 +36,7 @@ func (o Options) readerToken(pod *corev1.Pod) string {
 	if choice, made := pod.Labels[readerLabel]; made {
 		wanted = choice == "true"
 	}
-	if !wanted || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed || pod.DeletionTimestamp != nil {
+	if !wanted || apicache.Ended(pod) || pod.DeletionTimestamp != nil {
 		return ""
 	}
 	return o.tokenFiles(pod)[""]

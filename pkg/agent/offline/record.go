@@ -68,7 +68,7 @@ func (r *recorder) run(ctx context.Context) {
 		err := r.pass(ctx)
 		if broken := r.broken.Get(); broken != nil {
 			// A cache that lags would take the node back in time.
-			err = errors.Join(broken, r.follow(ctx, nil), atomicfile.Remove(r.cache.indexFile()))
+			err = errors.Join(err, broken, r.follow(ctx, nil), atomicfile.Remove(r.cache.indexFile()))
 			r.broken.Set(nil)
 		}
 		if lasting := failing.Over(time.Now(), err != nil); ctx.Err() == nil && (lasting || err == nil) {
@@ -99,7 +99,7 @@ func (r *recorder) pass(ctx context.Context) error {
 	for _, pod := range own {
 		r.wrote(errors.Join(r.putPod(pod, keep), r.putTokens(pod, keep)))
 	}
-	r.wrote(errors.Join(r.cache.prune(pods, keep), r.cache.prune(tokens, keep), atomicfile.Remove(r.cache.sinceFile())))
+	r.wrote(errors.Join(r.cache.keepOnly(pods, keep), r.cache.prune(tokens, keep), atomicfile.Remove(r.cache.sinceFile())))
 
 	asking, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
@@ -117,11 +117,12 @@ func (r *recorder) pass(ctx context.Context) error {
 	return nil
 }
 
-// renew forgets the answers that have grown old.
+// renew forgets the answers that have grown old, and looks for lost files.
 func (r *recorder) renew(ctx context.Context) error {
 	if time.Since(r.asked) < askAgain {
 		return nil
 	}
+	r.wrote(r.cache.check(r.index.Resources))
 	client, err := kubernetes.NewForConfig(r.Access(joinapi.Reader).REST())
 	if err != nil {
 		return err

@@ -128,7 +128,7 @@ func (s store) listNamed(r resource, namespace, name string) ([]unstructured.Uns
 func (s store) list(r resource) (objects []unstructured.Unstructured, err error) {
 	files, err := s.files(r)
 	for _, file := range files {
-		if filepath.Base(file)[0] == '.' { // A power cut has left it.
+		if filepath.Base(file)[0] == '.' { // It is the list of contents, or a power cut has left it.
 			continue
 		}
 		object, readErr := atomicfile.ReadJSON[unstructured.Unstructured](file)
@@ -152,7 +152,7 @@ func (s store) files(r resource) (files []string, err error) {
 func (s store) prune(r resource, keep map[string]bool) error {
 	files, err := s.files(r)
 	for _, file := range files {
-		if !keep[file] && !beingWritten(file) {
+		if !keep[file] && file != s.contentsFile(r) && !beingWritten(file) {
 			err = errors.Join(err, atomicfile.Remove(file))
 		}
 	}

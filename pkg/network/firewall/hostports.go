@@ -7,11 +7,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"skerry/pkg/apicache"
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
 )
-
-var protocols = map[corev1.Protocol]nft.Value{corev1.ProtocolTCP: nft.TCP, corev1.ProtocolUDP: nft.UDP, corev1.ProtocolSCTP: nft.SCTP}
 
 // hostPort sends one port of the node to a pod. Its JSON form is kept across restarts.
 type hostPort struct {
@@ -47,7 +46,7 @@ func hostPortsOf(pods []*corev1.Pod, podRanges []netip.Prefix) []hostPort {
 func falseFirst(a, b bool) int { return cmp.Compare(onIf(a), onIf(b)) }
 
 func requestedPorts(pod *corev1.Pod, podRanges []netip.Prefix) []hostPort {
-	if pod.Spec.HostNetwork || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+	if pod.Spec.HostNetwork || apicache.Ended(pod) {
 		return nil
 	}
 	var requested []hostPort
@@ -58,7 +57,7 @@ func requestedPorts(pod *corev1.Pod, podRanges []netip.Prefix) []hostPort {
 		}
 		for _, port := range portsOf(pod) {
 			protocol := cmp.Or(port.Protocol, corev1.ProtocolTCP)
-			_, known := protocols[protocol]
+			_, known := nft.Protocols[protocol]
 			if on, ok := hostAddr(port.HostIP, ipfamily.Of(addr)); ok && known && port.HostPort > 0 {
 				requested = append(requested, hostPort{
 					Protocol: protocol,

@@ -26,7 +26,7 @@ type listing struct {
 
 // syncIPTables brings one mode in line with s. It returns both families as it found them.
 func syncIPTables(ctx context.Context, s state, mode config.IPTablesMode) ([]listing, error) {
-	path := commandPath(s.firewall, mode)
+	path := s.firewall.Command(mode)
 	if path == "" {
 		return nil, nil
 	}

@@ -35,7 +35,7 @@ func addLimits(table *nft.Table, s state, prerouting, output *nft.Chain) {
 		for _, l := range f.limits {
 			addLimit(table, s, f, l)
 			for _, socket := range l.Sockets {
-				set, key := &ports, []nft.Value{protocols[socket.Protocol], nft.Port(socket.Number)}
+				set, key := &ports, []nft.Value{nft.Protocols[socket.Protocol], nft.Port(socket.Number)}
 				if !socket.Addr.IsUnspecified() {
 					set, key = &sockets, slices.Insert(key, 0, nft.Addr(socket.Addr))
 				}
@@ -166,7 +166,7 @@ func endRefusedFlows(limits []model.Limit) error {
 
 func (r refusedFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	socket := model.Socket{Addr: ipfamily.AddrOf(flow.Forward.DstIP), Port: model.Port{Number: flow.Forward.DstPort}}
-	for name, number := range protocols {
+	for name, number := range nft.Protocols {
 		if number[0] == flow.Forward.Protocol {
 			socket.Protocol = name
 		}

@@ -64,7 +64,7 @@ func shortcutsOf(p plan.Plan, nodes []plan.Node) (all []shortcut) {
 				continue
 			}
 			for _, h := range ports[:min(len(ports), maxSharedHostPorts)] {
-				if _, known := protocols[h.Protocol]; known && pods.Contains(h.Pod.Addr()) && (h.onEveryAddress() || h.Host.Addr() == addr) {
+				if _, known := nft.Protocols[h.Protocol]; known && pods.Contains(h.Pod.Addr()) && (h.onEveryAddress() || h.Host.Addr() == addr) {
 					all = append(all, shortcut{addr, h.Protocol, config.PortRange{First: h.Host.Port(), Last: h.Host.Port()}, h.Pod})
 				}
 			}
@@ -72,7 +72,7 @@ func shortcutsOf(p plan.Plan, nodes []plan.Node) (all []shortcut) {
 			if p.Cluster.DisableKubeProxy || p.Firewall.SomeNodePorts || p.Cluster.NodePorts.First < lowestNodePort {
 				continue
 			}
-			for _, protocol := range slices.Sorted(maps.Keys(protocols)) {
+			for _, protocol := range slices.Sorted(maps.Keys(nft.Protocols)) {
 				all = append(all, shortcut{addr, protocol, p.Cluster.NodePorts, netip.AddrPortFrom(plan.Gateway(pods), 0)})
 			}
 		}
@@ -88,7 +88,7 @@ func addShortcuts(s state, prerouting *nft.Chain) nft.Chain {
 			addRule(prerouting, fromPods, nft.DstAddr(f.family).In(hostsSet(f.family)), nft.Jump(chain.Name))
 		}
 		for _, short := range f.shortcuts {
-			addRule(&chain, toAddr(short.node), nft.Protocol.Is(protocols[short.protocol]),
+			addRule(&chain, toAddr(short.node), nft.Protocol.Is(nft.Protocols[short.protocol]),
 				nft.DstPort.Between(nft.Port(short.ports.First), nft.Port(short.ports.Last)), nft.DNAT(short.to))
 		}
 	}

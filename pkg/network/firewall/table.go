@@ -83,7 +83,7 @@ func addRedirects(s state, prerouting, output *nft.Chain) nft.Chain {
 			if !h.onEveryAddress() {
 				on = toAddr(h.Host.Addr())
 			}
-			addRule(&hostPorts, on, nft.Protocol.Is(protocols[h.Protocol]), toPort(h.Host.Port()), nft.DNAT(h.Pod))
+			addRule(&hostPorts, on, nft.Protocol.Is(nft.Protocols[h.Protocol]), toPort(h.Host.Port()), nft.DNAT(h.Pod))
 		}
 	}
 	return hostPorts

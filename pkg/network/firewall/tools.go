@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"skerry/pkg/config"
 	"skerry/pkg/network/iptables"
 	"skerry/pkg/network/plan"
 )
@@ -22,7 +21,7 @@ func LinkTools(dir string, firewall plan.Firewall) error {
 	}
 	for _, ipv6 := range []bool{false, true} {
 		link := iptables.Command{Path: filepath.Join(dir, "iptables"), IPv6: ipv6}
-		target := iptables.Command{Path: commandPath(firewall, firewall.IPTables), IPv6: ipv6}
+		target := iptables.Command{Path: firewall.Command(firewall.IPTables), IPv6: ipv6}
 		for _, suffix := range []string{"", "-save", "-restore"} {
 			if err := os.Symlink(target.Program(suffix), link.Program(suffix)); err != nil {
 				return fmt.Errorf("link the iptables commands: %w", err)
@@ -30,11 +29,4 @@ func LinkTools(dir string, firewall plan.Firewall) error {
 		}
 	}
 	return nil
-}
-
-func commandPath(firewall plan.Firewall, mode config.IPTablesMode) string {
-	if mode == config.IPTablesLegacy {
-		return firewall.LegacyCommand
-	}
-	return firewall.NFTCommand
 }

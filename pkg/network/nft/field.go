@@ -9,6 +9,7 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
 
 	"skerry/pkg/network/ipfamily"
 )
@@ -22,6 +23,9 @@ const (
 	UDP  Value = "\x11"
 	SCTP Value = "\x84"
 )
+
+// Protocols are those values by Kubernetes's names.
+var Protocols = map[corev1.Protocol]Value{corev1.ProtocolTCP: TCP, corev1.ProtocolUDP: UDP, corev1.ProtocolSCTP: SCTP}
 
 // Addr is a value of SrcAddr and DstAddr.
 func Addr(addr netip.Addr) Value { return Value(addr.Unmap().AsSlice()) }

@@ -149,3 +149,11 @@ func older(version, than string) bool {
 	}
 	return slices.Compare(numbers(version), numbers(than)) < 0
 }
+
+// Command returns the path of a mode's iptables, or "" if the host has none.
+func (f Firewall) Command(mode config.IPTablesMode) string {
+	if mode == config.IPTablesLegacy {
+		return f.LegacyCommand
+	}
+	return f.NFTCommand
+}

@@ -31,8 +31,7 @@ const (
 )
 
 var (
-	families  = []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6}
-	protocols = map[corev1.Protocol]nft.Value{corev1.ProtocolTCP: nft.TCP, corev1.ProtocolUDP: nft.UDP, corev1.ProtocolSCTP: nft.SCTP}
+	families = []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6}
 
 	// IPv6 has no ARP: neighbours find each other by types 135 and 136.
 	neighbourDiscovery = nft.Rule{nft.OfFamily(ipfamily.IPv6), nft.Protocol.Is(nft.ICMPv6), nft.ICMPv6Type.Between("\x87", "\x88"), nft.Accept}
@@ -214,7 +213,7 @@ func (c *compiler) portMatches(setName string, family ipfamily.Family, ports []n
 	named, anyNamed := nft.Set{Name: setName, Key: nft.Key{nft.DstAddr(family), nft.Protocol, nft.DstPort}}, false
 	for _, port := range ports {
 		protocol := *cmp.Or(port.Protocol, new(corev1.ProtocolTCP))
-		number, known := protocols[protocol]
+		number, known := nft.Protocols[protocol]
 		switch {
 		case !known:
 		case port.Port == nil:
@@ -238,7 +237,7 @@ func socketsNamed(name string, protocol corev1.Protocol, family ipfamily.Family,
 		at := slices.IndexFunc(pod.Addrs, func(addr netip.Addr) bool { return ipfamily.Of(addr) == family })
 		for _, port := range pod.Ports {
 			if at >= 0 && port.Name == name && port.Protocol == protocol {
-				sockets = append(sockets, nft.Element{Key: nft.Concat(nft.Addr(pod.Addrs[at]), protocols[protocol], nft.Port(port.Number))})
+				sockets = append(sockets, nft.Element{Key: nft.Concat(nft.Addr(pod.Addrs[at]), nft.Protocols[protocol], nft.Port(port.Number))})
 			}
 		}
 	}

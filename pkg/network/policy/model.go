@@ -9,6 +9,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"skerry/pkg/apicache"
+
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -49,7 +51,7 @@ type state struct {
 
 // podOf returns false for a pod that is not on the pod network, or has left it.
 func podOf(object *corev1.Pod) (Pod, bool) {
-	if object.Spec.HostNetwork || object.Status.Phase == corev1.PodSucceeded || object.Status.Phase == corev1.PodFailed {
+	if object.Spec.HostNetwork || apicache.Ended(object) {
 		return Pod{}, false
 	}
 	pod := Pod{Namespace: object.Namespace, Name: object.Name, Labels: object.Labels}

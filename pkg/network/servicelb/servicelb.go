@@ -66,7 +66,9 @@ func Run(ctx context.Context, opts Options) error {
 		return fmt.Errorf("make the load balancer's API client: %w", err)
 	}
 	// Neither is read while servicelb is disabled.
-	services := sync.OnceValue(func() *apicache.Cache[*corev1.Service] { return apicache.Services(client).Follow(ctx) })
+	services := sync.OnceValue(func() *apicache.Cache[*corev1.Service] {
+		return apicache.Services(client, apicache.Filter{}).Follow(ctx)
+	})
 	endpoints := sync.OnceValue(func() *apicache.Cache[*discoveryv1.EndpointSlice] { return apicache.EndpointSlices(client).Follow(ctx) })
 	n := newNode(opts, func() ([]*corev1.Service, []*discoveryv1.EndpointSlice, bool) {
 		allServices, servicesWhole := services().List()

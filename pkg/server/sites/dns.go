@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"skerry/pkg/apicache"
 	"skerry/pkg/network/plan"
 )
 
@@ -72,7 +73,7 @@ func (c *Controller) wantedDNS(ctx context.Context, sites map[string][]*corev1.N
 	}
 	hosts := map[string]bool{}
 	for _, pod := range pods.Items {
-		hosts[pod.Spec.NodeName] = hosts[pod.Spec.NodeName] || pod.DeletionTimestamp == nil && !ended(&pod)
+		hosts[pod.Spec.NodeName] = hosts[pod.Spec.NodeName] || pod.DeletionTimestamp == nil && !apicache.Ended(&pod)
 	}
 	wanted := map[string]*appsv1.Deployment{}
 	for name, nodes := range sites {

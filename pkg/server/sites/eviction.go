@@ -19,6 +19,7 @@ import (
 	volumehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/klog/v2"
 
+	"skerry/pkg/apicache"
 	"skerry/pkg/network/plan"
 )
 
@@ -29,10 +30,6 @@ var unreachableTaint = corev1.Taint{Key: corev1.TaintNodeUnreachable, Effect: co
 
 func unreachable(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == unreachableTaint.Key })
-}
-
-func ended(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
 // keepPods turns off the eviction of the pods at a silent site that could run nowhere else. Nothing would take their
@@ -80,7 +77,7 @@ func secondsOf(pod *corev1.Pod) int64 {
 
 func (c *Controller) keep(ctx context.Context, pod *corev1.Pod, others []*corev1.Node) error {
 	seconds := secondsOf(pod)
-	if seconds < 0 || pod.DeletionTimestamp != nil || ended(pod) {
+	if seconds < 0 || pod.DeletionTimestamp != nil || apicache.Ended(pod) {
 		return nil
 	}
 	volumes, err := c.volumesOf(ctx, pod)

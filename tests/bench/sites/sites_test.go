@@ -99,7 +99,7 @@ func startPods(b *testing.B, cluster *lab.Cluster, ns *lab.Namespace, nodes ...*
 
 func measureCache(b *testing.B, home, baseline *lab.Node) {
 	time.Sleep(rest)
-	home.Run(b, "touch /run/rested")
+	home.Run(b, "touch /run/rested; cp -a "+lab.DataDir+"/agent/offline /run/before")
 	var with, without []float64
 	for range samples {
 		time.Sleep(2 * rest / samples)
@@ -109,6 +109,9 @@ func measureCache(b *testing.B, home, baseline *lab.Node) {
 	written, err := strconv.Atoi(strings.TrimSpace(home.Run(b, "find "+lab.DataDir+"/agent/offline -type f -newer /run/rested | wc -l")))
 	if err != nil {
 		b.Fatal(err)
+	}
+	if written > 0 {
+		b.Log(home.Run(b, "diff -r /run/before "+lab.DataDir+"/agent/offline || true"))
 	}
 	figure.Report(b, "idle cache", "files-written", []float64{float64(written)})
 }

@@ -82,7 +82,7 @@ func Run(ctx context.Context, opts Options) error {
 		broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: client.CoreV1().Events("")})
 		c.recorder = broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: controllerName})
 		// Services compete for ports and addresses, so a pass takes them all.
-		services, endpoints := apicache.Services(client).Follow(ctx), apicache.EndpointSlices(client).Follow(ctx)
+		services, endpoints := apicache.Services(client, apicache.Filter{}).Follow(ctx), apicache.EndpointSlices(client).Follow(ctx)
 		loop.Inputs = []reconcile.Input{services, endpoints, opts.Nodes}
 		pass = func(ctx context.Context) error { return c.updateAll(ctx, services, endpoints) }
 	}

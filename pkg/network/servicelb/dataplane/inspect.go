@@ -10,7 +10,7 @@ import (
 
 // Holds reports whether the kernel takes connections to socket now.
 func Holds(socket model.Socket) bool {
-	key := nft.Concat(nft.Addr(socket.Addr), protocols[socket.Protocol], nft.Port(socket.Number))
+	key := nft.Concat(nft.Addr(socket.Addr), nft.Protocols[socket.Protocol], nft.Port(socket.Number))
 	return slices.ContainsFunc([]string{"published", "inside"}, func(set string) bool {
 		return nft.NewWriter(TableName).Holds(named(set, ipfamily.Of(socket.Addr)), key)
 	})

@@ -11,8 +11,6 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
@@ -34,8 +32,7 @@ const (
 )
 
 var (
-	families  = []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6}
-	protocols = map[corev1.Protocol]nft.Value{corev1.ProtocolTCP: nft.TCP, corev1.ProtocolUDP: nft.UDP, corev1.ProtocolSCTP: nft.SCTP}
+	families = []ipfamily.Family{ipfamily.IPv4, ipfamily.IPv6}
 
 	nextHop     = nft.ConnMark.Masked(nft.Bits(model.MarkMask))
 	notBalanced = nextHop.Is(nft.Bits(0))
@@ -138,7 +135,7 @@ func (b *builder) guardInterfaces(family ipfamily.Family) []nft.Rule {
 	via := nft.Set{Name: named("via", family), Key: append(nft.Key{nft.InInterface}, socketKey(family)...)}
 	for _, f := range b.state.AllFrontends() {
 		if f.Via != "" && ipfamily.Of(f.Addr) == family {
-			key := nft.Concat(nft.Addr(f.Addr), protocols[f.Protocol], nft.Port(f.Number))
+			key := nft.Concat(nft.Addr(f.Addr), nft.Protocols[f.Protocol], nft.Port(f.Number))
 			bound.Elements = append(bound.Elements, nft.Element{Key: key})
 			via.Elements = append(via.Elements, nft.Element{Key: nft.Concat(nft.Interface(f.Via), key)})
 		}
@@ -168,7 +165,7 @@ func (b *builder) addFrontends(family ipfamily.Family) {
 			continue
 		}
 		add := func(set *nft.Set, chain string) {
-			key := nft.Concat(nft.Addr(f.Addr), protocols[f.Protocol], nft.Port(f.Number))
+			key := nft.Concat(nft.Addr(f.Addr), nft.Protocols[f.Protocol], nft.Port(f.Number))
 			set.Elements = append(set.Elements, nft.Element{Key: key, Verdict: nft.GoTo(chain), Timeout: lease})
 		}
 		if f.Addr.IsLoopback() {
@@ -215,7 +212,7 @@ func compile(target model.Target) compiled {
 		admit = append(admit, nft.Rule{client.NotIn(set), nft.Drop})
 	}
 	for i, endpoint := range target.Endpoints {
-		send := nft.Rule{nft.Protocol.Is(protocols[target.Port.Protocol]), nft.SetConnMark(model.MarkMask, endpoint.NextHop.Mark())}
+		send := nft.Rule{nft.Protocol.Is(nft.Protocols[target.Port.Protocol]), nft.SetConnMark(model.MarkMask, endpoint.NextHop.Mark())}
 		if endpoint.Hidden {
 			send = append(send, nft.SetConnMark(hiddenMark, hiddenMark))
 		}

@@ -26,7 +26,7 @@ func socketSet(name string, family ipfamily.Family, sockets []model.Socket) nft.
 	set := nft.Set{Name: named(name, family), Key: socketKey(family)}
 	for _, s := range sockets {
 		if ipfamily.Of(s.Addr) == family {
-			set.Elements = append(set.Elements, nft.Element{Key: nft.Concat(nft.Addr(s.Addr), protocols[s.Protocol], nft.Port(s.Number))})
+			set.Elements = append(set.Elements, nft.Element{Key: nft.Concat(nft.Addr(s.Addr), nft.Protocols[s.Protocol], nft.Port(s.Number))})
 		}
 	}
 	return set

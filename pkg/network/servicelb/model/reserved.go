@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"skerry/pkg/apicache"
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 )
@@ -46,7 +47,7 @@ func Reservations(p plan.Plan, services []*corev1.Service, pods []*corev1.Pod) [
 		reserve(addrs, corev1.ProtocolTCP, service.Spec.HealthCheckNodePort, holder)
 	}
 	for _, pod := range pods {
-		if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+		if apicache.Ended(pod) {
 			continue
 		}
 		for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
