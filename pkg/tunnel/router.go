@@ -29,6 +29,8 @@ type Router struct {
 	Kubelet netip.AddrPort
 	// Sites returns the cluster's nodes, with their pods as far as those bear on the destination.
 	Sites func(ctx context.Context, about Destination) ([]Site, error)
+	// ClusterIP, if set, returns that of a Service whose endpoint at another site is the destination.
+	ClusterIP func(context.Context, []Site, Destination) (netip.AddrPort, bool)
 	// Dialed is told how each dial went.
 	Dialed func(tunneled bool, err error)
 }
@@ -75,7 +77,17 @@ func (r *Router) Dial(ctx context.Context, destination Destination) (conn net.Co
 	if err != nil {
 		return nil, fmt.Errorf("look up %s: %w", destination, err)
 	}
-	if path, err = decide(sites, r.Self, r.modes(), destination); err != nil {
+	path, err = decide(sites, r.Self, r.modes(), destination)
+	if r.ClusterIP != nil && !path.tunneled && path.kind != kubelet && path.kind != pod {
+		// The endpoint's own address may be anyone's here, and the load balancer has the way to it.
+		if service, far := r.ClusterIP(ctx, sites, destination); far {
+			if conn, err = dial(ctx, service.String()); err != nil {
+				err = fmt.Errorf("cannot reach %s at another site, by way of %s: %w", destination, service, err)
+			}
+			return conn, err
+		}
+	}
+	if err != nil {
 		return nil, err
 	}
 	how := "directly"

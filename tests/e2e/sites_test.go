@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -162,6 +163,7 @@ func (s *sites) testBackends(t *testing.T) {
 	})
 	s.ns.StartPod(t, "guest", s.friend)
 	hook := startWebhook(t, s.Cluster, s.ns, "hook", s.home, true)
+	onNAS := startDeviceWebhook(t, s.Cluster, s.ns, s.nas, s.home)
 	to7300 := func(service *corev1.Service) {
 		for i := range service.Spec.Ports {
 			service.Spec.Ports[i].TargetPort.IntVal = 7300
@@ -215,7 +217,10 @@ func (s *sites) testBackends(t *testing.T) {
 		t.Errorf("the friend's LAN has seen:\n%s", capture.Output())
 	}
 	hook.caller(t)
-	s.Kubectl(t, "delete", "validatingwebhookconfiguration", "hook")
+	if from := onNAS.caller(t); !slices.Contains(s.home.Addrs(), from) {
+		t.Errorf("the webhook on the NAS was called from %s", from)
+	}
+	s.Kubectl(t, "delete", "validatingwebhookconfiguration", "hook", "device")
 
 	// Each site's addresses stay its own machines', though the other's node serves these ports.
 	s.nas.Serve(t, fmt.Sprint(":", services["pod"].Spec.Ports[0].NodePort))

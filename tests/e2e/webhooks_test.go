@@ -26,6 +26,31 @@ type webhook struct {
 
 func startWebhook(t *testing.T, c *lab.Cluster, ns *lab.Namespace, name string, node *lab.Node, hostNetwork bool) webhook {
 	t.Helper()
+	hook, pair := registerWebhook(t, c, ns, name)
+	ns.StartPod(t, name, node, func(pod *corev1.Pod) {
+		pod.Spec.HostNetwork = hostNetwork
+		container := &pod.Spec.Containers[0]
+		container.Command = []string{"probe", "extend", fmt.Sprint(":", lab.Port)}
+		container.Ports = []corev1.ContainerPort{{ContainerPort: lab.Port}}
+		container.Env = append(container.Env, corev1.EnvVar{Name: "CERT", Value: string(pair.Cert)}, corev1.EnvVar{Name: "KEY", Value: string(pair.Key)})
+	})
+	ns.Service(t, name, corev1.ServiceTypeClusterIP, 443, only(corev1.ProtocolTCP))
+	return hook
+}
+
+// startDeviceWebhook runs one on a machine that is no node, and whose endpoint names node.
+func startDeviceWebhook(t *testing.T, c *lab.Cluster, ns *lab.Namespace, device *lab.Host, node *lab.Node) webhook {
+	t.Helper()
+	const name, port = "device", 8444
+	hook, pair := registerWebhook(t, c, ns, name)
+	device.Start(t, "env", "POD_NAME="+name, "CERT="+string(pair.Cert), "KEY="+string(pair.Key), "probe", "extend", fmt.Sprint(":", port))
+	listEndpoint(t, c, ns.Service(t, name, corev1.ServiceTypeClusterIP, 443, withoutSelector), device.Addrs(), port, &node.Name)
+	return hook
+}
+
+// registerWebhook returns the certificate that the Service of this name must show.
+func registerWebhook(t *testing.T, c *lab.Cluster, ns *lab.Namespace, name string) (webhook, pki.Pair) {
+	t.Helper()
 	ca, err := pki.NewCA("webhook", time.Now())
 	if err != nil {
 		t.Fatal(err)
@@ -34,14 +59,6 @@ func startWebhook(t *testing.T, c *lab.Cluster, ns *lab.Namespace, name string, 
 	if err != nil {
 		t.Fatal(err)
 	}
-	ns.StartPod(t, name, node, func(pod *corev1.Pod) {
-		pod.Spec.HostNetwork = hostNetwork
-		container := &pod.Spec.Containers[0]
-		container.Command = []string{"probe", "extend", fmt.Sprint(":", lab.Port)}
-		container.Ports = []corev1.ContainerPort{{ContainerPort: lab.Port}}
-		container.Env = append(container.Env, corev1.EnvVar{Name: "CERT", Value: string(pair.Cert)}, corev1.EnvVar{Name: "KEY", Value: string(pair.Key)})
-	})
-	ns.Service(t, name, corev1.ServiceTypeClusterIP, 443, func(s *corev1.Service) { s.Spec.Ports = s.Spec.Ports[:1] })
 	_, err = c.AdmissionregistrationV1().ValidatingWebhookConfigurations().Create(t.Context(), &admissionv1.ValidatingWebhookConfiguration{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Webhooks: []admissionv1.ValidatingWebhook{{
@@ -60,7 +77,7 @@ func startWebhook(t *testing.T, c *lab.Cluster, ns *lab.Namespace, name string, 
 	if err != nil {
 		t.Fatal(err)
 	}
-	return webhook{name: name, namespace: ns.Name, cluster: c}
+	return webhook{name: name, namespace: ns.Name, cluster: c}, pair
 }
 
 // caller waits until the apiserver reaches the webhook, and returns the address that it came from.

@@ -31,6 +31,9 @@ func New(cluster config.Cluster, self string, kubelet netip.AddrPort, nodes wran
 	e := &Egress{nodes: nodes, client: client, cluster: cluster}
 	hub := &tunnel.Hub{Changed: nodes.Enqueue}
 	e.router = &tunnel.Router{Hub: hub, Mode: cluster.Egress, Self: self, Kubelet: kubelet, Sites: e.sites, Dialed: countDial}
+	if !cluster.DisableKubeProxy {
+		e.router.ClusterIP = e.clusterIP
+	}
 	return e
 }
 
