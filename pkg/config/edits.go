@@ -40,15 +40,21 @@ func (e *Edits) compare() []health.Problem {
 			Fix("%s; `skerry config check` lists every mistake", mistakes[0].Remedy)}
 	}
 	var changed []string
+	var problems []health.Problem
 	for _, k := range keys {
-		if next.written[k] != e.Started.written[k] {
+		switch {
+		case next.written[k] == e.Started.written[k]:
+		case k.name == "node-taint":
+			problems = append(problems, health.New(ignored.RestartCode, "a change to node-taint is not in effect: the key counts only when a Node is made").
+				Fix("make the same change with `kubectl taint`, and restart skerry"))
+		default:
 			changed = append(changed, k.name)
 		}
 	}
 	if was, is := e.Started.Config.Runtime, next.Config.Runtime; !reflect.DeepEqual(was.Registries, is.Registries) {
 		changed = append(changed, is.RegistriesFile)
 	}
-	return ignored.NeedsRestart(strings.Join(changed, ", "))
+	return append(problems, ignored.NeedsRestart(strings.Join(changed, ", "))...)
 }
 
 // digests returns one for each key that has values, of their text as the user wrote it.

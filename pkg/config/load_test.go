@@ -18,13 +18,14 @@ import (
 
 // setup is a machine's input. Its main file is config.yaml in a directory of its own.
 type setup struct {
-	role    Role
-	yaml    string
-	dropIns map[string]string
-	flags   map[string][]string
-	env     map[string]string
-	v6Only  bool
-	lastRun LastRun
+	role      Role
+	yaml      string
+	dropIns   map[string]string
+	flags     map[string][]string
+	env       map[string]string
+	v6Only    bool
+	lastRun   LastRun
+	wasServer bool
 }
 
 func (s setup) load(t *testing.T) (Result, error) {
@@ -37,7 +38,7 @@ func (s setup) load(t *testing.T) (Result, error) {
 		write(t, filepath.Join("config.yaml.d", name), content)
 	}
 	return Load(Input{
-		Role: s.role, File: "config.yaml", Flags: s.flags, Hostname: "Box", IPv6Only: s.v6Only,
+		Role: s.role, File: "config.yaml", Flags: s.flags, Hostname: "Box", IPv6Only: s.v6Only, WasServer: s.wasServer,
 		Getenv:  func(name string) string { return s.env[name] },
 		LastRun: func(string, Role) LastRun { return s.lastRun },
 		FlagNames: func(string) []string {
@@ -392,4 +393,12 @@ func TestVPNAuth(t *testing.T) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	setup{yaml: "vpn-auth: name=tailscale,joinKey=a,controlServerURL=http://vpn"}.warned(t, `plain http`)
+}
+
+func TestAMachineThatHasRunAsAServerIsCheckedAsOne(t *testing.T) {
+	joined := setup{yaml: "server: https://a.test:6443\ntoken: secret\ntls-san: b.test\n", wasServer: true}
+	if role := joined.mustLoad(t).Config.Role; role != RoleServer {
+		t.Errorf("its role is %s", role)
+	}
+	setup{yaml: "server: https://a.test:6443\ntoken: secret\n"}.refused(t, "no role is")
 }

@@ -104,6 +104,7 @@ func TestAnEditAfterTheStartIsReported(t *testing.T) {
 		{"config.yaml", "# only a comment\nnode-name: beaten-by-the-flag\n" + yaml},
 		{"config.yaml.d/new.yaml", "tls-san+: b\ntoken: two", "^a change to token, tls-san is not in effect.*restart skerry"},
 		{"config.yaml.d/new.yaml", "tls-sann: b", `would refuse it: config.yaml.d/new.yaml:1: .*did you mean tls-san\?`},
+		{"config.yaml.d/new.yaml", "node-taint: a=b:NoSchedule", "node-taint .* `kubectl taint`"},
 		{"config.yaml.d/new.yaml", ""},
 		{registries, "mirrors: {a.test: {endpoint: [b.test]}}", "a change to " + registries},
 	} {

@@ -11,6 +11,8 @@ type Finding struct {
 	Evidence []string `json:"evidence,omitempty"`
 	// Commands carry the remedy out, in a root shell on this node.
 	Commands []string `json:"commands,omitempty"`
+	// Peer is the one node that it is about, if there is one.
+	Peer string `json:"-"`
 	// Consequences are findings that are likely to go with this one.
 	Consequences []Finding `json:"consequences,omitempty"`
 }

@@ -3,6 +3,7 @@ package kubelet
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"path/filepath"
 	"regexp"
@@ -21,7 +22,11 @@ import (
 	"skerry/pkg/upstream/node"
 )
 
-var unknownField = regexp.MustCompile(`unknown field "[\w.-]{1,80}"`)
+// The rest of a parser's message may quote a value.
+var (
+	unknownField  = regexp.MustCompile(`unknown field "[\w.-]{1,80}"`)
+	mistakesPlace = regexp.MustCompile(`line \d+|field [\w.]{1,200} of type [\w.\[\]]+`)
+)
 
 // ConfigFiles returns the user's additions to the kubelet's configuration, and the files among them that it skips.
 func ConfigFiles(dir datadir.Dir, node config.Node) (read, skipped []string) {
@@ -56,7 +61,11 @@ func UnreadFiles(dir datadir.Dir, node config.Node) []health.Problem {
 	var others []string
 	for _, path := range ignored.List(dir.Agent("pod-manifests")) {
 		content, _ := ignored.Read(path)
+		place := mistakesPlace.FindString(fmt.Sprint(yaml.Unmarshal(content, &corev1.Pod{})))
 		switch documents, isPod := countDocuments(content); {
+		case place != "":
+			problems = append(problems, health.New(ignored.FileCode, "%s: the kubelet cannot read this static pod: see %s", path, place).
+				Fix("correct its indentation, or the type of that value"))
 		case !isPod:
 			others = append(others, path)
 		case documents > 1:

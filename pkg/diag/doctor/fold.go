@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"slices"
+	"strings"
 
 	"skerry/pkg/health"
 	"skerry/pkg/network/ruleset"
@@ -93,13 +94,21 @@ var causes = map[health.Code][]health.Code{
 	codePeerPort:             {codePortsClosed},
 }
 
+// bearsOn is false for the trouble of other nodes than peer.
+func bearsOn(cause health.Finding, peer string) bool {
+	if peer == "" || cause.Code != codePeer && cause.Code != "server-unhealthy" {
+		return true
+	}
+	return slices.Contains(strings.FieldsFunc(cause.Cause, func(r rune) bool { return strings.ContainsRune(" ,;:()", r) }), peer)
+}
+
 // fold returns the findings that no other explains, each with all that follow from it.
 func fold(findings []health.Finding) []health.Finding {
 	rootOf := func(i int) int {
 		for range findings {
 			next := -1
 			for _, cause := range causes[findings[i].Code] {
-				if next = slices.IndexFunc(findings, func(f health.Finding) bool { return f.Code == cause }); next >= 0 {
+				if next = slices.IndexFunc(findings, func(f health.Finding) bool { return f.Code == cause && bearsOn(f, findings[i].Peer) }); next >= 0 {
 					break
 				}
 			}

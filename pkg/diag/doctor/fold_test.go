@@ -50,3 +50,14 @@ func TestNoCodeIsItsOwnCause(t *testing.T) {
 		visit(code, 0)
 	}
 }
+
+func TestATunnelFoldsOnlyUnderTheTroubleOfItsOwnPeer(t *testing.T) {
+	for peer, want := range map[string]int{"b": 1, "c": 2} {
+		roots := fold([]health.Finding{
+			{Problem: health.New(codePeer, "no answer from a, b: nothing comes back")}, {Problem: health.New(codeTunnel, "down"), Peer: peer},
+		})
+		if len(roots) != want {
+			t.Errorf("a tunnel to %s: %v", peer, roots)
+		}
+	}
+}

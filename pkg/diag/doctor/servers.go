@@ -80,10 +80,10 @@ func (e exam) tunnels(context.Context) (findings []health.Finding) {
 		switch {
 		case tunnel.Up:
 		case tunnel.Inbound:
-			findings = append(findings, health.Finding{Problem: health.New(codeTunnel, "node %s holds no tunnel to a server, so logs and exec fail for its pods", tunnel.Peer).
+			findings = append(findings, health.Finding{Peer: tunnel.Peer, Problem: health.New(codeTunnel, "node %s holds no tunnel to a server, so logs and exec fail for its pods", tunnel.Peer).
 				Fix("run `skerry doctor` on that node")})
 		default:
-			findings = append(findings, health.Finding{Problem: health.New(codeTunnel, "this node holds no tunnel to %s (%s), so logs and exec for its pods fail through that server",
+			findings = append(findings, health.Finding{Peer: tunnel.Peer, Problem: health.New(codeTunnel, "this node holds no tunnel to %s (%s), so logs and exec for its pods fail through that server",
 				tunnel.Peer, tunnel.Error).
 				Fix("run `skerry doctor` on that server")})
 		}

@@ -202,7 +202,11 @@ func (w *walk) byProxy() ([]choice, nodeapi.Fate) {
 	if self, listed := w.node.Node(w.node.Plan.NodeName); listed && !self.Ready {
 		w.doubt("service", "this Node is NotReady, so kube-proxy's rules may be out of date")
 	}
-	return w.proxied(port, isClusterIP)
+	choices, fate := w.proxied(port, isClusterIP)
+	if len(choices) > 0 && !w.proxyHasRule(port, kind == "a NodePort") {
+		w.doubt("service", "the kernel lacks kube-proxy's rule for it, which may be about to come or have been flushed")
+	}
+	return choices, fate
 }
 
 func (w *walk) proxied(port nodeapi.ServicePort, isClusterIP bool) ([]choice, nodeapi.Fate) {

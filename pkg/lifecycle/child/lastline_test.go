@@ -58,3 +58,11 @@ func TestTheLastLineSurvivesAnySplitting(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAKillIsBeyondWhatTheLogExplains(t *testing.T) {
+	for script, want := range map[string]bool{"kill -KILL $$": true, "kill -TERM $$": false, "exit 137": false} {
+		if got := wasKilled(exec.CommandContext(t.Context(), "sh", "-c", script).Run()); got != want {
+			t.Errorf("%s: got %t", script, got)
+		}
+	}
+}

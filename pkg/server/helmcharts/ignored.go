@@ -112,7 +112,7 @@ func (in *inputs) sourceNotes(status chartStatus) (notes []health.Problem) {
 
 func (in *inputs) metadataNotes() []health.Problem {
 	annotations := in.chart.Annotations
-	notes := ignored.Keys{Annotations: []string{helm.TrustAnnotation}}.Unknown(&in.chart)
+	notes := ignored.Keys{Annotations: []string{helm.TrustAnnotation, redeployAnnotation}}.Unknown(&in.chart)
 	if !slices.Contains([]string{"", "true", "false"}, annotations[helm.TrustAnnotation]) {
 		notes = append(notes, ignored.Field("annotation "+helm.TrustAnnotation, "it is no switch").
 			Fix(`write "true" or "false"`))

@@ -61,7 +61,7 @@ func (in *inputs) confined() bool {
 // digest changes when the release should.
 func (in *inputs) digest() string {
 	encoded, _ := json.Marshal([]any{in.chart.Spec, in.config, in.versions}) // All of it was decoded from JSON.
-	return fmt.Sprintf("%.12x", sha256.Sum256(encoded))
+	return fmt.Sprintf("%.12x", sha256.Sum256(append(encoded, in.chart.Annotations[redeployAnnotation]...)))
 }
 
 // release is all that an uninstall needs. A timeout that cannot be read must not stand in its way.

@@ -24,6 +24,8 @@ var (
 const (
 	finalizer           = "skerry.io/uninstall-release"
 	unmanagedAnnotation = "helmcharts.helm.cattle.io/unmanaged"
+	// redeployAnnotation has the release upgraded whenever its value changes.
+	redeployAnnotation = "skerry.io/redeploy"
 )
 
 // failurePolicy says what follows when a release fails in the cluster. Unset, it is tried again.
@@ -88,6 +90,8 @@ type chartStatus struct {
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 	// SecretKeys names the keys of valuesSecrets, as SECRET/KEY, that gave the release values.
 	SecretKeys []string `json:"secretKeys,omitempty"`
+	// Objects are the Services and workloads that the release has made.
+	Objects []string `json:"objects,omitempty"`
 	// Hooks vouches for the hooks that an uninstall finds in the release.
 	Hooks string `json:"hooks,omitempty"`
 }

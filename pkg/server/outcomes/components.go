@@ -56,10 +56,13 @@ func (c Components) Run(ctx context.Context) error {
 		return err
 	}
 	inputs, listWorkloads := followWorkloads(ctx, api)
+	helmsServices := apicache.Services(api, apicache.Filter{Labels: byHelm})
+	helmsServices.Trim = func(s *corev1.Service) { *s = corev1.Service{ObjectMeta: s.ObjectMeta} }
+	listServices := func() ([]*corev1.Service, bool) { return nil, true }
 	listCharts := func() ([]*unstructured.Unstructured, bool) { return nil, true }
 	if !c.Cluster.DisableHelm {
-		charts := followCharts(ctx, objects.Resource(helmCharts))
-		listCharts, inputs = charts.List, append(inputs, charts)
+		charts, services := followCharts(ctx, objects.Resource(helmCharts)), helmsServices.Follow(ctx)
+		listCharts, listServices, inputs = charts.List, services.List, append(inputs, charts, services)
 	}
 	j := judge{coreDNS: c.Cluster.Enabled(config.CoreDNS), podsOf: func(w workload) ([]corev1.Pod, error) {
 		ctx, cancel := context.WithTimeout(ctx, lookTimeout)
@@ -72,7 +75,8 @@ func (c Components) Run(ctx context.Context) error {
 	}}
 	reconcile.Loop{Inputs: inputs, Debounce: time.Second}.Run(ctx, func(context.Context, bool) reconcile.Next {
 		charts, _ := listCharts()
-		if c.Problems.Set("components", j.problems(time.Now(), charts, listWorkloads())...); len(j.troubles) > 0 {
+		services, _ := listServices()
+		if c.Problems.Set("components", j.problems(time.Now(), charts, listWorkloads(), services)...); len(j.troubles) > 0 {
 			return reconcile.After(recheckInterval)
 		}
 		return reconcile.Done
@@ -93,6 +97,9 @@ func followCharts(ctx context.Context, charts dynamic.ResourceInterface) *apicac
 		From: &cache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: charts.Watch}, Kind: &unstructured.Unstructured{},
 		Trim: func(chart *unstructured.Unstructured) {
 			delete(chart.Object, "spec")
+			if _, unmanaged := chart.GetAnnotations()["helmcharts.helm.cattle.io/unmanaged"]; unmanaged {
+				unstructured.RemoveNestedField(chart.Object, "status", "objects")
+			}
 			chart.SetAnnotations(nil)
 		},
 	}.Follow(ctx)
@@ -105,7 +112,9 @@ type judge struct {
 	troubles map[string]health.Grace
 }
 
-func (j *judge) problems(now time.Time, charts []*unstructured.Unstructured, workloads []workload) (problems []health.Problem) {
+func (j *judge) problems(
+	now time.Time, charts []*unstructured.Unstructured, workloads []workload, services []*corev1.Service,
+) (problems []health.Problem) {
 	before := j.troubles
 	j.troubles = map[string]health.Grace{}
 	lasted := func(key string) time.Duration {
@@ -114,7 +123,7 @@ func (j *judge) problems(now time.Time, charts []*unstructured.Unstructured, wor
 		j.troubles[key] = grace
 		return grace.Lasted(now)
 	}
-	releases := map[types.NamespacedName]bool{}
+	releases, present := map[types.NamespacedName]bool{}, namesOf(workloads, services)
 	for _, chart := range charts {
 		namespace, _, _ := unstructured.NestedString(chart.Object, "status", "namespace") // It has none before its release.
 		releases[types.NamespacedName{Namespace: namespace, Name: chart.GetName()}] = true
@@ -123,6 +132,10 @@ func (j *judge) problems(now time.Time, charts []*unstructured.Unstructured, wor
 		if reason := failureOf(chart); reason != "" && lasted("HelmChart "+name) >= chartGrace {
 			problems = append(problems, health.New("chart-failed", "the HelmChart %s has failed (%s)", name, reason).
 				Fix("`kubectl -n %s describe helmchart %s` says why", chart.GetNamespace(), chart.GetName()))
+		}
+		if lost := lostBy(chart, present); lost != "" && lasted("the objects of "+name) >= downGrace {
+			problems = append(problems, health.New("component-unhealthy", "%s of the HelmChart %s has been deleted", lost, name).
+				Fix("`kubectl -n %s annotate --overwrite helmchart %s skerry.io/redeploy=$RANDOM` puts it back", chart.GetNamespace(), chart.GetName()))
 		}
 	}
 	for _, w := range workloads {
@@ -139,6 +152,28 @@ func (j *judge) problems(now time.Time, charts []*unstructured.Unstructured, wor
 		}
 	}
 	return problems
+}
+
+func namesOf(workloads []workload, services []*corev1.Service) map[string]bool {
+	names := map[string]bool{}
+	for _, w := range workloads {
+		names[w.String()] = true
+	}
+	for _, service := range services {
+		names["Service "+service.Namespace+"/"+service.Name] = true
+	}
+	return names
+}
+
+// lostBy returns an object that a chart's release has made and that is not present. One that is being changed may
+// have removed it itself.
+func lostBy(chart *unstructured.Unstructured, present map[string]bool) string {
+	made, _, _ := unstructured.NestedStringSlice(chart.Object, "status", "objects") // A new chart has none.
+	i := slices.IndexFunc(made, func(name string) bool { return !present[name] })
+	if i < 0 || chart.GetDeletionTimestamp() != nil || failureOf(chart) != "" {
+		return ""
+	}
+	return made[i]
 }
 
 // failureOf returns the reason for which a chart is not ready.

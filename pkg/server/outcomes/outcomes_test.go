@@ -89,12 +89,28 @@ func TestAWorkloadIsReportedByWhatKeepsItsPods(t *testing.T) {
 		var problems []health.Problem
 		var lasted time.Duration
 		for ; lasted < time.Hour; lasted += time.Second {
-			if problems = j.problems(time.Unix(1, 0).Add(lasted), []*unstructured.Unstructured{chart}, workloads); problems != nil {
+			if problems = j.problems(time.Unix(1, 0).Add(lasted), []*unstructured.Unstructured{chart}, workloads, nil); problems != nil {
 				break
 			}
 		}
 		if lasted != c.after || !strings.Contains(fmt.Sprint(problems), c.says) {
 			t.Errorf("%s: after %s: %v", name, lasted, problems)
+		}
+	}
+}
+
+func TestADeletedServiceOfAChartIsReported(t *testing.T) {
+	status := map[string]any{"objects": []any{"Deployment ns/web", "Service ns/web"}}
+	charts, start := []*unstructured.Unstructured{{Object: map[string]any{"status": status}}}, time.Unix(1, 0)
+	workloads := []workload{{kind: "Deployment", NamespacedName: types.NamespacedName{Namespace: "ns", Name: "web"}}}
+	service := &corev1.Service{}
+	for name, want := range map[string]string{"web": "[]", "other": "Service ns/web of the HelmChart"} {
+		service.Namespace, service.Name = "ns", name
+		var j judge
+		early := j.problems(start, charts, workloads, []*corev1.Service{service})
+		if late := j.problems(start.Add(downGrace), charts, workloads, []*corev1.Service{service}); early != nil ||
+			!strings.Contains(fmt.Sprint(late), want) {
+			t.Errorf("with the Service %s: at first %v, and then %v", name, early, late)
 		}
 	}
 }

@@ -3,6 +3,8 @@
 package userfiles
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -46,8 +48,9 @@ func Refused(loaded config.Result) []health.Problem {
 	if cfg.Control.DisableAgent || cfg.Runtime.Socket != "" {
 		return nil
 	}
+	_, unreadable := os.ReadDir(datadir.Dir(cfg.DataDir).Agent("etc", "containerd"))
 	_, err := containerd.DropIns(datadir.Dir(cfg.DataDir))
-	if problem, refused := health.As(err); refused && os.Geteuid() == 0 { // Others cannot read them.
+	if problem, refused := health.As(err); refused && !errors.Is(unreadable, fs.ErrPermission) { // Only root can read them.
 		problem.Cause = "skerry will not start: " + problem.Cause
 		return []health.Problem{problem}
 	}

@@ -152,6 +152,8 @@ func TestEachFileThatIsNotReadIsNamed(t *testing.T) {
 		{kubeletEtc + "a.conf", kubeletHeader + "maxPod: 9", `unknown field "maxPod"`},
 		{staticPods + "b.yaml", "{apiVersion: apps/v1, kind: Deployment, metadata: {name: a}}", "of kind Pod"},
 		{staticPods + "b.yaml", strings.Replace(pod, "}}", "}, spec: {serviceAccountName: a}}", 1), "no static pod that names"},
+		{staticPods + "b.yaml", "kind: Pod\nmetadata:\n  name: a\n labels: {}\n", `see line \d`},
+		{staticPods + "b.yaml", strings.Replace(pod, "}}", "}, spec: {containers: a}}", 1), "see field .*containers"},
 		{staticPods + "b.yaml", pod + "---\n" + pod, "only the first"},
 		{staticPods + "b.yaml", strings.Replace(pod, "}}", "}, spec: {hostNetwrk: true}}", 1), `"hostNetwrk"`},
 	} {
@@ -219,4 +221,12 @@ func lookedAt(w *Watcher, tracker *health.Tracker, known []health.Problem) []hea
 		w.Check()
 	}
 	return slices.DeleteFunc(tracker.Active(), func(p health.Problem) bool { return slices.Contains(known, p) })
+}
+
+func TestAFileOverWhichAStartWouldFailIsRefused(t *testing.T) {
+	m := newMachine(t)
+	mustReport(t, "a tidy machine", Refused(m.load(t)))
+	m.write(t, runtimeEtc+"config.toml.tmpl", "")
+	mustReport(t, "k3s's template", Refused(m.load(t)), "will not start: .*config.toml.tmpl")
+	mustReport(t, "no containerd", Refused(m.load(t, "disable-agent=true")))
 }

@@ -2,9 +2,11 @@ package helm
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"helm.sh/helm/v4/pkg/action"
@@ -14,13 +16,19 @@ import (
 	"helm.sh/helm/v4/pkg/kube"
 	"helm.sh/helm/v4/pkg/release/common"
 	release "helm.sh/helm/v4/pkg/release/v1"
+	releaseutil "helm.sh/helm/v4/pkg/release/v1/util"
 	"helm.sh/helm/v4/pkg/storage/driver"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
 )
 
 const (
 	ownerLabel = "skerry.io/helmchart-namespace"
 	maxHistory = 10
+	maxVital   = 100
 )
+
+var vitalKinds = []string{"v1 Service", "apps/v1 Deployment", "apps/v1 DaemonSet", "apps/v1 StatefulSet"}
 
 // operation is a task at work on the cluster.
 type operation struct {
@@ -78,9 +86,21 @@ func (o operation) run(ctx context.Context) Outcome {
 	if last != nil && last.Labels[ownerLabel] == t.Owner {
 		if outcome.Revision = last.Version; outcome.Reason == "" {
 			outcome.Chart = last.Chart.Name() + "-" + last.Chart.Metadata.Version
+			outcome.Vital = vitalObjects(last)
 		}
 	}
 	return outcome
+}
+
+func vitalObjects(r *release.Release) (names []string) {
+	for _, document := range releaseutil.SplitManifests(r.Manifest) {
+		var object metav1.PartialObjectMetadata
+		if yaml.Unmarshal([]byte(document), &object) == nil && slices.Contains(vitalKinds, object.APIVersion+" "+object.Kind) {
+			names = append(names, object.Kind+" "+cmp.Or(object.Namespace, r.Namespace)+"/"+object.Name)
+		}
+	}
+	slices.Sort(names)
+	return names[:min(len(names), maxVital)]
 }
 
 // last returns the newest revision, or nil if there is no release.

@@ -74,6 +74,8 @@ type Outcome struct {
 	Chart    string
 	// Hooks is a digest of the release's hooks for an uninstall, as skerry last wrote them.
 	Hooks string
+	// Vital are the release's Services and workloads, each as "Kind namespace/name".
+	Vital []string
 	// Deleted are the objects that Helm deleted, and Kept those that it was not allowed to.
 	Deleted []prune.Ref
 	Kept    []prune.Kept
