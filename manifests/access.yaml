@@ -153,6 +153,10 @@ spec:
         oldObject == null || !has(oldObject.status.addresses) ||
         object.status.?addresses.orValue([]) == oldObject.status.addresses
       message: only a server changes a node's addresses
+    - expression: >-
+        object.metadata.?annotations[?'skerry.io/accepted'].orValue('') ==
+        (oldObject == null ? '' : oldObject.metadata.?annotations[?'skerry.io/accepted'].orValue(''))
+      message: only a server accepts what a node claims
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -160,4 +164,41 @@ metadata:
   name: node-claims.skerry.io
 spec:
   policyName: node-claims.skerry.io
+  validationActions: [Deny]
+---
+# kube-proxy would give a Service any port of a node's, and refuse that port's clients while the Service has no pod.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: reserved-ports.skerry.io
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: v1, kind: Node}
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [services]
+  matchConditions:
+    - name: changes-its-spec
+      expression: "oldObject == null || object.spec != oldObject.spec"
+  variables:
+    - name: reserved
+      expression: "params.metadata.?annotations[?'skerry.io/reserved-ports'].orValue('').split(',')"
+    - name: atTheNode
+      expression: "object.spec.?externalIPs.orValue([]).exists(ip, params.status.?addresses.orValue([]).exists(a, a.address == ip))"
+  validations:
+    - expression: >-
+        !variables.atTheNode || !object.spec.?ports.orValue([]).exists(p, (string(p.port) + '/' + p.protocol) in variables.reserved)
+      messageExpression: >-
+        'externalIPs cannot take a port that node ' + params.metadata.name + ' needs: choose another than ' + variables.reserved.join(', ')
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: reserved-ports.skerry.io
+spec:
+  policyName: reserved-ports.skerry.io
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
   validationActions: [Deny]

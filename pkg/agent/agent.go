@@ -28,6 +28,7 @@ import (
 	"skerry/pkg/network/cni"
 	"skerry/pkg/network/overlay"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/pki"
@@ -69,6 +70,9 @@ type Node struct {
 	customCNI []byte
 	// limits go from the load balancer to the firewall.
 	limits latest.Value[[]model.Limit]
+	// The firewall and the load balancer tell each other of these.
+	published latest.Value[model.Published]
+	hostRules latest.Value[ruleset.Ruleset]
 	// proxyRestarts counts requests to restart kube-proxy.
 	proxyRestarts latest.Value[int]
 }
@@ -141,7 +145,7 @@ func newNode(ctx context.Context, cfg config.Config, env Env, server string, lis
 	n := &Node{
 		cfg: cfg, env: env, dir: dir,
 		bootstrap: &bootstrap.Node{Name: cfg.Node.Name, Dir: dir, Server: server, Log: env.Log, Problems: env.Problems},
-		view:      &nodeview.View{Name: cfg.Node.Name, Log: env.Log},
+		view:      &nodeview.View{Name: cfg.Node.Name, Problems: env.Problems},
 		writer:    &nodeview.Writer{},
 	}
 	n.bootstrap.Postponed = func() bool { return n.offline.Get() != offline.State{} }

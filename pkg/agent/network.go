@@ -27,6 +27,7 @@ import (
 
 // networkUnits need no API: they start from the cached settings and Nodes.
 func (n *Node) networkUnits() []lifecycle.Unit {
+	n.published.Set(servicelb.Recorded(datadir.Run("servicelb")).Published(nil))
 	unit := func(name string, run func(context.Context) error) lifecycle.Unit {
 		return lifecycle.Unit{Name: name, Needs: []string{credentialsUnit}, Run: lifecycle.Background(run)}
 	}
@@ -41,6 +42,7 @@ func (n *Node) networkUnits() []lifecycle.Unit {
 
 func (n *Node) runFirewall(ctx context.Context) error {
 	return firewall.Run(ctx, firewall.Options{
+		Published: &n.published, HostRules: &n.hostRules,
 		Plan: n.Plan(), Nodes: &n.view.Nodes, Pods: &n.view.Pods, Facts: &n.planner.facts,
 		Limits: &n.limits, LimitsFile: limitsFile(n.dir), Unrouted: teardown.Unrouted(),
 		Annotate:      n.writer.Annotator("firewall"),
@@ -101,6 +103,7 @@ func (n *Node) runServiceLB(ctx context.Context) error {
 		Held: n.env.Ports, Plan: n.Plan(), Nodes: &n.view.Nodes, Facts: &n.planner.facts, Pods: &n.view.Pods,
 		Limits: &n.limits, Unreachable: func(name string) bool { return !n.observed.peer(name).Up },
 		Listen: n.cfg.Network.ServiceLBListen, API: n.access(joinapi.Reader).REST(), Annotate: n.writer.Annotator("servicelb"),
+		Published: &n.published, HostRules: &n.hostRules,
 		PolicyCache: policy.CacheFile(n.dir),
 		GossipKey:   n.bootstrap.Settings.Get().GossipKey, StateDir: n.dir.Agent("servicelb"), Problems: n.env.Problems, Log: n.env.Log,
 	})

@@ -90,6 +90,9 @@ func Listeners(cfg config.Config) plan.Listeners {
 	if !cfg.Control.DisableAgent {
 		listeners.Kubelet, listeners.APIProxy = kubelet.LocalAddr(cfg).Port(), cfg.Join.ProxyPort
 	}
+	if cfg.Metrics.Enabled {
+		listeners.Metrics = cfg.Metrics.Port
+	}
 	return listeners
 }
 

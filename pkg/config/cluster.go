@@ -39,6 +39,8 @@ type Cluster struct {
 
 	// RoutingFrom are the outside networks that may reach pods and Services at their own addresses.
 	RoutingFrom []netip.Prefix `json:"allow-routing-from,omitempty"`
+	// NodeNetworks, if there are any, hold all addresses that agents may claim.
+	NodeNetworks []netip.Prefix `json:"allow-node-addresses,omitempty"`
 }
 
 // Enabled reports whether the disable key leaves component on.

@@ -113,6 +113,11 @@ var clusterKeys = forServers([]*key{
 		value:   many(commaList, parseNetwork, func(c *Config) *[]netip.Prefix { return &c.Cluster.RoutingFrom }),
 	},
 	{
+		name: "allow-node-addresses", usage: "network in which agents' addresses must lie; without it, any",
+		differs: "New.",
+		value:   many(commaList, parseNetwork, func(c *Config) *[]netip.Prefix { return &c.Cluster.NodeNetworks }),
+	},
+	{
 		name: "egress-selector-mode", fallback: string(EgressAgent), usage: "disabled, agent, pod or cluster",
 		value: one(oneOf(EgressDisabled, EgressAgent, EgressPod, EgressCluster), func(c *Config) *EgressMode { return &c.Cluster.Egress }),
 	},

@@ -53,6 +53,9 @@ const (
 	ServiceLB Text = "skerry.io/servicelb"
 )
 
+// ReservedPorts are those on a node's addresses that no Service's externalIPs may take, such as 6443/TCP.
+const ReservedPorts NameList = "skerry.io/reserved-ports"
+
 // A node's volumes.
 const (
 	// VolumeRoot is its directory for new volumes.

@@ -96,6 +96,11 @@ func (a *addonSite) testIngress(t *testing.T) {
 		}
 		a.testAllowList(t)
 	})
+	a.Kubectl(t, "delete", "--namespace", "kube-system", "service", "traefik")
+	a.await(t, "/api/v1/namespaces/default/events?fieldSelector=reason=ComponentUnhealthy",
+		"Service kube-system/traefik of the HelmChart .* annotate --overwrite helmchart traefik skerry.io/redeploy=")
+	a.Kubectl(t, "annotate", "--namespace", "kube-system", "helmchart", "traefik", "skerry.io/redeploy=1")
+	a.await(t, "/api/v1/namespaces/kube-system/services/traefik", `"type":"LoadBalancer"`)
 }
 
 func (a *addonSite) testAllowList(t *testing.T) {

@@ -125,10 +125,16 @@ func (a *addonSite) testPolicies(t *testing.T) {
 	}
 	mustBeDropped(t, inOutsider, "tcp", linkLocal)
 
+	// Neither of these keeps the next policy from taking effect.
+	a.apply(t, g.other.Name, networkPolicy("odd", `podSelector: {}, ingress: [{from: [{ipBlock: {cidr: "::fffe:0:0/96"}}]}]`)+
+		networkPolicy("large", `podSelector: {}, ingress: [{ports: [`+strings.Repeat("{port: 1},", 2001)+`]}]`))
+	a.await(t, "/api/v1/namespaces/"+g.other.Name+"/events?fieldSelector=involvedObject.name=large", "the limit is 2000")
 	a.Kubectl(t, "label", "namespace", g.other.Name, "team=blue")
 	a.apply(t, g.ns.Name, networkPolicy("blue", `podSelector: {matchLabels: {app: guarded}},
 		ingress: [{from: [{namespaceSelector: {matchLabels: {team: blue}}}], ports: [{port: 9000}]}]`))
 	lab.Reach(t, farOutsider, "tcp", web.Addrs.At(9000))
+	mustShow(t, a.Server.Host, "nft list table inet skerry-policy", "/odd/0/IPv6/blocks", true)
+	a.Kubectl(t, "delete", "--namespace", g.other.Name, "networkpolicy", "odd", "large")
 	a.Agent.Run(t, "nft delete table inet skerry-policy")
 	mustShow(t, a.Agent.Host, "nft list table inet skerry-policy || true", "policy/"+g.ns.Name+"/blue", true)
 	g.web = web

@@ -57,6 +57,7 @@ func TestHostFirewalls(t *testing.T) {
 	step(t, "each node chooses its modes and shows why", f.testModes)
 	step(t, "traffic passes", f.testTraffic)
 	step(t, "pods reach their node under default deny", f.testDefaultDeny)
+	step(t, "a port that ufw denies by name is not published", f.testDenial)
 	step(t, "what cannot be prevented is reported", f.testReports)
 	step(t, "everything is back after a flush", f.testFlush)
 	step(t, "restarts add no rules", f.testRestarts)
@@ -109,8 +110,10 @@ func enableUFW(t *testing.T, host *lab.Host) {
 	if !*wholeMatrix {
 		inMode(t, host, "nft", ufwsRules)
 		host.WriteFile(t, "/usr/sbin/ufw", `#!/bin/sh
-			[ "$1" = allow ] || exit 0
-			for ipt in iptables-nft ip6tables-nft; do $ipt -A ufw-user-input -p "${2#*/}" --dport "${2%/*}" -j ACCEPT; done`)
+			verb=-A chain=ufw-user-input target=DROP
+			if [ "$1" = delete ]; then verb=-D; shift; fi
+			case $1 in allow) target=ACCEPT ;; deny) ;; *) exit 0 ;; esac
+			for ipt in iptables-nft ip6tables-nft; do $ipt $verb $chain -p "${2#*/}" --dport "${2%/*}" -j $target; done`)
 		host.Run(t, "chmod +x /usr/sbin/ufw")
 		return
 	}
@@ -191,6 +194,28 @@ func (f *firewallSite) testDefaultDeny(t *testing.T) {
 		if got := strings.Fields(out); fmt.Sprint(got) != "[6443 10250]" {
 			t.Errorf("at %s a pod reached the ports %v: %v", addr, got, err)
 		}
+	}
+}
+
+func (f *firewallSite) testDenial(t *testing.T) {
+	port := f.members[0].service.Spec.Ports[0]
+	mustClose := func(number int32, command string) {
+		f.ufw.Run(t, "ufw "+command)
+		for _, addr := range f.ufw.Addrs() {
+			lab.Within(t, 10*time.Second, "`ufw "+command+"` to count", func() error {
+				return lab.Expect(!answers(f.LANClient.DialContext, "tcp", lab.At(addr, number)), "%s answers", addr)
+			})
+		}
+	}
+	for _, number := range []int32{port.Port, port.NodePort} {
+		mustClose(number, fmt.Sprintf("deny %d/tcp", number))
+		f.ufw.Run(t, fmt.Sprintf("ufw delete deny %d/tcp", number))
+		mustAnswer(t, "the port", f.LANClient, f.ufw.Addrs(), number, "on-ufw", nil)
+	}
+	if *wholeMatrix {
+		mustClose(port.Port, "route deny in on eth0 to any port 8080")
+		f.ufw.Run(t, "ufw route delete deny in on eth0 to any port 8080")
+		mustAnswer(t, "the port", f.LANClient, f.ufw.Addrs(), port.Port, "on-ufw", f.LANClient.Addrs())
 	}
 }
 

@@ -35,7 +35,7 @@ func TestAnAgentsLife(t *testing.T) {
 
 	cluster := lab.StartServer(t, serverHost, lab.Options{
 		Args:   []string{"--token=" + password},
-		Config: "cluster-cidr: 10.52.0.0/16\nservice-cidr: 10.53.0.0/16\ncluster-domain: home.test\n",
+		Config: "cluster-cidr: 10.52.0.0/16\nservice-cidr: 10.53.0.0/16\ncluster-domain: home.test\ntls-san: api.home.test\n",
 	})
 	cluster.Nodes = append(cluster.Nodes, agent)
 	cluster.WaitReady(t)
@@ -61,6 +61,17 @@ func TestAnAgentsLife(t *testing.T) {
 	})
 	t.Run("its private keys stay with it", func(t *testing.T) {
 		mustShareNoKey(t, agent, cluster.Server)
+	})
+	t.Run("no other machine gets a name of the API's", func(t *testing.T) {
+		impostor := lab.NewNode(t, l.Host(t, "impostor", lan), lab.Options{Config: "node-name: api.home.test"}, "agent", "--server", url, "--token", password)
+		impostor.Up(t)
+		if status := impostor.Skerry.Wait(t); status != 1 || !strings.Contains(impostor.Skerry.Output(), "in its tls-san") {
+			t.Errorf("it exits with %d:\n%s", status, impostor.Skerry.Output())
+		}
+	})
+	t.Run("it gets no address that another node has", func(t *testing.T) {
+		cluster.Kubectl(t, "annotate", "--overwrite", "node", "agent", "skerry.io/internal-ip="+serverHost.IP().String())
+		mustShow(t, serverHost, "skerry kubectl get events --field-selector reason=ClaimRefused", "which node server has", true)
 	})
 	t.Run("it restarts from cached settings while the server is down", func(t *testing.T) {
 		cluster.Server.Skerry.Stop(t)

@@ -75,7 +75,14 @@ func (c clinic) testOutcomes(t *testing.T) {
 	c.ns.Service(t, "astray", corev1.ServiceTypeLoadBalancer, 8094, tcp, selecting("web"), func(s *corev1.Service) {
 		s.Spec.Ports[0].TargetPort = intstr.FromInt32(9)
 	})
-	c.ns.Service(t, "thief", corev1.ServiceTypeClusterIP, 10250, tcp, selecting("web"), func(s *corev1.Service) {
+	c.ns.Service(t, "beside", corev1.ServiceTypeNodePort, 80, tcp, selecting("web"), func(s *corev1.Service) {
+		s.Spec.Ports[0].TargetPort = intstr.FromInt32(9)
+	})
+	c.Server.Run(t, "skerry kubectl get storageclass local-path -o yaml >/run/class.yaml; skerry kubectl delete storageclass local-path")
+	const volumes = lab.DataDir + "/storage"
+	c.Agent.Run(t, "mkdir -p "+volumes+"; mount -t tmpfs -o size=1m,mode=700 none "+volumes+"; head -c 1M /dev/zero >"+volumes+"/full")
+	defer c.Server.Serve(t, ":8097").Stop(t)
+	c.ns.Service(t, "thief", corev1.ServiceTypeClusterIP, 8097, tcp, selecting("web"), func(s *corev1.Service) {
 		s.Spec.ExternalIPs = []string{c.Server.IP().String()}
 	})
 	c.ns.StartPod(t, "stuck", c.Server, func(pod *corev1.Pod) { pod.Spec.RuntimeClassName = new("absent") })
@@ -93,13 +100,16 @@ func (c clinic) testOutcomes(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	mustTell(t, c.Agent.Host, "process-unresponsive: kubelet hung", "process-unresponsive: containerd hung", "dns-down: ")
+	mustTell(t, c.Agent.Host, "process-unresponsive: kubelet hung", "process-unresponsive: containerd hung", "dns-down: ",
+		"disk-full: .*"+volumes)
+	c.Agent.Run(t, "umount "+volumes)
 	lab.Eventually(t, "the stopped kubelet to go", func() error {
 		return lab.Expect(c.Agent.Processes()[kubelet] == "", "it is still there")
 	})
 	mustTell(t, c.Server.Host, `component-unhealthy: Deployment kube-system/coredns has no pod that is ready: coredns-\S+ keeps ending`,
 		`chart-failed: the HelmChart kube-system/broken has failed`, `no-backend: Service \S+/empty: port 8093/TCP.*give the Service a selector`,
-		`backend-refuses: Service \S+/astray: .* such as \S+:9 `, `port-hijacked: Service \S+/thief: .*:10250/TCP from the kubelet`,
+		`backend-refuses: Service \S+/astray: .* such as \S+:9 `, `port-hijacked: Service \S+/thief: .*:8097/TCP from probe`,
+		`backend-refuses: Service \S+/beside: every endpoint of NodePort`, "the StorageClass local-path is gone",
 		"dns-config: .*nonsense", "field-ignored: key lost.conf",
 		`pods-cannot-start: .*/stuck.*absent`, "local-volume-orphan: "+orphan)
 	mustAgree(t, c.Server.Host)
@@ -119,12 +129,15 @@ func (c clinic) testOutcomes(t *testing.T) {
 	c.Kubectl(t, "patch", "service", "astray", "--namespace", c.ns.Name, "--type=json",
 		"-p", fmt.Sprintf(`[{"op":"replace","path":"/spec/ports/0/targetPort","value":%d}]`, lab.Port))
 	c.awaitServed(t, "astray", "True Served")
-	c.Server.Run(t, fmt.Sprintf(`nft 'add table inet stray; add chain inet stray on { type filter hook forward priority 5; }
+	c.Agent.Run(t, fmt.Sprintf(`nft 'add table inet stray; add chain inet stray on { type filter hook forward priority 5; }
 		add rule inet stray on tcp dport %d drop'`, lab.Port))
-	mustTell(t, c.Server.Host, `service-blocked: .*/astray`)
-	c.Server.Run(t, "nft delete table inet stray")
+	mustTell(t, c.Agent.Host, `service-blocked: .*/astray`)
+	c.awaitServed(t, "astray", "False ClientsBlocked")
+	c.Agent.Run(t, "nft delete table inet stray")
+	c.awaitServed(t, "astray", "True Served")
+	c.Kubectl(t, "create", "-f", "/run/class.yaml")
 	c.Kubectl(t, "delete", "--namespace", c.ns.Name, "service/empty", "service/astray", "service/thief",
-		"service/contested", "pod/stuck")
+		"service/contested", "service/beside", "pod/stuck")
 	c.Kubectl(t, "delete", "-f", "/run/broken.yaml")
 	c.Kubectl(t, "delete", "pod", "--namespace=kube-system", "--selector=k8s-app=kube-dns", "--grace-period=1", "--wait=false")
 	c.Server.Run(t, "rm -r "+orphan)

@@ -4,16 +4,20 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"skerry/pkg/network/plan"
 	"skerry/tests/lab"
 )
 
@@ -141,10 +145,36 @@ func TestANodeWritesOnlyWhatIsItsOwn(t *testing.T) {
 		"list Secrets":          listSecrets,
 		"annotate another node": patch("server", annotate),
 		"give itself a role":    patch("agent", `{"metadata":{"labels":{"node-role.kubernetes.io/control-plane":"true"}}}`),
+		"accept its own claims": patch("agent", `{"metadata":{"annotations":{"skerry.io/accepted":"{\"wireguardKey\":\"a\"}"}}}`),
 		"change its address":    patch("agent", `{"status":{"addresses":[{"type":"InternalIP","address":"192.168.1.10"}]}}`, "status"),
 	} {
 		if !apierrors.IsForbidden(err) && !apierrors.IsInvalid(err) {
 			t.Errorf("a node may %s: %v", what, err)
+		}
+	}
+}
+
+func TestNoServiceTakesAPortOfSkerrys(t *testing.T) {
+	s := shared(t)
+	ns := s.Namespace(t)
+	for port, refused := range map[int32]bool{6443: true, 10250: true, 7999: false} {
+		_, err := s.CoreV1().Services(ns.Name).Create(t.Context(), &corev1.Service{
+			ObjectMeta: metav1.ObjectMeta{Name: "thief"},
+			Spec:       corev1.ServiceSpec{ExternalIPs: []string{s.Server.IP().String()}, Ports: []corev1.ServicePort{{Port: port}}},
+		}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		if strings.Contains(fmt.Sprint(err), "that node server needs") != refused || !refused && err != nil {
+			t.Errorf("externalIPs on port %d: %v", port, err)
+		}
+	}
+	reserved := plan.Plan{Listeners: plan.Listeners{API: 6443, Kubelet: 10250, APIProxy: 6444}}.Reserved()
+	// The supervisor's are mostly those of Services.
+	listeners := s.Server.Run(t, `ss -Hltnp | grep -E "pid=($(pgrep -d '|' -f 'skerry [i]nternal')),"`)
+	for line := range strings.Lines(listeners) {
+		at := strings.Fields(line)[3]
+		if !slices.ContainsFunc(reserved, func(port plan.Port) bool {
+			return strings.HasSuffix(at, fmt.Sprint(":", port.Number)) && (port.Callers != plan.ThisHost || strings.HasPrefix(at, "127.0.0.1:"))
+		}) {
+			t.Errorf("this listener is not reserved: %s", line)
 		}
 	}
 }

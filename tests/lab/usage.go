@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"strconv"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Memory is in MiB. A page that several processes map is divided among them.
@@ -56,4 +58,15 @@ func (h *Host) CPUTime(t T) time.Duration {
 	}
 	t.Fatalf("no cgroup of %s counts processor time", h.Name)
 	return 0
+}
+
+// OwnCPUTime is what the one process whose command line has text has used, without its children.
+func (h *Host) OwnCPUTime(t T, text string) time.Duration {
+	t.Helper()
+	var used unix.Timespec
+	const schedClock = 2 // CPUCLOCK_SCHED, as in clock_getcpuclockid(3)
+	if err := unix.ClockGettime(int32(^h.PID(t, text)<<3|schedClock), &used); err != nil {
+		t.Fatalf("%v", err)
+	}
+	return time.Duration(used.Nano())
 }

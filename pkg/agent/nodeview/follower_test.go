@@ -14,6 +14,7 @@ import (
 	cachetesting "k8s.io/client-go/tools/cache/testing"
 
 	"skerry/pkg/apicache"
+	"skerry/pkg/health"
 )
 
 // followed is the view of node-000 on an API that holds some Nodes.
@@ -24,7 +25,7 @@ type followed struct {
 }
 
 func followNodes(t *testing.T, count int) *followed {
-	f := &followed{View: View{Name: node(0).Name, Log: slog.Default()}, api: cachetesting.NewFakeControllerSource()}
+	f := &followed{View: View{Name: node(0).Name, Problems: health.NewTracker(slog.Default())}, api: cachetesting.NewFakeControllerSource()}
 	t.Cleanup(f.api.Shutdown)
 	f.Restore(filepath.Join(t.TempDir(), "nodes.json"), "cluster")
 	for i := range count {

@@ -4,7 +4,6 @@ package nodeview
 
 import (
 	"context"
-	"log/slog"
 	"reflect"
 	"time"
 
@@ -14,6 +13,7 @@ import (
 
 	"skerry/pkg/apicache"
 	"skerry/pkg/atomicfile"
+	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/network/plan"
@@ -26,8 +26,8 @@ const pausePerNode, longestPause = 2 * time.Millisecond, time.Second
 
 // View holds what this node has last heard of the cluster.
 type View struct {
-	Name string
-	Log  *slog.Logger
+	Name     string
+	Problems *health.Tracker
 
 	// Nodes is sorted by name. Until the API answers it is what Restore found on disk.
 	Nodes latest.Value[[]plan.Node]
@@ -84,11 +84,15 @@ func (v *View) setNodes(objects []*corev1.Node) {
 			self = object
 		}
 	}
+	// The cache comes first: after a kill, one that lagged would take the network back to older peers.
+	var problems []health.Problem
+	if err := atomicfile.WriteJSON(v.file, stored{Cluster: v.cluster, Nodes: nodes}); err != nil {
+		problems = append(problems, health.New("nodes-cache", "%s cannot be written, so a start without a server would find older peers", v.file).
+			Fix("check that the disk has room and can be written"))
+	}
+	v.Problems.Set("nodes cache", problems...)
 	v.Nodes.Set(nodes)
 	v.Self.Set(self)
-	if err := atomicfile.WriteJSON(v.file, stored{Cluster: v.cluster, Nodes: nodes}); err != nil {
-		v.Log.Debug("the Nodes are not cached", "error", err)
-	}
 }
 
 // FollowPods keeps Pods current until ctx ends.

@@ -3,7 +3,6 @@ package doctor
 import (
 	"context"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -82,22 +81,9 @@ func (e exam) forwardingAndBackends(ctx context.Context) []health.Finding {
 	var finding health.Finding
 	var stopped []string
 	for _, port := range e.publishedPorts() {
-		neighbour, onLAN := e.site().Neighbour(port.Addr)
-		if !onLAN || port.Sources.Restricted {
-			continue
-		}
-		// A rule that admits either the LAN or the internet is taken to mean that.
-		var hits []ruleset.Hit
-		for _, client := range []netip.Addr{neighbour, ruleset.OutsideClient(port.Addr)} {
-			onward, served := port.balanced(e.site().Arriving(client, port.Addr, strings.ToLower(string(port.Protocol)), port.Number))
-			if hit, denied := e.rules().Stopped(onward, ruleset.Forward); served && denied &&
-				nodeapi.Within(e.Plan.Cluster.PodRanges, onward.Dst.Addr()) {
-				hits = append(hits, hit)
-			}
-		}
-		if len(hits) == 2 {
+		if hit, blocked := e.rules().StopsClients(e.site(), port.Socket, port.Target); blocked {
 			stopped = addOnce(stopped, "Service "+port.Service)
-			finding.Note(hits[0].String())
+			finding.Note(hit.String())
 		}
 	}
 	if len(stopped) == 0 {
@@ -108,7 +94,7 @@ func (e exam) forwardingAndBackends(ctx context.Context) []health.Finding {
 	return []health.Finding{finding}
 }
 
-// bypassedFirewall finds the ports that look closed to the admin and are not. A Service's packets
+// bypassedFirewall finds the ports that a default policy seems to close, and does not. A Service's packets
 // are forwarded, so they never meet the rules for the host's own ports.
 func (e exam) bypassedFirewall(context.Context) []health.Finding {
 	var finding health.Finding
@@ -140,7 +126,7 @@ func (e exam) bypassedFirewall(context.Context) []health.Finding {
 	if len(open) == 0 {
 		return nil
 	}
-	finding.Problem = health.New(codeBypassed, "the host's firewall denies ports that Services open to anyone all the same: %s", few(open)).
+	finding.Problem = health.New(codeBypassed, "the host's firewall by default denies ports that Services open to anyone all the same: %s", few(open)).
 		Fix("if they are not for everyone, make them LoadBalancer Services with loadBalancerSourceRanges and allocateLoadBalancerNodePorts: false; if they are, say so in the firewall")
 	return []health.Finding{finding}
 }
@@ -149,7 +135,8 @@ func (e exam) bypassedFirewall(context.Context) []health.Finding {
 func (e exam) passes(packet, onward ruleset.Packet) bool {
 	_, early := e.rules().Stopped(packet, ruleset.Prerouting)
 	_, late := e.rules().Stopped(onward, ruleset.Forward)
-	return !early && !late
+	_, named := e.rules().DeniedByName(packet)
+	return !early && !late && !named
 }
 
 // nodePorts returns the ports of the Services of type NodePort, each under its Service's name.

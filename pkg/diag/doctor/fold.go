@@ -79,8 +79,11 @@ var causes = map[health.Code][]health.Code{
 	codeOutsideDNS:          append([]health.Code{codeDNS, codeResolverLoop, codeComponent}, pathFaults...),
 	"no-eligible-node":      {codePeer},
 	"local-volume-node":     {codePeer},
+	"clients-blocked":       {"service-blocked", codeForwardingClosed},
+	"backend-silent":        {codePeer},
 	"no-backend":            {codeSandbox, codeComponent, codeNotReady, codePeer},
 	"datastore-unwritable":  {"datastore-full", codeDisk},
+	"nodes-cache":           {codeDisk},
 	"snapshot-failed":       {codeDisk},
 	"snapshot-missing":      {"snapshot-failed"},
 	codePeer: {

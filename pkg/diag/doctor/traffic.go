@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"skerry/pkg/network/plan"
 	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/model"
 )
@@ -40,10 +39,5 @@ func (p published) balanced(packet ruleset.Packet) (ruleset.Packet, bool) {
 	if len(p.Endpoints) == 0 {
 		return packet, false
 	}
-	endpoint := p.Endpoints[0]
-	packet = packet.Redirected(ruleset.Host(endpoint.Addr.Addr()), endpoint.Addr.Port(), false)
-	if packet.ConnMark, packet.Out = endpoint.NextHop.Mark(), plan.ReturnPathDevice; endpoint.NextHop > model.LastPeer {
-		packet.Out = plan.PodBridge
-	}
-	return packet, true
+	return packet.Balanced(p.Endpoints[0]), true
 }

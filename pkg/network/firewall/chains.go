@@ -155,6 +155,7 @@ func mangleChains(s state, f familyState) []chain {
 		forward.add("-s %s -p tcp --tcp-flags SYN,RST SYN -j TCPMSS --clamp-mss-to-pmtu", f.pods)
 		forward.add("-d %s -p tcp --tcp-flags SYN,RST SYN -j TCPMSS --clamp-mss-to-pmtu", f.pods)
 	}
+	denyInIPTables(&prerouting, f.family, s.denials)
 	var called []chain
 	if s.vxlanPort != 0 {
 		called = append(called, vxlanGuard(s, f, &input, &forward))

@@ -9,6 +9,9 @@ import (
 	"skerry/pkg/network/iptables"
 )
 
+// proxyAccepts is the chain in which kube-proxy accepts the clients of NodePorts, in its iptables mode.
+const proxyAccepts = "KUBE-FORWARD"
+
 func isOwnChain(name string) bool {
 	return strings.HasPrefix(name, chainPrefix)
 }
@@ -58,29 +61,52 @@ func (c chain) isIn(table iptables.Table) bool {
 	return len(present.Rules) == len(c.rules)+1 && strings.Contains(string(present.Rules[len(c.rules)]), c.digest())
 }
 
-// hookEdits leaves one jump to the chain, ahead of every rule that it must precede.
+// hookEdits leaves one jump to the chain, ahead of every rule that it must precede. In FORWARD it is behind all other
+// rules of the host's, also those that came later, and so is kube-proxy's jump that accepts.
 func (c chain) hookEdits(table iptables.Table) []string {
 	name, hooked := c.hook()
 	if !hooked {
 		return nil
 	}
 	hook, _ := table.Chain(name)
+	yields := c.table == "filter" && c.name == forwardChain
 	isJump := func(rule iptables.Rule) bool { return rule.Target() == c.name }
-	var lines []string
+	var moved, others []iptables.Rule
 	for _, rule := range hook.Rules {
-		if isJump(rule) {
-			lines = append(lines, fmt.Sprintf("-D %s %s", name, rule))
+		// An opaque table's rules are known only by their targets.
+		if isJump(rule) || yields && rule.Target() == proxyAccepts && !table.Opaque {
+			moved = append(moved, rule)
+		} else {
+			others = append(others, rule)
 		}
 	}
-	others := slices.DeleteFunc(slices.Clone(hook.Rules), isJump)
 	barrier := slices.IndexFunc(others, c.mustPrecede)
-	switch {
-	case len(lines) == 1 && (barrier < 0 || slices.IndexFunc(hook.Rules, isJump) <= barrier):
-		return nil
-	case barrier < 0:
-		return append(lines, fmt.Sprintf("-A %s -j %s", name, c.name))
+	if barrier < 0 {
+		barrier = len(others)
 	}
-	return append(lines, fmt.Sprintf("-I %s %d -j %s", name, barrier+1, c.name))
+	wanted := append(slices.DeleteFunc(slices.Clone(moved), isJump), iptables.Rule("-j "+c.name))
+	inPlace := slices.IndexFunc(hook.Rules, isJump) <= barrier
+	if yields {
+		// With no rule of the host's to yield to, kube-proxy's jump may stay where it is.
+		first := slices.IndexFunc(hook.Rules, func(rule iptables.Rule) bool { return slices.Contains(moved, rule) })
+		inPlace = first >= 0 && slices.IndexFunc(hook.Rules, isJump) < barrier+len(moved) &&
+			!slices.ContainsFunc(others[min(first, barrier):barrier], func(rule iptables.Rule) bool { return !iptables.ClusterChain(rule.Target()) })
+	}
+	if len(wanted) == len(moved) && inPlace {
+		return nil
+	}
+	var lines []string
+	for _, rule := range moved {
+		lines = append(lines, fmt.Sprintf("-D %s %s", name, rule))
+	}
+	for i, rule := range wanted {
+		if barrier == len(others) {
+			lines = append(lines, fmt.Sprintf("-A %s %s", name, rule))
+		} else {
+			lines = append(lines, fmt.Sprintf("-I %s %d %s", name, barrier+i+1, rule))
+		}
+	}
+	return lines
 }
 
 // isBlockedIn reports whether the host's rules would stop traffic that the chain accepts.

@@ -22,6 +22,7 @@ import (
 	"skerry/pkg/latest"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/ipfamily"
+	"skerry/pkg/network/iptables"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/ruleset"
@@ -33,7 +34,7 @@ import (
 const (
 	// The kernel counts changes to nftables, so a look costs next to nothing.
 	checkInterval = time.Second
-	// Legacy iptables has no such count, and must be listed.
+	// Legacy iptables has no such count. It is listed when the size of its filter table changes, and at listInterval.
 	listInterval = 2500 * time.Millisecond
 )
 
@@ -51,6 +52,10 @@ type Options struct {
 	// without them.
 	Limits     *latest.Value[[]model.Limit]
 	LimitsFile string
+	// Published are the load balancer's ports, which the host's denials hold for.
+	Published *latest.Value[model.Published]
+	// HostRules is told the host's own rules, whenever some that can stop a packet change.
+	HostRules *latest.Value[ruleset.Ruleset]
 	// Annotate replaces the firewall's annotations on the Node.
 	Annotate func(map[string]string)
 	// AnnotateRules, if not nil, does the same for what other nodes are told of the host's rules.
@@ -82,6 +87,10 @@ type reconciler struct {
 	proxy      proxyWatch
 	// hosts are the host's rules in nftables, as of generation.
 	hosts ruleset.Ruleset
+	// legacySizes are those of the filter tables, and judged is what the applied denials follow from.
+	legacySizes [2]uint32
+	judged      question
+	outdated    bool
 	// interference is what all of them may do, and told what the Node was last given.
 	interference ruleset.Interference
 	told         *ruleset.Interference
@@ -100,12 +109,15 @@ func Run(ctx context.Context, opts Options) error {
 	var in inputs
 	var desired state
 	loop := reconcile.Loop{
-		Inputs: []reconcile.Input{opts.Plan, opts.Nodes, opts.Pods, opts.APIServers, opts.Limits}, Resync: checkInterval,
+		Inputs: []reconcile.Input{opts.Plan, opts.Nodes, opts.Pods, opts.APIServers, opts.Limits, opts.Published, opts.Facts},
+		Resync: checkInterval,
 	}
 	loop.Run(ctx, func(ctx context.Context, changed bool) reconcile.Next {
 		if changed {
+			before := in
 			in = r.readInputs()
 			desired = desiredState(in)
+			r.outdated = !reflect.DeepEqual(before.published, in.published) || !reflect.DeepEqual(before.facts.Interfaces, in.facts.Interfaces)
 		}
 		earlier := r.earlier
 		if r.apply(ctx, in, desired); earlier != nil && earlier == r.earlier && !r.failed {
@@ -122,12 +134,15 @@ func (r *reconciler) readInputs() inputs {
 	in := inputs{
 		plan: r.Plan.Get(), nodes: r.Nodes.Get(), apiServers: r.APIServers.Get(),
 		hostPorts: r.hostPorts, limits: r.limits, unrouted: r.Unrouted,
+		published: r.Published.Get(), facts: r.Facts.Get(),
 	}
 	if limits := r.Limits.Get(); limits != nil {
 		in.limits = limits
 	}
 	if pods := r.Pods.Get(); pods != nil && len(in.plan.PodRanges) > 0 {
-		in.hostPorts = hostPortsOf(pods, in.plan.PodRanges)
+		var refused []health.Problem
+		in.hostPorts, refused = withoutReserved(hostPortsOf(pods, in.plan.PodRanges), in.plan)
+		r.Problems.Set("firewall-host-ports", refused...)
 		r.Annotate(hostPortsMetadata(in.hostPorts))
 	}
 	return in
@@ -136,17 +151,20 @@ func (r *reconciler) readInputs() inputs {
 func (r *reconciler) hostPortsFile() string { return filepath.Join(r.RunDir, "hostports.json") }
 
 func (r *reconciler) apply(ctx context.Context, in inputs, s state) {
-	s.untracked = r.applied.untracked && r.mayUntrack(s)
+	s.untracked, s.denials = r.applied.untracked && r.mayUntrack(s), r.applied.denials
 	// Forwarding goes on only behind the rules.
 	defer func() { r.Problems.Set("firewall-sysctls", setSysctls(s)...) }()
 
 	// Read before any look at the rules, so that a change made meanwhile is seen the next time.
 	generation := nft.Generation()
-	changed, due := !reflect.DeepEqual(s, r.applied), time.Since(r.listed) >= listInterval
+	sizes := [2]uint32{iptables.LegacySize(false), iptables.LegacySize(true)}
+	changed, due := !reflect.DeepEqual(s, r.applied), time.Since(r.listed) >= listInterval || sizes != r.legacySizes
 	checkNFT := s.firewall.NFTables && (changed || generation != r.generation || due && r.failed)
-	if !changed && !due && !checkNFT {
+	if !changed && !due && !checkNFT && !r.outdated {
 		return
 	}
+	// The table of the last run stays until the denials are known.
+	first := r.applied.families == nil && s.firewall.NFTables && r.table.Exists()
 	var wiped, relisted bool
 	var errs []error
 	sync := func(mode config.IPTablesMode) {
@@ -157,7 +175,10 @@ func (r *reconciler) apply(ctx context.Context, in inputs, s state) {
 	}
 	if checkNFT {
 		wiped = !r.table.Intact()
-		errs = append(errs, r.table.Sync(tableOf(s)), removeUnusedProxyTables(s))
+		if !first {
+			errs = append(errs, r.table.Sync(tableOf(s)))
+		}
+		errs = append(errs, removeUnusedProxyTables(s))
 		sync(config.IPTablesNFT)
 		r.hosts = rulesOf(ruleset.Ruleset{}, r.listings[config.IPTablesNFT]).WithHostsNFTables(ctx, dataplane.SNATPriority)
 	}
@@ -168,9 +189,17 @@ func (r *reconciler) apply(ctx context.Context, in inputs, s state) {
 	if ctx.Err() != nil {
 		return
 	}
-	if untracked := r.mayUntrack(s) && errors.Join(errs...) == nil && !hostHasRules(r.hosts, r.allListings()); untracked != s.untracked {
-		s.untracked = untracked
-		errs = append(errs, r.table.Sync(tableOf(s)))
+	// These follow from the host's rules, which are known only now.
+	untracked, denials := r.mayUntrack(s) && errors.Join(errs...) == nil && !hostHasRules(r.hosts, r.allListings()), s.denials
+	if changed || checkNFT || relisted || r.outdated {
+		denials = r.denials(in)
+	}
+	if first || untracked != s.untracked || !reflect.DeepEqual(denials, s.denials) {
+		if s.untracked, s.denials = untracked, denials; s.firewall.NFTables {
+			errs = append(errs, r.table.Sync(tableOf(s)))
+		} else {
+			sync(config.IPTablesLegacy)
+		}
 	}
 	// Rules that are missing at a start, or after a failure, were never there.
 	wiped = wiped && !r.failed && r.applied.families != nil
@@ -179,7 +208,7 @@ func (r *reconciler) apply(ctx context.Context, in inputs, s state) {
 		r.RestartProxy()
 	}
 	err := errors.Join(errs...)
-	r.applied, r.generation, r.failed = s, generation, err != nil
+	r.applied, r.generation, r.failed, r.legacySizes, r.outdated = s, generation, err != nil, sizes, false
 	r.noteHostPorts(in.hostPorts)
 	r.noteLimits(in.limits)
 	if changed || checkNFT || relisted {

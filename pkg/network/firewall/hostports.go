@@ -8,8 +8,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"skerry/pkg/apicache"
+	"skerry/pkg/health"
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
+	"skerry/pkg/network/plan"
 )
 
 // hostPort sends one port of the node to a pod. Its JSON form is kept across restarts.
@@ -30,10 +32,11 @@ func hostPortsOf(pods []*corev1.Pod, podRanges []netip.Prefix) []hostPort {
 			b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
 	})
 	var all []hostPort
+	taken := map[hostPort]bool{}
 	for _, pod := range pods {
 		for _, port := range requestedPorts(pod, podRanges) {
-			if !slices.ContainsFunc(all, func(h hostPort) bool { return h.Protocol == port.Protocol && h.Host == port.Host }) {
-				all = append(all, port)
+			if key := (hostPort{Protocol: port.Protocol, Host: port.Host}); !taken[key] {
+				all, taken[key] = append(all, port), true
 			}
 		}
 	}
@@ -41,6 +44,21 @@ func hostPortsOf(pods []*corev1.Pod, podRanges []netip.Prefix) []hostPort {
 		return cmp.Or(falseFirst(a.onEveryAddress(), b.onEveryAddress()), a.Host.Compare(b.Host), cmp.Compare(a.Protocol, b.Protocol))
 	})
 	return all
+}
+
+// withoutReserved leaves out those that would take a port from the node's own programs.
+func withoutReserved(ports []hostPort, p plan.Plan) (kept []hostPort, refused []health.Problem) {
+	reserved := p.Reserved()
+	for _, h := range ports {
+		i := slices.IndexFunc(reserved, func(own plan.Port) bool { return own.Number == h.Host.Port() && own.Protocol == h.Protocol })
+		if i < 0 {
+			kept = append(kept, h)
+			continue
+		}
+		refused = append(refused, health.New("port-reserved", "the pod at %s does not get its hostPort %s, which %s has",
+			h.Pod.Addr(), reserved[i], reserved[i].Holder).Fix("give the pod another hostPort"))
+	}
+	return kept, refused
 }
 
 func falseFirst(a, b bool) int { return cmp.Compare(onIf(a), onIf(b)) }

@@ -3,7 +3,6 @@ package firewall
 import (
 	"context"
 	"errors"
-	"os"
 	"slices"
 
 	"skerry/pkg/config"
@@ -45,7 +44,7 @@ func syncIPTables(ctx context.Context, s state, mode config.IPTablesMode) ([]lis
 }
 
 func (l *listing) sync(ctx context.Context, s state) (err error) {
-	if l.mode == config.IPTablesNFT || hasLegacyTables(l.family) {
+	if l.mode == config.IPTablesNFT || len(iptables.LegacyTables(l.command.IPv6)) > 0 { // Most hosts have none, and run no command.
 		if l.tables, err = l.command.Save(ctx); err != nil {
 			return err
 		}
@@ -90,14 +89,4 @@ func (l *listing) wantedChains(s state) []chain {
 		return slices.DeleteFunc(acceptChains(s, f), func(c chain) bool { return c.name == inputChain && !c.isBlockedIn(filter) })
 	}
 	return slices.Concat(acceptChains(s, f), natChains(s, f), mangleChains(s, f))
-}
-
-// hasLegacyTables saves running a command on the many hosts that have none.
-func hasLegacyTables(family ipfamily.Family) bool {
-	path := "/proc/thread-self/net/ip_tables_names"
-	if family == ipfamily.IPv6 {
-		path = "/proc/thread-self/net/ip6_tables_names"
-	}
-	names, _ := os.ReadFile(path) // It is missing until the module is loaded.
-	return len(names) > 0
 }

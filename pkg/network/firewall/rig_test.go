@@ -16,6 +16,7 @@ import (
 	"skerry/pkg/latest"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/tests/lab"
 	"skerry/tests/lab/bounded"
@@ -105,6 +106,7 @@ func withRig(t *testing.T, body func(*testing.T, *rig)) {
 			Plan:  latest.Of(dualStackPlan()), Nodes: latest.Of[[]plan.Node](nil), Pods: latest.Of([]*corev1.Pod{}),
 			APIServers: latest.Of[[]netip.AddrPort](nil), RunDir: t.TempDir(),
 			Annotate: func(map[string]string) {}, Limits: latest.Of[[]model.Limit](nil), LimitsFile: t.TempDir() + "/limits.json",
+			Published: &latest.Value[model.Published]{}, HostRules: &latest.Value[ruleset.Ruleset]{},
 			RestartProxy: func() { r.proxyRestarts.Add(1) }, Problems: health.NewTracker(log), Log: log,
 		}
 		t.Cleanup(func() {

@@ -5,8 +5,10 @@ import (
 	"slices"
 
 	"skerry/pkg/config"
+	"skerry/pkg/network/host"
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/model"
 )
 
@@ -28,6 +30,7 @@ type state struct {
 	vxlanPort     uint16 // 0 unless the pod network is plain VXLAN
 	vni           int
 	perimeter     perimeter
+	denials       []ruleset.Denial
 	untracked     bool // VXLAN's outer packets skip connection tracking; the host's own rules decide it
 }
 
@@ -54,6 +57,8 @@ type inputs struct {
 	limits     []model.Limit
 	apiServers []netip.AddrPort
 	unrouted   []ipfamily.Family
+	published  model.Published
+	facts      host.Facts
 }
 
 func desiredState(in inputs) state {

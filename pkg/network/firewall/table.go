@@ -25,6 +25,7 @@ func tableOf(s state) nft.Table {
 	addFilters(&table, s, &forward)
 	addPerimeter(&table, s, &prerouting, &forward)
 	addLimits(&table, s, &prerouting, &output)
+	addDenials(&table, s.denials)
 	hostPorts, peerPorts := addRedirects(s, &prerouting, &output), addShortcuts(s, &prerouting)
 	table.Chains = append(table.Chains, forward, hostPorts, peerPorts, prerouting, output, masquerades(s))
 	if s.untracked {

@@ -70,3 +70,22 @@ func PrefixOf(network *net.IPNet) netip.Prefix {
 func IPNet(prefix netip.Prefix) *net.IPNet {
 	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
 }
+
+// Halves returns the lower and the upper half of a prefix of more than one address.
+func Halves(prefix netip.Prefix) [2]netip.Prefix {
+	lower, bits := prefix.Masked().Addr(), prefix.Bits()
+	bytes := lower.AsSlice()
+	bytes[bits/8] |= 0x80 >> (bits % 8)
+	upper, _ := netip.AddrFromSlice(bytes)
+	return [2]netip.Prefix{netip.PrefixFrom(lower, bits+1), netip.PrefixFrom(upper, bits+1)}
+}
+
+// Last returns the highest address of a prefix.
+func Last(prefix netip.Prefix) netip.Addr {
+	bytes := prefix.Addr().AsSlice()
+	for i, mask := range IPNet(prefix).Mask {
+		bytes[i] |= ^mask
+	}
+	addr, _ := netip.AddrFromSlice(bytes)
+	return addr
+}

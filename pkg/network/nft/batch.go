@@ -19,8 +19,6 @@ import (
 const (
 	// elementsPerMessage keeps a list of elements under the 64 KiB that an attribute can hold.
 	elementsPerMessage = 128
-	// dynamicSetSize bounds the memory that traffic can make a dynamic set take.
-	dynamicSetSize = 65535
 )
 
 // attributes is a list of encoded netlink attributes.
@@ -153,13 +151,11 @@ func (s Set) flags() (flags uint32) {
 	return flags
 }
 
-// size is 0 for a set that grows as it needs.
+// size is 0 for a set that grows as it needs. The kernel lets a dynamic one grow to 65,535 elements, and would take the
+// memory for them all at once if it were told that size.
 func (s Set) size() uint32 {
 	const smallest = 1 << 10
-	switch {
-	case s.Dynamic:
-		return dynamicSetSize
-	case s.Hot:
+	if s.Hot {
 		return max(smallest, uint32(1)<<bits.Len(uint(len(s.Elements))))
 	}
 	return 0

@@ -101,32 +101,24 @@ func AddrSet(name string, family ipfamily.Family, addrs []netip.Addr) Set {
 func PrefixSet(name string, family ipfamily.Family, prefixes []netip.Prefix) Set {
 	var sorted []netip.Prefix
 	for _, prefix := range prefixes {
-		if ipfamily.Of(prefix.Addr()) == family {
+		if prefix.IsValid() && prefix.Addr().Is4() == (family == ipfamily.IPv4) {
 			sorted = append(sorted, prefix.Masked())
 		}
 	}
 	slices.SortFunc(sorted, netip.Prefix.Compare)
 	set := Set{Name: name, Key: Key{SrcAddr(family)}, intervals: true}
 	for i := 0; i < len(sorted); {
-		first, last := sorted[i].Addr(), lastAddr(sorted[i])
+		first, last := sorted[i].Addr(), ipfamily.Last(sorted[i])
 		for i++; i < len(sorted) && (sorted[i].Addr().Compare(last) <= 0 || sorted[i].Addr() == last.Next()); i++ {
-			if end := lastAddr(sorted[i]); last.Less(end) {
+			if end := ipfamily.Last(sorted[i]); last.Less(end) {
 				last = end
 			}
 		}
-		set.Elements = append(set.Elements, Element{Key: Addr(first)})
+		// Addr would shorten an end that lies among the IPv4-mapped addresses.
+		set.Elements = append(set.Elements, Element{Key: Value(first.AsSlice())})
 		if after := last.Next(); after.IsValid() {
-			set.Elements = append(set.Elements, Element{Key: Addr(after), endsInterval: true})
+			set.Elements = append(set.Elements, Element{Key: Value(after.AsSlice()), endsInterval: true})
 		}
 	}
 	return set
-}
-
-func lastAddr(prefix netip.Prefix) netip.Addr {
-	bytes := prefix.Addr().AsSlice()
-	for i, mask := range ipfamily.IPNet(prefix).Mask {
-		bytes[i] |= ^mask
-	}
-	addr, _ := netip.AddrFromSlice(bytes)
-	return addr
 }

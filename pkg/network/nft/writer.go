@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
@@ -15,6 +16,9 @@ import (
 // tableHandleAttribute is NFTA_TABLE_HANDLE: a number that no later table of the same name has.
 const tableHandleAttribute = 4
 
+// A count that has taken longer than quickCount is not repeated for countSpacing times as long.
+const quickCount, countSpacing = 20 * time.Millisecond, 100
+
 // Writer owns one table, in the network namespace of the thread that calls it. It is not safe for
 // concurrent use.
 type Writer struct {
@@ -22,6 +26,7 @@ type Writer struct {
 	applied    *Table // nil when the kernel's content is not known
 	handle     string
 	generation string // of the whole ruleset, when the table was last found intact
+	nextCount  time.Time
 }
 
 // NewWriter returns the writer of the inet table with this name.
@@ -92,12 +97,35 @@ func (w *Writer) Intact() bool {
 	if generation != "" && generation == w.generation {
 		return true
 	}
-	if w.readHandle() != w.handle || !w.countsMatch() {
+	started := time.Now()
+	counts := !started.Before(w.nextCount)
+	if w.readHandle() != w.handle || counts && !w.countsMatch() || !counts && !w.hooksMatch() {
 		w.applied = nil
 		return false
 	}
-	w.generation = generation
+	if took := time.Since(started); counts {
+		if w.generation = generation; took > quickCount && w.large() {
+			w.nextCount = started.Add(countSpacing * took)
+		}
+	}
 	return true
+}
+
+// large tells a count that is slow from a machine that is.
+func (w *Writer) large() bool {
+	const many = 1000
+	return len(w.applied.Chains) > many || slices.ContainsFunc(w.applied.Sets, func(s Set) bool { return len(s.Elements) > many })
+}
+
+// hooksMatch notices a flush, at a cost that does not grow with the table.
+func (w *Writer) hooksMatch() bool {
+	return !slices.ContainsFunc(w.applied.Chains, func(chain Chain) bool {
+		if chain.Hook == (Hook{}) {
+			return false
+		}
+		count, err := w.CountRules(chain.Name)
+		return err != nil || count != len(chain.Rules)
+	})
 }
 
 // Generation changes whenever anyone changes any table. It is empty on a kernel with no nf_tables.
@@ -272,6 +300,9 @@ func missingFrom(these, candidates []Element) []Element {
 func withoutDuplicates(sets []Set) []Set {
 	sets = slices.Clone(sets)
 	for i, set := range sets {
+		if set.intervals { // PrefixSet has merged them.
+			continue
+		}
 		seen := make(map[Value]bool, len(set.Elements))
 		sets[i].Elements = slices.DeleteFunc(slices.Clone(set.Elements), func(e Element) bool {
 			duplicate := seen[e.Key]

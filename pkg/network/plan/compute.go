@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -100,6 +101,13 @@ func annotate(in Inputs, p *Plan) ([]health.Problem, error) {
 	nodemeta.IPTablesMode.Write(p.Annotations, p.Firewall.iptablesName())
 	nodemeta.ProxyMode.Write(p.Annotations, string(p.Firewall.Proxy))
 	nodemeta.FirewallReason.Write(p.Annotations, p.Firewall.Reason)
+	var reserved []string
+	for _, port := range p.Reserved() {
+		if port.Callers != ThisHost {
+			reserved = append(reserved, fmt.Sprintf("%d/%s", port.Number, port.Protocol))
+		}
+	}
+	nodemeta.ReservedPorts.Write(p.Annotations, reserved)
 	return nil, nil
 }
 

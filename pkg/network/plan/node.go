@@ -1,6 +1,9 @@
 package plan
 
-import "net/netip"
+import (
+	"net/netip"
+	"slices"
+)
 
 // Node is what the cluster knows about one of its nodes. Nodes cache the list on disk, so its
 // JSON form is a stored format.
@@ -14,4 +17,12 @@ type Node struct {
 	Labels    map[string]string `json:"labels"`
 	// Annotations holds only those under skerry.io and its subdomains.
 	Annotations map[string]string `json:"annotations"`
+	// Unaccepted are the addresses in those that no server has accepted, in order. Peers must not use them.
+	Unaccepted []netip.Addr `json:"unaccepted,omitempty"`
+}
+
+// OnlyClaims reports whether addr is among the Unaccepted.
+func (n Node) OnlyClaims(addr netip.Addr) bool {
+	_, found := slices.BinarySearchFunc(n.Unaccepted, addr, netip.Addr.Compare)
+	return found
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -16,6 +17,18 @@ func NodeOf(object *corev1.Node) Node {
 	node := Node{
 		Name: object.Name, Server: object.Labels[ControlPlaneLabel] == "true",
 		Labels: object.Labels, Annotations: nodemeta.Own(object.Annotations),
+	}
+	// A Node has no such record for the moment after it is made, and until the first server is upgraded.
+	if nodemeta.Accepted.Read(node.Annotations) != "" {
+		claimed, accepted := nodemeta.Claimed(node.Annotations), nodemeta.Decode[nodemeta.Claims](nodemeta.Accepted, node.Annotations)
+		if claimed.WireGuardKey != accepted.WireGuardKey {
+			delete(node.Annotations, string(nodemeta.WireGuard))
+		}
+		for _, addr := range claimed.Addrs {
+			if !slices.Contains(accepted.Addrs, addr) {
+				node.Unaccepted = append(node.Unaccepted, addr)
+			}
+		}
 	}
 	for _, address := range object.Status.Addresses {
 		addr, err := netip.ParseAddr(address.Address)

@@ -71,5 +71,5 @@ func (n Node) Addrs() []netip.Addr {
 
 // Sources returns the addresses from which the node may call pods.
 func (n Node) Sources() []netip.Addr {
-	return append(n.Addrs(), nodemeta.SourceIPs.Read(n.Annotations)...)
+	return append(n.Addrs(), slices.DeleteFunc(nodemeta.SourceIPs.Read(n.Annotations), n.OnlyClaims)...)
 }

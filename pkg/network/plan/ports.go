@@ -14,6 +14,8 @@ import (
 const (
 	// EtcdPeerPort is where the members of embedded etcd reach each other.
 	EtcdPeerPort = 2380
+	// EtcdMetricsPort is used under etcd-expose-metrics.
+	EtcdMetricsPort = 2381
 	// ReturnPathPort is that of ReturnPathDevice.
 	ReturnPathPort = 8473
 	// GossipPort is where nodes agree on who announces a floating address.
@@ -21,7 +23,7 @@ const (
 )
 
 // Listeners are the TCP ports of the node's programs, or 0 for one that does not run. APIProxy is on loopback only.
-type Listeners struct{ API, Etcd, Kubelet, APIProxy uint16 }
+type Listeners struct{ API, Etcd, Kubelet, APIProxy, Metrics uint16 }
 
 // Callers says who must be able to reach a port.
 type Callers int
@@ -32,6 +34,10 @@ const (
 	OtherServers
 	// PodNetwork reaches the port inside its encryption, so the host's firewall need not be opened.
 	PodNetwork
+	// Monitoring is no node.
+	Monitoring
+	// ThisHost reaches the port on loopback.
+	ThisHost
 )
 
 // Port is one on which a node serves other nodes.
@@ -71,6 +77,27 @@ func (p Plan) Ports() []Port {
 		}
 	}
 	return slices.DeleteFunc(ports, func(port Port) bool { return port.Number == 0 })
+}
+
+// Reserved adds to Ports all others of skerry's and Kubernetes's programs. No Service or pod is given any.
+func (p Plan) Reserved() []Port {
+	ports := p.Ports()
+	add := func(runs bool, number uint16, holder string, callers Callers) {
+		if runs && number != 0 {
+			ports = append(ports, Port{Number: number, Protocol: corev1.ProtocolTCP, Holder: holder, Callers: callers})
+		}
+	}
+	node, server := p.Listeners.Kubelet != 0, p.Listeners.API != 0
+	add(true, p.Listeners.Metrics, "skerry's metrics", Monitoring)
+	add(p.Listeners.Etcd != 0, EtcdMetricsPort, "etcd's metrics", Monitoring)
+	add(true, p.Listeners.APIProxy, "the node's API proxy", ThisHost)
+	add(node, 10010, "containerd", ThisHost)
+	add(node, 10248, "the kubelet", ThisHost)
+	add(node, 10249, "kube-proxy", ThisHost)
+	add(node, 10256, "kube-proxy", ThisHost)
+	add(server, 10257, "the controller manager", ThisHost)
+	add(server, 10259, "the scheduler", ThisHost)
+	return ports
 }
 
 // Balances reports whether the load balancer has rules in the node's kernel.

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -81,15 +82,24 @@ func (d direction) grants(spec networkingv1.NetworkPolicySpec) []grant {
 
 type compiler struct {
 	state
-	pods     []Pod
-	isolated []netip.Addr
-	table    nft.Table
+	pods        []Pod
+	byNamespace map[string][]Pod
+	isolated    []netip.Addr
+	table       nft.Table
+}
+
+func newCompiler(s state) *compiler {
+	c := &compiler{state: s, pods: slices.Concat(s.local, s.remote), byNamespace: map[string][]Pod{}}
+	for _, pod := range c.pods {
+		c.byNamespace[pod.Namespace] = append(c.byNamespace[pod.Namespace], pod)
+	}
+	return c
 }
 
 // compile returns the table. A connection's first packet finds its pod in a map, and the pod's
 // chain asks each policy that selects it. An address that is not in the map is closed.
 func compile(s state) nft.Table {
-	c := &compiler{state: s, pods: slices.Concat(s.local, s.remote)}
+	c := newCompiler(s)
 	c.chain(openChain, nft.Rule{nft.Accept})
 	for _, d := range directions {
 		c.addDirection(d)
@@ -192,16 +202,34 @@ func (c *compiler) addPolicy(name string, d direction, policy Policy, selected [
 	}
 	var rules []nft.Rule
 	for i, g := range d.grants(policy.Spec) {
-		peers := c.peerRanges(policy.Namespace, g.peers)
+		pods, blocks := c.podsOf(policy.Namespace, g.peers), sync.OnceValue(func() []netip.Prefix { return blocksOf(g.peers) })
 		for _, family := range families {
 			base := fmt.Sprintf("%s/%d/%s", name, i, family)
-			peer := d.peer(family).In(c.set(nft.PrefixSet(base+"/peers", family, peers)))
+			var peers []string
+			if slices.ContainsFunc(g.peers, selectsPods) {
+				peers = append(peers, c.set(nft.PrefixSet(base+"/peers", family, pods)))
+			}
+			if set := policy.blockSet(base+"/blocks", family, blocks); len(set.Elements) > 0 {
+				peers = append(peers, c.set(set))
+			}
 			for _, port := range c.portMatches(base+"/ports", family, g.ports, called) {
-				rules = append(rules, slices.Concat(nft.Rule{peer}, port, nft.Rule{nft.Accept}))
+				for _, set := range peers {
+					rules = append(rules, slices.Concat(nft.Rule{d.peer(family).In(set)}, port, nft.Rule{nft.Accept}))
+				}
 			}
 		}
 	}
 	c.chain(name, rules...)
+}
+
+func (p Policy) blockSet(name string, family ipfamily.Family, blocks func() []netip.Prefix) nft.Set {
+	set, known := p.blockSets[name]
+	if !known {
+		if set = nft.PrefixSet(name, family, blocks()); p.blockSets != nil {
+			p.blockSets[name] = set
+		}
+	}
+	return set
 }
 
 // portMatches returns the alternatives that together match ports.

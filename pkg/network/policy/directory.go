@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
@@ -19,6 +21,7 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/reconcile"
+	"skerry/pkg/warnings"
 )
 
 // The directory has a ConfigMap for each node, so that a change to one pod rewrites little.
@@ -29,6 +32,8 @@ const (
 	pageKey            = "pods.json"
 	// publishInterval gathers the changes of a roll-out into fewer writes.
 	publishInterval = 100 * time.Millisecond
+	// maxPage is under the limit of a ConfigMap, and maxEntry keeps one pod from making each rewrite large.
+	maxPage, maxEntry = 900 << 10, 16 << 10
 )
 
 func pageName(node string) string { return "skerry-pods-" + node }
@@ -48,13 +53,14 @@ type Directory struct {
 func (d Directory) Run(ctx context.Context) error {
 	defer d.Problems.Set(source)
 	published, policies := pages(d.API).Follow(ctx), apicache.NetworkPolicies(d.API).Follow(ctx)
+	events := sync.OnceValue(func() *warnings.Recorder { return warnings.New(ctx, d.API, "skerry-network-policy") })
 	needsPods := func() (needs, known bool) {
 		list, whole := policies.List()
 		return len(list) > 0 && !d.Disabled, whole
 	}
 	for ctx.Err() == nil {
 		ctx, stop := context.WithCancel(ctx)
-		loop := reconcile.Loop{Inputs: []reconcile.Input{published, policies}, Retry: reconcile.Backoff(checkInterval, checkInterval)}
+		loop := reconcile.Loop{Inputs: []reconcile.Input{published, policies}, Retry: reconcile.Backoff(checkInterval, checkInterval), Resync: warnings.Interval / 3}
 		listPods := func() ([]*corev1.Pod, bool) { return nil, true }
 		withPods, _ := needsPods()
 		if withPods {
@@ -72,7 +78,11 @@ func (d Directory) Run(ctx context.Context) error {
 			defer lifecycle.Sleep(ctx, publishInterval)
 			pods, podsWhole := listPods()
 			have, pagesWhole := published.List()
-			return reconcile.RetryIf(known && podsWhole && pagesWhole && !d.publish(ctx, pagesOf(pods), have))
+			wanted, leftOut := pagesOf(pods)
+			if list, _ := policies.List(); withPods {
+				warn(events(), list, leftOut)
+			}
+			return reconcile.RetryIf(known && podsWhole && pagesWhole && !d.publish(ctx, wanted, have))
 		})
 		stop()
 	}
@@ -89,21 +99,44 @@ func trimPod(pod *corev1.Pod) {
 	pod.Status = corev1.PodStatus{Phase: pod.Status.Phase, PodIPs: pod.Status.PodIPs}
 }
 
-// pagesOf returns each page's content by its name.
-func pagesOf(objects []*corev1.Pod) map[string]string {
-	byPage := map[string][]Pod{}
+func warn(events *warnings.Recorder, policies []*networkingv1.NetworkPolicy, leftOut []*corev1.Pod) {
+	defer events.EndPass()
+	for _, policy := range policies {
+		events.Tell(policy, excessOf(policy.Spec)...)
+	}
+	for _, pod := range leftOut {
+		events.Tell(pod, health.New(codeTooLarge, "no NetworkPolicy's selector admits it on other nodes: its labels and port names are too large").
+			Fix("keep them under %d KiB, and those of its node's pods under %d KiB", maxEntry>>10, maxPage>>10))
+	}
+}
+
+// pagesOf returns each page's content by its name, and the largest pods, which do not fit.
+func pagesOf(objects []*corev1.Pod) (contents map[string]string, leftOut []*corev1.Pod) {
+	type entry struct {
+		object  *corev1.Pod
+		encoded []byte
+	}
+	var entries []entry
 	for _, object := range objects {
 		if pod, ok := podOf(object); ok && len(pod.Addrs) > 0 {
-			name := pageName(object.Spec.NodeName)
-			byPage[name] = append(byPage[name], pod)
+			encoded, _ := json.Marshal(pod) // Strings, numbers and addresses always encode.
+			entries = append(entries, entry{object, encoded})
 		}
 	}
-	contents := map[string]string{}
-	for name, pods := range byPage {
-		encoded, _ := json.Marshal(pods) // Strings, numbers and addresses always encode.
-		contents[name] = string(encoded)
+	slices.SortStableFunc(entries, func(a, b entry) int { return len(a.encoded) - len(b.encoded) })
+	byPage := map[string][]byte{}
+	for _, e := range entries {
+		if name := pageName(e.object.Spec.NodeName); len(e.encoded) <= maxEntry && len(byPage[name])+len(e.encoded) < maxPage {
+			byPage[name] = append(append(byPage[name], ','), e.encoded...)
+		} else {
+			leftOut = append(leftOut, e.object)
+		}
 	}
-	return contents
+	contents = map[string]string{}
+	for name, list := range byPage {
+		contents[name] = "[" + string(list[1:]) + "]"
+	}
+	return contents, leftOut
 }
 
 // publish reports whether the API now holds the wanted pages and no others.

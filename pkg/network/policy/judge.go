@@ -20,7 +20,7 @@ import (
 func CacheFile(dir datadir.Dir) string { return dir.Agent("network-policy.json") }
 
 // Judge says what the node of any pod makes of a connection, by what this node knows.
-type Judge struct{ known compiler }
+type Judge struct{ known *compiler }
 
 // ReadJudge reads a node's cache. One that has none enforces nothing.
 func ReadJudge(cacheFile string) (Judge, error) {
@@ -33,7 +33,7 @@ func ReadJudge(cacheFile string) (Judge, error) {
 	}), err
 }
 
-func judgeOf(s state) Judge { return Judge{compiler{state: s, pods: slices.Concat(s.local, s.remote)}} }
+func judgeOf(s state) Judge { return Judge{newCompiler(s)} }
 
 // Connection is a first packet, as the pod's node sees it.
 type Connection struct {

@@ -3,8 +3,11 @@ package policy
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"slices"
+
+	"skerry/pkg/network/nft"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -25,9 +28,20 @@ type knowledge struct {
 }
 
 func (k *knowledge) setPolicies(objects []networkingv1.NetworkPolicy, existing []sandbox) {
+	before := make(map[types.NamespacedName]Policy, len(k.Policies))
+	for _, policy := range k.Policies {
+		before[types.NamespacedName{Namespace: policy.Namespace, Name: policy.Name}] = policy
+	}
 	k.Policies, k.Vetted = nil, k.pods(existing)
 	for _, object := range objects {
-		k.Policies = append(k.Policies, Policy{Namespace: object.Namespace, Name: object.Name, Spec: object.Spec})
+		policy := before[types.NamespacedName{Namespace: object.Namespace, Name: object.Name}]
+		if version := fmt.Sprint(object.UID, object.Generation); object.UID == "" || policy.version != version {
+			policy = Policy{Namespace: object.Namespace, Name: object.Name, Spec: object.Spec, version: version, blockSets: map[string]nft.Set{}}
+			if excessOf(object.Spec) != nil {
+				policy.Spec.Ingress, policy.Spec.Egress = nil, nil
+			}
+		}
+		k.Policies = append(k.Policies, policy)
 	}
 }
 

@@ -99,7 +99,7 @@ func TestTheDirectoryHoldsOnlyWhatPoliciesNeed(t *testing.T) {
 		trimPod(pod)
 	}
 	const want = `map[skerry-pods-node:[{"namespace":"ns","name":"running","addrs":["10.42.0.2"],"ports":[{"name":"web","protocol":"TCP","number":80}]}]]`
-	if got := fmt.Sprint(pagesOf(pods)); got != want {
+	if got, _ := pagesOf(pods); fmt.Sprint(got) != want {
 		t.Error(got)
 	}
 }

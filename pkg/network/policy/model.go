@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"skerry/pkg/apicache"
+	"skerry/pkg/network/nft"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -37,6 +38,10 @@ type Policy struct {
 	Namespace string                         `json:"namespace"`
 	Name      string                         `json:"name"`
 	Spec      networkingv1.NetworkPolicySpec `json:"spec"`
+
+	// version is the API's. blockSets, if not nil, keeps what follows from that version's ipBlocks alone.
+	version   string
+	blockSets map[string]nft.Set
 }
 
 // state is all that a node's table follows from.

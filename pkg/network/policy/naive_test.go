@@ -134,6 +134,10 @@ var (
 		{CIDR: "10.42.0.0/16", Except: []string{"10.42.0.2/31"}},
 		{CIDR: "fd00:1::/64", Except: []string{"fd00:1::8000:0/97"}},
 		{CIDR: "::/0", Except: []string{"fd00:42::3/128", "2001:db8::/32"}},
+		// Their ends lie among the IPv4-mapped addresses, or at those of a family.
+		{CIDR: "::fffe:0:0/96"}, {CIDR: "::/0", Except: []string{"::/81", "::fffe:0:0/96", "::1:0:0:0/80"}},
+		{CIDR: "255.255.255.255/32"}, {CIDR: "8000::/1", Except: []string{"ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff/128"}},
+		{CIDR: "0.0.0.0/0", Except: []string{"0.0.0.0/32", "192.168.1.0/24", "192.168.0.0/16", "192.168.1.0/25", "128.0.0.0/2"}},
 	}
 )
 

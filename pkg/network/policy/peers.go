@@ -1,8 +1,11 @@
 package policy
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
+
+	"skerry/pkg/network/ipfamily"
 
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,29 +35,44 @@ func (p Policy) selector() func(Pod) bool {
 
 // peerRanges returns the addresses that a rule of a policy in this namespace names.
 func (c *compiler) peerRanges(namespace string, peers []networkingv1.NetworkPolicyPeer) []netip.Prefix {
+	return append(blocksOf(peers), c.podsOf(namespace, peers)...)
+}
+
+func blocksOf(peers []networkingv1.NetworkPolicyPeer) (ranges []netip.Prefix) {
 	if len(peers) == 0 {
-		return everywhere
+		return slices.Clone(everywhere)
 	}
-	var ranges []netip.Prefix
 	for _, peer := range peers {
 		if peer.IPBlock != nil {
 			ranges = append(ranges, blockRanges(*peer.IPBlock)...)
+		}
+	}
+	return ranges
+}
+
+// selectsPods is false for a peer with no field that this release knows, which admits nothing.
+func selectsPods(peer networkingv1.NetworkPolicyPeer) bool {
+	return peer.PodSelector != nil || peer.NamespaceSelector != nil
+}
+
+func (c *compiler) podsOf(namespace string, peers []networkingv1.NetworkPolicyPeer) (ranges []netip.Prefix) {
+	for _, peer := range peers {
+		if !selectsPods(peer) {
 			continue
 		}
-		// A peer with no field that this release knows admits nothing.
-		if peer.PodSelector == nil && peer.NamespaceSelector == nil {
-			continue
+		pods, inScope := selectorOf(peer.PodSelector), []string{namespace}
+		if namespaces := selectorOf(peer.NamespaceSelector); peer.NamespaceSelector != nil {
+			inScope = slices.DeleteFunc(slices.Collect(maps.Keys(c.byNamespace)), func(name string) bool {
+				namespaceLabels, known := c.namespaces[name]
+				return !namespaces.Empty() && (!known || !namespaces.Matches(namespaceLabels))
+			})
 		}
-		pods, namespaces := selectorOf(peer.PodSelector), selectorOf(peer.NamespaceSelector)
-		for _, pod := range c.pods {
-			inScope := pod.Namespace == namespace
-			if peer.NamespaceSelector != nil {
-				namespaceLabels, known := c.namespaces[pod.Namespace]
-				inScope = namespaces.Empty() || known && namespaces.Matches(namespaceLabels)
-			}
-			if inScope && pods.Matches(pod.Labels) {
+		for _, name := range inScope {
+			for _, pod := range c.byNamespace[name] {
 				for _, addr := range pod.Addrs {
-					ranges = append(ranges, netip.PrefixFrom(addr, addr.BitLen()))
+					if pods.Matches(pod.Labels) {
+						ranges = append(ranges, netip.PrefixFrom(addr, addr.BitLen()))
+					}
 				}
 			}
 		}
@@ -65,22 +83,18 @@ func (c *compiler) peerRanges(namespace string, peers []networkingv1.NetworkPoli
 // blockRanges admits nothing if a part of the block cannot be read.
 func blockRanges(block networkingv1.IPBlock) []netip.Prefix {
 	whole, ok := parseRange(block.CIDR)
+	var holes []netip.Prefix
+	for _, text := range block.Except {
+		hole, read := parseRange(text)
+		if ok = ok && read; hole.Overlaps(whole) {
+			holes = append(holes, hole)
+		}
+	}
 	if !ok {
 		return nil
 	}
-	ranges := []netip.Prefix{whole}
-	for _, text := range block.Except {
-		hole, ok := parseRange(text)
-		if !ok {
-			return nil
-		}
-		var left []netip.Prefix
-		for _, prefix := range ranges {
-			left = append(left, without(prefix, hole)...)
-		}
-		ranges = left
-	}
-	return ranges
+	slices.SortFunc(holes, netip.Prefix.Compare)
+	return appendWithout(nil, whole, holes)
 }
 
 // parseRange takes the leading zeros and host bits that older apiservers have let into objects.
@@ -93,17 +107,15 @@ func parseRange(text string) (netip.Prefix, bool) {
 	return prefix, err == nil
 }
 
-// without halves prefix until the hole is cut out of it.
-func without(prefix, hole netip.Prefix) []netip.Prefix {
-	if !prefix.Overlaps(hole) {
-		return []netip.Prefix{prefix}
+// appendWithout halves prefix until the holes are cut out of it. They overlap it, and are in order.
+func appendWithout(ranges []netip.Prefix, prefix netip.Prefix, holes []netip.Prefix) []netip.Prefix {
+	if len(holes) == 0 {
+		return append(ranges, prefix)
 	}
-	bits := prefix.Bits()
-	if hole.Bits() <= bits {
-		return nil
+	if holes[0].Bits() <= prefix.Bits() {
+		return ranges
 	}
-	bytes := prefix.Addr().AsSlice()
-	bytes[bits/8] |= 0x80 >> (bits % 8)
-	upper, _ := netip.AddrFromSlice(bytes)
-	return slices.Concat(without(netip.PrefixFrom(prefix.Addr(), bits+1), hole), without(netip.PrefixFrom(upper, bits+1), hole))
+	halves := ipfamily.Halves(prefix)
+	upper, _ := slices.BinarySearchFunc(holes, halves[1].Addr(), func(hole netip.Prefix, addr netip.Addr) int { return hole.Addr().Compare(addr) })
+	return appendWithout(appendWithout(ranges, halves[0], holes[:upper]), halves[1], holes[upper:])
 }

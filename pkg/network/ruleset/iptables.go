@@ -90,6 +90,7 @@ func parseIPTablesRule(text iptables.Rule) Rule {
 		} else if holds != nil {
 			rule.conditions = append(rule.conditions, holds)
 		}
+		rule.namesPort = rule.namesPort || !negated && slices.Contains([]string{"--dport", "--dports", "--ports"}, option)
 		negated = false
 	}
 	return rule

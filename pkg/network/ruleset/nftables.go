@@ -72,7 +72,7 @@ func fromNFTables(family, name string, tree []byte, listing string) (*Table, err
 	if err := json.Unmarshal(tree, &root); err != nil {
 		return nil, err
 	}
-	t := nftTable{Table: &Table{Command: "nft", Family: family, Name: name}, sets: map[string][]term{}}
+	t := nftTable{Table: &Table{Command: "nft", Family: family, Name: name, listing: listing}, sets: map[string][]term{}}
 	objects := root.at("nftables").list
 	for _, object := range objects {
 		switch kind, body := object.only(); kind {
@@ -101,11 +101,13 @@ func (t nftTable) rules(rule Rule, statements []term) []Rule {
 		switch kind, body := statement.only(); kind {
 		case "match":
 			rule.conditions = append(rule.conditions, t.match(body.at("op").text, body.at("left"), body.at("right")))
+			rule.namesPort = rule.namesPort || readsPort(body.at("left")) && slices.Contains([]string{"==", "in"}, body.at("op").text)
 		case "vmap":
 			var rules []Rule
 			for _, pair := range t.members(body.at("data")) {
 				if len(pair.list) == 2 {
 					branch := rule
+					branch.namesPort = rule.namesPort || readsPort(body.at("key"))
 					branch.conditions = append(slices.Clone(rule.conditions), t.match("==", body.at("key"), pair.list[0]))
 					branch.setStatement(pair.list[1].only())
 					rules = append(rules, branch)
@@ -122,6 +124,10 @@ func (t nftTable) rules(rule Rule, statements []term) []Rule {
 		}
 	}
 	return []Rule{rule}
+}
+
+func readsPort(expression term) bool {
+	return strings.HasSuffix(fieldName(expression), " dport") || slices.ContainsFunc(expression.at("concat").list, readsPort)
 }
 
 var statementVerdicts = map[string]Verdict{
@@ -277,7 +283,7 @@ func compare(p *Packet, left, value term) Match {
 	text := value.text
 	switch prefix, ends := value.at("prefix"), value.at("range").list; {
 	case value.has("prefix") && strings.HasSuffix(name, " mark"):
-		text = prefix.at("addr").text + "/" + strconv.FormatUint(uint64(^uint32(0)<<(32-prefix.at("len").number())), 10)
+		text = prefix.at("addr").text + "/" + strconv.FormatUint(uint64(^uint32(0)<<(32-min(prefix.at("len").number(), 32))), 10)
 	case value.has("prefix"):
 		text = prefix.at("addr").text + "/" + prefix.at("len").text
 	case len(ends) == 2:

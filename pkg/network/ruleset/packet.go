@@ -14,8 +14,9 @@ import (
 type Packet struct {
 	Src, Dst netip.Prefix
 	Protocol string // tcp, udp or sctp
-	Port     uint16
-	In, Out  string // interfaces
+	// With a LastPort, it stands for all from Port to that.
+	Port, LastPort uint16
+	In, Out        string // interfaces
 	// Called and CalledPort are the destination before a translation. Called is invalid if there was none.
 	Called     netip.Prefix
 	CalledPort uint16
@@ -25,6 +26,8 @@ type Packet struct {
 
 	// marksUnknown is set once a rule may have changed a mark in a way that is not modelled.
 	marksUnknown bool
+	// divided says which of the ranges a rule has matched only in part.
+	divided struct{ sources, ports bool }
 }
 
 // Host returns the range that holds addr alone.
@@ -96,10 +99,8 @@ func (f field) isOneOf(values ...string) condition {
 const clientPort = 49152
 
 var (
-	srcAddr    field = func(p *Packet, value string) Match { return matchAddr(p.Src, value) }
 	dstAddr    field = func(p *Packet, value string) Match { return matchAddr(p.Dst, value) }
-	srcPort    field = func(_ *Packet, value string) Match { return matchPort(clientPort, value) }
-	dstPort    field = func(p *Packet, value string) Match { return matchPort(p.Port, value) }
+	srcPort    field = func(_ *Packet, value string) Match { return matchPorts(clientPort, 0, value) }
 	inDevice   field = func(p *Packet, value string) Match { return matchName(p.In, value) }
 	outDevice  field = func(p *Packet, value string) Match { return matchName(p.Out, value) }
 	srcType    field = func(p *Packet, value string) Match { return matchType(p.FromHost, value) }
@@ -112,6 +113,18 @@ var (
 	// tcpFlags takes the flags that are set, joined with commas.
 	tcpFlags = constant("syn")
 )
+
+var srcAddr field = func(p *Packet, value string) Match {
+	match := matchAddr(p.Src, value)
+	p.divided.sources = p.divided.sources || match == Sometimes
+	return match
+}
+
+func dstPort(p *Packet, value string) Match {
+	match := matchPorts(p.Port, p.LastPort, value)
+	p.divided.ports = p.divided.ports || match == Sometimes
+	return match
+}
 
 func constant(names ...string) field {
 	return func(_ *Packet, value string) Match { return when(slices.Contains(names, strings.ToLower(value))) }
@@ -126,9 +139,9 @@ func calledAddr(p *Packet, value string) Match {
 
 func calledPort(p *Packet, value string) Match {
 	if p.Called.IsValid() {
-		return matchPort(p.CalledPort, value)
+		return matchPorts(p.CalledPort, 0, value)
 	}
-	return matchPort(p.Port, value)
+	return dstPort(p, value)
 }
 
 // connState takes a connection's states and its status bits alike.
@@ -156,7 +169,7 @@ func matchAddr(have netip.Prefix, value string) Match {
 	if !ok {
 		return Unknown
 	}
-	low, high := have.Masked().Addr(), lastAddr(have)
+	low, high := have.Masked().Addr(), ipfamily.Last(have)
 	switch {
 	case first.BitLen() != low.BitLen() || high.Less(first) || last.Less(low):
 		return Never
@@ -168,21 +181,12 @@ func matchAddr(have netip.Prefix, value string) Match {
 
 func addrSpan(value string) (first, last netip.Addr, ok bool) {
 	if prefix, err := netip.ParsePrefix(value); err == nil {
-		return prefix.Masked().Addr(), lastAddr(prefix), true
+		return prefix.Masked().Addr(), ipfamily.Last(prefix), true
 	}
 	from, to := span(value)
 	first, firstErr := netip.ParseAddr(from)
 	last, lastErr := netip.ParseAddr(to)
 	return first, last, firstErr == nil && lastErr == nil
-}
-
-func lastAddr(prefix netip.Prefix) netip.Addr {
-	bytes := prefix.Addr().AsSlice()
-	for bit := prefix.Bits(); bit < 8*len(bytes); bit++ {
-		bytes[bit/8] |= 0x80 >> (bit % 8)
-	}
-	addr, _ := netip.AddrFromSlice(bytes)
-	return addr
 }
 
 func span(value string) (from, to string) {
@@ -192,17 +196,21 @@ func span(value string) (from, to string) {
 	return value, value
 }
 
-func matchPort(have uint16, value string) Match {
+func matchPorts(low, high uint16, value string) Match {
 	from, to := span(value)
 	first, firstErr := strconv.ParseUint(from, 10, 16)
 	last, lastErr := strconv.ParseUint(to, 10, 16)
-	switch {
+	switch high = max(low, high); {
 	case firstErr != nil || lastErr != nil:
 		return Unknown
-	case have == 0:
+	case low == 0:
 		return Sometimes
+	case uint64(high) < first || last < uint64(low):
+		return Never
+	case first <= uint64(low) && uint64(high) <= last:
+		return Always
 	}
-	return when(first <= uint64(have) && uint64(have) <= last)
+	return Sometimes
 }
 
 func matchName(have, value string) Match {

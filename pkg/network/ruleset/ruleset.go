@@ -8,6 +8,7 @@ package ruleset
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -53,6 +54,8 @@ type Table struct {
 	Family  string // ip, ip6 or inet
 	Name    string
 	Chains  []*Chain
+	// listing is nft's, which has the sets' elements too.
+	listing string
 }
 
 // Native reports whether the table is written with nft.
@@ -134,6 +137,8 @@ type Rule struct {
 
 	handle     int
 	conditions []condition
+	// namesPort says that it is for some destination ports, and not for all but some.
+	namesPort bool
 	// mark, if not nil, changes a mark of the packet.
 	mark func(*Packet)
 }
@@ -181,6 +186,24 @@ func (r *Ruleset) add(table *Table) {
 		}
 	}
 	slices.SortStableFunc(r.hooked, func(a, b *Chain) int { return cmp.Compare(a.Priority, b.Priority) })
+}
+
+// Digest differs for rules that differ. It leaves out the cluster's own chains.
+func (r Ruleset) Digest() string {
+	sum := sha256.New()
+	fmt.Fprintln(sum, r.Unread)
+	for _, table := range r.Tables {
+		fmt.Fprintln(sum, table, table.listing)
+		for _, chain := range table.Chains {
+			for i := 0; i < len(chain.Rules) && !chain.Own(); i++ {
+				fmt.Fprintln(sum, chain.Name, chain.Rules[i].Text, chain.Rules[i].Verdict)
+			}
+			if chain.Drops {
+				fmt.Fprintln(sum, chain.Name)
+			}
+		}
+	}
+	return string(sum.Sum(nil))
 }
 
 // Hooked returns the chains that the kernel enters by itself.

@@ -30,8 +30,8 @@ func (r Ruleset) Stopped(packet Packet, hooks ...Hook) (Hit, bool) {
 	return Hit{}, false
 }
 
-// canStop spares most hosts a look at each of their peers.
-func (r Ruleset) canStop() bool { return slices.ContainsFunc(r.Tables, (*Table).canStop) }
+// CanStop spares most hosts a look at each of their peers.
+func (r Ruleset) CanStop() bool { return slices.ContainsFunc(r.Tables, (*Table).canStop) }
 
 func (t *Table) canStop() bool {
 	return slices.ContainsFunc(t.Chains, func(c *Chain) bool {
@@ -44,7 +44,7 @@ func (r Ruleset) ClosedPorts(n Node) []health.Finding {
 	var finding health.Finding
 	var closed []string
 	for _, port := range n.Plan.Ports() {
-		if port.Callers == plan.PodNetwork || !r.canStop() {
+		if port.Callers == plan.PodNetwork || !r.CanStop() {
 			continue
 		}
 		protocol := strings.ToLower(string(port.Protocol))
@@ -67,7 +67,7 @@ func (r Ruleset) ClosedPorts(n Node) []health.Finding {
 // ClosedForwarding finds the rules that stop all of some traffic between pods, in either direction, or all that the
 // load balancer brings from other nodes.
 func (r Ruleset) ClosedForwarding(n Node, traffic func() []Packet) []health.Finding {
-	if !r.canStop() {
+	if !r.CanStop() {
 		return nil
 	}
 	var finding health.Finding

@@ -1,17 +1,24 @@
 package ruleset
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // maxDepth is the kernel's limit on nested jumps in nftables.
 const maxDepth = 16
 
 // Filter returns the rules at a hook that stop or divert the packet, or may. A hit that is Always
 // comes last. The packet takes the marks that rules give it.
-func (r Ruleset) Filter(hook Hook, packet *Packet) []Hit { return r.walk(hook, false, packet) }
+func (r Ruleset) Filter(hook Hook, packet *Packet) []Hit {
+	return r.walk(hook, false, &walker{packet: packet})
+}
 
 // Translate returns the NAT rules at a hook that rewrite the packet, or may. A hit that is Always
 // comes last, because a connection is translated once.
-func (r Ruleset) Translate(hook Hook, packet *Packet) []Hit { return r.walk(hook, true, packet) }
+func (r Ruleset) Translate(hook Hook, packet *Packet) []Hit {
+	return r.walk(hook, true, &walker{packet: packet})
+}
 
 // Certain returns the hit that surely happens, if there is one.
 func Certain(hits []Hit) (Hit, bool) {
@@ -21,14 +28,13 @@ func Certain(hits []Hit) (Hit, bool) {
 	return Hit{}, false
 }
 
-func (r Ruleset) walk(hook Hook, nat bool, packet *Packet) []Hit {
-	w := walker{packet: packet}
+func (r Ruleset) walk(hook Hook, nat bool, w *walker) []Hit {
 	for _, base := range r.hooked {
-		if base.Hook != hook || base.NAT != nat || !base.Table.serves(packet.family()) {
+		if base.Hook != hook || base.NAT != nat || !base.Table.serves(w.packet.family()) {
 			continue
 		}
-		w.base = base
-		if undecided := w.run(base, Always, 0).not(); base.Drops && undecided != Never {
+		w.base, w.byPort = base, false
+		if undecided := w.run(base, Always, 0).not(); base.Drops && undecided != Never && !w.onlyByPort {
 			w.hits = append(w.hits, Hit{Rule: Rule{Verdict: Drop}, Chain: base, Base: base, Match: undecided, Policy: true})
 		}
 		if _, ended := Certain(w.hits); ended {
@@ -42,18 +48,30 @@ type walker struct {
 	packet *Packet
 	base   *Chain
 	hits   []Hit
+	// onlyByPort passes over the stops that no rule for a port has led to. byPort says that one has.
+	onlyByPort, byPort bool
+	// visited counts the rules.
+	visited int
 }
 
 // run takes the packet through a chain that it reaches as surely as reached says. It returns how
 // surely a packet that enters gets a final verdict, and so does not come back.
 func (w *walker) run(chain *Chain, reached Match, depth int) (decided Match) {
-	if chain == nil || depth > maxDepth {
+	if chain == nil || depth > maxDepth || w.visited > maxVisits {
 		return Never
 	}
-	left, returned := Always, false
+	left, returned, byPort := Always, false, w.byPort
+	// ufw names the ports of Samba and DHCP only to keep them out of its log, and gives them its default.
+	byDefault := strings.Contains(chain.Name, "-skip-to-policy-")
 	for _, rule := range chain.Rules {
+		w.visited++
+		if w.byPort = (byPort || rule.namesPort) && !byDefault; w.onlyByPort && rule.Stops() && !w.byPort {
+			continue
+		}
+		divided := w.packet.divided
 		matches := rule.match(w.packet)
 		if matches == Never {
+			w.packet.divided = divided
 			continue
 		}
 		here := min(reached, left, matches)

@@ -54,6 +54,10 @@ type node struct {
 	// backends are those that this node probes.
 	backends, refusing latest.Value[[]netip.AddrPort]
 
+	// programmed is the kernel's state, and stopped what the host's rules do to it.
+	programmed latest.Value[*model.State]
+	stopped    latest.Value[model.Stopped]
+
 	// decision is nil until the API has been heard.
 	decision *model.Decision
 	reserved []model.Reservation
@@ -94,10 +98,11 @@ func (n *node) run(ctx context.Context, listed ...reconcile.Input) {
 	defer n.prober.Close()
 	go n.sweeper.Run(ctx, n.Log)
 	go n.probeBackends(ctx)
+	go n.judgeHostRules(ctx)
 
 	passes := rate.NewLimiter(rate.Every(passSpacing), passBurst-1)
-	loop := reconcile.Loop{Inputs: append([]reconcile.Input{n.Plan, n.Nodes, n.Facts, n.Pods, &n.refusing}, listed...), Resync: checkInterval}
-	loop.Run(ctx, func(ctx context.Context, changed bool) reconcile.Next {
+	loop := reconcile.Loop{Inputs: append([]reconcile.Input{n.Plan, n.Nodes, n.Facts, n.Pods, &n.refusing, &n.stopped}, listed...), Resync: checkInterval}
+	loop.Run(ctx, reconcile.NewBudget().Paced(func(ctx context.Context, changed bool) reconcile.Next {
 		if p := n.Plan.Get(); p.RunsBalancer() {
 			n.sync(changed)
 		} else if !n.removed {
@@ -107,7 +112,7 @@ func (n *node) run(ctx context.Context, listed ...reconcile.Input) {
 			_ = passes.Wait(ctx) // It fails only when ctx ends.
 		}
 		return reconcile.Done
-	})
+	}))
 }
 
 // start reports false while another skerry holds the ports.
@@ -127,6 +132,7 @@ func (n *node) start() bool {
 	n.silent = n.Held.record.State.Silent
 	n.prober.Suspect(n.silent)
 	n.swept = n.Held.record.State
+	n.programmed.Set(new(n.swept))
 	return true
 }
 
@@ -183,6 +189,7 @@ func (n *node) decide() {
 		Lately: slices.AppendSeq(slices.Clone(announced), maps.Keys(n.dropped)),
 	})
 	n.Limits.Set(decision.Limits)
+	n.Published.Set(decision.State.Published(services))
 	for _, addr := range announced {
 		if _, served := decision.Announcers[addr]; !served {
 			n.dropped[addr] = time.Now()
@@ -223,6 +230,7 @@ func (n *node) apply(damaged bool) {
 		return
 	}
 	n.Held.record.State = state
+	n.programmed.Set(&state)
 	// The record comes first: after a kill, one that lagged would take the kernel back to an older state.
 	if err := atomicfile.WriteJSON(recordFile(n.Held.runDir), n.Held.record); err != nil {
 		n.Log.Debug("the load balancer's state is not recorded", "error", err)
@@ -274,7 +282,7 @@ func (n *node) publish(changed bool) {
 		return
 	}
 	_, report := n.decision.ResolveConflicts(n.held)
-	n.Annotate(nodemeta.Encode(nodemeta.ServiceLB, report.WithRefusing(n.refusing.Get())))
+	n.Annotate(nodemeta.Encode(nodemeta.ServiceLB, report.With(n.refusing.Get(), n.stopped.Get())))
 	addresses := []announce.Address{}
 	for _, addr := range n.decision.State.Floating {
 		addresses = append(addresses, announce.Address{Addr: addr, Nodes: n.decision.Announcers[addr]})
@@ -287,6 +295,8 @@ func (n *node) remove(p plan.Plan) {
 	n.prober.Close()
 	n.Annotate(nil)
 	n.backends.Set(nil)
+	n.programmed.Set(&model.State{})
+	n.Published.Set(model.Published{})
 	n.Limits.Set([]model.Limit{})
 	n.floating.Set([]announce.Address{})
 	n.Held.record.State, n.decision = model.State{}, nil

@@ -85,7 +85,7 @@ func TestKernelAHoldersPortWaitsForItAfterAReboot(t *testing.T) {
 	stop()
 	heldAfter := func(wait time.Duration) (held bool) {
 		r.a.in(t, func() {
-			_, held = r.a.opts.Held.sockets.Sync([]model.Socket{socket}, nil, time.Now().Add(wait))[socket]
+			_, held = r.a.opts.Held.sockets.Sync(model.Sockets{Narrow: []model.Socket{socket}}, nil, time.Now().Add(wait))[socket]
 		})
 		return held
 	}

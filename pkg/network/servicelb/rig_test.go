@@ -20,7 +20,9 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/tests/lab"
 	"skerry/tests/lab/bounded"
@@ -144,7 +146,8 @@ func (r *rig) newNode(t *testing.T, m *machine, i int) *rigNode {
 	n.object = plan.Node{Name: m.name, Ready: true, Internal: m.addrs, PodRanges: ranges}
 	log := slog.New(slog.NewTextHandler(t.Output(), nil))
 	n.opts = Options{
-		Limits: &latest.Value[[]model.Limit]{}, Unreachable: func(string) bool { return false },
+		Limits: &latest.Value[[]model.Limit]{}, Published: &latest.Value[model.Published]{}, HostRules: &latest.Value[ruleset.Ruleset]{},
+		Unreachable: func(string) bool { return false },
 		Plan: latest.Of(plan.Plan{
 			NodeName: m.name, Internal: m.addrs, PodRanges: ranges,
 			Cluster:  config.Cluster{Backend: config.BackendHostGW, PodRanges: []netip.Prefix{netip.MustParsePrefix("10.42.0.0/16"), netip.MustParsePrefix("fd42::/56")}},
@@ -266,14 +269,17 @@ func (r *rig) publish(port int32, nodes ...*rigNode) *corev1.Service {
 }
 
 func (r *rig) addBackend(service *corev1.Service, n *rigNode, addrs lab.Addrs, port int32) {
-	slice := &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{Namespace: "test", Labels: map[string]string{discoveryv1.LabelServiceName: service.Name}}}
-	for _, protocol := range rigProtocols {
-		slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{Protocol: &protocol, Port: &port})
-	}
 	for _, addr := range addrs {
-		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{addr.String()}, NodeName: &n.name})
+		slice := &discoveryv1.EndpointSlice{
+			ObjectMeta:  metav1.ObjectMeta{Namespace: "test", Labels: map[string]string{discoveryv1.LabelServiceName: service.Name}},
+			AddressType: discoveryv1.AddressType(ipfamily.Of(addr)),
+			Endpoints:   []discoveryv1.Endpoint{{Addresses: []string{addr.String()}, NodeName: &n.name}},
+		}
+		for _, p := range service.Spec.Ports {
+			slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{Name: &p.Name, Protocol: &p.Protocol, Port: &port})
+		}
+		r.slices = append(r.slices, slice)
 	}
-	r.slices = append(r.slices, slice)
 }
 
 func (r *rig) unpublish(port int32) {

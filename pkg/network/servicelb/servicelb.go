@@ -26,6 +26,7 @@ import (
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/nft"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/dataplane"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/servicelb/returnpath"
@@ -47,6 +48,9 @@ type Options struct {
 	Listen []string
 	// Limits is told what the node's firewall must hold for the Services. It stays nil until they are known.
 	Limits *latest.Value[[]model.Limit]
+	// Published is told the ports that outsiders can call, and HostRules are the host's own.
+	Published *latest.Value[model.Published]
+	HostRules *latest.Value[ruleset.Ruleset]
 	// API may read Services and EndpointSlices.
 	API       *rest.Config
 	Annotate  func(map[string]string)

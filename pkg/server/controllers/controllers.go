@@ -43,6 +43,7 @@ type Options struct {
 	// NodePassword is empty on a server that has no node.
 	NodePassword config.Secret
 	Cluster      config.Cluster
+	SANs         []string
 	// NoProxy is the user's NO_PROXY, which this process's own environment lacks.
 	NoProxy string
 
@@ -131,6 +132,7 @@ func (c *Controllers) Run(ctx context.Context, serving func()) (err error) {
 		return err
 	}
 	c.egress.Register(ctx)
+	c.judge(ctx).Register(ctx, c.factory.Core().V1().Node())
 	if err := errors.Join(c.factory.Sync(ctx), c.factory.Start(ctx, workers)); err != nil {
 		return err
 	}

@@ -18,8 +18,11 @@ const nodeSilence = time.Minute
 
 // reserveName ties the server's name to this machine's node password. The password is not in the
 // server's data, which may have moved to another machine. A name that is another node's is left to
-// it, and the server's node is then refused like any other.
+// it, and the server's node is then refused like any other. Its tls-san is reserved too.
 func (c *Controllers) reserveName(ctx context.Context) error {
+	if err := c.Records.SetSANs(ctx, c.Node, c.SANs); err != nil {
+		return err
+	}
 	if c.NodePassword != "" {
 		passwords, password := c.passwords(), c.NodePassword.Reveal()
 		err := passwords.Verify(ctx, c.Node, password)

@@ -9,13 +9,17 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"skerry/pkg/config"
+	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/pki"
 	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/nodes"
+	"skerry/pkg/warnings"
 )
 
 // surveyInterval is how often the leader looks at the other servers.
@@ -41,14 +45,24 @@ func (c *Controllers) serverUnits() []lifecycle.Unit {
 	return units
 }
 
-func (c *Controllers) completeNodes(ctx context.Context, _ func()) error {
-	objects, shared := c.factory.Core().V1().Node(), &c.Records.Current
-	nodes.Controller{
-		Cluster: c.Cluster, Contests: c.contests, Deleted: c.passwords().Forget, Etcd: c.Datastore == config.EmbeddedEtcd,
+func (c *Controllers) judge(ctx context.Context) nodes.Judge {
+	shared := &c.Records.Current
+	events := sync.OnceValue(func() *warnings.Recorder { return warnings.New(ctx, c.client, "skerry") })
+	return nodes.Judge{
+		Cluster: func() config.Cluster { return shared.Get().Settings },
+		Warn:    func(node *corev1.Node, problem health.Problem) { events().Record(node, problem) },
 		IsServer: func(name string) bool {
 			_, listed := shared.Get().Servers.Find(name)
 			return listed
 		},
+	}
+}
+
+func (c *Controllers) completeNodes(ctx context.Context, _ func()) error {
+	objects, shared := c.factory.Core().V1().Node(), &c.Records.Current
+	nodes.Controller{
+		Judge: c.judge(ctx), Egress: c.Cluster.Egress, Contests: c.contests, Deleted: c.passwords().Forget,
+		Etcd: c.Datastore == config.EmbeddedEtcd,
 	}.Register(ctx, objects)
 	c.egress.ShowOnNodes(ctx)
 	latest.Follow(ctx, shared, func(cluster datastore.Cluster) {

@@ -80,7 +80,8 @@ type process struct {
 func (p *process) controllerOptions() controllers.Options {
 	s := p.spec
 	opts := controllers.Options{
-		Dir: s.Dir, Node: s.Node, Advertise: s.Advertise, Kubelet: s.Kubelet, NodePassword: s.NodePassword,
+		SANs: p.spec.Control.TLSSANs,
+		Dir:  s.Dir, Node: s.Node, Advertise: s.Advertise, Kubelet: s.Kubelet, NodePassword: s.NodePassword,
 		Cluster: s.Cluster, NoProxy: s.NoProxy, Admin: p.ids.admin, Controller: p.ids.controller, JoinAPI: p.joinAPI,
 		Datastore: s.Datastore, Store: p.store.Store, Records: p.store.records, Members: p.store.members,
 		Log: p.log, LogFile: filepath.Join(s.Dir.Logs(), Name+".log"), Problems: p.problems,
@@ -124,7 +125,7 @@ func Main(spec Spec, parent *child.Parent) error {
 		return err
 	}
 	joinAPI := &join.Server{Self: spec.self(), Cluster: spec.Cluster, Bundle: cluster.Bundle, CertLifetime: spec.Control.CertLifetime, Log: log}
-	joinAPI.Encrypt = store.records.ChooseWireGuard
+	joinAPI.Encrypt, joinAPI.SANs = store.records.ChooseWireGuard, store.records.SANs
 	joinAPI.Unhealthy.Store(spec.Datastore.Shared())
 	if err := store.admitServers(joinAPI); err != nil {
 		return err

@@ -33,7 +33,7 @@ const (
 	Outdated child.Stage = "outdated"
 
 	peerPort    = plan.EtcdPeerPort
-	metricsPort = 2381
+	metricsPort = plan.EtcdMetricsPort
 	// gracePeriod is how long a step of the start may take before the user hears of it.
 	gracePeriod = 15 * time.Second
 	retryPause  = 500 * time.Millisecond

@@ -3,10 +3,12 @@ package join
 import (
 	"crypto"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -49,10 +51,20 @@ func (s *Server) issueCertificates(w http.ResponseWriter, r *http.Request, from 
 		return
 	}
 	var certs joinapi.Certificates
-	if err = passwords.Verify(r.Context(), certRequest.Node, certRequest.Password); err == nil {
+	sans, sansErr := s.SANs(r.Context())
+	known, err := passwords.Knows(r.Context(), certRequest.Node)
+	if err = errors.Join(err, sansErr); err == nil && !known && from.onlyNode == "" {
+		caller, _ := netip.ParseAddrPort(r.RemoteAddr) // A TCP connection has one.
+		err = s.checkNewName(certRequest.Node, sans, from.server && caller.Addr().IsLoopback())
+	}
+	if err == nil {
+		err = passwords.Verify(r.Context(), certRequest.Node, certRequest.Password)
+	}
+	if err == nil {
 		err = s.protect(r.Context(), certRequest)
 	}
 	if err == nil {
+		certRequest.Addrs = s.certifiable(certRequest, sans)
 		certs, err = s.sign(certRequest, keys)
 	}
 	reply(s, w, r, certs, err)
@@ -85,6 +97,21 @@ func (s *Server) check(e joinapi.CertRequest, from caller) (map[joinapi.Credenti
 	return keys, nil
 }
 
+// checkNewName keeps the names of servers, also those with no node, for the servers themselves.
+func (s *Server) checkNewName(name string, sans []string, fromThisServer bool) error {
+	if name == s.Self.Name && fromThisServer {
+		return nil
+	}
+	if s.isServer(name) || slices.ContainsFunc(sans, func(san string) bool { return strings.EqualFold(san, name) }) {
+		return health.New(joinapi.BadCertRequest, "the node name %q is a server's, or in its tls-san", name).Fix("choose another with node-name")
+	}
+	return nil
+}
+
+func (s *Server) isServer(name string) bool {
+	return name == s.Self.Name || slices.ContainsFunc(s.Shared.Get().Servers, func(server joinapi.Server) bool { return server.Name == name })
+}
+
 func (s *Server) sign(e joinapi.CertRequest, keys map[joinapi.Credential]crypto.PublicKey) (joinapi.Certificates, error) {
 	certs := joinapi.Certificates{}
 	for credential, key := range keys {
@@ -98,7 +125,7 @@ func (s *Server) sign(e joinapi.CertRequest, keys map[joinapi.Credential]crypto.
 		case joinapi.Reader:
 			id = pki.Identity{Name: "skerry:node:" + e.Node, Groups: []string{"skerry:nodes"}}
 		case joinapi.KubeletServing:
-			ca, id = s.Bundle.Server, pki.Identity{Name: e.Node, DNSNames: []string{e.Node}, Addrs: s.certifiable(e)}
+			ca, id = s.Bundle.Server, pki.Identity{Name: e.Node, DNSNames: []string{e.Node}, Addrs: e.Addrs}
 		default:
 			continue
 		}
@@ -113,14 +140,18 @@ func (s *Server) sign(e joinapi.CertRequest, keys map[joinapi.Credential]crypto.
 }
 
 // certifiable leaves out the addresses with which a kubelet could pose as the API.
-func (s *Server) certifiable(e joinapi.CertRequest) []netip.Addr {
+func (s *Server) certifiable(e joinapi.CertRequest, sans []string) []netip.Addr {
 	return slices.DeleteFunc(slices.Clone(e.Addrs), func(addr netip.Addr) bool {
 		addr = addr.Unmap().WithZone("")
 		holders := slices.DeleteFunc(append([]joinapi.Server{s.Self}, s.Shared.Get().Servers...), func(server joinapi.Server) bool {
 			return !slices.ContainsFunc(server.Addrs, func(own netip.AddrPort) bool { return own.Addr() == addr })
 		})
 		ofAnother := len(holders) > 0 && !slices.ContainsFunc(holders, func(server joinapi.Server) bool { return server.Name == e.Node })
-		return !addr.IsValid() || addr.IsLoopback() || addr == s.Cluster.APIServiceAddr() || ofAnother
+		isSAN := !s.isServer(e.Node) && slices.ContainsFunc(sans, func(san string) bool {
+			named, err := netip.ParseAddr(san)
+			return err == nil && named.Unmap() == addr
+		})
+		return !addr.IsValid() || addr.IsLoopback() || addr == s.Cluster.APIServiceAddr() || ofAnother || isSAN
 	})
 }
 

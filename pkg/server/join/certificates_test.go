@@ -1,6 +1,7 @@
 package join
 
 import (
+	"encoding/json"
 	"net/netip"
 	"slices"
 	"strings"
@@ -25,11 +26,11 @@ func TestAKubeletCannotBeCertifiedAsTheAPI(t *testing.T) {
 		}
 	}
 	var asked []netip.Addr
-	for _, text := range []string{"127.0.0.1", "::1", "10.43.0.1", "::ffff:10.43.0.1", "192.168.1.10", "192.168.1.11"} {
+	for _, text := range []string{"127.0.0.1", "::1", "10.43.0.1", "::ffff:10.43.0.1", "192.168.1.10", "192.168.1.100", "192.168.1.11"} {
 		asked = append(asked, netip.MustParseAddr(text))
 	}
-	for node, want := range map[string][]netip.Addr{"agent": asked[5:], "server": asked[4:]} {
-		if got := s.certifiable(joinapi.CertRequest{Node: node, Addrs: asked}); !slices.Equal(got, want) {
+	for node, want := range map[string][]netip.Addr{"agent": asked[6:], "server": asked[4:]} {
+		if got := s.certifiable(joinapi.CertRequest{Node: node, Addrs: asked}, []string{"api.test", "192.168.1.100"}); !slices.Equal(got, want) {
 			t.Errorf("%s is certified for %v", node, got)
 		}
 	}
@@ -41,4 +42,37 @@ func TestACertificateRenewsOnlyItsOwnNode(t *testing.T) {
 			t.Errorf("requesting certificates for %s gave %v", name, err)
 		}
 	}
+}
+
+func TestANewNodeGetsNoServersName(t *testing.T) {
+	s := testServer()
+	s.Shared.Set(Shared{Servers: []joinapi.Server{{Name: "agentless"}}})
+	for name, allowed := range map[string]bool{"agent": true, "server": false, "agentless": false, "api.test": false} {
+		if err := s.checkNewName(name, []string{"API.test"}, false); (err == nil) != allowed {
+			t.Errorf("the name %q gave %v", name, err)
+		}
+	}
+	if err := s.checkNewName("server", nil, true); err != nil {
+		t.Errorf("the server's own node: %v", err)
+	}
+}
+
+func FuzzACertificateRequest(f *testing.F) {
+	f.Add(`{"node": "agent", "password": "0123456789abcdef", "addrs": ["::ffff:10.43.0.1", "fe80::1%x", ""], "requests": {"reader": "AAAA"}}`)
+	f.Add(`{"node": "kubernetes", "password": "0123456789abcdef"}`)
+	f.Fuzz(func(t *testing.T, body string) {
+		var request joinapi.CertRequest
+		s := testServer()
+		if json.Unmarshal([]byte(body), &request) != nil {
+			return
+		}
+		if _, err := s.check(request, caller{}); err == nil && slices.Contains(APINames(s.Cluster), strings.ToLower(request.Node)) {
+			t.Errorf("the name %q is taken", request.Node)
+		}
+		for _, addr := range s.certifiable(request, nil) {
+			if addr = addr.Unmap(); addr == s.Cluster.APIServiceAddr() || addr == s.Self.Addrs[0].Addr() && request.Node != s.Self.Name {
+				t.Errorf("%s is certified", addr)
+			}
+		}
+	})
 }

@@ -53,6 +53,8 @@ type Server struct {
 	CertLifetime time.Duration
 	// Tunnel takes over a request from the named node, whose certificate was verified.
 	Tunnel func(w http.ResponseWriter, r *http.Request, node string)
+	// SANs returns the tls-san of all servers.
+	SANs func(context.Context) ([]string, error)
 	// Encrypt moves the cluster to WireGuard.
 	Encrypt func(ctx context.Context, reason string) error
 	Log     *slog.Logger

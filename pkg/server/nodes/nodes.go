@@ -5,7 +5,6 @@ package nodes
 import (
 	"context"
 	"fmt"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -13,10 +12,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
-	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/nodemeta"
 )
@@ -30,10 +29,10 @@ const (
 
 // Controller completes Nodes.
 type Controller struct {
-	IsServer func(name string) bool
+	Judge
 	// Etcd says that every server is a member of embedded etcd.
-	Etcd    bool
-	Cluster config.Cluster
+	Etcd   bool
+	Egress config.EgressMode
 	// Contests is told of each write of addresses.
 	Contests *health.Contests
 	// Deleted is told of a Node that is gone, until it succeeds.
@@ -46,12 +45,14 @@ func (c Controller) Register(ctx context.Context, nodes wranglercore.NodeControl
 		if node == nil {
 			return nil, c.Deleted(ctx, name)
 		}
-		addresses := c.addresses(node)
-		if addresses == nil {
-			return node, nil
+		all, err := nodes.Cache().List(labels.Everything())
+		if err != nil {
+			return nil, err
 		}
-		var err error
-		if !slices.Equal(addresses, node.Status.Addresses) {
+		addresses, refusals := c.addresses(node, all)
+		c.tell(nodes, node, refusals)
+		asked := len(nodemeta.InternalIPs.Read(node.Annotations)) > 0
+		if !slices.Equal(addresses, node.Status.Addresses) && (asked || len(refusals) > 0) {
 			wanted := node.DeepCopy()
 			wanted.Status.Addresses = addresses
 			if node, err = nodes.UpdateStatus(wanted); err != nil {
@@ -59,37 +60,14 @@ func (c Controller) Register(ctx context.Context, nodes wranglercore.NodeControl
 			}
 			c.Contests.Wrote(time.Now(), "node/"+name, fmt.Sprint(node.UID, addresses))
 		}
+		if !asked || addresses[0].Type != corev1.NodeInternalIP {
+			return node, nil
+		}
 		if wanted := c.initialized(node); !equality.Semantic.DeepEqual(wanted, node) {
 			return nodes.Update(wanted)
 		}
 		return node, nil
 	})
-}
-
-// addresses returns what the node has asked for, or nil until it has.
-func (c Controller) addresses(node *corev1.Node) []corev1.NodeAddress {
-	internal := c.accepted(corev1.NodeInternalIP, nodemeta.InternalIPs.Read(node.Annotations))
-	if internal == nil {
-		return nil
-	}
-	return slices.Concat(internal, c.accepted(corev1.NodeExternalIP, nodemeta.ExternalIPs.Read(node.Annotations)),
-		[]corev1.NodeAddress{{Type: corev1.NodeHostName, Address: node.Name}})
-}
-
-// accepted keeps one address a family, and none that belongs to a pod, a Service or no machine.
-func (c Controller) accepted(kind corev1.NodeAddressType, requested []netip.Addr) []corev1.NodeAddress {
-	var addresses []corev1.NodeAddress
-	seen := map[ipfamily.Family]bool{}
-	for _, addr := range requested {
-		holds := func(prefix netip.Prefix) bool { return prefix.Contains(addr) }
-		if !addr.IsGlobalUnicast() || seen[ipfamily.Of(addr)] ||
-			slices.ContainsFunc(c.Cluster.PodRanges, holds) || slices.ContainsFunc(c.Cluster.ServiceRanges, holds) {
-			continue
-		}
-		seen[ipfamily.Of(addr)] = true
-		addresses = append(addresses, corev1.NodeAddress{Type: kind, Address: addr.String()})
-	}
-	return addresses
 }
 
 func (c Controller) initialized(node *corev1.Node) *corev1.Node {
@@ -109,7 +87,7 @@ func (c Controller) initialized(node *corev1.Node) *corev1.Node {
 	if node.Spec.ProviderID == "" {
 		node.Spec.ProviderID = "skerry://" + node.Name
 	}
-	if c.Cluster.Egress == config.EgressPod || c.Cluster.Egress == config.EgressCluster {
+	if c.Egress == config.EgressPod || c.Egress == config.EgressCluster {
 		node.Labels[egressLabel] = "true"
 	} else {
 		delete(node.Labels, egressLabel)

@@ -10,7 +10,7 @@ import (
 func TestAServersEtcdRoleFollowsTheDatastore(t *testing.T) {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "server"}}
 	for _, etcd := range []bool{false, true, false} {
-		node = Controller{IsServer: func(string) bool { return true }, Etcd: etcd}.initialized(node)
+		node = Controller{Judge: Judge{IsServer: func(string) bool { return true }}, Etcd: etcd}.initialized(node)
 		if _, labelled := node.Labels[etcdLabel]; labelled != etcd {
 			t.Errorf("with etcd %t, the labels are %v", etcd, node.Labels)
 		}

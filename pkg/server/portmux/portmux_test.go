@@ -1,6 +1,7 @@
 package portmux
 
 import (
+	"bytes"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -77,4 +78,22 @@ func TestAConnectionThatNobodyTakesIsClosed(t *testing.T) {
 			}
 		})
 	}
+}
+
+func FuzzAClientHello(f *testing.F) {
+	var hello bytes.Buffer
+	idle, _ := net.Pipe()
+	client := tls.Client(detour{Conn: idle, in: &bytes.Buffer{}, out: &hello}, &tls.Config{ServerName: "a", NextProtos: []string{"skerry"}})
+	_ = client.HandshakeContext(f.Context()) // Nobody answers.
+	for _, length := range []int{hello.Len(), hello.Len() / 2, 5, 0} {
+		f.Add(hello.Bytes()[:length])
+	}
+	f.Add([]byte("GET / HTTP/1.1\r\n\r\n"))
+	f.Fuzz(func(t *testing.T, sent []byte) {
+		var answered bytes.Buffer
+		replay, _ := peek(detour{Conn: idle, in: bytes.NewReader(sent), out: &answered})
+		if got, err := io.ReadAll(replay); err != nil || !bytes.Equal(got, sent) || answered.Len() > 0 {
+			t.Errorf("the connection is not handed on untouched: %x (%v), after the answer %x", got, err, answered.Bytes())
+		}
+	})
 }

@@ -25,6 +25,8 @@ const (
 	gracePeriod = 3 * time.Second
 	// sessionLife is how long WireGuard uses the keys of one handshake.
 	sessionLife = 3 * time.Minute
+	// chatter is more than a peer's probes, keepalives and handshakes come to between two steps.
+	chatter = 512
 )
 
 // Peer is another node.
@@ -83,6 +85,7 @@ type contact struct {
 	lost, lastDial, pinged time.Time
 	answered, asked        time.Time // when it answered our probe, and sent its own
 	shook, traffic         time.Time // when a handshake, and any packet, last came
+	data                   time.Time // when more than chatter last came
 }
 
 // newContact takes over a link that an earlier run left working.
@@ -152,6 +155,9 @@ func (c *contact) step(now time.Time, peer Peer, s status) Link {
 	if heard && !s.handshake.IsZero() {
 		c.traffic = now
 	}
+	if s.received-c.last.received > chatter && !s.handshake.IsZero() {
+		c.data = now
+	}
 	// The end that answers a handshake is the last to count it, while the other already sends with its keys.
 	// A dial would throw those away, so it waits for one step.
 	c.answering = heard && s.handshake.IsZero() && !c.answering
@@ -164,7 +170,8 @@ func (c *contact) step(now time.Time, peer Peer, s status) Link {
 	} else {
 		link.Tried, link.missing = c.candidates(peer), now.Sub(c.lost) >= gracePeriod
 	}
-	if !working && !c.answering && now.Sub(c.shook) > gracePeriod+pingEvery {
+	// A dial ends the session, and with it the data that still flows although probes are lost.
+	if !working && !c.answering && now.Sub(c.data) >= silence && now.Sub(c.shook) > gracePeriod+pingEvery {
 		link.dial = c.nextDial(now, link.Tried)
 	}
 	if link.dial.IsValid() || !s.handshake.IsZero() && now.Sub(c.pinged) >= pingEvery {

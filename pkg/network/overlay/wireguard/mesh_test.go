@@ -106,3 +106,18 @@ func TestADialLetsThePeersHandshakeFinish(t *testing.T) {
 		}
 	}
 }
+
+func TestAPeerThatStillSendsDataIsNotReset(t *testing.T) {
+	for each, wantDial := range map[int64]bool{10_000: false, 96: true} {
+		now, peer := time.Unix(1e9, 0), Peer{Declared: []netip.AddrPort{netip.MustParseAddrPort("192.168.1.11:51820")}}
+		has := status{handshake: now}
+		c, dialled := &contact{direct: true, answered: now, last: has, dialled: map[netip.AddrPort]time.Time{}}, false
+		for range 20 {
+			now, has.received = now.Add(time.Second), has.received+each
+			dialled = c.step(now, peer, has).dial.IsValid() || dialled
+		}
+		if dialled != wantDial {
+			t.Errorf("with lost probes and %d bytes a second, it dials: %t", each, dialled)
+		}
+	}
+}

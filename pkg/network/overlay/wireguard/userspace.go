@@ -81,18 +81,17 @@ func Main(args []string) error {
 	if err != nil {
 		return fmt.Errorf("open the control socket: %w", err)
 	}
-	defer func() { _ = control.Close() }()
+	socket := control.Addr().String()
+	defer func() { _ = os.Remove(socket) }() // The next start would replace it.
 	if err := errors.Join(wg.Up(), detach()); err != nil {
 		return err
 	}
-	failed := make(chan error, 1)
-	go func() { failed <- serve(control, wg) }()
+	go serve(name, control, wg)
 	select {
-	case err = <-failed:
 	case <-stop:
 	case <-wg.Wait():
 	}
-	return err
+	return nil
 }
 
 func listen(name string) (net.Listener, error) {
@@ -113,11 +112,16 @@ func detach() error {
 	return errors.Join(unix.Dup3(int(null.Fd()), unix.Stdout, 0), unix.Dup3(int(null.Fd()), unix.Stderr, 0), null.Close())
 }
 
-func serve(control net.Listener, wg *device.Device) error {
+// serve opens the socket anew after an error, from which its listener never recovers. Packets flow meanwhile.
+func serve(name string, control net.Listener, wg *device.Device) {
 	for {
 		client, err := control.Accept()
 		if err != nil {
-			return err
+			_ = control.Close()
+			for control, err = listen(name); err != nil; control, err = listen(name) {
+				time.Sleep(time.Second / 10)
+			}
+			continue
 		}
 		go func() {
 			wg.IpcHandle(client)

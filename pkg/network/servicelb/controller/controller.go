@@ -15,12 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/kubernetes/scheme"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
-	events "k8s.io/client-go/tools/record"
 
 	"skerry/pkg/apicache"
 	"skerry/pkg/config"
@@ -28,15 +24,14 @@ import (
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/reconcile"
+	"skerry/pkg/warnings"
 )
 
 const (
 	controllerName = "skerry-servicelb"
 	// passInterval gathers the changes that come in bursts into one pass, and lets the nodes go first.
 	passInterval = 200 * time.Millisecond
-	// eventInterval repeats an active problem before its Event expires.
-	eventInterval = 30 * time.Minute
-	maxMessage    = 1000
+	maxMessage   = 1000
 )
 
 // Options are what the controller needs.
@@ -52,16 +47,10 @@ type Options struct {
 
 type controller struct {
 	Options
-	client   kubernetes.Interface
-	recorder events.EventRecorder
-	told     map[notice]time.Time
+	client kubernetes.Interface
+	events *warnings.Recorder
 	// untold says that some trouble has yet to last long enough for an Event.
 	untold bool
-}
-
-type notice struct {
-	service types.UID
-	problem health.Problem
 }
 
 // Run keeps the status and Events of LoadBalancer Services until ctx ends. Where servicelb is
@@ -75,12 +64,10 @@ func Run(ctx context.Context, opts Options) error {
 		return fmt.Errorf("make the load balancer's API client: %w", err)
 	}
 	c := &controller{Options: opts, client: client}
-	loop := reconcile.Loop{Resync: eventInterval / 3, Debounce: passInterval, Retry: reconcile.Backoff(time.Second, time.Second)}
+	loop := reconcile.Loop{Resync: warnings.Interval / 3, Debounce: passInterval, Retry: reconcile.Backoff(time.Second, time.Second)}
 	pass := c.withdrawAll
 	if opts.Cluster.Enabled(config.ServiceLB) {
-		broadcaster := events.NewBroadcaster(events.WithContext(ctx))
-		broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: client.CoreV1().Events("")})
-		c.recorder = broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: controllerName})
+		c.events = warnings.New(ctx, client, controllerName)
 		// Services compete for ports and addresses, so a pass takes them all.
 		services, endpoints := apicache.Services(client, apicache.Filter{}).Follow(ctx), apicache.EndpointSlices(client).Follow(ctx)
 		loop.Inputs = []reconcile.Input{services, endpoints, opts.Nodes}
@@ -116,32 +103,25 @@ func (c *controller) updateAll(
 	var errs []error
 	services := model.Services(objects, endpoints)
 	statuses := model.Statuses(services, nodes, c.Cluster.ServiceLBPool)
-	told := map[notice]time.Time{}
-	tell := func(object *corev1.Service, problems []health.Problem) {
-		for _, problem := range problems {
-			key := notice{object.UID, problem}
-			if told[key] = c.told[key]; time.Since(told[key]) >= eventInterval {
-				told[key] = time.Now()
-				c.recorder.Event(object, corev1.EventTypeWarning, problem.Code.Reason(), shorten(problem.Error()))
-			}
-		}
-	}
+	defer c.events.EndPass()
 	c.untold = false
 	for _, service := range services {
 		errs = append(errs, c.write(ctx, service.Object, withStatus(service.Object, statuses[service])))
 		status := statuses[service]
 		lasting := status.Lasting(service.Object, time.Now())
 		c.untold = c.untold || len(lasting) < len(status.Problems)+len(status.Outages)
-		tell(service.Object, slices.Concat(lasting, service.Notes(c.Cluster.ServiceLBPool)))
+		c.events.Tell(service.Object, slices.Concat(lasting, service.Notes(c.Cluster.ServiceLBPool))...)
+		for slice, problem := range service.SetAside {
+			c.events.Tell(slice, problem)
+		}
 	}
 	for _, object := range objects {
 		if !model.Balanced(object) {
 			errs = append(errs, c.write(ctx, object, withdrawn(object)))
-			tell(object, model.UnbalancedNotes(object, time.Now()))
+			c.events.Tell(object, model.UnbalancedNotes(object, time.Now())...)
 			c.untold = c.untold || model.AwaitsClass(object) && model.UnservedClass(object, time.Now()) == nil
 		}
 	}
-	c.told = told
 	return errors.Join(errs...)
 }
 

@@ -48,12 +48,14 @@ func covers(bound, addr netip.Addr) bool {
 type Set struct {
 	server Server
 	bound  map[model.Socket]io.Closer
-	holds  map[model.Port][]Hold
+	// everywhere are the sockets that each hold a port on all addresses.
+	everywhere map[model.Port]descriptor
+	holds      map[model.Port][]Hold
 }
 
 // NewSet returns an empty set.
 func NewSet(server Server) *Set {
-	return &Set{server: server, bound: map[model.Socket]io.Closer{}, holds: map[model.Port][]Hold{}}
+	return &Set{server: server, bound: map[model.Socket]io.Closer{}, everywhere: map[model.Port]descriptor{}, holds: map[model.Port][]Hold{}}
 }
 
 // Expect leaves ports to the holders of an earlier run, until a time.
@@ -78,11 +80,12 @@ func (s *Set) Holds() []Hold {
 
 // Sync closes the sockets that are not wanted, binds those that are free, and returns who has the
 // others. It never probes a held port by binding it, which could make its holder's restart fail.
-func (s *Set) Sync(wanted []model.Socket, reserved []model.Reservation, now time.Time) map[model.Socket]model.Holder {
+func (s *Set) Sync(sockets model.Sockets, reserved []model.Reservation, now time.Time) map[model.Socket]model.Holder {
 	byPort := map[model.Port][]model.Reservation{}
 	for _, r := range reserved {
 		byPort[r.Port] = append(byPort[r.Port], r)
 	}
+	wanted, wide := s.sortOut(sockets, byPort)
 	keep := make(map[model.Socket]bool, len(wanted))
 	var unbound []model.Socket
 	for _, at := range wanted {
@@ -105,7 +108,9 @@ func (s *Set) Sync(wanted []model.Socket, reserved []model.Reservation, now time
 			closed[at] = true
 		}
 	}
+	s.releaseEverywhere(wide, closed)
 	awaitFree(closed)
+	unbound = append(unbound, s.holdEverywhere(wide, sockets.Wide)...)
 	s.findHolders(unbound, now)
 	s.forget(now)
 
@@ -122,7 +127,7 @@ func (s *Set) Sync(wanted []model.Socket, reserved []model.Reservation, now time
 }
 
 // Close closes every socket.
-func (s *Set) Close() { s.Sync(nil, nil, time.Time{}) }
+func (s *Set) Close() { s.Sync(model.Sockets{}, nil, time.Time{}) }
 
 // awaitFree waits until closed sockets have left their ports. A child process that is being started
 // has a copy of every descriptor until it has run its program, and would pass for a holder.

@@ -24,14 +24,14 @@ func TestKernelAStartingChildDoesNotPassForAHolder(t *testing.T) {
 			port := model.Port{Protocol: protocol, Number: 80}
 			at := model.Socket{Addr: netip.MustParseAddr("127.0.0.1"), Port: port}
 			set, wanted := NewSet(deaf{}), []model.Socket{at}
-			set.Sync(wanted, nil, time.Now())
+			set.Sync(model.Sockets{Narrow: wanted}, nil, time.Now())
 			inherited, err := set.bound[at].(interface{ File() (*os.File, error) }).File()
 			if err != nil {
 				t.Fatal(err)
 			}
 			time.AfterFunc(50*time.Millisecond, func() { _ = inherited.Close() }) // The child runs its program.
 			set.Close()
-			if held := set.Sync(wanted, nil, time.Now()); len(held) > 0 {
+			if held := set.Sync(model.Sockets{Narrow: wanted}, nil, time.Now()); len(held) > 0 {
 				t.Errorf("straight after a close: %v", held)
 			}
 		}

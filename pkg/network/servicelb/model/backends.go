@@ -3,6 +3,7 @@ package model
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -23,8 +24,8 @@ const (
 	ServedCondition = "skerry.io/Served"
 	// OutageGrace is how long a Service may lack backends before more than its condition says so.
 	OutageGrace = 15 * time.Second
-	// maxRefusing bounds a node's report.
-	maxRefusing = 256
+	// maxReported bounds each list in a node's report.
+	maxReported = 256
 )
 
 // ToProbe returns the ready TCP backends that a node answers for, each once: its own and, on a server, those of no node.
@@ -42,30 +43,11 @@ func ToProbe(services []*Service, p plan.Plan) (addrs []netip.AddrPort) {
 	return slices.Compact(addrs)
 }
 
-// WithRefusing returns the report with the backends that refuse the node's connections.
-func (r Report) WithRefusing(addrs []netip.AddrPort) Report {
-	r.Refusing = addrs[:min(len(addrs), maxRefusing)]
+// With returns the report with the backends that refuse the node's connections, and with what its host's rules stop.
+func (r Report) With(refusing []netip.AddrPort, stopped Stopped) Report {
+	r.Refusing, r.ShutOff = refusing[:min(len(refusing), maxReported)], stopped.ShutOff[:min(len(stopped.ShutOff), maxReported)]
+	r.Blocked = stopped.Blocked[:min(len(stopped.Blocked), maxReported)]
 	return r
-}
-
-// nodeBackend is a backend that refuses, with the node that the backend names.
-type nodeBackend struct {
-	node string
-	addr netip.AddrPort
-}
-
-// refusingBackends believes a node only about the backends that it is to probe.
-func refusingBackends(nodes []*reportingNode) map[nodeBackend]bool {
-	all := map[nodeBackend]bool{}
-	for _, node := range nodes {
-		for _, addr := range node.Refusing {
-			all[nodeBackend{node.Name, addr}] = node.Ready
-			if node.Server && node.Ready {
-				all[nodeBackend{"", addr}] = true
-			}
-		}
-	}
-	return all
 }
 
 // NoBackend says that a Service has no ready endpoint for what, such as "port 80/TCP".
@@ -78,33 +60,37 @@ func NoBackend(service *corev1.Service, what string) health.Problem {
 		service.Namespace, labels.Set(service.Spec.Selector))
 }
 
-// outages names the ports at which no backend would answer.
-func (s *Service) outages(refusing map[nodeBackend]bool) (problems []health.Problem) {
-	var empty, refused []string
-	var example netip.AddrPort
+// outages names the ports at which no client would get an answer.
+func (s *Service) outages(r reach) (problems []health.Problem) {
+	ports := map[obstacle][]string{}
+	var example backend
 	for _, port := range s.ports {
 		for _, family := range s.families {
 			name, backends := port.String(), s.usable(port, family, "")
 			if len(s.families) > 1 {
 				name += " over " + string(family)
 			}
-			answers := func(b backend) bool {
-				return port.Protocol != corev1.ProtocolTCP || !refusing[nodeBackend{b.node, b.addr}]
-			}
-			if len(backends) == 0 {
-				empty = append(empty, name)
-			} else if !slices.ContainsFunc(backends, answers) {
-				refused, example = append(refused, name), cmp.Or(example, backends[0].addr)
+			if why := r.obstacleTo(entrance{s, port, family}, backends); why != none {
+				if ports[why] = append(ports[why], name); len(backends) > 0 {
+					example = cmp.Or(example, backends[0])
+				}
 			}
 		}
 	}
-	if len(empty) > 0 {
-		problems = append(problems, NoBackend(s.Object, fmt.Sprintf("port %.200s", strings.Join(empty, ", "))))
-	}
-	if len(refused) > 0 {
-		problems = append(problems, health.New("backend-refuses", "every endpoint of port %.200s refuses or drops connections, such as %s",
-			strings.Join(refused, ", "), example).
-			Fix("check the targetPort, that the program listens there on every address, and that no NetworkPolicy shuts out all clients"))
+	for _, why := range slices.Sorted(maps.Keys(ports)) {
+		switch names := fmt.Sprintf("port %.200s", strings.Join(ports[why], ", ")); why {
+		case noBackend:
+			problems = append(problems, NoBackend(s.Object, names))
+		case refuses:
+			problems = append(problems, health.New("backend-refuses", "every endpoint of %s refuses or drops connections, such as %s", names, example.addr).
+				Fix("check the targetPort, that the program listens there on every address, and that no NetworkPolicy shuts out all clients"))
+		case unheard:
+			problems = append(problems, health.New("backend-silent", "the endpoints of %s are on nodes that do not answer, such as %s", names, example.node).
+				Fix("see whether that machine is on and connected"))
+		default:
+			problems = append(problems, health.New("clients-blocked", "the nodes' own firewalls stop the clients of %s", names).
+				Fix("`skerry doctor` on the nodes names the rule"))
+		}
 	}
 	return problems
 }

@@ -89,8 +89,10 @@ func (d *decider) limits() []Limit {
 func (d *decider) entrances(s *Service, family ipfamily.Family) (nodePorts, external, backend []Socket) {
 	spec := s.Object.Spec
 	everywhere, _ := family.Addr([]netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()})
-	for i, port := range s.ports {
-		if number := spec.Ports[i].NodePort; number != 0 {
+	// kube-proxy serves a Service that is set aside too.
+	for _, written := range spec.Ports {
+		port := Port{written.Protocol, uint16(written.Port)}
+		if number := written.NodePort; number != 0 {
 			nodePorts = append(nodePorts, Socket{everywhere, Port{port.Protocol, uint16(number)}})
 		}
 		if d.self.listensItself(s, port) {

@@ -61,8 +61,9 @@ func (w *world) add(name string, nodes ...int) *corev1.Service {
 		},
 	}
 	slice := &discoveryv1.EndpointSlice{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Labels: map[string]string{discoveryv1.LabelServiceName: name}},
-		Ports:      []discoveryv1.EndpointPort{{Port: new(int32(8080))}},
+		ObjectMeta:  metav1.ObjectMeta{Namespace: "ns", Labels: map[string]string{discoveryv1.LabelServiceName: name}},
+		AddressType: discoveryv1.AddressTypeIPv4,
+		Ports:       []discoveryv1.EndpointPort{{Port: new(int32(8080))}},
 	}
 	for _, i := range nodes {
 		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{fmt.Sprintf("10.42.%d.5", i)}, NodeName: &w.nodes[i].Name})
@@ -134,7 +135,7 @@ func TestStatus(t *testing.T) {
 		"another class":            {func(_ *world, s *corev1.Service) { s.Spec.LoadBalancerClass = new("other") }, ""},
 		"another family":           {func(_ *world, s *corev1.Service) { s.Spec.IPFamilies[0] = "IPv6" }, "no-eligible-node"},
 		"enablelb":                 {func(w *world, _ *corev1.Service) { w.nodes[0].Labels[k3s+"enablelb"] = "true" }, "192.168.0.0"},
-		"enablelb false alone":     {func(w *world, _ *corev1.Service) { w.nodes[0].Labels[k3s+"enablelb"] = "false" }, "no-eligible-node"},
+		"enablelb false alone":     {func(w *world, _ *corev1.Service) { w.nodes[0].Labels[k3s+"enablelb"] = "false" }, "192.168.0.1"},
 		"a node in several pools": {func(w *world, s *corev1.Service) {
 			s.Labels[k3s+"lbpool"], w.nodes[0].Labels[k3s+"lbpool"], w.nodes[1].Labels["lbpool."+k3s+"edge"] = "edge", "core", "true"
 		}, "192.168.0.1"},

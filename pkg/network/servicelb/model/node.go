@@ -95,7 +95,7 @@ func Decide(in Inputs) Decision {
 		d.addPeers(onNodes, own)
 		d.addSites()
 	}
-	d.Limits = d.limits()
+	d.Limits, d.report.Unheard = d.limits(), slices.Sorted(maps.Keys(d.unheard))
 	d.warn()
 	d.warnOfSites()
 	return d.Decision
@@ -151,7 +151,7 @@ func (d *decider) addOwn(services []*Service) {
 	for _, c := range d.requests {
 		if c.rival == nil && !c.direct {
 			f := d.frontend(c.service, c.socket())
-			f.Listens, f.Via = true, c.via
+			f.Listens, f.Wide, f.Via = true, c.service.wide && !d.State.Userspace, c.via
 			d.State.Frontends = append(d.State.Frontends, f)
 		}
 	}
@@ -170,6 +170,7 @@ func (d *decider) addFloating(services []*Service) {
 			for _, port := range s.ports {
 				f := d.frontend(s, Socket{addr, port})
 				f.Listens = d.self.eligible(s) && !d.self.listensItself(s, port)
+				f.Wide = s.wide && !d.State.Userspace
 				d.State.Frontends = append(d.State.Frontends, f)
 			}
 		}

@@ -28,6 +28,17 @@ type Report struct {
 	RepliesAsAsked bool `json:"repliesAsAsked,omitempty"`
 	// Refusing are the ready backends that refuse the node's TCP connections.
 	Refusing []netip.AddrPort `json:"refusing,omitempty"`
+	// Unheard are the peers that have backends, and answer neither on the return path nor on the pod network.
+	Unheard []string `json:"unheard,omitempty"`
+	Stopped
+}
+
+// Stopped is what the host's own rules do to the usual clients.
+type Stopped struct {
+	// Blocked are the node's ports from which they reach no backend.
+	Blocked []Socket `json:"blocked,omitempty"`
+	// ShutOff are its pods that they do not reach through other nodes.
+	ShutOff []netip.AddrPort `json:"shutOff,omitempty"`
 }
 
 // ReportOf returns what a node has last reported.
@@ -94,15 +105,15 @@ func label(labels map[string]string, keys []string) (string, bool) {
 
 func readReports(nodes []plan.Node) []*reportingNode {
 	chosen := slices.ContainsFunc(nodes, func(node plan.Node) bool {
-		_, set := label(node.Labels, enableLabels)
-		return set
+		enable, _ := label(node.Labels, enableLabels)
+		return enable == "true"
 	})
 	reporting := make([]*reportingNode, len(nodes))
 	for i, node := range nodes {
-		enable, _ := label(node.Labels, enableLabels)
-		reporting[i] = &reportingNode{Node: node, Report: ReportOf(node), enabled: !chosen || enable == "true"}
+		enable, set := label(node.Labels, enableLabels)
+		reporting[i] = &reportingNode{Node: node, Report: ReportOf(node), enabled: !chosen && !set || enable == "true"}
 		reporting[i].Addresses = slices.DeleteFunc(reporting[i].Addresses, func(a Address) bool {
-			return !a.Addr.IsValid() || a.Addr.Zone() != "" || a.Addr.Is4In6()
+			return !a.Addr.IsValid() || a.Addr.Zone() != "" || a.Addr.Is4In6() || node.OnlyClaims(a.Addr)
 		})
 	}
 	return reporting
@@ -147,7 +158,7 @@ func (m *reportingNode) portRequests(services []*Service) []portRequest {
 		for _, port := range s.ports {
 			direct := m.listensItself(s, port)
 			for _, address := range addresses {
-				if !slices.Contains(s.families, ipfamily.Of(address.Addr)) {
+				if !slices.Contains(s.families, ipfamily.Of(address.Addr)) || s.wide && address.Addr.IsLoopback() {
 					continue
 				}
 				c := portRequest{Address: address, Port: port, service: s, direct: direct}

@@ -29,8 +29,12 @@ func Reservations(p plan.Plan, services []*corev1.Service, pods []*corev1.Pod) [
 		}
 	}
 	everywhere := []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
-	for _, port := range p.Ports() {
-		reserve(everywhere, port.Protocol, int32(port.Number), port.Holder)
+	for _, port := range p.Reserved() {
+		addrs := everywhere
+		if port.Callers == plan.ThisHost {
+			addrs = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
+		}
+		reserve(addrs, port.Protocol, int32(port.Number), port.Holder)
 	}
 	for _, service := range services {
 		holder := "NodePort of Service " + service.Namespace + "/" + service.Name

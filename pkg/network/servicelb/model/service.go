@@ -5,6 +5,7 @@ package model
 
 import (
 	"cmp"
+	"math"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -52,20 +53,32 @@ func (s Socket) String() string { return s.AddrPort().String() + "/" + string(s.
 type Service struct {
 	Name   string // namespace/name
 	Object *corev1.Service
+	// SetAside are its EndpointSlices of which some part is not used.
+	SetAside map[*discoveryv1.EndpointSlice]health.Problem
 
-	families   []ipfamily.Family
-	ports      []Port
-	backends   map[Port][]backend
-	local      bool   // externalTrafficPolicy
-	prefers    string // trafficDistribution
-	masquerade bool
-	affinity   time.Duration
-	sources    Sources
-	listen     Selector
-	listed     []netip.Addr // in its status
-	contested  bool         // its status is empty, or has a port error
-	problems   []health.Problem
-	notes      []health.Problem // about what is ignored, whatever the pool
+	families []ipfamily.Family
+	ports    []Port
+	// wide Services have too many ports for a socket on each address.
+	wide         bool
+	portNamed    map[portName]Port
+	backends     map[Port][]backend
+	backendCount int
+	local        bool   // externalTrafficPolicy
+	prefers      string // trafficDistribution
+	masquerade   bool
+	affinity     time.Duration
+	sources      Sources
+	listen       Selector
+	listed       []netip.Addr // in its status
+	contested    bool         // its status is empty, or has a port error
+	problems     []health.Problem
+	notes        []health.Problem // about what is ignored, whatever the pool
+}
+
+// portName is how an EndpointSlice refers to a port.
+type portName struct {
+	name     string
+	protocol corev1.Protocol
 }
 
 // backend is one address of an EndpointSlice, for one port.
@@ -96,7 +109,9 @@ func Balanced(service *corev1.Service) bool {
 
 // Services reads those of objects that are Balanced, oldest first.
 func Services(objects []*corev1.Service, endpoints []*discoveryv1.EndpointSlice) []*Service {
-	return readServices(objects, endpoints, Balanced)
+	services := readServices(objects, endpoints, Balanced)
+	shareOutPorts(services)
+	return services
 }
 
 func readServices(
@@ -114,6 +129,9 @@ func readServices(
 		if service := byName[serviceOf(slice)]; service != nil {
 			service.addBackends(slice)
 		}
+	}
+	for _, service := range services {
+		service.checkSize()
 	}
 	slices.SortFunc(services, byAge)
 	return services
@@ -142,6 +160,7 @@ func readService(object *corev1.Service) *Service {
 	spec := object.Spec
 	s := &Service{
 		Name: object.Namespace + "/" + object.Name, Object: object, backends: map[Port][]backend{},
+		portNamed: make(map[portName]Port, len(spec.Ports)),
 		local:     spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
 		prefers:   ptr.Deref(spec.TrafficDistribution, ""),
 		contested: len(object.Status.LoadBalancer.Ingress) == 0,
@@ -151,6 +170,7 @@ func readService(object *corev1.Service) *Service {
 	}
 	for _, port := range spec.Ports {
 		s.ports = append(s.ports, Port{port.Protocol, uint16(port.Port)})
+		s.portNamed[portName{port.Name, port.Protocol}] = s.ports[len(s.ports)-1]
 	}
 	if spec.SessionAffinity == corev1.ServiceAffinityClientIP {
 		seconds := corev1.DefaultClientIPServiceAffinitySeconds
@@ -182,7 +202,7 @@ func (s *Service) readSources() {
 	s.sources.Restricted = len(texts) > 0
 	for _, text := range texts {
 		prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
-		if err != nil {
+		if err != nil || prefix.Addr().Is4In6() {
 			s.problems = append(s.problems, health.New("invalid-source-range", "source range %.60q admits nobody, since it is not a range", text).
 				Fix("write it like 192.168.1.0/24"))
 			continue
@@ -217,28 +237,42 @@ func splitList(list string) []string {
 }
 
 func (s *Service) addBackends(slice *discoveryv1.EndpointSlice) {
-	for _, target := range slice.Ports {
-		i := slices.IndexFunc(s.Object.Spec.Ports, func(p corev1.ServicePort) bool {
-			return p.Name == ptr.Deref(target.Name, "") && p.Protocol == ptr.Deref(target.Protocol, corev1.ProtocolTCP)
-		})
-		if i < 0 || ptr.Deref(target.Port, 0) == 0 {
+	setAside := func(format string, args ...any) {
+		if s.SetAside == nil {
+			s.SetAside = map[*discoveryv1.EndpointSlice]health.Problem{}
+		}
+		s.SetAside[slice] = health.New("endpoint-unusable", "the load balancer sends nothing to "+format, args...).
+			Fix("list a pod's or a machine's IP address, and a port from 1 to 65535, under addressType IPv4 or IPv6")
+	}
+	var backends []backend
+	for _, endpoint := range slice.Endpoints {
+		if len(endpoint.Addresses) == 0 {
 			continue
 		}
-		for _, endpoint := range slice.Endpoints {
-			if len(endpoint.Addresses) == 0 {
-				continue
+		addr, _ := netip.ParseAddr(endpoint.Addresses[0]) // An invalid one is no unicast address.
+		if !addr.IsGlobalUnicast() || addr.Zone() != "" || string(slice.AddressType) != string(ipfamily.Of(addr)) {
+			setAside("the %s endpoint %.80q", slice.AddressType, endpoint.Addresses[0])
+			continue
+		}
+		conditions := endpoint.Conditions
+		backends = append(backends, backend{
+			addr: netip.AddrPortFrom(addr.Unmap(), 0), node: ptr.Deref(endpoint.NodeName, ""), ready: ptr.Deref(conditions.Ready, true),
+			draining: ptr.Deref(conditions.Serving, true) && ptr.Deref(conditions.Terminating, false),
+		})
+	}
+	if s.backendCount += len(backends) * len(slice.Ports); s.backendCount > maxBackends {
+		return
+	}
+	for _, target := range slice.Ports {
+		port, known := s.portNamed[portName{ptr.Deref(target.Name, ""), ptr.Deref(target.Protocol, corev1.ProtocolTCP)}]
+		number := ptr.Deref(target.Port, 0)
+		if known && (number < 1 || number > math.MaxUint16) {
+			setAside("port %d", number)
+		} else if known {
+			for _, b := range backends {
+				b.addr = netip.AddrPortFrom(b.addr.Addr(), uint16(number))
+				s.backends[port] = append(s.backends[port], b)
 			}
-			addr, err := netip.ParseAddr(endpoint.Addresses[0])
-			if err != nil {
-				continue
-			}
-			conditions := endpoint.Conditions
-			s.backends[s.ports[i]] = append(s.backends[s.ports[i]], backend{
-				addr:     netip.AddrPortFrom(addr.Unmap(), uint16(*target.Port)),
-				node:     ptr.Deref(endpoint.NodeName, ""),
-				ready:    ptr.Deref(conditions.Ready, true),
-				draining: ptr.Deref(conditions.Serving, true) && ptr.Deref(conditions.Terminating, false),
-			})
 		}
 	}
 }

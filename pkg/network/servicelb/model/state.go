@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"skerry/pkg/network/ipfamily"
 )
 
@@ -39,6 +41,8 @@ type Frontend struct {
 	Outside string `json:"outside,omitempty"`
 	// Listens says that the node keeps a socket there.
 	Listens bool `json:"listens,omitempty"`
+	// Wide lets one socket, which takes nothing, hold the port on all addresses.
+	Wide bool `json:"wide,omitempty"`
 	// Via is the only interface on which other machines' connections may arrive. It is empty for any.
 	Via string `json:"via,omitempty"`
 }
@@ -104,14 +108,46 @@ func (s State) Equal(other State) bool {
 }
 
 // Sockets returns those that the node listens on.
-func (s State) Sockets() []Socket {
-	var sockets []Socket
+func (s State) Sockets() (sockets Sockets) {
 	for _, f := range s.Frontends {
-		if f.Listens {
-			sockets = append(sockets, f.Socket)
+		if f.Listens && f.Wide {
+			sockets.Wide = append(sockets.Wide, f.Socket)
+		} else if f.Listens {
+			sockets.Narrow = append(sockets.Narrow, f.Socket)
 		}
 	}
 	return sockets
+}
+
+// Sockets are those of Frontends, by whether they are Wide.
+type Sockets struct{ Narrow, Wide []Socket }
+
+// Published is what outsiders can call on a node, besides NodePorts and hostPorts.
+type Published struct {
+	Ports    map[corev1.Protocol][]uint16
+	Floating []netip.Addr
+}
+
+// Published adds to the state's own ports those of the externalIPs of services.
+func (s State) Published(services []*corev1.Service) Published {
+	open := Published{Ports: map[corev1.Protocol][]uint16{}, Floating: s.Floating}
+	for _, f := range s.Frontends {
+		if f.Outside != "" {
+			open.Ports[f.Protocol] = append(open.Ports[f.Protocol], f.Number)
+		}
+	}
+	for _, service := range services {
+		for _, port := range service.Spec.Ports {
+			if len(service.Spec.ExternalIPs) > 0 {
+				open.Ports[port.Protocol] = append(open.Ports[port.Protocol], uint16(port.Port))
+			}
+		}
+	}
+	for protocol, ports := range open.Ports {
+		slices.Sort(ports)
+		open.Ports[protocol] = slices.Clone(slices.Compact(ports))
+	}
+	return open
 }
 
 // Without returns the state less the ports that others hold. A floating address is not the host's,

@@ -29,7 +29,7 @@ func Statuses(services []*Service, nodes []plan.Node, ranges []config.AddrRange)
 	reporting := readReports(nodes)
 	onNodes, floating := splitByPool(services, ranges)
 	statuses := grantFloating(floating, nodes, ranges)
-	drafts := map[*Service]*draft{}
+	drafts, reach := map[*Service]*draft{}, reachOf(reporting)
 	for _, s := range onNodes {
 		drafts[s] = &draft{service: s, ports: map[netip.Addr]map[Port]string{}}
 	}
@@ -40,6 +40,7 @@ func Statuses(services []*Service, nodes []plan.Node, ranges []config.AddrRange)
 		byService := map[*Service][]portRequest{}
 		for _, c := range m.portRequests(onNodes) {
 			byService[c.service] = append(byService[c.service], c)
+			reach.addEntrance(m, c)
 		}
 		for s, requests := range byService {
 			drafts[s].addNode(m, requests)
@@ -48,9 +49,8 @@ func Statuses(services []*Service, nodes []plan.Node, ranges []config.AddrRange)
 	for s, d := range drafts {
 		statuses[s] = d.status(reporting)
 	}
-	refusing := refusingBackends(reporting)
 	for s, status := range statuses {
-		status.Outages = s.outages(refusing)
+		status.Outages = s.outages(reach)
 		statuses[s] = status
 	}
 	return statuses
@@ -90,8 +90,11 @@ func grantFloating(services []*Service, nodes []plan.Node, ranges []config.AddrR
 // ingress has ipMode Proxy, which keeps kube-proxy and its masquerading off the address.
 func (s *Service) ingress(addr netip.Addr, errors map[Port]string) corev1.LoadBalancerIngress {
 	ingress := corev1.LoadBalancerIngress{IP: addr.String(), IPMode: new(corev1.LoadBalancerIPModeProxy)}
-	for _, port := range s.ports {
-		ingress.Ports = append(ingress.Ports, portStatus(port, errors[port]))
+	for i, port := range s.ports {
+		// All of a wide Service's, for each node, would not fit in the object.
+		if !s.wide || i == 0 || errors[port] != "" {
+			ingress.Ports = append(ingress.Ports, portStatus(port, errors[port]))
+		}
 	}
 	return ingress
 }
@@ -237,7 +240,7 @@ func (d *draft) status(reporting []*reportingNode) Status {
 	if len(unlisted.Ports) > 0 {
 		status.Ingress = append(status.Ingress, unlisted)
 	}
-	if !d.owned && slices.ContainsFunc(reporting, func(m *reportingNode) bool { return m.Ready && len(m.Addresses) > 0 }) {
+	if !d.owned && len(s.ports) > 0 && slices.ContainsFunc(reporting, func(m *reportingNode) bool { return m.Ready && len(m.Addresses) > 0 }) {
 		status.Problems = append(status.Problems, health.New("no-eligible-node", "no ready node may serve this Service on an address of its families").
 			Fix("check the enablelb and lbpool labels, the servicelb-listen key and annotation %s", listenAnnotation))
 	}

@@ -1,0 +1,136 @@
+package ruleset
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"skerry/pkg/health"
+	"skerry/pkg/network/ipfamily"
+	"skerry/pkg/network/servicelb/model"
+)
+
+// Unjudged is the code of a rule that may deny a published port.
+const Unjudged health.Code = "firewall-unjudged"
+
+// maxVisits bounds the rules that are looked at for one address, and so the time.
+const maxVisits = 500_000
+
+// Denial is some of the published ports, and the clients to whom the host's input rules deny them by name.
+type Denial struct {
+	In       string
+	To       netip.Addr
+	Protocol corev1.Protocol
+	Ports    []uint16
+	From     []netip.Prefix
+}
+
+// DeniedByName returns the input rule that surely stops a packet because of its port. A default policy is none.
+func (r Ruleset) DeniedByName(packet Packet) (Hit, bool) {
+	return Certain(r.byPort(&walker{packet: &packet}))
+}
+
+func (r Ruleset) byPort(w *walker) []Hit {
+	w.onlyByPort = true
+	hosts := r.Where(func(c *Chain) bool { return !c.Own() })
+	return slices.DeleteFunc(hosts.walk(Input, false, w), func(hit Hit) bool { return !hit.Stops() })
+}
+
+// Denials returns what the input rules would do to the published ports, whose packets are forwarded and never meet them.
+func (r Ruleset) Denials(n Node, open model.Published) ([]Denial, []health.Finding) {
+	j := denialJudge{rules: r}
+	for _, packet := range n.entrances(open.Floating) {
+		j.visited = 0
+		for _, protocol := range slices.Sorted(maps.Keys(open.Ports)) {
+			if packet.Protocol = strings.ToLower(string(protocol)); r.CanStop() && len(open.Ports[protocol]) > 0 {
+				j.judge(packet, open.Ports[protocol])
+			}
+		}
+	}
+	for _, table := range r.Unread {
+		j.doubts.Note("cannot read the " + table)
+	}
+	if len(j.doubts.Evidence) == 0 {
+		return j.denials, nil
+	}
+	j.doubts.Problem = health.New(Unjudged, "the host's firewall may deny a published port in a way that skerry cannot follow, and the port stays open").
+		Fix("have the rule match only addresses, interfaces and ports, and install nft; or limit the Service with loadBalancerSourceRanges")
+	return j.denials, []health.Finding{j.doubts}
+}
+
+// entrances returns a packet from anyone for each of the host's addresses, by each interface that outsiders can use.
+func (n Node) entrances(floating []netip.Addr) (packets []Packet) {
+	var devices []string
+	addrs := slices.Clone(floating)
+	for _, device := range n.Facts.Interfaces {
+		if !device.Own() && !device.Loopback && len(device.Addrs) > 0 {
+			devices = append(devices, device.Name)
+		}
+		for _, addr := range device.Addrs {
+			if addr.Prefix.Addr().IsGlobalUnicast() {
+				addrs = append(addrs, addr.Prefix.Addr())
+			}
+		}
+	}
+	slices.SortFunc(addrs, netip.Addr.Compare)
+	for _, addr := range slices.Compact(addrs) {
+		for _, device := range devices {
+			packets = append(packets, Packet{Src: anyone(addr), Dst: Host(addr), In: device, ToHost: true})
+		}
+	}
+	return packets
+}
+
+type denialJudge struct {
+	rules   Ruleset
+	denials []Denial
+	doubts  health.Finding
+	visited int
+}
+
+// judge halves the ports, and then the sources, until the rules treat all of them alike.
+func (j *denialJudge) judge(packet Packet, ports []uint16) {
+	asked := packet
+	asked.Port, asked.LastPort = ports[0], ports[len(ports)-1]
+	w := walker{packet: &asked}
+	hits := j.rules.byPort(&w)
+	j.visited += w.visited
+	switch _, denied := Certain(hits); {
+	case len(hits) == 0:
+	case denied:
+		j.deny(packet, ports)
+	case j.visited < maxVisits && asked.divided.ports && len(ports) > 1:
+		j.judge(packet, ports[:len(ports)/2])
+		j.judge(packet, ports[len(ports)/2:])
+	case j.visited < maxVisits && asked.divided.sources && !packet.Src.IsSingleIP():
+		for _, half := range ipfamily.Halves(packet.Src) {
+			packet.Src = half
+			j.judge(packet, ports)
+		}
+	case len(j.doubts.Evidence) < 3:
+		j.doubts.Note(hits[0].String())
+	}
+}
+
+// deny adds to the last denial where it can, since the halves come in order.
+func (j *denialJudge) deny(packet Packet, ports []uint16) {
+	next := Denial{
+		In: packet.In, To: packet.Dst.Addr(), Protocol: corev1.Protocol(strings.ToUpper(packet.Protocol)),
+		Ports: slices.Clone(ports), From: []netip.Prefix{packet.Src},
+	}
+	if len(j.denials) > 0 {
+		switch last := &j.denials[len(j.denials)-1]; {
+		case last.In != next.In || last.To != next.To || last.Protocol != next.Protocol:
+		case slices.Equal(last.Ports, next.Ports):
+			last.From = append(last.From, packet.Src)
+			return
+		case slices.Equal(last.From, next.From) && packet.Src.Bits() == 0:
+			last.Ports = append(last.Ports, ports...)
+			return
+		}
+	}
+	j.denials = append(j.denials, next)
+}

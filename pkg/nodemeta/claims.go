@@ -1,0 +1,33 @@
+package nodemeta
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// Accepted holds the Claims that a server has checked. No node may write it.
+const Accepted Text = "skerry.io/accepted"
+
+// Claims are what a node says of itself that steers other nodes, besides its internal and external addresses.
+type Claims struct {
+	WireGuardKey string `json:"wireguardKey,omitempty"`
+	// Addrs are those at which it serves, or from which it calls.
+	Addrs []netip.Addr `json:"addresses,omitempty"`
+}
+
+// Claimed returns what a node asks for.
+func Claimed(annotations map[string]string) Claims {
+	claims := Claims{
+		WireGuardKey: Decode[struct{ PublicKey string }](WireGuard, annotations).PublicKey, Addrs: SourceIPs.Read(annotations),
+	}
+	for _, served := range Decode[struct {
+		Addresses []struct{ Address netip.Addr }
+	}](ServiceLB, annotations).Addresses {
+		if served.Address.IsGlobalUnicast() {
+			claims.Addrs = append(claims.Addrs, served.Address)
+		}
+	}
+	slices.SortFunc(claims.Addrs, netip.Addr.Compare)
+	claims.Addrs = slices.Compact(claims.Addrs)
+	return claims
+}

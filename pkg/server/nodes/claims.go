@@ -1,0 +1,180 @@
+package nodes
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"net/netip"
+	"slices"
+	"time"
+
+	wranglercore "github.com/rancher/wrangler/v3/pkg/generated/controllers/core/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"skerry/pkg/config"
+	"skerry/pkg/health"
+	"skerry/pkg/network/ipfamily"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/nodemeta"
+)
+
+const (
+	codeRefused health.Code = "claim-refused"
+	// askAgain is when a refused claim is looked at again, since its owner may have gone.
+	askAgain = 15 * time.Second
+	maxAddrs = 256
+)
+
+// Judge says which of the nodes' claims hold. It cannot prove that an address is a node's, only that it is another's.
+type Judge struct {
+	// Cluster returns the settings in force.
+	Cluster  func() config.Cluster
+	IsServer func(name string) bool
+	Warn     func(*corev1.Node, health.Problem)
+}
+
+// Register has the accepted claims written on each Node. Every server does so, and they agree.
+func (j Judge) Register(ctx context.Context, nodes wranglercore.NodeController) {
+	nodes.OnChange(ctx, "skerry-claims", func(name string, node *corev1.Node) (*corev1.Node, error) {
+		if node == nil {
+			return nil, nil
+		}
+		all, err := nodes.Cache().List(labels.Everything())
+		if err != nil {
+			return nil, err
+		}
+		accepted, refusals := j.accept(node, all)
+		j.tell(nodes, node, refusals)
+		record := nodemeta.Accepted.Read(nodemeta.Encode(nodemeta.Accepted, accepted))
+		if record == nodemeta.Accepted.Read(node.Annotations) {
+			return node, nil
+		}
+		node = node.DeepCopy()
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, string(nodemeta.Accepted), record)
+		return nodes.Update(node)
+	})
+}
+
+func (j Judge) tell(nodes wranglercore.NodeController, node *corev1.Node, refusals []health.Problem) {
+	if len(refusals) > 0 {
+		j.Warn(node, refusals[0])
+		nodes.EnqueueAfter(node.Name, askAgain)
+	}
+}
+
+func acceptedOf(node *corev1.Node) nodemeta.Claims {
+	return nodemeta.Decode[nodemeta.Claims](nodemeta.Accepted, node.Annotations)
+}
+
+// accept lets the first owner of a key or an address keep it.
+func (j Judge) accept(node *corev1.Node, all []*corev1.Node) (accepted nodemeta.Claims, refusals []health.Problem) {
+	claimed, before := nodemeta.Claimed(node.Annotations), acceptedOf(node)
+	if accepted.WireGuardKey = claimed.WireGuardKey; claimed.WireGuardKey != "" {
+		// A machine that was renamed has the key of a Node that is not Ready. If that comes back, the older wins.
+		if i := slices.IndexFunc(all, func(other *corev1.Node) bool {
+			first := claimed.WireGuardKey != before.WireGuardKey || other.CreationTimestamp.Before(&node.CreationTimestamp)
+			return other.Name != node.Name && first && isReady(other) && sameKey(acceptedOf(other).WireGuardKey, claimed.WireGuardKey)
+		}); i >= 0 {
+			accepted.WireGuardKey = ""
+			refusals = append(refusals, health.New(codeRefused, "its WireGuard key is that of node %s, so no peer uses it", all[i].Name).
+				Fix("if the machine is a copy, remove agent/overlay from its data directory and restart skerry"))
+		}
+	}
+	for _, addr := range claimed.Addrs[:min(len(claimed.Addrs), maxAddrs)] {
+		// A further address that it may not have is only not used: most hosts have some.
+		if j.mayHave(node, addr) && (slices.Contains(before.Addrs, addr) || has(node, addr) || !isNeighbours(node, addr, all)) {
+			accepted.Addrs = append(accepted.Addrs, addr)
+		}
+	}
+	return accepted, refusals
+}
+
+// sameKey compares the bytes, since base64 has several spellings of them.
+func sameKey(a, b string) bool {
+	first, firstErr := base64.StdEncoding.DecodeString(a)
+	second, secondErr := base64.StdEncoding.DecodeString(b)
+	return firstErr == nil && secondErr == nil && bytes.Equal(first, second)
+}
+
+// mayHave is false for an address that belongs to a pod, a Service or no machine, or that the admin has not allowed.
+func (j Judge) mayHave(node *corev1.Node, addr netip.Addr) bool {
+	cluster := j.Cluster()
+	holds := func(prefix netip.Prefix) bool { return prefix.Contains(addr) }
+	return addr.IsGlobalUnicast() && !slices.ContainsFunc(cluster.PodRanges, holds) && !slices.ContainsFunc(cluster.ServiceRanges, holds) &&
+		(len(cluster.NodeNetworks) == 0 || slices.ContainsFunc(cluster.NodeNetworks, holds) || j.IsServer(node.Name))
+}
+
+func has(node *corev1.Node, addr netip.Addr) bool {
+	return slices.ContainsFunc(node.Status.Addresses, func(own corev1.NodeAddress) bool { return own.Address == addr.String() })
+}
+
+func isReady(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// isNeighbours reports whether addr is another node's, and means the same machine at this one's site.
+func isNeighbours(node *corev1.Node, addr netip.Addr, all []*corev1.Node) bool {
+	return slices.ContainsFunc(all, func(other *corev1.Node) bool {
+		return other.Name != node.Name && has(other, addr) && (plan.IsPublic(addr) || other.Labels[plan.SiteLabel] == node.Labels[plan.SiteLabel])
+	})
+}
+
+// ownerOf returns the running node from which an internal address would draw traffic. Nodes behind NAT rightly share
+// private ones, so such an address is protected only where packets go to it, and only from a node that changes to it.
+func (j Judge) ownerOf(node *corev1.Node, addr netip.Addr, all []*corev1.Node) string {
+	cluster := j.Cluster()
+	flat := !cluster.FlannelExternalIP && (cluster.Backend == config.BackendVXLAN || cluster.Backend == config.BackendHostGW)
+	// A kubelet writes its Node's first addresses itself.
+	isNew := time.Since(node.CreationTimestamp.Time) < time.Minute
+	for _, other := range all {
+		if other.Name == node.Name || !has(other, addr) || !isReady(other) || !slices.Contains(nodemeta.InternalIPs.Read(other.Annotations), addr) {
+			continue
+		}
+		changes := !has(node, addr) && node.Spec.ProviderID != ""
+		if (plan.IsPublic(addr) || flat && changes) && (!has(node, addr) || isNew && other.CreationTimestamp.Before(&node.CreationTimestamp)) {
+			return other.Name
+		}
+	}
+	return ""
+}
+
+// addresses returns what the Node's status should list. A node that is refused a new address keeps the one that it had.
+func (j Judge) addresses(node *corev1.Node, all []*corev1.Node) (listed []corev1.NodeAddress, refusals []health.Problem) {
+	known := plan.NodeOf(node)
+	internal, external := nodemeta.InternalIPs.Read(node.Annotations), nodemeta.ExternalIPs.Read(node.Annotations)
+	if len(internal) == 0 {
+		internal, external = known.Internal, known.External
+	}
+	add := func(kind corev1.NodeAddressType, asked, had []netip.Addr) {
+		decided := map[ipfamily.Family]bool{}
+		for i, addr := range slices.Concat(asked, had) {
+			family, owner := ipfamily.Of(addr), ""
+			if _, wanted := family.Addr(asked); decided[family] || !wanted {
+				continue
+			}
+			if kind == corev1.NodeInternalIP {
+				owner = j.ownerOf(node, addr, all)
+			}
+			if decided[family] = owner == "" && j.mayHave(node, addr); decided[family] {
+				listed = append(listed, corev1.NodeAddress{Type: kind, Address: addr.String()})
+			} else if i < len(asked) {
+				refusals = append(refusals, refusalOf(addr, owner))
+			}
+		}
+	}
+	add(corev1.NodeInternalIP, internal, known.Internal)
+	add(corev1.NodeExternalIP, external, known.External)
+	return append(listed, corev1.NodeAddress{Type: corev1.NodeHostName, Address: node.Name}), refusals
+}
+
+func refusalOf(addr netip.Addr, owner string) health.Problem {
+	if owner != "" {
+		return health.New(codeRefused, "it does not get the address %s, which node %s has", addr, owner).Fix("give it another with node-ip")
+	}
+	return health.New(codeRefused, "it does not get the address %s, which is in the cluster's own ranges or outside allow-node-addresses", addr).
+		Fix("give it another with node-ip, or widen that key on the servers")
+}
