@@ -1,4 +1,4 @@
-.PHONY: install release test-vm build demo test test-unit test-race test-matrix test-tailscale test-release test-datastores test-recovery test-compat soak conformance lint bench clean
+.PHONY: install release test-vm build demo test test-unit test-long test-race test-matrix test-tailscale test-release test-datastores test-recovery test-compat soak conformance lint bench clean
 
 build:
 	@scripts/deps build
@@ -18,6 +18,9 @@ test:
 
 test-unit:
 	@scripts/test unit
+
+test-long:
+	@scripts/test long
 
 test-race:
 	@scripts/test race

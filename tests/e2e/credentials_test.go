@@ -29,6 +29,7 @@ func lastExpiry(t *testing.T, node *lab.Node) (last time.Time) {
 }
 
 func TestCertificatesRenewWhileRunning(t *testing.T) {
+	onlyInTheLongRun(t)
 	t.Parallel()
 	const lifetime = 45 * time.Second
 	l := lab.New(t)

@@ -35,11 +35,11 @@ type familyLayout struct {
 
 var familyLayouts = []familyLayout{
 	{name: "IPv4", home: []string{homeIPv4}, podRanges: "10.42.0.0/24"},
-	{name: "IPv6", home: []string{homeIPv6}, podRanges: "fd00:42::/64", usual: []string{"vxlan", "wireguard-native"}},
+	{name: "IPv6", home: []string{homeIPv6}, podRanges: "fd00:42::/64", usual: []string{"wireguard-native"}},
 	{name: "IPv4 first", home: []string{homeIPv4, homeIPv6}, config: dualStack, podRanges: "10.42.0.0/24 fd00:42::/64"},
 	{
 		name: "IPv6 first, routed", home: []string{homeIPv4, homeIPv6}, config: ipv6First + "flannel-ipv6-masq: false\n",
-		podRanges: "fd00:42::/64 10.42.0.0/24", routedIPv6: true, usual: []string{"host-gw"},
+		podRanges: "fd00:42::/64 10.42.0.0/24", routedIPv6: true,
 	},
 	{
 		name: "IPv6 first, IPv4 agent", home: []string{homeIPv4, homeIPv6}, agentKeeps: homeIPv4,

@@ -286,6 +286,7 @@ func asManyRules(t *testing.T, node *lab.Node, before []string) error {
 }
 
 func (f *firewallSite) testRestarts(t *testing.T) {
+	onlyInTheLongRun(t)
 	nodes := []*lab.Node{f.nftOnly, f.docker}
 	before := [][]string{rulesOf(t, f.nftOnly), rulesOf(t, f.docker)}
 	for range 20 {

@@ -124,6 +124,15 @@ func (s *site) start(t *testing.T) {
 	}
 }
 
+var longRun = flag.Bool("long", false, "also run the tests that `make test` has no time for")
+
+func onlyInTheLongRun(t *testing.T) {
+	t.Helper()
+	if !*longRun && !*wholeMatrix {
+		t.Skip("`make test-long` runs it")
+	}
+}
+
 func TestMain(m *testing.M) {
 	status := m.Run()
 	for _, l := range []*lab.Lab{sharedFixture.Lab, plainFixture.Lab} {

@@ -121,6 +121,7 @@ func mustTakeAnotherCNI(t *testing.T, s *site) {
 
 // The nodes have their default routes on one LAN, and are told to use another.
 func TestOverlayKeysAndAStartWithNoServer(t *testing.T) {
+	onlyInTheLongRun(t)
 	t.Parallel()
 	l := lab.New(t)
 	backplane, uplink := l.LAN(t, "172.20.0.0/24"), l.LAN(t, homeIPv4)
@@ -180,6 +181,7 @@ func TestOverlayKeysAndAStartWithNoServer(t *testing.T) {
 
 // Both sites use one private range, neither router hairpins, and the cloud's drops large packets.
 func TestExternalAddressesJoinSitesAcrossANarrowHop(t *testing.T) {
+	onlyInTheLongRun(t)
 	t.Parallel()
 	l := lab.New(t)
 	internet, home, away := l.LAN(t, "203.0.113.0/24"), l.LAN(t, homeIPv4), l.LAN(t, homeIPv4)
@@ -215,6 +217,7 @@ func TestExternalAddressesJoinSitesAcrossANarrowHop(t *testing.T) {
 
 // The agent's kernel says that it is Linux 2.6, whose offload is known to fail.
 func TestOnlyAFaultyNodeTurnsChecksumOffloadOff(t *testing.T) {
+	onlyInTheLongRun(t)
 	t.Parallel()
 	l := lab.New(t)
 	home := l.LAN(t, homeIPv4)

@@ -112,6 +112,7 @@ func TestNodesBehindNATJustJoin(t *testing.T) {
 
 // Their router does not hairpin, so with the server gone only their LAN is left.
 func TestNodesBehindOneNATGoDirect(t *testing.T) {
+	onlyInTheLongRun(t)
 	t.Parallel()
 	l := lab.New(t)
 	internet, home := l.LAN(t, "203.0.113.0/24"), l.LAN(t, homeIPv4)

@@ -72,6 +72,7 @@ type registrySite struct {
 }
 
 func TestRegistriesAndRuntimes(t *testing.T) {
+	onlyInTheLongRun(t)
 	t.Parallel()
 	l := lab.New(t)
 	lan := l.LAN(t, "192.168.1.0/24")

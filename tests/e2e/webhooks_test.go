@@ -110,6 +110,7 @@ func waitForTunnel(t *testing.T, c *lab.Cluster, node *lab.Node, status corev1.C
 }
 
 func TestWebhooksAreReachedInEveryEgressMode(t *testing.T) {
+	onlyInTheLongRun(t)
 	t.Parallel()
 	l := lab.New(t)
 	home := l.LAN(t, "192.168.1.0/24")
