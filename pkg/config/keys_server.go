@@ -113,7 +113,7 @@ var clusterKeys = forServers([]*key{
 		value:   many(commaList, parseNetwork, func(c *Config) *[]netip.Prefix { return &c.Cluster.RoutingFrom }),
 	},
 	{
-		name: "allow-node-addresses", usage: "network in which agents' addresses must lie; without it, any",
+		name: "allow-node-addresses", usage: "network in which agents' addresses must lie; a family with none is not limited",
 		differs: "New.",
 		value:   many(commaList, parseNetwork, func(c *Config) *[]netip.Prefix { return &c.Cluster.NodeNetworks }),
 	},

@@ -120,7 +120,8 @@ func (r *Router) directAddress(path route, destination Destination) string {
 	switch {
 	case path.kind == kubelet && path.site.Name == r.Self:
 		return r.Kubelet.String()
-	case path.kind == declaredPort && path.site.Apart && len(path.site.PodRanges) > 0:
+	case (path.kind == declaredPort || path.kind == otherPort && !plan.IsPublic(destination.Addr)) && path.site.Apart &&
+		len(path.site.PodRanges) > 0:
 		return netip.AddrPortFrom(plan.Gateway(path.site.PodRanges[0]), destination.Port).String()
 	case path.kind == kubelet && destination.Name != "" && len(path.site.Addrs) > 0:
 		return netip.AddrPortFrom(path.site.Addrs[0], destination.Port).String()

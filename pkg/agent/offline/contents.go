@@ -52,7 +52,13 @@ func (s store) check(resources []resource) (err error) {
 			continue
 		}
 		names, readErr := atomicfile.ReadJSON[[]string](s.contentsFile(r))
-		if slices.ContainsFunc(names, func(name string) bool { return !atomicfile.Exists(filepath.Join(s.dir(r), name)) }) {
+		if slices.ContainsFunc(names, func(name string) bool {
+			if atomicfile.Exists(filepath.Join(s.dir(r), name)) {
+				return false
+			}
+			now, _ := atomicfile.ReadJSON[[]string](s.contentsFile(r)) // A mirror may just have removed it.
+			return slices.Contains(now, name)
+		}) {
 			readErr = fmt.Errorf("one of the %s is lost", r.Name)
 		}
 		err = errors.Join(err, readErr)

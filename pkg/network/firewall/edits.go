@@ -90,7 +90,7 @@ func (c chain) hookEdits(table iptables.Table) []string {
 		// With no rule of the host's to yield to, kube-proxy's jump may stay where it is.
 		first := slices.IndexFunc(hook.Rules, func(rule iptables.Rule) bool { return slices.Contains(moved, rule) })
 		inPlace = first >= 0 && slices.IndexFunc(hook.Rules, isJump) < barrier+len(moved) &&
-			!slices.ContainsFunc(others[min(first, barrier):barrier], func(rule iptables.Rule) bool { return !iptables.ClusterChain(rule.Target()) })
+			!slices.ContainsFunc(others[min(first, barrier):barrier], isHosts)
 	}
 	if len(wanted) == len(moved) && inPlace {
 		return nil
@@ -107,6 +107,11 @@ func (c chain) hookEdits(table iptables.Table) []string {
 		}
 	}
 	return lines
+}
+
+// isHosts is false for Calico's rules too, since it would move them back to the end.
+func isHosts(rule iptables.Rule) bool {
+	return !iptables.ClusterChain(rule.Target()) && !strings.Contains(string(rule), "cali:")
 }
 
 // isBlockedIn reports whether the host's rules would stop traffic that the chain accepts.

@@ -50,7 +50,10 @@ func hostPortsOf(pods []*corev1.Pod, podRanges []netip.Prefix) []hostPort {
 func withoutReserved(ports []hostPort, p plan.Plan) (kept []hostPort, refused []health.Problem) {
 	reserved := p.Reserved()
 	for _, h := range ports {
-		i := slices.IndexFunc(reserved, func(own plan.Port) bool { return own.Number == h.Host.Port() && own.Protocol == h.Protocol })
+		i := slices.IndexFunc(reserved, func(own plan.Port) bool {
+			return own.Number == h.Host.Port() && own.Protocol == h.Protocol &&
+				(own.Callers != plan.ThisHost || h.onEveryAddress() || h.Host.Addr().IsLoopback())
+		})
 		if i < 0 {
 			kept = append(kept, h)
 			continue

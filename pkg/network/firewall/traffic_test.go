@@ -255,12 +255,12 @@ func TestKernelAThousandHostPortsAndNodes(t *testing.T) {
 		var pods []*corev1.Pod
 		var nodes []plan.Node
 		for i := range 1000 {
-			pods = append(pods, podWith(podAIPs, "", int32(10000+i)))
+			pods = append(pods, podWith(podAIPs, "", int32(11000+i)))
 			nodes = append(nodes, plan.Node{Internal: lab.ParseAddrs(fmt.Sprintf("172.16.%d.%d", i/250, i%250), fmt.Sprintf("fd00:9::%x", i))})
 		}
 		r.Pods.Set(pods)
 		r.Nodes.Set(nodes)
 		r.start(t)
-		wantAnswer(t, r.outside, nodeIPs.V6(), 10999, "a", anyone)
+		wantAnswer(t, r.outside, nodeIPs.V6(), 11999, "a", anyone)
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
 )
@@ -22,47 +21,32 @@ func (p Packet) Balanced(endpoint model.Endpoint) Packet {
 	return p
 }
 
-// usualClients stand for the internet and the LAN of an address. Rules that admit either are taken to mean that.
-func (n Node) usualClients(own netip.Addr) []netip.Addr {
-	if neighbour, onLAN := n.Neighbour(own); onLAN {
-		return []netip.Addr{OutsideClient(own), neighbour}
-	}
-	return []netip.Addr{OutsideClient(own)}
-}
-
 func (n Node) isPod(addr netip.Addr) bool {
 	return slices.ContainsFunc(n.Plan.Cluster.PodRanges, func(pods netip.Prefix) bool { return pods.Contains(addr) })
 }
 
-// StopsClients returns a rule that keeps the usual clients of one of the node's published ports from every endpoint.
+// StopsClients returns a rule that keeps all clients of one of the node's published ports from every endpoint.
 func (r Ruleset) StopsClients(n Node, at model.Socket, target model.Target) (hit Hit, stopped bool) {
-	if _, held := n.Facts.InterfaceWith(at.Addr); !held || !at.Addr.IsGlobalUnicast() || target.Sources.Restricted || len(target.Endpoints) == 0 {
+	if _, held := n.Facts.InterfaceWith(at.Addr); !held || !at.Addr.IsGlobalUnicast() || len(target.Endpoints) == 0 {
 		return Hit{}, false
 	}
-	for _, client := range n.usualClients(at.Addr) {
-		packet := n.Arriving(client, at.Addr, strings.ToLower(string(at.Protocol)), at.Number)
-		if hit, stopped = r.DeniedByName(packet); stopped {
-			continue
-		}
-		if hit, stopped = r.Stopped(packet, Prerouting); stopped {
-			continue
-		}
-		for _, endpoint := range target.Endpoints[:min(len(target.Endpoints), maxEndpoints)] {
-			if hit, stopped = r.Stopped(packet.Balanced(endpoint), Forward); !stopped || !n.isPod(endpoint.Addr.Addr()) {
-				return Hit{}, false
-			}
+	packet := n.Arriving(at.Addr, at.Addr, strings.ToLower(string(at.Protocol)), at.Number)
+	packet.Src = anyone(at.Addr)
+	if hit, stopped = r.DeniedByName(packet); stopped {
+		return hit, true
+	}
+	for _, endpoint := range target.Endpoints[:min(len(target.Endpoints), maxEndpoints)] {
+		if hit, stopped = r.Stopped(packet.Balanced(endpoint), Forward); !stopped || !n.isPod(endpoint.Addr.Addr()) {
+			return r.Stopped(packet, Prerouting)
 		}
 	}
 	return hit, true
 }
 
-// ShutsOff reports whether the rules keep the usual clients that other nodes send from a pod of this one.
+// ShutsOff reports whether the rules keep all clients that other nodes send from a pod of this one.
 func (r Ruleset) ShutsOff(n Node, pod model.Socket) bool {
-	own, _ := ipfamily.Of(pod.Addr).Addr(n.Plan.Internal)
-	return n.isPod(pod.Addr) && own.IsValid() && !slices.ContainsFunc(n.usualClients(own), func(client netip.Addr) bool {
-		packet := byReturnPath(Host(client), Host(pod.Addr))
-		packet.Protocol, packet.Port = strings.ToLower(string(pod.Protocol)), pod.Number
-		_, stopped := r.Stopped(packet, Prerouting, Forward)
-		return !stopped
-	})
+	packet := byReturnPath(anyone(pod.Addr), Host(pod.Addr))
+	packet.Protocol, packet.Port = strings.ToLower(string(pod.Protocol)), pod.Number
+	_, stopped := r.Stopped(packet, Prerouting, Forward)
+	return stopped && n.isPod(pod.Addr)
 }

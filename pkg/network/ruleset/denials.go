@@ -16,8 +16,8 @@ import (
 // Unjudged is the code of a rule that may deny a published port.
 const Unjudged health.Code = "firewall-unjudged"
 
-// maxVisits bounds the rules that are looked at for one address, and so the time.
-const maxVisits = 500_000
+// Telling sources apart may take portEffort comparisons for some ports, and maxEffort for all. Ports are always told apart.
+const portEffort, maxEffort = 200_000, 2_000_000
 
 // Denial is some of the published ports, and the clients to whom the host's input rules deny them by name.
 type Denial struct {
@@ -36,6 +36,7 @@ func (r Ruleset) DeniedByName(packet Packet) (Hit, bool) {
 func (r Ruleset) byPort(w *walker) []Hit {
 	w.onlyByPort = true
 	hosts := r.Where(func(c *Chain) bool { return !c.Own() })
+	hosts.Filter(Prerouting, w.packet) // For the marks.
 	return slices.DeleteFunc(hosts.walk(Input, false, w), func(hit Hit) bool { return !hit.Stops() })
 }
 
@@ -43,7 +44,6 @@ func (r Ruleset) byPort(w *walker) []Hit {
 func (r Ruleset) Denials(n Node, open model.Published) ([]Denial, []health.Finding) {
 	j := denialJudge{rules: r}
 	for _, packet := range n.entrances(open.Floating) {
-		j.visited = 0
 		for _, protocol := range slices.Sorted(maps.Keys(open.Ports)) {
 			if packet.Protocol = strings.ToLower(string(protocol)); r.CanStop() && len(open.Ports[protocol]) > 0 {
 				j.judge(packet, open.Ports[protocol])
@@ -66,6 +66,9 @@ func (n Node) entrances(floating []netip.Addr) (packets []Packet) {
 	var devices []string
 	addrs := slices.Clone(floating)
 	for _, device := range n.Facts.Interfaces {
+		if device.ForGuests() {
+			continue
+		}
 		if !device.Own() && !device.Loopback && len(device.Addrs) > 0 {
 			devices = append(devices, device.Name)
 		}
@@ -88,7 +91,8 @@ type denialJudge struct {
 	rules   Ruleset
 	denials []Denial
 	doubts  health.Finding
-	visited int
+	// effort is that so far, and limit where it ends for the present ports.
+	effort, limit int
 }
 
 // judge halves the ports, and then the sources, until the rules treat all of them alike.
@@ -97,15 +101,17 @@ func (j *denialJudge) judge(packet Packet, ports []uint16) {
 	asked.Port, asked.LastPort = ports[0], ports[len(ports)-1]
 	w := walker{packet: &asked}
 	hits := j.rules.byPort(&w)
-	j.visited += w.visited
+	if j.effort += w.visited + asked.compared; packet.Src.Bits() == 0 {
+		j.limit = min(j.effort+portEffort, maxEffort)
+	}
 	switch _, denied := Certain(hits); {
 	case len(hits) == 0:
 	case denied:
 		j.deny(packet, ports)
-	case j.visited < maxVisits && asked.divided.ports && len(ports) > 1:
+	case (packet.Src.Bits() == 0 || j.effort < j.limit) && asked.divided.ports && len(ports) > 1:
 		j.judge(packet, ports[:len(ports)/2])
 		j.judge(packet, ports[len(ports)/2:])
-	case j.visited < maxVisits && asked.divided.sources && !packet.Src.IsSingleIP():
+	case j.effort < j.limit && asked.divided.sources && !packet.Src.IsSingleIP():
 		for _, half := range ipfamily.Halves(packet.Src) {
 			packet.Src = half
 			j.judge(packet, ports)

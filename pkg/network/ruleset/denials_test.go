@@ -29,12 +29,13 @@ func TestOnlyADenialByNameClosesAPublishedPort(t *testing.T) {
 		smtp + "-j banned;banned -s 10.0.0.0/8 -j REJECT;banned -j RETURN": "TCP[25][10.0.0.0/8]",
 		"INPUT -m set --match-set bad src -j DROP;" + smtp + "-j DROP":     "TCP[25][0.0.0.0/0]",
 		"INPUT -p tcp -m multiport --dports 80,30000:32767 -j DROP":        "TCP[80 30000 30001][0.0.0.0/0]",
-		"INPUT -p tcp ! --dport 22 -j DROP":                                "",
-		"INPUT -p tcp --dport 445 -j ufw-skip-to-policy-input":             "",
-		smtp + "-m set --match-set bad src -j DROP":                        "firewall-unjudged",
-		"INPUT -p tcp --dport 22 -m recent --update --seconds 30 -j DROP":  "",
+		"PREROUTING -s 128.0.0.0/1 -j MARK --set-xmark 0x1/0x1;INPUT -m mark --mark 0x1 -j ACCEPT;" + smtp + "-j DROP": "TCP[25][0.0.0.0/1]",
+		"INPUT -p tcp ! --dport 22 -j DROP":                               "",
+		"INPUT -p tcp --dport 445 -j ufw-skip-to-policy-input":            "",
+		smtp + "-m set --match-set bad src -j DROP":                       "firewall-unjudged",
+		"INPUT -p tcp --dport 22 -m recent --update --seconds 30 -j DROP": "",
 	} {
-		saved := "*filter\n:INPUT DROP\n:banned -\n:ufw-skip-to-policy-input -\n-A ufw-skip-to-policy-input -j DROP\n-A " +
+		saved := "*filter\n:PREROUTING ACCEPT\n:INPUT DROP\n:banned -\n:ufw-skip-to-policy-input -\n-A ufw-skip-to-policy-input -j DROP\n-A " +
 			strings.ReplaceAll(rules, ";", "\n-A ")
 		denials, findings := parsed(saved).Denials(node, open)
 		var got string
@@ -47,6 +48,18 @@ func TestOnlyADenialByNameClosesAPublishedPort(t *testing.T) {
 		if got != want {
 			t.Errorf("%s: got %q, want %q", rules, got, want)
 		}
+	}
+}
+
+func TestManyBansOnOnePortReopenNoOther(t *testing.T) {
+	node := Node{Facts: host.Facts{Interfaces: []host.Interface{{Name: "eth0", Addrs: []host.Addr{{Prefix: netip.MustParsePrefix("10.0.0.5/24")}}}}}}
+	saved := "*filter\n:INPUT ACCEPT\n:banned -\n-A INPUT -p tcp --dport 80 -j banned\n-A INPUT -p tcp --dport 8080 -j DROP\n"
+	for i := range 1000 {
+		saved += fmt.Sprintf("-A banned -s %d.%d.1.1 -j REJECT\n", 1+i/5, i%5)
+	}
+	denials, findings := parsed(saved).Denials(node, model.Published{Ports: map[corev1.Protocol][]uint16{"TCP": {80, 443, 8080}}})
+	if last := denials[len(denials)-1]; fmt.Sprint(last.Ports, last.From) != "[8080] [0.0.0.0/0]" || len(findings) != 1 {
+		t.Errorf("the last denial is %v, and the findings are %v", last, findings)
 	}
 }
 

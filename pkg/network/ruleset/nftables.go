@@ -78,6 +78,9 @@ func fromNFTables(family, name string, tree []byte, listing string) (*Table, err
 		switch kind, body := object.only(); kind {
 		case "set", "map":
 			t.sets["@"+body.at("name").text] = body.at("elem").list
+			if flags := body.at("flags"); kind == "set" && (names(flags, "timeout") || names(flags, "dynamic")) {
+				t.sets["@"+body.at("name").text] = []term{{}} // Its elements come and go unseen.
+			}
 		case "chain":
 			t.Chains = append(t.Chains, &Chain{
 				Table: t.Table, Name: body.at("name").text, Hook: Hook(body.at("hook").text), Priority: body.at("prio").number(),

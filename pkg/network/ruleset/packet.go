@@ -28,6 +28,8 @@ type Packet struct {
 	marksUnknown bool
 	// divided says which of the ranges a rule has matched only in part.
 	divided struct{ sources, ports bool }
+	// compared counts the values that its source was compared with.
+	compared int
 }
 
 // Host returns the range that holds addr alone.
@@ -116,6 +118,7 @@ var (
 
 var srcAddr field = func(p *Packet, value string) Match {
 	match := matchAddr(p.Src, value)
+	p.compared++
 	p.divided.sources = p.divided.sources || match == Sometimes
 	return match
 }

@@ -8,6 +8,9 @@ import (
 // maxDepth is the kernel's limit on nested jumps in nftables.
 const maxDepth = 16
 
+// maxVisits bounds the rules of one walk, since chains that jump to each other many times multiply.
+const maxVisits = 500_000
+
 // Filter returns the rules at a hook that stop or divert the packet, or may. A hit that is Always
 // comes last. The packet takes the marks that rules give it.
 func (r Ruleset) Filter(hook Hook, packet *Packet) []Hit {

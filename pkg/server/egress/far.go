@@ -58,7 +58,10 @@ func farSlices(all []discoveryv1.EndpointSlice, apart map[string]bool, to tunnel
 			if !apart[ptr.Deref(endpoint.NodeName, "")] {
 				return nil
 			}
-			far = append(far, slice)
+			// The apiserver may have been asked for this very pod, and the ClusterIP leads to any.
+			if endpoint.TargetRef == nil || len(slice.Endpoints) == 1 && ptr.Deref(endpoint.Conditions.Ready, true) {
+				far = append(far, slice)
+			}
 		}
 	}
 	slices.SortStableFunc(far, func(a, b discoveryv1.EndpointSlice) int { return len(a.Endpoints) - len(b.Endpoints) })

@@ -102,8 +102,9 @@ func sameKey(a, b string) bool {
 func (j Judge) mayHave(node *corev1.Node, addr netip.Addr) bool {
 	cluster := j.Cluster()
 	holds := func(prefix netip.Prefix) bool { return prefix.Contains(addr) }
+	_, limited := ipfamily.Of(addr).Prefix(cluster.NodeNetworks)
 	return addr.IsGlobalUnicast() && !slices.ContainsFunc(cluster.PodRanges, holds) && !slices.ContainsFunc(cluster.ServiceRanges, holds) &&
-		(len(cluster.NodeNetworks) == 0 || slices.ContainsFunc(cluster.NodeNetworks, holds) || j.IsServer(node.Name))
+		(!limited || slices.ContainsFunc(cluster.NodeNetworks, holds) || j.IsServer(node.Name))
 }
 
 func has(node *corev1.Node, addr netip.Addr) bool {

@@ -60,7 +60,8 @@ func (c Controller) Register(ctx context.Context, nodes wranglercore.NodeControl
 			}
 			c.Contests.Wrote(time.Now(), "node/"+name, fmt.Sprint(node.UID, addresses))
 		}
-		if !asked || addresses[0].Type != corev1.NodeInternalIP {
+		// kube-proxy waits for the addresses that its node has asked for, so pods would find no Service.
+		if !asked || len(refusals) > 0 && slices.ContainsFunc(node.Spec.Taints, isUninitialized) {
 			return node, nil
 		}
 		if wanted := c.initialized(node); !equality.Semantic.DeepEqual(wanted, node) {
@@ -92,6 +93,8 @@ func (c Controller) initialized(node *corev1.Node) *corev1.Node {
 	} else {
 		delete(node.Labels, egressLabel)
 	}
-	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == uninitializedTaint })
+	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isUninitialized)
 	return node
 }
+
+func isUninitialized(taint corev1.Taint) bool { return taint.Key == uninitializedTaint }

@@ -151,7 +151,8 @@ func (d *decider) addOwn(services []*Service) {
 	for _, c := range d.requests {
 		if c.rival == nil && !c.direct {
 			f := d.frontend(c.service, c.socket())
-			f.Listens, f.Wide, f.Via = true, c.service.wide && !d.State.Userspace, c.via
+			f.Listens, f.Via = true, c.via
+			f.Wide = c.service.wide && !d.State.Userspace && !c.service.listen.narrows && !d.in.Listen.narrows
 			d.State.Frontends = append(d.State.Frontends, f)
 		}
 	}
@@ -170,7 +171,6 @@ func (d *decider) addFloating(services []*Service) {
 			for _, port := range s.ports {
 				f := d.frontend(s, Socket{addr, port})
 				f.Listens = d.self.eligible(s) && !d.self.listensItself(s, port)
-				f.Wide = s.wide && !d.State.Userspace
 				d.State.Frontends = append(d.State.Frontends, f)
 			}
 		}

@@ -46,7 +46,7 @@ type reach struct {
 
 func reachOf(nodes []*reportingNode) reach {
 	r := reach{map[nodeBackend]bool{}, map[nodeBackend]bool{}, map[string]bool{}, map[Socket][]string{}, map[entrance][]string{}}
-	servers, missing := 0, map[string]int{}
+	servers, missing, reported := 0, map[string]int{}, map[string]bool{}
 	for _, node := range nodes {
 		if !node.Ready {
 			continue
@@ -64,13 +64,14 @@ func reachOf(nodes []*reportingNode) reach {
 		}
 		if node.Server {
 			servers++
+			missing[node.Name]++ // It has no say about itself.
 			for _, name := range node.Unheard {
-				missing[name]++
+				missing[name], reported[name] = missing[name]+1, true
 			}
 		}
 	}
 	for name, count := range missing {
-		r.unheard[name] = count == servers
+		r.unheard[name] = count == servers && reported[name]
 	}
 	return r
 }

@@ -68,8 +68,7 @@ func TestAServiceThatIsTooLargeFailsAlone(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", name, got, want)
 		}
 	}
-	// The wide one is on two addresses, and the narrow one on loopback too.
-	if sockets := w.run(0).Sockets(); len(sockets.Wide) != 2*3000 || len(sockets.Narrow) != 3 {
+	if sockets := w.run(0).Sockets(); len(sockets.Wide) != 3*3000 || len(sockets.Narrow) != 3 {
 		t.Errorf("there are %d wide sockets and %d narrow ones", len(sockets.Wide), len(sockets.Narrow))
 	}
 }

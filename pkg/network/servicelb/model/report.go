@@ -33,7 +33,7 @@ type Report struct {
 	Stopped
 }
 
-// Stopped is what the host's own rules do to the usual clients.
+// Stopped is what the host's own rules do to all clients.
 type Stopped struct {
 	// Blocked are the node's ports from which they reach no backend.
 	Blocked []Socket `json:"blocked,omitempty"`
@@ -158,7 +158,7 @@ func (m *reportingNode) portRequests(services []*Service) []portRequest {
 		for _, port := range s.ports {
 			direct := m.listensItself(s, port)
 			for _, address := range addresses {
-				if !slices.Contains(s.families, ipfamily.Of(address.Addr)) || s.wide && address.Addr.IsLoopback() {
+				if !slices.Contains(s.families, ipfamily.Of(address.Addr)) {
 					continue
 				}
 				c := portRequest{Address: address, Port: port, service: s, direct: direct}
