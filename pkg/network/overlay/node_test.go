@@ -26,6 +26,7 @@ import (
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/overlay/wireguard"
 	"skerry/pkg/network/plan"
+	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/model"
 )
 
@@ -152,6 +153,7 @@ func firewallOptions(
 	facts *latest.Value[host.Facts], plans *latest.Value[plan.Plan], nodes *latest.Value[[]plan.Node], problems *health.Tracker, log *slog.Logger,
 ) firewall.Options {
 	return firewall.Options{
+		Published: &latest.Value[model.Published]{}, HostRules: &latest.Value[ruleset.Ruleset]{},
 		Facts: facts,
 		Plan:  plans, Nodes: nodes, Pods: &latest.Value[[]*corev1.Pod]{}, APIServers: &latest.Value[[]netip.AddrPort]{},
 		Annotate: func(map[string]string) {}, Limits: latest.Of[[]model.Limit](nil),
