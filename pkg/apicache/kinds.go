@@ -65,6 +65,12 @@ func EndpointSlices(api kubernetes.Interface) Source[*discoveryv1.EndpointSlice]
 	return source(api.DiscoveryV1().RESTClient(), "endpointslices", &discoveryv1.EndpointSlice{}, withAddress)
 }
 
+// APIEndpointSlice is that of the kubernetes Service.
+func APIEndpointSlice(api kubernetes.Interface) Source[*discoveryv1.EndpointSlice] {
+	named := Filter{Namespace: metav1.NamespaceDefault, Fields: "metadata.name=kubernetes"}
+	return source(api.DiscoveryV1().RESTClient(), "endpointslices", &discoveryv1.EndpointSlice{}, named)
+}
+
 // NetworkPolicies are all of them.
 func NetworkPolicies(api kubernetes.Interface) Source[*networkingv1.NetworkPolicy] {
 	return source(api.NetworkingV1().RESTClient(), "networkpolicies", &networkingv1.NetworkPolicy{}, Filter{})

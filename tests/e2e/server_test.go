@@ -85,3 +85,9 @@ func TestNodesGetTheirAddressesAndRoles(t *testing.T) {
 		}
 	}
 }
+
+func TestTheAPIsDeletedEndpointsComeBack(t *testing.T) {
+	s := plain(t)
+	s.Kubectl(t, "delete", "--wait=false", "endpoints/kubernetes", "endpointslice/kubernetes")
+	mustShow(t, s.Server.Host, "skerry kubectl get endpoints,endpointslices", `(?s)endpoints/kubernetes .*endpointslice\S+/kubernetes `, true)
+}

@@ -11,12 +11,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"skerry/pkg/apicache"
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/pki"
+	"skerry/pkg/reconcile"
 	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/nodes"
 	"skerry/pkg/warnings"
@@ -76,22 +78,27 @@ func (c *Controllers) completeNodes(ctx context.Context, _ func()) error {
 	return nil
 }
 
-// keepEndpoints points the kubernetes Service at the servers that answer.
+// keepEndpoints points the kubernetes Service at the servers that answer, also after its EndpointSlice was deleted.
 func (c *Controllers) keepEndpoints(ctx context.Context, _ func()) error {
 	client := joinapi.NewClient(c.Admin.CA, pki.Token{}, func() (tls.Certificate, error) { return tls.Certificate{}, errors.ErrUnsupported })
 	defer client.Close()
+	slice := apicache.APIEndpointSlice(c.client).Follow(ctx)
+	loop := reconcile.Loop{Inputs: []reconcile.Input{slice}, Debounce: time.Second}
+	if c.Datastore.Shared() {
+		loop.Resync = surveyInterval
+	}
 	var written []netip.AddrPort
-	for {
-		if live := c.liveServers(ctx, client); !slices.Equal(live, written) {
+	loop.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
+		found, whole := slice.List()
+		if live := c.liveServers(ctx, client); !slices.Equal(live, written) || whole && len(found) == 0 {
 			_ = c.retry(ctx, "the kubernetes Service has no endpoint", func(ctx context.Context) error { // Only ctx ends it.
 				return c.installer.APIEndpoints(ctx, live[0], live[1:]...)
 			})
 			written = live
 		}
-		if !c.Datastore.Shared() || !lifecycle.Sleep(ctx, surveyInterval) {
-			return nil
-		}
-	}
+		return reconcile.Done
+	})
+	return nil
 }
 
 // liveServers returns the advertised addresses of this server, and then of the others that answer.

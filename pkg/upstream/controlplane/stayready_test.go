@@ -2,7 +2,9 @@ package controlplane
 
 import (
 	"testing"
+	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/kubernetes/pkg/apis/core"
 )
@@ -13,6 +15,11 @@ func TestOnlyAPendingCSINodeLeavesANodeReady(t *testing.T) {
 			{Type: core.NodeDiskPressure, Status: core.ConditionTrue}, {Type: core.NodeReady, Status: status, Message: message},
 		}}}
 	}
+	startingFor := func(d time.Duration) *core.Node {
+		kept := node(core.ConditionTrue, "")
+		kept.Status.Conditions[1].Reason, kept.Status.Conditions[1].LastHeartbeatTime = startingReason, metav1.NewTime(time.Now().Add(-d))
+		return kept
+	}
 	for _, c := range []struct {
 		name    string
 		old     *core.Node
@@ -20,6 +27,8 @@ func TestOnlyAPendingCSINodeLeavesANodeReady(t *testing.T) {
 		want    core.ConditionStatus
 	}{
 		{"a restart", node(core.ConditionTrue, ""), csiNodePending, core.ConditionTrue},
+		{"its second report", startingFor(startingLimit / 6), csiNodePending, core.ConditionTrue},
+		{"a kubelet that is stuck", startingFor(startingLimit), csiNodePending, core.ConditionFalse},
 		{"a second cause", node(core.ConditionTrue, ""), "[container runtime is down, " + csiNodePending + "]", core.ConditionFalse},
 		{"the check fails", node(core.ConditionTrue, ""), "failed to initialize CSINode: forbidden", core.ConditionFalse},
 		{"a node that was lost", node(core.ConditionUnknown, ""), csiNodePending, core.ConditionFalse},
