@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"errors"
-	"net"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -228,8 +227,5 @@ func (n *Node) awaitReady(ctx context.Context) error {
 	_, err := n.view.Self.Await(ctx, func(self *corev1.Node) bool {
 		return self != nil && self.Spec.ProviderID != "" && (plan.NodeOf(self).Ready || !ownsCNI(n.Plan().Get()))
 	})
-	return errors.Join(err, lifecycle.Poll(ctx, 100*time.Millisecond, func() bool {
-		conn, err := net.DialTimeout("tcp", kubelet.LocalAddr(n.cfg).String(), time.Second)
-		return err == nil && conn.Close() == nil
-	}))
+	return errors.Join(err, kubelet.AwaitListening(ctx, kubelet.LocalAddr(n.cfg)))
 }

@@ -61,9 +61,11 @@ type Spec struct {
 }
 
 // LocalAddr returns where this machine can connect to its own kubelet.
-func LocalAddr(cfg config.Config) netip.AddrPort {
-	addr, port := cfg.Network.BindAddress, uint16(defaultPort)
-	for _, arg := range cfg.Node.KubeletArgs {
+func LocalAddr(cfg config.Config) netip.AddrPort { return localAddr(cfg.Network.BindAddress, cfg.Node) }
+
+func localAddr(addr netip.Addr, node config.Node) netip.AddrPort {
+	port := uint16(defaultPort)
+	for _, arg := range node.KubeletArgs {
 		if parsed, err := strconv.ParseUint(arg.Value, 10, 16); err == nil && arg.Name == "port" {
 			port = uint16(parsed)
 		}
@@ -72,6 +74,16 @@ func LocalAddr(cfg config.Config) netip.AddrPort {
 		addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
 	return netip.AddrPortFrom(addr, port)
+}
+
+const listenLimit = 30 * time.Second
+
+// AwaitListening returns once the kubelet takes connections at its LocalAddr.
+func AwaitListening(ctx context.Context, at netip.AddrPort) error {
+	return lifecycle.Poll(ctx, 100*time.Millisecond, func() bool {
+		conn, err := net.DialTimeout("tcp", at.String(), time.Second)
+		return err == nil && conn.Close() == nil
+	})
 }
 
 // Probe returns what asks the kubelet for its health. One whose health port is elsewhere never seems to have started,
@@ -109,6 +121,10 @@ func Main(spec Spec, parent *child.Parent) error {
 		return err
 	}
 	return node.RunKubelet(ctx, spec.kubeletArgs(), spec.proxyArgs(), func() {
+		// A starting kubelet sets up klog, which client-go reads with no lock.
+		starting, cancel := context.WithTimeout(ctx, listenLimit)
+		defer cancel()
+		_ = AwaitListening(starting, localAddr(spec.Bind, spec.Node)) // A drop-in may have moved its port.
 		// kube-proxy exits if the Node is missing or its addresses change, so it waits for both.
 		_ = lifecycle.Poll(ctx, 200*time.Millisecond, func() bool { // It fails only when ctx ends.
 			node, err := client.CoreV1().Nodes().Get(ctx, spec.Node.Name, metav1.GetOptions{})
