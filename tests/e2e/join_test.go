@@ -62,16 +62,8 @@ func TestAnAgentsLife(t *testing.T) {
 	t.Run("its private keys stay with it", func(t *testing.T) {
 		mustShareNoKey(t, agent, cluster.Server)
 	})
-	t.Run("no other machine gets a name of the API's", func(t *testing.T) {
-		impostor := lab.NewNode(t, l.Host(t, "impostor", lan), lab.Options{Config: "node-name: api.home.test"}, "agent", "--server", url, "--token", password)
-		impostor.Up(t)
-		if status := impostor.Skerry.Wait(t); status != 1 || !strings.Contains(impostor.Skerry.Output(), "in its tls-san") {
-			t.Errorf("it exits with %d:\n%s", status, impostor.Skerry.Output())
-		}
-	})
-	t.Run("it gets no address that another node has", func(t *testing.T) {
-		cluster.Kubectl(t, "annotate", "--overwrite", "node", "agent", "skerry.io/internal-ip="+serverHost.IP().String())
-		mustShow(t, serverHost, "skerry kubectl get events --field-selector reason=ClaimRefused", "which node server has", true)
+	t.Run("nobody gets the API's name or another node's address", func(t *testing.T) {
+		mustRefuseClaims(t, cluster, l.Host(t, "impostor", lan))
 	})
 	t.Run("it restarts from cached settings while the server is down", func(t *testing.T) {
 		cluster.Server.Skerry.Stop(t)
@@ -104,6 +96,16 @@ func TestAnAgentsLife(t *testing.T) {
 			return lab.Expect(len(addresses) > 0 && addresses[0].Address == successor.IP().String(), "it has %v", addresses)
 		})
 	})
+}
+
+func mustRefuseClaims(t *testing.T, cluster *lab.Cluster, host *lab.Host) {
+	impostor := lab.NewNode(t, host, lab.Options{Config: "node-name: api.home.test"}, "agent", "--server", cluster.URL, "--token", cluster.Token)
+	impostor.Up(t)
+	if status := impostor.Skerry.Wait(t); status != 1 || !strings.Contains(impostor.Skerry.Output(), "in its tls-san") {
+		t.Errorf("it exits with %d:\n%s", status, impostor.Skerry.Output())
+	}
+	cluster.Kubectl(t, "annotate", "--overwrite", "node", "agent", "skerry.io/internal-ip="+cluster.Server.IP().String())
+	mustShow(t, cluster.Server.Host, "skerry kubectl get events --field-selector reason=ClaimRefused", "which node server has", true)
 }
 
 // privateKeys maps the first line of each PEM private key that skerry keeps on a node to its file.

@@ -129,12 +129,7 @@ func (c clinic) testOutcomes(t *testing.T) {
 	c.Kubectl(t, "patch", "service", "astray", "--namespace", c.ns.Name, "--type=json",
 		"-p", fmt.Sprintf(`[{"op":"replace","path":"/spec/ports/0/targetPort","value":%d}]`, lab.Port))
 	c.awaitServed(t, "astray", "True Served")
-	c.Agent.Run(t, fmt.Sprintf(`nft 'add table inet stray; add chain inet stray on { type filter hook forward priority 5; }
-		add rule inet stray on tcp dport %d drop'`, lab.Port))
-	mustTell(t, c.Agent.Host, `service-blocked: .*/astray`)
-	c.awaitServed(t, "astray", "False ClientsBlocked")
-	c.Agent.Run(t, "nft delete table inet stray")
-	c.awaitServed(t, "astray", "True Served")
+	c.blockTheBackend(t)
 	c.Kubectl(t, "create", "-f", "/run/class.yaml")
 	c.Kubectl(t, "delete", "--namespace", c.ns.Name, "service/empty", "service/astray", "service/thief",
 		"service/contested", "service/beside", "pod/stuck")
@@ -147,6 +142,15 @@ func (c clinic) testOutcomes(t *testing.T) {
 			return c.Type == "SkerryProblem" && c.Status == corev1.ConditionFalse
 		}), "its conditions are %v", node.Status.Conditions)
 	})
+}
+
+func (c clinic) blockTheBackend(t *testing.T) {
+	c.Agent.Run(t, fmt.Sprintf(`nft 'add table inet stray; add chain inet stray on { type filter hook forward priority 5; }
+		add rule inet stray on tcp dport %d drop'`, lab.Port))
+	mustTell(t, c.Agent.Host, `service-blocked: .*/astray`)
+	c.awaitServed(t, "astray", "False ClientsBlocked")
+	c.Agent.Run(t, "nft delete table inet stray")
+	c.awaitServed(t, "astray", "True Served")
 }
 
 // contestAndGuard fights over one Service's status, and shuts the clients out of another.
