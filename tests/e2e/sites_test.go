@@ -222,6 +222,12 @@ func (s *sites) testBackends(t *testing.T) {
 	}
 	s.Kubectl(t, "delete", "validatingwebhookconfiguration", "hook", "device")
 
+	for i, client := range s.visitor.Addrs() {
+		s.nas.Run(t, fmt.Sprint("ip route add ", client, " via ", s.home.Addrs()[i]))
+		s.Kubectl(t, "annotate", "--overwrite", "--namespace", s.ns.Name, "service", "nas", "skerry.io/servicelb-masquerade=never")
+		mustSee(t, s.visitor, lab.At(s.public[i], 7303), "nas", client)
+	}
+
 	// Each site's addresses stay its own machines', though the other's node serves these ports.
 	s.nas.Serve(t, fmt.Sprint(":", services["pod"].Spec.Ports[0].NodePort))
 	mustSee(t, atHome, s.nas.Addrs().At(services["pod"].Spec.Ports[0].NodePort), "nas", s.home.IP())

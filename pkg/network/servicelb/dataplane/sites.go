@@ -56,7 +56,8 @@ func (b *builder) hideSources() (rules []nft.Rule) {
 	for _, gateway := range sites.Gateways {
 		family := ipfamily.Of(gateway)
 		rules = append(rules, nft.Rule{toPath, hasConnMark(hiddenMark), nft.SNAT(gateway)},
-			nft.Rule{nft.OutInterface.IsNot(pathName), socketKey(family).In(named("devices", family)), nft.Masquerade})
+			nft.Rule{nft.OutInterface.IsNot(pathName), socketKey(family).In(named("devices", family)),
+				socketKey(family).NotIn(named("unmasked", family)), nft.Masquerade})
 		for _, clash := range sites.Clashes {
 			if ipfamily.Of(clash.Addr) == family {
 				rules = append(rules, nft.Rule{
@@ -74,7 +75,7 @@ func (b *builder) addSites() {
 	for _, gateway := range sites.Gateways {
 		family := ipfamily.Of(gateway)
 		far, devices := socketSet("far", family, sites.Far), socketSet("devices", family, sites.Devices)
-		b.Sets = append(b.Sets, far, devices)
+		b.Sets = append(b.Sets, far, devices, socketSet("unmasked", family, sites.Unmasked))
 		// kube-proxy would send it in clear, to whatever has that address at this site.
 		leaving = append(leaving, nft.Rule{notBalanced, nft.ConnDNATed, far.Key.In(far.Name), nft.Goto(refuseChain)})
 		if pods, ok := family.Prefix(b.state.PodRanges); ok {

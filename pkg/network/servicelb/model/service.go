@@ -66,13 +66,15 @@ type Service struct {
 	local        bool   // externalTrafficPolicy
 	prefers      string // trafficDistribution
 	masquerade   bool
-	affinity     time.Duration
-	sources      Sources
-	listen       Selector
-	listed       []netip.Addr // in its status
-	contested    bool         // its status is empty, or has a port error
-	problems     []health.Problem
-	notes        []health.Problem // about what is ignored, whatever the pool
+	// unmasked says that its devices at other sites send their replies through their node.
+	unmasked  bool
+	affinity  time.Duration
+	sources   Sources
+	listen    Selector
+	listed    []netip.Addr // in its status
+	contested bool         // its status is empty, or has a port error
+	problems  []health.Problem
+	notes     []health.Problem // about what is ignored, whatever the pool
 }
 
 // portName is how an EndpointSlice refers to a port.
@@ -219,10 +221,12 @@ func (s *Service) readAnnotations() {
 	switch text := s.Object.Annotations[masqueradeAnnotation]; text {
 	case "true":
 		s.masquerade = true
+	case "never":
+		s.unmasked = true
 	case "", "false":
 	default:
 		s.problems = append(s.problems, health.New("invalid-annotation", "annotation %s is %.60q, and is ignored", masqueradeAnnotation, text).
-			Fix(`write "true" or "false"`))
+			Fix(`write "true", "false" or "never"`))
 	}
 	var invalid []string
 	s.listen, invalid = ParseSelector(splitList(s.Object.Annotations[listenAnnotation]))

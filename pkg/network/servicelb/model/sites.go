@@ -26,6 +26,8 @@ type Sites struct {
 	// OnHost and Devices are this node's.
 	OnHost  []Socket `json:"onHost,omitempty"`
 	Devices []Socket `json:"devices,omitempty"`
+	// Unmasked are those of the Devices that may see other sites' clients.
+	Unmasked []Socket `json:"unmasked,omitempty"`
 	// Clashes are the private addresses of peers at other sites, which take no packet that has one as its source.
 	Clashes []Clash `json:"clashes,omitempty"`
 }
@@ -119,7 +121,7 @@ func (d *decider) addSites() {
 		}
 	}
 	sites.Far = slices.DeleteFunc(sites.Far, func(socket Socket) bool { return near[socket] })
-	for _, list := range []*[]Socket{&sites.Far, &sites.OnHost, &sites.Devices} {
+	for _, list := range []*[]Socket{&sites.Far, &sites.OnHost, &sites.Devices, &sites.Unmasked} {
 		slices.SortFunc(*list, func(a, b Socket) int { return cmp.Or(a.Addr.Compare(b.Addr), a.compare(b.Port)) })
 		*list = slices.Compact(*list)
 	}
@@ -142,7 +144,9 @@ func (d *decider) sortBackends(s *Service, near map[Socket]bool) (anyApart, anyF
 			case slices.ContainsFunc(d.own, func(a Address) bool { return a.Addr == socket.Addr }):
 				sites.OnHost = append(sites.OnHost, socket)
 			case b.node == d.self.Name:
-				sites.Devices = append(sites.Devices, socket)
+				if sites.Devices = append(sites.Devices, socket); s.unmasked {
+					sites.Unmasked = append(sites.Unmasked, socket)
+				}
 			}
 			near[socket] = true
 		}
