@@ -86,7 +86,8 @@ func (n *Node) AwaitCached(t T, pods ...string) {
 	for _, pod := range pods {
 		Eventually(t, n.Name+" to cache pod "+pod, func() error {
 			_, err := n.Exec("sh", "-ec", `cd `+DataDir+`/agent/offline; test -f index.json; cd objects
-				grep -qs "\"name\": *\"$0" pods/*; grep -qs "\"name\": *\"$0" endpointslices*/*`, pod)
+				grep -ls "\"name\": *\"$0" pods/* | xargs grep -qs '"podIP"' /dev/null
+				grep -qs "\"name\": *\"$0" endpointslices*/*`, pod)
 			return err
 		})
 	}
