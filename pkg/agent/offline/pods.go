@@ -31,6 +31,8 @@ func hasRun(pod *corev1.Pod) bool {
 
 func (r *recorder) putPod(pod *corev1.Pod, keep map[string]bool) error {
 	pod = pod.DeepCopy()
+	// The kubelet fills it in minutes after a start, and works it out anew at the next.
+	pod.Status.Resources = nil
 	// With the line down, the image that the pod has run must do.
 	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
 		for i, c := range containers {

@@ -55,15 +55,21 @@ func (c Components) Run(ctx context.Context) error {
 	if err := errors.Join(apiErr, objectsErr); err != nil {
 		return err
 	}
-	inputs, listWorkloads := followWorkloads(ctx, api)
-	helmsServices := apicache.Services(api, apicache.Filter{Labels: byHelm})
-	helmsServices.Trim = func(s *corev1.Service) { *s = corev1.Service{ObjectMeta: s.ObjectMeta} }
-	listServices := func() ([]*corev1.Service, bool) { return nil, true }
+	var inputs []reconcile.Input
 	listCharts := func() ([]*unstructured.Unstructured, bool) { return nil, true }
 	if !c.Cluster.DisableHelm {
-		charts, services := followCharts(ctx, objects.Resource(helmCharts)), helmsServices.Follow(ctx)
-		listCharts, listServices, inputs = charts.List, services.List, append(inputs, charts, services)
+		charts := followCharts(ctx, objects.Resource(helmCharts))
+		listCharts, inputs = charts.List, append(inputs, charts)
 	}
+	anyChart := func() bool {
+		charts, _ := listCharts()
+		return len(charts) > 0
+	}
+	helmsServices := apicache.Services(api, apicache.Filter{Labels: byHelm})
+	helmsServices.Trim = func(s *corev1.Service) { *s = corev1.Service{ObjectMeta: s.ObjectMeta} }
+	services, listServices := followOnceNeeded(ctx, helmsServices, anyChart)
+	workloads, listWorkloads := followWorkloads(ctx, api, anyChart)
+	inputs = append(append(inputs, services), workloads...)
 	j := judge{coreDNS: c.Cluster.Enabled(config.CoreDNS), podsOf: func(w workload) ([]corev1.Pod, error) {
 		ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 		defer cancel()
@@ -75,8 +81,7 @@ func (c Components) Run(ctx context.Context) error {
 	}}
 	reconcile.Loop{Inputs: inputs, Debounce: time.Second}.Run(ctx, func(context.Context, bool) reconcile.Next {
 		charts, _ := listCharts()
-		services, _ := listServices()
-		if c.Problems.Set("components", j.problems(time.Now(), charts, listWorkloads(), services)...); len(j.troubles) > 0 {
+		if c.Problems.Set("components", j.problems(time.Now(), charts, listWorkloads(), listServices())...); len(j.troubles) > 0 {
 			return reconcile.After(recheckInterval)
 		}
 		return reconcile.Done

@@ -48,7 +48,27 @@ func trim(object *metav1.ObjectMeta, template *corev1.PodTemplateSpec) {
 	*template = corev1.PodTemplateSpec{}
 }
 
-func followWorkloads(ctx context.Context, api kubernetes.Interface) (inputs []reconcile.Input, list func() []workload) {
+// followOnceNeeded leaves a list alone, and empty, until needed is true as a pass begins.
+func followOnceNeeded[T apicache.Object](ctx context.Context, source apicache.Source[T], needed func() bool) (reconcile.InputFunc, func() []T) {
+	var followed *apicache.Cache[T]
+	changed := func() <-chan struct{} {
+		if followed == nil && needed() {
+			followed = source.Follow(ctx)
+		}
+		if followed == nil {
+			return nil
+		}
+		return followed.Changed()
+	}
+	return changed, func() (objects []T) {
+		if followed != nil {
+			objects, _ = followed.List()
+		}
+		return objects
+	}
+}
+
+func followWorkloads(ctx context.Context, api kubernetes.Interface, anyChart func() bool) (inputs []reconcile.Input, list func() []workload) {
 	allDeployments := apicache.Deployments(api)
 	allDeployments.Trim = func(d *appsv1.Deployment) { trim(&d.ObjectMeta, &d.Spec.Template) }
 	helmsDaemonSets := apicache.DaemonSets(api, apicache.Filter{Labels: byHelm})
@@ -56,7 +76,9 @@ func followWorkloads(ctx context.Context, api kubernetes.Interface) (inputs []re
 	helmsStatefulSets := apicache.StatefulSets(api, apicache.Filter{Labels: byHelm})
 	helmsStatefulSets.Trim = func(s *appsv1.StatefulSet) { trim(&s.ObjectMeta, &s.Spec.Template) }
 
-	deployments, daemonSets, statefulSets := allDeployments.Follow(ctx), helmsDaemonSets.Follow(ctx), helmsStatefulSets.Follow(ctx)
+	deployments := allDeployments.Follow(ctx)
+	daemonSets, listDaemonSets := followOnceNeeded(ctx, helmsDaemonSets, anyChart)
+	statefulSets, listStatefulSets := followOnceNeeded(ctx, helmsStatefulSets, anyChart)
 	return []reconcile.Input{deployments, daemonSets, statefulSets}, func() (all []workload) {
 		someDeployments, _ := deployments.List()
 		for _, d := range someDeployments {
@@ -64,12 +86,10 @@ func followWorkloads(ctx context.Context, api kubernetes.Interface) (inputs []re
 			w.surging = d.Status.Replicas > d.Status.ReadyReplicas
 			all = append(all, w)
 		}
-		someDaemonSets, _ := daemonSets.List()
-		for _, d := range someDaemonSets {
+		for _, d := range listDaemonSets() {
 			all = append(all, workloadOf("DaemonSet", d.ObjectMeta, d.Spec.Selector, d.Status.DesiredNumberScheduled, d.Status.NumberReady))
 		}
-		someStatefulSets, _ := statefulSets.List()
-		for _, s := range someStatefulSets {
+		for _, s := range listStatefulSets() {
 			all = append(all, workloadOf("StatefulSet", s.ObjectMeta, s.Spec.Selector, ptr.Deref(s.Spec.Replicas, 1), s.Status.ReadyReplicas))
 		}
 		return all
