@@ -3,7 +3,6 @@ package config
 import (
 	"bytes"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"skerry/pkg/atomicfile"
 	"skerry/pkg/health"
 )
 
@@ -60,12 +60,7 @@ func dropIns(dir string, r *report) []string {
 }
 
 func readLimited(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }() // It was only read.
-	return io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	return atomicfile.ReadStart(path, maxFileSize+1)
 }
 
 func unreadable(err error) health.Problem {

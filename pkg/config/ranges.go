@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"skerry/pkg/health"
+	"skerry/pkg/network/ipfamily"
 )
 
 // familyRules holds the defaults and limits of one IP family's ranges.
@@ -253,13 +254,7 @@ func sameFamilies(a, b []netip.Prefix) bool {
 }
 
 func rangeOf(prefix netip.Prefix) AddrRange {
-	first := prefix.Masked().Addr()
-	raw := first.AsSlice()
-	for bit := prefix.Bits(); bit < first.BitLen(); bit++ {
-		raw[bit/8] |= 0x80 >> (bit % 8)
-	}
-	last, _ := netip.AddrFromSlice(raw)
-	return AddrRange{First: first, Last: last}
+	return AddrRange{First: prefix.Masked().Addr(), Last: ipfamily.Last(prefix)}
 }
 
 func (r AddrRange) overlaps(other AddrRange) bool {

@@ -13,10 +13,10 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
 
 	"skerry/pkg/config"
 	"skerry/pkg/diag/netcheck"
@@ -95,15 +95,10 @@ func (t Test) Run(ctx context.Context) (report Report, err error) {
 		return report, fmt.Errorf("set up the connectivity test: %w", err)
 	}
 	results := make([][]Result, len(r.testNodes))
-	var all errgroup.Group
-	all.SetLimit(8)
-	for i, m := range r.testNodes {
-		all.Go(func() error {
-			results[i] = r.tryFrom(ctx, m)
-			return nil
-		})
-	}
-	_ = all.Wait() // None of them returns an error.
+	// Once ctx has ended, each node still gets its results, which say so.
+	workqueue.ParallelizeUntil(context.WithoutCancel(ctx), 8, len(results), func(i int) {
+		results[i] = r.tryFrom(ctx, r.testNodes[i])
+	})
 	r.report.Results = slices.Concat(results...)
 	return r.report, ctx.Err()
 }

@@ -26,8 +26,8 @@ import (
 	"skerry/pkg/diag/netcheck"
 	"skerry/pkg/health"
 	"skerry/pkg/lifecycle"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
-	"skerry/pkg/network/ruleset"
 )
 
 const (
@@ -162,12 +162,12 @@ func (r *rig) describeService() *corev1.Service {
 			spec.Ports = append(spec.Ports, corev1.ServicePort{Name: name, Protocol: protocol, Port: int32(m.port), TargetPort: intstr.FromString(name)})
 		}
 		for _, addr := range slices.Concat(m.Internal, m.External) {
-			nodes = append(nodes, ruleset.Host(addr).String())
+			nodes = append(nodes, ipfamily.Host(addr).String())
 		}
 	}
 	// A node that holds a floating address calls it from that address.
 	for _, pool := range r.Cluster.ServiceLBPool {
-		covering := ruleset.Host(pool.First)
+		covering := ipfamily.Host(pool.First)
 		for !covering.Contains(pool.Last) && covering.Bits() > 0 {
 			covering = netip.PrefixFrom(pool.First, covering.Bits()-1).Masked()
 		}

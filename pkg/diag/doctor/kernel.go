@@ -12,6 +12,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/network/sysctl"
@@ -113,8 +114,8 @@ func (e exam) cgroups(context.Context) []health.Finding {
 	unified, err := os.ReadFile(cgroupRoot + "/cgroup.controllers")
 	evidence := fmt.Sprintf("%s/cgroup.controllers has: %s", cgroupRoot, strings.TrimSpace(string(unified)))
 	missing := slices.DeleteFunc([]string{"cpu", "cpuset", "pids"}, func(controller string) bool {
-		_, mountErr := os.Stat(cgroupRoot + "/" + controller + "/cgroup.procs")
-		return mountErr == nil || slices.Contains(strings.Fields(string(unified)), controller)
+		return atomicfile.Exists(cgroupRoot+"/"+controller+"/cgroup.procs") ||
+			slices.Contains(strings.Fields(string(unified)), controller)
 	})
 	if len(missing) == 0 || e.Agentless {
 		return nil

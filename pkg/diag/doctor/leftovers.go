@@ -3,11 +3,11 @@ package doctor
 import (
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/network/ruleset"
@@ -48,7 +48,7 @@ func (e exam) leftovers(context.Context) (findings []health.Finding) {
 	if len(k3s.Evidence) > 0 {
 		// It stops k3s and its pods, and also clears the rules and devices that a running skerry has.
 		const killall = "/usr/local/bin/k3s-killall.sh"
-		if _, err := os.Stat(killall); err == nil && !e.Running() {
+		if atomicfile.Exists(killall) && !e.Running() {
 			k3s.Commands = append(k3s.Commands, killall)
 		}
 		k3s.Problem = health.New(codeK3s, "k3s has left things that compete with skerry for ports and packets").Fix("stop k3s and remove them; its data stays")

@@ -35,7 +35,7 @@ func (e exam) flows() (all []flow) {
 			flow{"from pods to Services", ruleset.Prerouting, toService, ruleset.DNATPriority},
 			flow{"from pods to Services", ruleset.Postrouting, sentOn, math.MaxInt})
 		if own, ok := ipfamily.Of(services.Addr()).Addr(e.Plan.Internal); ok {
-			fromNode := ruleset.Packet{Src: ruleset.Host(own), Dst: services, Out: e.Plan.Overlay.Interface, FromHost: true}
+			fromNode := ruleset.Packet{Src: ipfamily.Host(own), Dst: services, Out: e.Plan.Overlay.Interface, FromHost: true}
 			all = append(all, flow{"from this node to Services", ruleset.Output, fromNode, ruleset.DNATPriority})
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/dataplane"
@@ -23,7 +24,7 @@ func (w *walk) follow(ctx context.Context, c choice) nodeapi.Outcome {
 	}
 	hop, err := host.NextHopTo(c.to.Addr(), netip.Addr{})
 	if c.to != w.To {
-		w.packet = w.packet.Redirected(ruleset.Host(c.to.Addr()), c.to.Port(), hop.Local)
+		w.packet = w.packet.Redirected(ipfamily.Host(c.to.Addr()), c.to.Port(), hop.Local)
 		w.packet.ConnMark |= c.nextHop.Mark()
 		if c.nextHop == 0 && c.masqueraded != "" {
 			w.packet.Mark |= plan.MasqueradeMark
@@ -66,7 +67,7 @@ func (w *walk) relay(ctx context.Context, c choice) nodeapi.Outcome {
 	}
 	w.From, w.To = hop.Source, c.to
 	w.packet = ruleset.Packet{
-		Src: ruleset.Host(w.From), Dst: ruleset.Host(c.to.Addr()), Protocol: w.packet.Protocol, Port: c.to.Port(),
+		Src: ipfamily.Host(w.From), Dst: ipfamily.Host(c.to.Addr()), Protocol: w.packet.Protocol, Port: c.to.Port(),
 		Out: hop.Interface, FromHost: true, ToHost: hop.Local,
 	}
 	if fate := w.filter(w.rules.Between(math.MinInt, ruleset.DNATPriority), ruleset.Output); fate != "" {

@@ -142,7 +142,7 @@ func (w *walk) entrance() ruleset.Hook {
 // arrive takes the packet up to the translation of its destination. Like every stage, it returns
 // an empty Fate if the packet goes on.
 func (w *walk) arrive() nodeapi.Fate {
-	w.packet = ruleset.Packet{Src: ruleset.Host(w.From), Protocol: strings.ToLower(string(w.Protocol)), Port: w.To.Port(), In: w.In}
+	w.packet = ruleset.Packet{Src: ipfamily.Host(w.From), Protocol: strings.ToLower(string(w.Protocol)), Port: w.To.Port(), In: w.In}
 	back, err := host.NextHopTo(w.From, netip.Addr{})
 	switch {
 	case back.Local && w.In == "":
@@ -170,7 +170,7 @@ func (w *walk) arrive() nodeapi.Fate {
 		w.To = netip.AddrPortFrom(internal, w.To.Port())
 		w.say("interface", "%s is node-external-ip, which a router has by then translated to %s", addr, internal)
 	}
-	w.packet.Dst, w.packet.ToHost = ruleset.Host(w.To.Addr()), onHost(w.To.Addr())
+	w.packet.Dst, w.packet.ToHost = ipfamily.Host(w.To.Addr()), onHost(w.To.Addr())
 	if w.In != "" && w.From.Is4() && sysctl.StrictReversePath(w.In) {
 		if w.packet.ToHost {
 			back, _ = host.NextHopTo(w.From, w.To.Addr()) // With no way back the kernel drops it too.

@@ -1,6 +1,7 @@
 package announce
 
 import (
+	"cmp"
 	"encoding/binary"
 	"net"
 	"net/netip"
@@ -32,10 +33,7 @@ type segment struct {
 func segmentsOf(facts host.Facts, pool []config.AddrRange, hardware func(index int) net.HardwareAddr) []segment {
 	routes := slices.Clone(facts.Routes)
 	slices.SortStableFunc(routes, func(a, b host.Route) int {
-		if a.Dst.Bits() != b.Dst.Bits() {
-			return b.Dst.Bits() - a.Dst.Bits()
-		}
-		return a.Metric - b.Metric
+		return cmp.Or(b.Dst.Bits()-a.Dst.Bits(), a.Metric-b.Metric)
 	})
 	var segments []segment
 	for _, route := range routes {

@@ -86,7 +86,7 @@ func setGateways(bridge netlink.Link, ranges []netip.Prefix) error {
 		return fmt.Errorf("list the addresses of %s: %w", plan.PodBridge, err)
 	}
 	for _, addr := range current {
-		if i := slices.IndexFunc(missing, sameAs(addr.IPNet)); i >= 0 {
+		if i := slices.Index(missing, ipfamily.PrefixOf(addr.IPNet)); i >= 0 {
 			missing = slices.Delete(missing, i, i+1)
 		} else if !addr.IP.IsLinkLocalUnicast() {
 			if err := netlink.AddrDel(bridge, &addr); err != nil {
@@ -105,7 +105,7 @@ func setGateways(bridge netlink.Link, ranges []netip.Prefix) error {
 // restorePodRoutes puts back the routes that the kernel made with the gateways, and makes only once.
 func restorePodRoutes(bridge netlink.Link, current []netlink.Route, ranges []netip.Prefix) error {
 	for _, subnet := range ranges {
-		if slices.ContainsFunc(current, func(r netlink.Route) bool { return sameAs(r.Dst)(subnet) }) {
+		if slices.ContainsFunc(current, func(r netlink.Route) bool { return ipfamily.PrefixOf(r.Dst) == subnet }) {
 			continue
 		}
 		route := netlink.Route{LinkIndex: bridge.Attrs().Index, Dst: ipfamily.IPNet(subnet), Scope: netlink.SCOPE_LINK, Protocol: unix.RTPROT_KERNEL}
@@ -126,7 +126,7 @@ func setServiceRoutes(bridge netlink.Link, current []netlink.Route, ranges []net
 		if r.Priority != serviceRouteMetric {
 			continue
 		}
-		if i := slices.IndexFunc(missing, sameAs(r.Dst)); i >= 0 {
+		if i := slices.Index(missing, ipfamily.PrefixOf(r.Dst)); i >= 0 {
 			missing = slices.Delete(missing, i, i+1)
 		} else if err := netlink.RouteDel(&netlink.Route{LinkIndex: r.LinkIndex, Dst: r.Dst, Priority: r.Priority}); err != nil {
 			return fmt.Errorf("remove the route to %s: %w", r.Dst, err)
@@ -138,8 +138,4 @@ func setServiceRoutes(bridge netlink.Link, current []netlink.Route, ranges []net
 		}
 	}
 	return nil
-}
-
-func sameAs(network *net.IPNet) func(netip.Prefix) bool {
-	return func(prefix netip.Prefix) bool { return prefix.String() == network.String() }
 }

@@ -71,6 +71,9 @@ func IPNet(prefix netip.Prefix) *net.IPNet {
 	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
 }
 
+// Host returns the prefix that holds only addr.
+func Host(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }
+
 // Halves returns the lower and the upper half of a prefix of more than one address.
 func Halves(prefix netip.Prefix) [2]netip.Prefix {
 	lower, bits := prefix.Masked().Addr(), prefix.Bits()

@@ -63,7 +63,7 @@ func dropOldBroadcast(local []netip.Prefix) {
 	for _, podRange := range local {
 		if first := podRange.Addr(); first.Is4() {
 			_ = netlink.RouteDel(&netlink.Route{ // Newer kernels have no such route.
-				Dst:   ipfamily.IPNet(netip.PrefixFrom(first, first.BitLen())),
+				Dst:   ipfamily.IPNet(ipfamily.Host(first)),
 				Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_BROADCAST, Scope: netlink.SCOPE_LINK,
 			})
 		}

@@ -64,14 +64,14 @@ func (r *runner) findLANPeers(now time.Time, v view, links map[string]wireguard.
 // sends from its pods' gateway, because the probe address is never relayed.
 func wireGuardLayout(v view, links []wireguard.Link) layout {
 	l := newLayout(v)
-	probe := hostPrefix(wireguard.ProbeAddr(v.PodRanges))
+	probe := ipfamily.Host(wireguard.ProbeAddr(v.PodRanges))
 	if probe.Addr().Is6() {
 		probe = netip.PrefixFrom(probe.Addr(), 64)
 	}
 	device := netdev.Device{Name: plan.WireGuardDevice, MTU: v.Overlay.PodMTU, Addrs: []netip.Prefix{probe}}
 	device.LinkScope = probe.Addr()
 	for _, podRange := range v.PodRanges {
-		device.Addrs = append(device.Addrs, hostPrefix(plan.Gateway(podRange)))
+		device.Addrs = append(device.Addrs, ipfamily.Host(plan.Gateway(podRange)))
 	}
 	l.kernel.Devices = []netdev.Device{device}
 

@@ -45,7 +45,7 @@ func (l *layout) routeOnLink(v view, peer plan.Node, toFlannel bool) bool {
 		family := ipfamily.Of(addr)
 		_, has := family.Addr(v.Internal)
 		if _, podsHave := family.Prefix(v.PodRanges); podsHave && !has && !v.onLink(addr) {
-			destinations = append(destinations, hostPrefix(addr))
+			destinations = append(destinations, ipfamily.Host(addr))
 		}
 	}
 	for _, dst := range destinations {

@@ -110,5 +110,3 @@ func macOf(podRanges []netip.Prefix) netdev.MAC {
 	sum[0] = sum[0]&^1 | 2 // unicast, locally administered
 	return netdev.MAC(sum[:6])
 }
-
-func hostPrefix(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }

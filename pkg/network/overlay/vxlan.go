@@ -60,7 +60,7 @@ func vxlanDevice(v view, underlay ipfamily.Family) *netdev.Device {
 		VNI: o.VXLAN.VNI, Port: o.Port, Local: local, MAC: macOf(v.PodRanges), GBP: o.VXLAN.GBP, SoftChecksum: o.SoftChecksum,
 	}}
 	for _, podRange := range v.PodRanges {
-		device.Addrs = append(device.Addrs, hostPrefix(podRange.Addr()))
+		device.Addrs = append(device.Addrs, ipfamily.Host(podRange.Addr()))
 	}
 	return device
 }

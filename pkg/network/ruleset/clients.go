@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
 )
@@ -14,7 +15,7 @@ const maxEndpoints = 8
 
 // Balanced returns a client's packet as the load balancer sends it on to an endpoint.
 func (p Packet) Balanced(endpoint model.Endpoint) Packet {
-	p = p.Redirected(Host(endpoint.Addr.Addr()), endpoint.Addr.Port(), false)
+	p = p.Redirected(ipfamily.Host(endpoint.Addr.Addr()), endpoint.Addr.Port(), false)
 	if p.ConnMark, p.Out = endpoint.NextHop.Mark(), plan.ReturnPathDevice; endpoint.NextHop > model.LastPeer {
 		p.Out = plan.PodBridge
 	}
@@ -45,7 +46,7 @@ func (r Ruleset) StopsClients(n Node, at model.Socket, target model.Target) (hit
 
 // ShutsOff reports whether the rules keep all clients that other nodes send from a pod of this one.
 func (r Ruleset) ShutsOff(n Node, pod model.Socket) bool {
-	packet := byReturnPath(anyone(pod.Addr), Host(pod.Addr))
+	packet := byReturnPath(anyone(pod.Addr), ipfamily.Host(pod.Addr))
 	packet.Protocol, packet.Port = strings.ToLower(string(pod.Protocol)), pod.Number
 	_, stopped := r.Stopped(packet, Prerouting, Forward)
 	return stopped && n.isPod(pod.Addr)

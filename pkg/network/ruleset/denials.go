@@ -81,7 +81,7 @@ func (n Node) entrances(floating []netip.Addr) (packets []Packet) {
 	slices.SortFunc(addrs, netip.Addr.Compare)
 	for _, addr := range slices.Compact(addrs) {
 		for _, device := range devices {
-			packets = append(packets, Packet{Src: anyone(addr), Dst: Host(addr), In: device, ToHost: true})
+			packets = append(packets, Packet{Src: anyone(addr), Dst: ipfamily.Host(addr), In: device, ToHost: true})
 		}
 	}
 	return packets

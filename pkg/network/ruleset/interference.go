@@ -106,7 +106,7 @@ func (n Node) towardsPods() (packets []Packet) {
 		}
 		for _, node := range n.Nodes {
 			if theirs, ok := ipfamily.Of(all.Addr()).Addr(node.Internal); ok && node.Name != n.Plan.NodeName {
-				packets = append(packets, Packet{Src: Host(theirs), Dst: out.Src, In: out.Out, Out: plan.PodBridge})
+				packets = append(packets, Packet{Src: ipfamily.Host(theirs), Dst: out.Src, In: out.Out, Out: plan.PodBridge})
 			}
 		}
 	}
@@ -115,7 +115,7 @@ func (n Node) towardsPods() (packets []Packet) {
 
 func (n Node) towardsHost() (packets []Packet) {
 	for _, own := range n.Plan.Internal {
-		direct, balanced := n.Arriving(own, own, "", 0), byReturnPath(anyone(own), Host(own))
+		direct, balanced := n.Arriving(own, own, "", 0), byReturnPath(anyone(own), ipfamily.Host(own))
 		direct.Src, balanced.Out, balanced.ToHost = anyone(own), "", true
 		packets = append(packets, direct, balanced)
 	}

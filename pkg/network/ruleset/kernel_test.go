@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"skerry/pkg/network/host"
+	"skerry/pkg/network/ipfamily"
 	"skerry/tests/lab/netns"
 )
 
@@ -95,7 +96,7 @@ func TestKernelAgreesOnWhatRandomRulesDrop(t *testing.T) {
 					rules := Read(context.Background(), facts.Firewall)
 					for i := range 9 {
 						to := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, byte(2 + i/3)}), uint16(1+i%3))
-						packet := Packet{Src: netip.MustParsePrefix("127.0.0.1/32"), Dst: Host(to.Addr()), Protocol: "udp", Port: to.Port(), Out: "lo", FromHost: true, ToHost: true}
+						packet := Packet{Src: netip.MustParsePrefix("127.0.0.1/32"), Dst: ipfamily.Host(to.Addr()), Protocol: "udp", Port: to.Port(), Out: "lo", FromHost: true, ToHost: true}
 						hits, want := rules.Filter(Output, &packet), dropped(t, to)
 						if _, got := Certain(hits); got != want || len(hits) > 1 || !got && len(hits) > 0 || rules.Unread != nil {
 							t.Fatalf("to %s the kernel drops: %t; the hits are %v, and unread %v, after\n%s", to, want, hits, rules.Unread, script)

@@ -32,9 +32,6 @@ type Packet struct {
 	compared int
 }
 
-// Host returns the range that holds addr alone.
-func Host(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }
-
 // Redirected returns the packet with a new destination.
 func (p Packet) Redirected(to netip.Prefix, port uint16, onHost bool) Packet {
 	p.Called, p.CalledPort = p.Dst, p.Port

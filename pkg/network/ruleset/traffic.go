@@ -29,7 +29,7 @@ func OutsideClient(like netip.Addr) netip.Addr {
 // Arriving returns a packet from elsewhere to one of the node's addresses.
 func (n Node) Arriving(from, to netip.Addr, protocol string, port uint16) Packet {
 	device, _ := n.Facts.InterfaceWith(to)
-	return Packet{Src: Host(from), Dst: Host(to), Protocol: protocol, Port: port, In: device.Name, ToHost: true}
+	return Packet{Src: ipfamily.Host(from), Dst: ipfamily.Host(to), Protocol: protocol, Port: port, In: device.Name, ToHost: true}
 }
 
 // PodTraffic returns, for each family, the packets from this node's pods to pods here, and to

@@ -108,8 +108,8 @@ func (r Ruleset) againstReturnPath(n Node) (hits []Hit) {
 		outsider := OutsideClient(pods.Addr())
 		own, _ := ipfamily.Of(outsider).Addr(n.Plan.Internal)
 		neighbour, _ := n.Neighbour(own)
-		_, near := r.Stopped(byReturnPath(Host(cmp.Or(neighbour, outsider)), pods), Prerouting, Forward)
-		if hit, far := r.Stopped(byReturnPath(Host(outsider), pods), Prerouting, Forward); near && far {
+		_, near := r.Stopped(byReturnPath(ipfamily.Host(cmp.Or(neighbour, outsider)), pods), Prerouting, Forward)
+		if hit, far := r.Stopped(byReturnPath(ipfamily.Host(outsider), pods), Prerouting, Forward); near && far {
 			hits = append(hits, hit)
 		}
 	}

@@ -97,7 +97,4 @@ func (h home) certify(lifetime time.Duration) ([]byte, error) {
 
 func (h home) mark(name string) error { return atomicfile.Write(h.path(name), nil, 0o600) }
 
-func (h home) marked(name string) bool {
-	_, err := os.Stat(h.path(name))
-	return err == nil
-}
+func (h home) marked(name string) bool { return atomicfile.Exists(h.path(name)) }

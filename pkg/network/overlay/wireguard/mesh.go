@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
+
+	"skerry/pkg/network/ipfamily"
 )
 
 const (
@@ -164,7 +166,7 @@ func (c *contact) step(now time.Time, peer Peer, s status) Link {
 	c.last = s
 	working := c.judge(now)
 
-	link := Link{Peer: peer, Direct: c.direct, allowed: []netip.Prefix{netip.PrefixFrom(peer.Probe, peer.Probe.BitLen())}}
+	link := Link{Peer: peer, Direct: c.direct, allowed: []netip.Prefix{ipfamily.Host(peer.Probe)}}
 	if c.direct {
 		link.Endpoint, c.worked = s.endpoint, s.endpoint
 	} else {

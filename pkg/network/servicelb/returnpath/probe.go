@@ -12,6 +12,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
 )
@@ -24,7 +25,7 @@ var probeAddr = netip.AddrFrom4([4]byte{169, 254, 83, 254})
 
 func ensureProbeAddr(link netlink.Link) error {
 	err := netlink.AddrAdd(link, &netlink.Addr{
-		IPNet: &net.IPNet{IP: probeAddr.AsSlice(), Mask: net.CIDRMask(32, 32)}, Scope: unix.RT_SCOPE_LINK,
+		IPNet: ipfamily.IPNet(ipfamily.Host(probeAddr)), Scope: unix.RT_SCOPE_LINK,
 	})
 	if errors.Is(err, unix.EEXIST) {
 		return nil
