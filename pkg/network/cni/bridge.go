@@ -77,27 +77,12 @@ func createBridge(mtu int) (netlink.Link, error) {
 }
 
 func setGateways(bridge netlink.Link, ranges []netip.Prefix) error {
-	var missing []netip.Prefix
+	var gateways []netip.Prefix
 	for _, subnet := range ranges {
-		missing = append(missing, netip.PrefixFrom(plan.Gateway(subnet), subnet.Bits()))
+		gateways = append(gateways, netip.PrefixFrom(plan.Gateway(subnet), subnet.Bits()))
 	}
-	current, err := netlink.AddrList(bridge, netlink.FAMILY_ALL)
-	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
-		return fmt.Errorf("list the addresses of %s: %w", plan.PodBridge, err)
-	}
-	for _, addr := range current {
-		if i := slices.Index(missing, ipfamily.PrefixOf(addr.IPNet)); i >= 0 {
-			missing = slices.Delete(missing, i, i+1)
-		} else if !addr.IP.IsLinkLocalUnicast() {
-			if err := netlink.AddrDel(bridge, &addr); err != nil {
-				return fmt.Errorf("take %s off %s: %w", addr.IPNet, plan.PodBridge, err)
-			}
-		}
-	}
-	for _, gateway := range missing {
-		if err := netlink.AddrReplace(bridge, &netlink.Addr{IPNet: ipfamily.IPNet(gateway), Flags: unix.IFA_F_NODAD}); err != nil {
-			return fmt.Errorf("put %s on %s: %w", gateway, plan.PodBridge, err)
-		}
+	if err := netdev.SetAddrs(bridge, gateways, netip.Addr{}); err != nil {
+		return fmt.Errorf("device %s: %w", plan.PodBridge, err)
 	}
 	return nil
 }

@@ -58,6 +58,11 @@ func applyDevice(want Device, link netlink.Link) (netlink.Link, error) {
 			return nil, err
 		}
 	}
+	return link, errors.Join(Adjust(link, want), SetAddrs(link, want.Addrs, want.LinkScope))
+}
+
+// Adjust gives link the MTU, MAC and checksum setting of want, and brings it up.
+func Adjust(link netlink.Link, want Device) error {
 	var errs []error
 	have := link.Attrs()
 	if have.MTU != want.MTU {
@@ -67,12 +72,12 @@ func applyDevice(want Device, link netlink.Link) (netlink.Link, error) {
 		errs = append(errs, describe(netlink.LinkSetHardwareAddr(link, v.MAC[:]), "set its MAC"))
 	}
 	if v := want.VXLAN; v != nil && v.SoftChecksum {
-		errs = append(errs, StopChecksumOffload(want.Name))
+		errs = append(errs, stopChecksumOffload(have.Name))
 	}
 	if have.Flags&net.FlagUp == 0 {
 		errs = append(errs, describe(netlink.LinkSetUp(link), "bring it up"))
 	}
-	return link, errors.Join(append(errs, applyAddrs(link, want.Addrs, want.LinkScope))...)
+	return errors.Join(errs...)
 }
 
 func create(want Device) (netlink.Link, error) {
@@ -87,8 +92,8 @@ func create(want Device) (netlink.Link, error) {
 	return netlink.LinkByName(want.Name)
 }
 
-// StopChecksumOffload has a device compute checksums itself.
-func StopChecksumOffload(device string) (err error) {
+// stopChecksumOffload has a device compute checksums itself.
+func stopChecksumOffload(device string) (err error) {
 	defer func() { err = describe(err, "turn checksum offload off") }()
 	const feature = "tx-checksum-ip-generic"
 	tool, err := ethtool.NewEthtool()
@@ -103,9 +108,10 @@ func StopChecksumOffload(device string) (err error) {
 	return tool.Change(device, map[string]bool{feature: false})
 }
 
-func applyAddrs(link netlink.Link, want []netip.Prefix, linkScope netip.Addr) error {
+// SetAddrs gives link these addresses, and removes its others that are not link-local. linkScope is as in Device.
+func SetAddrs(link netlink.Link, want []netip.Prefix, linkScope netip.Addr) error {
 	have, err := netlink.AddrList(link, netlink.FAMILY_ALL)
-	if err != nil {
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 		return describe(err, "list addresses")
 	}
 	var errs []error

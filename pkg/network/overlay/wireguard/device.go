@@ -17,6 +17,7 @@ import (
 
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/health"
+	"skerry/pkg/network/netdev"
 	"skerry/pkg/network/plan"
 )
 
@@ -76,8 +77,8 @@ func (d *Device) Close() {
 }
 
 func (d *Device) open() (*wgtypes.Device, error) {
-	link, err := netlink.LinkByName(plan.WireGuardDevice)
-	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
+	link, err := netdev.Find(plan.WireGuardDevice)
+	if link == nil && err == nil {
 		d.Close() // a client does not find a kernel module that was loaded after it was made
 		if err = d.create(); err == nil {
 			link, err = netlink.LinkByName(plan.WireGuardDevice)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -65,10 +64,7 @@ func remove() error {
 	if sysctl.Get(sysctl.OfInterface("ipv6", "all", "disable_ipv6")) != "" {
 		errs = append(errs, ensureRules(unix.AF_INET6, nil))
 	}
-	if link, err := netlink.LinkByName(plan.ReturnPathDevice); err == nil {
-		errs = append(errs, netlink.LinkDel(link))
-	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, netdev.Remove(plan.ReturnPathDevice))...)
 }
 
 func ensureDevice(path model.Path) (netlink.Link, error) {
@@ -91,20 +87,8 @@ func ensureDevice(path model.Path) (netlink.Link, error) {
 		}
 		link = wanted
 	}
-	var errs []error
-	if !slices.Equal(link.Attrs().HardwareAddr, attrs.HardwareAddr) {
-		errs = append(errs, netlink.LinkSetHardwareAddr(link, attrs.HardwareAddr))
-	}
-	if link.Attrs().MTU != attrs.MTU {
-		errs = append(errs, netlink.LinkSetMTU(link, attrs.MTU))
-	}
-	if path.SoftChecksum {
-		errs = append(errs, netdev.StopChecksumOffload(plan.ReturnPathDevice))
-	}
-	if link.Attrs().Flags&net.FlagUp == 0 {
-		errs = append(errs, netlink.LinkSetUp(link))
-	}
-	return link, errors.Join(errs...)
+	vxlan := &netdev.VXLAN{MAC: netdev.MAC(attrs.HardwareAddr), SoftChecksum: path.SoftChecksum}
+	return link, netdev.Adjust(link, netdev.Device{MTU: attrs.MTU, VXLAN: vxlan})
 }
 
 // gateway is an address that only serves to name a peer's MAC in a route.
