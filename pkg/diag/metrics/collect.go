@@ -2,19 +2,18 @@ package metrics
 
 import (
 	"context"
-	"net/netip"
 	"slices"
 	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
-	corev1 "k8s.io/api/core/v1"
 
 	"skerry/pkg/diag/status"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/overlay"
+	"skerry/pkg/network/servicelb/dataplane"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/nodeapi"
 )
@@ -125,8 +124,6 @@ func (s sink) balancer(node nodeapi.Status) {
 	}
 }
 
-var protocols = map[uint8]corev1.Protocol{unix.IPPROTO_TCP: corev1.ProtocolTCP, unix.IPPROTO_UDP: corev1.ProtocolUDP, unix.IPPROTO_SCTP: corev1.ProtocolSCTP}
-
 func countConnections(owners map[model.Socket]servicePort) map[servicePort]float64 {
 	counts := map[servicePort]float64{}
 	if len(owners) == 0 {
@@ -135,9 +132,7 @@ func countConnections(owners map[model.Socket]servicePort) map[servicePort]float
 	for _, family := range []netlink.InetFamily{unix.AF_INET, unix.AF_INET6} {
 		flows, _ := netlink.ConntrackTableList(netlink.ConntrackTable, family) // A busy table gives a part.
 		for _, flow := range flows {
-			addr, _ := netip.AddrFromSlice(flow.Forward.DstIP)
-			called := model.Socket{Addr: addr.Unmap(), Port: model.Port{Protocol: protocols[flow.Forward.Protocol], Number: flow.Forward.DstPort}}
-			if owner, ours := owners[called]; ours && flow.Mark&model.MarkMask != 0 {
+			if owner, ours := owners[dataplane.Called(flow)]; ours && flow.Mark&model.MarkMask != 0 {
 				counts[owner]++
 			}
 		}

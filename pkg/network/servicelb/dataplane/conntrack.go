@@ -101,10 +101,16 @@ var protocolsByNumber = map[uint8]corev1.Protocol{
 	unix.IPPROTO_TCP: corev1.ProtocolTCP, unix.IPPROTO_UDP: corev1.ProtocolUDP, unix.IPPROTO_SCTP: corev1.ProtocolSCTP,
 }
 
+// Called returns the socket that a connection's client has called.
+func Called(flow *netlink.ConntrackFlow) model.Socket {
+	port := model.Port{Protocol: protocolsByNumber[flow.Forward.Protocol], Number: flow.Forward.DstPort}
+	return model.Socket{Addr: ipfamily.AddrOf(flow.Forward.DstIP), Port: port}
+}
+
 // MatchConntrackFlow lets an established TCP connection finish on a backend that is no longer
 // chosen, but not at a port that is gone, or from a client that is no longer admitted.
 func (s stale) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
-	socket := model.Socket{Addr: ipfamily.AddrOf(flow.Forward.DstIP), Port: model.Port{Protocol: protocolsByNumber[flow.Forward.Protocol], Number: flow.Forward.DstPort}}
+	socket := Called(flow)
 	frontend, touched := s.touched[socket]
 	if !touched || socket.Addr.IsLoopback() {
 		return false
