@@ -13,7 +13,7 @@ import (
 
 // result is what the plugins have answered for a pod.
 type result struct {
-	Interfaces []struct{ Name, Mac, Sandbox string }
+	Interfaces []struct{ Name, Mac string }
 	IPs        []struct{ Address netip.Prefix }
 }
 

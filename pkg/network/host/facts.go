@@ -79,15 +79,14 @@ const MainTable = 254
 
 // Route is one next hop of a unicast route.
 type Route struct {
-	Dst        netip.Prefix // 0.0.0.0/0 or ::/0 for a default route
-	Gateway    netip.Addr   // invalid when Dst is on the link
-	Source     netip.Addr   // the preferred source, if the route has one
-	Interface  string
-	Table      int
-	Metric     int
-	MTU        int  // 0 unless the route has its own
-	Protocol   int  // who made it: an RTPROT_ value
-	Advertised bool // learned from a router advertisement
+	Dst       netip.Prefix // 0.0.0.0/0 or ::/0 for a default route
+	Gateway   netip.Addr   // invalid when Dst is on the link
+	Source    netip.Addr   // the preferred source, if the route has one
+	Interface string
+	Table     int
+	Metric    int
+	MTU       int // 0 unless the route has its own
+	Protocol  int // who made it: an RTPROT_ value
 }
 
 // Firewall is what the host offers for writing packet rules, and where its own rules are.
