@@ -28,7 +28,7 @@ type Input struct {
 	IPv6Only bool
 	// LastRun tells what the node in a data directory last ran as. It may be nil.
 	LastRun func(dataDir string, role Role) LastRun
-	// WasServer says that the machine has run as a server, which settles the role of a file that has server.
+	// WasServer says that the machine has run as a server, which decides the role of a file that has server.
 	WasServer bool
 	// FlagNames lists the flags of an upstream component, such as "kubelet". If it is nil, the
 	// names in pass-through arguments are not checked.

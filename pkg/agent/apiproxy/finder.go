@@ -170,7 +170,7 @@ func (f Finder) staleURL(servers []joinapi.Server, routes, inside int, failure e
 		return nil
 	}
 	return []health.Problem{health.New("server-url-stale",
-		"no server answers at %s, which the key server names, although this node reaches one by another way", f.Configured).
+		"no server answers at %s, which the key server names, although this node reaches one by another path", f.Configured).
 		Fix("if the server has moved, write its name or its new address there; `skerry status` shows where its packets come from")}
 }
 

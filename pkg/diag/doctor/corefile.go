@@ -32,31 +32,31 @@ func (e exam) corefile(context.Context) []health.Finding {
 		}
 	}
 	tail, _ := logging.Tail(newest, dnsLogTail) // Most nodes have none.
-	refusal := lastRefusal(string(tail), time.Now())
-	if refusal == "" {
+	rejection := lastRejection(string(tail), time.Now())
+	if rejection == "" {
 		return nil
 	}
 	return []health.Finding{{
-		Evidence: []string{fmt.Sprintf("%.400s", refusal)},
+		Evidence: []string{fmt.Sprintf("%.400s", rejection)},
 		Problem: health.New(codeDNSConfig, "CoreDNS refuses its configuration, and will not start with it").
 			Fix("mend it with `kubectl -n kube-system edit configmap coredns-custom`"),
 	}}
 }
 
-// lastRefusal reads a container's log, whose lines are TIME STREAM TAG TEXT.
-func lastRefusal(log string, now time.Time) (refusal string) {
+// lastRejection reads a container's log, whose lines are TIME STREAM TAG TEXT.
+func lastRejection(log string, now time.Time) (rejection string) {
 	for line := range strings.Lines(log) {
 		fields := strings.SplitN(strings.TrimSpace(line), " ", 4)
 		switch text := fields[len(fields)-1]; {
 		case strings.Contains(text, "Reloading complete"):
-			refusal = ""
+			rejection = ""
 		case strings.Contains(text, "Corefile parse failed"):
 			if at, err := time.Parse(time.RFC3339Nano, fields[0]); err == nil && now.Sub(at) < parseRepeat {
-				refusal = text
+				rejection = text
 			}
 		case strings.Contains(text, "reload failed"), strings.Contains(text, "Error during parsing") && !strings.HasPrefix(text, "["):
-			refusal = text
+			rejection = text
 		}
 	}
-	return refusal
+	return rejection
 }

@@ -52,7 +52,7 @@ var checks = append([]check{
 	{"the clock", exam.clock}, {"certificates", exam.certificates}, {"forwarding", exam.forwarding}, {"rp_filter", exam.reversePaths},
 	{rulesSubject, exam.hostRules}, {"Services", exam.services}, {"the resolvers", exam.resolverLoop},
 	{"outside names", exam.outsideNames}, {"the tailnet", exam.tailnet}, {"the peers", exam.peers}, {"the tunnels", exam.tunnels},
-	{"the way to the servers", exam.lostServer}, {"the return paths", exam.returnPaths},
+	{"the path to the servers", exam.lostServer}, {"the return paths", exam.returnPaths},
 	{"this server's address", exam.movedServer},
 }, vitalChecks...)
 

@@ -97,7 +97,7 @@ func TestARefusedCorefileCountsUntilOneIsTaken(t *testing.T) {
 		"": false, old + failed: true, old + failed + old + "[INFO] Reloading complete\n": false,
 		old + unparsed: false, recent + unparsed: true, old + fatal: true,
 	} {
-		if got := lastRefusal(log, now); strings.HasSuffix(got, "lgo") != refused {
+		if got := lastRejection(log, now); strings.HasSuffix(got, "lgo") != refused {
 			t.Errorf("%q gives %q", log, got)
 		}
 	}

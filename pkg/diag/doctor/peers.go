@@ -117,7 +117,7 @@ func (e exam) peers(ctx context.Context) (findings []health.Finding) {
 		soundings = append(soundings, sounding{Peer: peer})
 	}
 	if err := e.sound(ctx, soundings); err != nil {
-		return []health.Finding{{Problem: health.New(codePeer, "no echo can be sent to the peers: %v", err).Fix("give skerry the capability CAP_NET_RAW")}}
+		return []health.Finding{{Problem: health.New(codePeer, "no ping can be sent to the peers: %v", err).Fix("give skerry the capability CAP_NET_RAW")}}
 	}
 	// One finding for each remedy.
 	names, evidence := map[string][]string{}, map[string][]string{}

@@ -21,9 +21,9 @@ const lookTime = 1500 * time.Millisecond
 
 // sighting is what one of a silent peer's addresses makes of a ping, and of a datagram to a port.
 type sighting struct {
-	at     netip.AddrPort
-	echoes bool
-	reply  ping.Reply
+	at          netip.AddrPort
+	answersPing bool
+	reply       ping.Reply
 	// absent is the next hop that does not answer on its link, if that is so.
 	absent netip.Addr
 }
@@ -37,9 +37,9 @@ func look(ctx context.Context, at netip.AddrPort) sighting {
 	if at.Port() != 0 {
 		both.Go(func() { s.reply = ping.KnockUDP(ctx, at) })
 	}
-	s.echoes = ping.Answers(ctx, ping.Probe{Target: at.Addr()})
+	s.answersPing = ping.Answers(ctx, ping.Probe{Target: at.Addr()})
 	both.Wait()
-	if next, unanswered := host.Unanswered(at.Addr()); unanswered && !s.echoes {
+	if next, unanswered := host.Unanswered(at.Addr()); unanswered && !s.answersPing {
 		s.absent = next
 	}
 	return s
@@ -55,9 +55,9 @@ func (s sighting) String() string {
 		return fmt.Sprintf("%s answers that UDP port %d is unreachable", addr, port)
 	case s.reply == ping.Prohibited:
 		return fmt.Sprintf("a firewall answers that UDP %s is prohibited", s.at)
-	case s.echoes && port != 0:
+	case s.answersPing && port != 0:
 		return fmt.Sprintf("%s answers ping, while nothing comes back from UDP port %d", addr, port)
-	case s.echoes:
+	case s.answersPing:
 		return fmt.Sprintf("%s answers ping", addr)
 	case s.absent == addr:
 		return fmt.Sprintf("%s does not answer at all, not even ARP or neighbour discovery", addr)
@@ -133,12 +133,12 @@ func (e exam) explain(peer overlay.Peer, seen []sighting) (evidence []string, re
 	case saw(func(s sighting) bool { return s.reply == ping.Refused && itself(s) }):
 		return evidence, fmt.Sprintf("UDP port %d is closed there: %s, which tells a firewall from a skerry "+
 			"that does not listen", port, there)
-	case saw(func(s sighting) bool { return (s.echoes || s.rejected()) && !itself(s) }):
+	case saw(func(s sighting) bool { return (s.answersPing || s.rejected()) && !itself(s) }):
 		return evidence, there + "; from here it cannot be told whether the machine at that private address is the node"
-	case port != 0 && saw(func(s sighting) bool { return s.echoes }):
+	case port != 0 && saw(func(s sighting) bool { return s.answersPing }):
 		return evidence, fmt.Sprintf("%s; if that finds nothing, something between the two is likely to drop "+
 			"UDP port %d, in one direction or both", there, port)
-	case saw(func(s sighting) bool { return s.echoes }):
+	case saw(func(s sighting) bool { return s.answersPing }):
 		return evidence, there + ": the machine answers, and what stops the pod network is not seen from here"
 	}
 	return evidence, "see whether that machine is on and still has this address; from here, that cannot be told " +

@@ -27,14 +27,14 @@ func TestASilentPeersPortIsBlamedOnlyOnEvidence(t *testing.T) {
 		"no router":       {seen: sighting{at: public, absent: private.Addr()}, shows: "the router to"},
 		"prohibited":      {seen: sighting{at: public, reply: ping.Prohibited}, shows: "open UDP port 51820", blames: true},
 		"refused":         {seen: sighting{at: public, reply: ping.Refused}, shows: "is closed there", blames: true},
-		"ping alone":      {seen: sighting{at: public, echoes: true}, shows: "answers ping, while", blames: true},
+		"ping alone":      {seen: sighting{at: public, answersPing: true}, shows: "answers ping, while", blames: true},
 		"stopped here":    {seen: sighting{at: public, reply: ping.StoppedHere}, shows: "rule of this host", blames: true},
 		"a namesake here": {seen: sighting{at: private, reply: ping.Refused}, shows: "cannot be told whether"},
 		"NotReady": {seen: sighting{at: public, reply: ping.Refused}, shows: "its Node is NotReady",
 			change: func(e *exam, _ *overlay.Peer) { e.Nodes[0].Ready = false }},
-		"a handshake": {seen: sighting{at: public, echoes: true}, shows: "that port is open",
+		"a handshake": {seen: sighting{at: public, answersPing: true}, shows: "that port is open",
 			change: func(_ *exam, peer *overlay.Peer) { peer.Remote = public }},
-		"moved": {seen: sighting{at: public, echoes: true}, shows: "has changed to [203.0.113.7]",
+		"moved": {seen: sighting{at: public, answersPing: true}, shows: "has changed to [203.0.113.7]",
 			change: func(e *exam, _ *overlay.Peer) { nodemeta.InternalIPs.Write(e.Nodes[0].Annotations, public.Addr()) }},
 	} {
 		e, peer := exam{Status: nodeapi.Status{Started: time.Now(), API: &nodeapi.API{}}}, overlay.Peer{Name: "b"}

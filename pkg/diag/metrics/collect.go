@@ -78,7 +78,7 @@ func (s sink) podNetwork(peers []overlay.Peer) {
 		s.gauge("overlay_peer_relayed", "Whether packets to a peer pass through another node.", oneIf(peer.Reach == overlay.Relayed), "peer", peer.Name)
 		s.gauge("overlay_peer_mtu_bytes", "The largest packet to a peer's pods.", float64(peer.MTU), "peer", peer.Name)
 		if peer.Up && peer.RoundTrip > 0 {
-			s.gauge("overlay_peer_round_trip_seconds", "How long a peer's last echo took.", peer.RoundTrip.Seconds(), "peer", peer.Name)
+			s.gauge("overlay_peer_round_trip_seconds", "How long a peer's last ping took.", peer.RoundTrip.Seconds(), "peer", peer.Name)
 		}
 	}
 }

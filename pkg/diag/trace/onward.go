@@ -32,7 +32,7 @@ type departure struct {
 // fromThisNode reports whether the receiver cannot tell the packet from one of this node's own.
 func (d departure) fromThisNode() bool { return d.sees.IsValid() && d.sees == d.hop.Source }
 
-func echoes(ctx context.Context, probe ping.Probe) bool {
+func answersPing(ctx context.Context, probe ping.Probe) bool {
 	ctx, cancel := context.WithTimeout(ctx, probeTime)
 	defer cancel()
 	return ping.Answers(ctx, probe)
@@ -99,7 +99,7 @@ func (w *walk) toOutside(ctx context.Context, d departure) {
 	switch next := cmp.Or(d.hop.Gateway, addr); {
 	case !d.hop.Gateway.IsValid() && d.fromThisNode() && w.Protocol == corev1.ProtocolTCP:
 		w.checkHandshake(ctx, d.to)
-	case !echoes(ctx, ping.Probe{Target: next, Source: d.hop.Source}) && w.noNeighbour(addr):
+	case !answersPing(ctx, ping.Probe{Target: next, Source: d.hop.Source}) && w.noNeighbour(addr):
 	case d.hop.Gateway.IsValid():
 		w.doubt("beyond", "%s is no pod or node of the cluster, and what routers do with the packet is not seen", addr)
 	default:

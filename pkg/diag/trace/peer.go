@@ -114,7 +114,7 @@ func (w *walk) checkPath(ctx context.Context, d departure, node plan.Node) bool 
 		w.doubt("beyond", "the pod network carries only this node's and its pods' packets, and this is from %s", d.sees)
 		return false
 	}
-	answers := echoes(ctx, probe)
+	answers := answersPing(ctx, probe)
 	if !answers {
 		w.noNeighbour(probe.Target)
 	}
@@ -181,7 +181,7 @@ func (w *walk) toTheirPod(ctx context.Context, d departure, node plan.Node) node
 	switch {
 	case w.Protocol == corev1.ProtocolTCP && own.Admits():
 		w.checkHandshake(ctx, d.to)
-	case len(ruling.Isolating) == 0 && !echoes(ctx, ping.Probe{Target: d.to.Addr()}):
+	case len(ruling.Isolating) == 0 && !answersPing(ctx, ping.Probe{Target: d.to.Addr()}):
 		w.doubt("beyond", "no pod answers a ping at %s", d.to.Addr())
 	default:
 		w.say("program", "whether one listens there is not seen from here")

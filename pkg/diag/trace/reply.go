@@ -33,7 +33,7 @@ func (p *passage) awaitReply(ctx context.Context, protocol corev1.Protocol) node
 		}
 	}
 	p.Steps = append(p.Steps, nodeapi.Step{
-		Stage: "beyond", Unsure: true, Text: "it has left, and nothing has come back, or only a refusal",
+		Stage: "beyond", Unsure: true, Text: "it has left, and nothing has come back, or only a rejection",
 	})
 	return nodeapi.Unknown
 }

@@ -173,7 +173,7 @@ func (w *walk) arrive() nodeapi.Fate {
 	w.packet.Dst, w.packet.ToHost = ipfamily.Host(w.To.Addr()), onHost(w.To.Addr())
 	if w.In != "" && w.From.Is4() && sysctl.StrictReversePath(w.In) {
 		if w.packet.ToHost {
-			back, _ = host.NextHopTo(w.From, w.To.Addr()) // With no way back the kernel drops it too.
+			back, _ = host.NextHopTo(w.From, w.To.Addr()) // With no route back the kernel drops it too.
 		}
 		if back.Interface != w.In {
 			w.say("interface", "rp_filter is strict there, and %s is not routed that way", w.From)

@@ -115,7 +115,7 @@ type runner struct {
 	condition   corev1.NodeCondition
 }
 
-// hear reports whether the echo calls for a step at once.
+// hear reports whether the ping calls for a step at once.
 func (r *runner) hear(now time.Time, heard ping.Packet) bool {
 	r.monitor.Hear(now, heard)
 	return r.wireguard.Hear(now, heard.Addr, heard.Request)

@@ -75,7 +75,7 @@ func (r Ruleset) mayTake(n Node, packet Packet, hooks ...Hook) bool {
 		}
 		translating := r
 		if hook != Prerouting && packet.In == plan.ReturnPathDevice {
-			translating = r.Between(math.MinInt, SNATPriority-1) // The load balancer has settled the source by then.
+			translating = r.Between(math.MinInt, SNATPriority-1) // The load balancer has chosen the source by then.
 		}
 		hits = append(hits, translating.Translate(hook, &packet)...)
 		if slices.ContainsFunc(hits, func(h Hit) bool { return !h.Chain.Own() }) {

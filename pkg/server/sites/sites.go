@@ -34,8 +34,8 @@ type Controller struct {
 	Problems *health.Tracker
 
 	pending map[placement]health.Grace
-	// tidy says that the cluster is one site, and has nothing left from when it was not.
-	tidy bool
+	// singleSite says that the cluster is one site, and has nothing left from when it was not.
+	singleSite bool
 }
 
 type placement struct{ node, site string }
@@ -53,9 +53,9 @@ func (c Controller) Run(ctx context.Context) error {
 		}
 		err := c.label(ctx, nodes)
 		bySite := bySite(nodes)
-		if several := len(bySite) > 1 || anyRemote(nodes); several || !c.tidy {
+		if several := len(bySite) > 1 || anyRemote(nodes); several || !c.singleSite {
 			err = errors.Join(err, c.keepDNS(ctx, bySite), c.keepPods(ctx, nodes))
-			c.tidy = !several && err == nil
+			c.singleSite = !several && err == nil
 		}
 		var problems []health.Problem
 		if failing.Over(time.Now(), err != nil) {
@@ -65,7 +65,7 @@ func (c Controller) Run(ctx context.Context) error {
 		switch c.Problems.Set("sites", problems...); {
 		case err == nil && len(c.pending) > 0:
 			return reconcile.After(steadyFor / 5)
-		case err == nil && !c.tidy:
+		case err == nil && !c.singleSite:
 			return reconcile.After(lookInterval)
 		}
 		return reconcile.RetryIf(err != nil)

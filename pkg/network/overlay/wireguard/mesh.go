@@ -2,7 +2,7 @@
 // LAN, through the NATs before the two, or through a node that both reach.
 //
 // Each node has a probe address that is always routed straight to it, so the direct path can be
-// tried while pods use a relay. An echo is a round trip, so both ends come to the same verdict.
+// tried while pods use a relay. A ping is a round trip, so both ends come to the same verdict.
 package wireguard
 
 import (
