@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"skerry/pkg/config"
+	"skerry/tests/mutate"
 )
 
 var hash = strings.Repeat("ab", 32)
@@ -68,8 +69,10 @@ func TestOnlyAMachineThatHasJoinedDoesWithoutItsTokenFile(t *testing.T) {
 }
 
 func FuzzParseToken(f *testing.F) {
-	f.Add("K10" + hash + "::server:secret")
-	f.Add("bare")
+	mutate.Add(f,
+		"K10"+hash+"::server:secret",
+		"bare",
+	)
 	f.Fuzz(func(t *testing.T, text string) {
 		token, err := ParseToken(config.Secret(text))
 		if err != nil || token.CAHash == "" {

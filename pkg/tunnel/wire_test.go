@@ -3,6 +3,8 @@ package tunnel
 import (
 	"bytes"
 	"testing"
+
+	"skerry/tests/mutate"
 )
 
 func FuzzAFrame(f *testing.F) {
@@ -10,9 +12,11 @@ func FuzzAFrame(f *testing.F) {
 	if err := send(&whole, Destination{Name: "node", Port: 10250}); err != nil {
 		f.Fatal(err)
 	}
-	f.Add(whole.Bytes())
-	f.Add(whole.Bytes()[:5])
-	f.Add([]byte("\xff\xff{\"addr\": \"::1%x\"}"))
+	mutate.Add(f,
+		whole.Bytes(),
+		whole.Bytes()[:5],
+		[]byte("\xff\xff{\"addr\": \"::1%x\"}"),
+	)
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		asked, err := receive[Destination](bytes.NewReader(frame))
 		if to, refusal := (Offer{Mode: "cluster", Site: Site{Name: "other"}}).admit(asked); err == nil && refusal == nil && asked.Name != "other" {

@@ -10,6 +10,7 @@ import (
 
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/servicelb/model"
+	"skerry/tests/mutate"
 )
 
 func TestOnlyADenialByNameClosesAPublishedPort(t *testing.T) {
@@ -64,16 +65,20 @@ func TestManyBansOnOnePortReopenNoOther(t *testing.T) {
 }
 
 func FuzzIPTablesRules(f *testing.F) {
-	f.Add(`-p tcp -m multiport ! --dports 1:9,80 -m comment --comment "a \" b" -j REJECT --reject-with tcp-reset`)
-	f.Add("-m mark --mark 0x1/0xff -j DNAT --to-destination [::1]:80\n-A INPUT -g INPUT")
-	f.Add("! -s -m -j")
+	mutate.Add(f,
+		`-p tcp -m multiport ! --dports 1:9,80 -m comment --comment "a \" b" -j REJECT --reject-with tcp-reset`,
+		"-m mark --mark 0x1/0xff -j DNAT --to-destination [::1]:80\n-A INPUT -g INPUT",
+		"! -s -m -j",
+	)
 	f.Fuzz(func(t *testing.T, rule string) { mustJudge(t, parsed("*filter\n:INPUT ACCEPT\n-A INPUT "+rule)) })
 }
 
 func FuzzNFTablesRules(f *testing.F) {
-	f.Add(`{"match": {"op": "==", "left": {"payload": {"protocol": "tcp", "field": "dport"}}, "right": {"set": [1, {"range": [2, 99]}]}}}, {"drop": null}`)
-	f.Add(`{"match": {"op": "==", "left": {"meta": {"key": "mark"}}, "right": {"prefix": {"addr": 1, "len": 40}}}}, {"jump": {"target": "in"}}`)
-	f.Add(`{"vmap": {"key": {"ct": {"key": "state"}}, "data": {"set": [["new", {"goto": {"target": "in"}}]]}}}`)
+	mutate.Add(f,
+		`{"match": {"op": "==", "left": {"payload": {"protocol": "tcp", "field": "dport"}}, "right": {"set": [1, {"range": [2, 99]}]}}}, {"drop": null}`,
+		`{"match": {"op": "==", "left": {"meta": {"key": "mark"}}, "right": {"prefix": {"addr": 1, "len": 40}}}}, {"jump": {"target": "in"}}`,
+		`{"vmap": {"key": {"ct": {"key": "state"}}, "data": {"set": [["new", {"goto": {"target": "in"}}]]}}}`,
+	)
 	f.Fuzz(func(t *testing.T, statements string) {
 		tree := `{"nftables": [{"chain": {"name": "in", "hook": "input"}}, {"rule": {"chain": "in", "expr": [` + statements + `]}}]}`
 		if table, err := fromNFTables("inet", "fuzzed", []byte(tree), ""); err == nil {

@@ -9,6 +9,7 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/joinapi"
+	"skerry/tests/mutate"
 )
 
 func testServer() *Server {
@@ -58,8 +59,10 @@ func TestANewNodeGetsNoServersName(t *testing.T) {
 }
 
 func FuzzACertificateRequest(f *testing.F) {
-	f.Add(`{"node": "agent", "password": "0123456789abcdef", "addrs": ["::ffff:10.43.0.1", "fe80::1%x", ""], "requests": {"reader": "AAAA"}}`)
-	f.Add(`{"node": "kubernetes", "password": "0123456789abcdef"}`)
+	mutate.Add(f,
+		`{"node": "agent", "password": "0123456789abcdef", "addrs": ["::ffff:10.43.0.1", "fe80::1%x", ""], "requests": {"reader": "AAAA"}}`,
+		`{"node": "kubernetes", "password": "0123456789abcdef"}`,
+	)
 	f.Fuzz(func(t *testing.T, body string) {
 		var request joinapi.CertRequest
 		s := testServer()

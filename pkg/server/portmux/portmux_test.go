@@ -15,6 +15,7 @@ import (
 
 	"skerry/pkg/joinapi"
 	"skerry/tests/lab/bounded"
+	"skerry/tests/mutate"
 )
 
 func must(t *testing.T, err error) {
@@ -88,7 +89,7 @@ func FuzzAClientHello(f *testing.F) {
 	for _, length := range []int{hello.Len(), hello.Len() / 2, 5, 0} {
 		f.Add(hello.Bytes()[:length])
 	}
-	f.Add([]byte("GET / HTTP/1.1\r\n\r\n"))
+	mutate.Add(f, hello.Bytes(), []byte("GET / HTTP/1.1\r\n\r\n"))
 	f.Fuzz(func(t *testing.T, sent []byte) {
 		var answered bytes.Buffer
 		replay, _ := peek(detour{Conn: idle, in: bytes.NewReader(sent), out: &answered})

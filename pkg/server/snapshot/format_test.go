@@ -8,13 +8,16 @@ import (
 	"testing"
 
 	"skerry/pkg/upstream/storage"
+	"skerry/tests/mutate"
 )
 
 func FuzzASnapshotsLines(f *testing.F) {
 	const first = `{"skerrySnapshot": 1}` + "\n"
-	f.Add(first + `{"key": "/a", "value": "YQ=="}` + "\n" + `{"end": {"keys": 1, "revision": 7}}`)
-	f.Add(first + `{"end": {"keys": 0}}` + "\nnull")
-	f.Add(first + `{"key": "a"}`)
+	mutate.Add(f,
+		first+`{"key": "/a", "value": "YQ=="}`+"\n"+`{"end": {"keys": 1, "revision": 7}}`,
+		first+`{"end": {"keys": 0}}`+"\nnull",
+		first+`{"key": "a"}`,
+	)
 	f.Fuzz(func(t *testing.T, text string) {
 		var packed bytes.Buffer
 		packer := gzip.NewWriter(&packed)

@@ -9,6 +9,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"skerry/pkg/nodemeta"
+	"skerry/tests/mutate"
 )
 
 func TestAServiceIsServedOnlyIfAClientWouldGetAnAnswer(t *testing.T) {
@@ -88,8 +89,10 @@ func TestAnEndpointThatIsNoMachinesIsSetAside(t *testing.T) {
 }
 
 func FuzzANodesReport(f *testing.F) {
-	f.Add(`{"addresses": [{"address": "::ffff:1.2.3.4"}, {"address": "203.0.113.9", "behind": "::1"}], "ports": {"TCP": [80]}}`)
-	f.Add(`{"held": [{"protocol": "TCP", "port": 80, "addresses": [""]}], "returnPath": true, "blocked": [{}], "unheard": ["n000"]}`)
+	mutate.Add(f,
+		`{"addresses": [{"address": "::ffff:1.2.3.4"}, {"address": "203.0.113.9", "behind": "::1"}], "ports": {"TCP": [80]}}`,
+		`{"held": [{"protocol": "TCP", "port": 80, "addresses": [""]}], "returnPath": true, "blocked": [{}], "unheard": ["n000"]}`,
+	)
 	f.Fuzz(func(t *testing.T, report string) {
 		w := newWorld(2)
 		w.add("web", 0)
