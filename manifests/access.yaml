@@ -146,7 +146,19 @@ spec:
   matchConditions:
     - name: written-by-a-node
       expression: "'system:nodes' in request.userInfo.groups"
+  variables:
+    - name: labels
+      expression: "object.metadata.?labels.orValue({})"
+    - name: labelsBefore
+      expression: "oldObject == null ? {} : oldObject.metadata.?labels.orValue({})"
+    - name: steering
+      expression: "'^([a-z]+[.])?(skerry[.]io|svccontroller[.]k3s[.]cattle[.]io)/'"
   validations:
+    - expression: >-
+        variables.labels.all(k, !k.matches(variables.steering) ||
+          k in variables.labelsBefore && variables.labelsBefore[k] == variables.labels[k]) &&
+        variables.labelsBefore.all(k, k in variables.labels || !k.matches(variables.steering))
+      message: only a server writes the labels that steer other nodes; set node-label
     - expression: "object.spec.?podCIDRs.orValue([]) == (oldObject == null ? [] : oldObject.spec.?podCIDRs.orValue([]))"
       message: only a server assigns a node's pod range
     - expression: >-
@@ -154,8 +166,8 @@ spec:
         object.status.?addresses.orValue([]) == oldObject.status.addresses
       message: only a server changes a node's addresses
     - expression: >-
-        object.metadata.?annotations[?'skerry.io/accepted'].orValue('') ==
-        (oldObject == null ? '' : oldObject.metadata.?annotations[?'skerry.io/accepted'].orValue(''))
+        object.metadata.?annotations[?'skerry.io/accepted'].orValue('') in
+        (oldObject == null ? ['', '{}'] : [oldObject.metadata.?annotations[?'skerry.io/accepted'].orValue('')])
       message: only a server accepts what a node claims
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -192,7 +204,15 @@ spec:
     - expression: >-
         !variables.atTheNode || !object.spec.?ports.orValue([]).exists(p, (string(p.port) + '/' + p.protocol) in variables.reserved)
       messageExpression: >-
-        'externalIPs cannot take a port that node ' + params.metadata.name + ' needs: choose another than ' + variables.reserved.join(', ')
+        'externalIPs cannot take a port that node ' + params.metadata.name + ' needs: choose another than ' +
+        variables.reserved.filter(r, !r.endsWith('/loopback')).join(', ')
+    # Kubernetes has picked the NodePorts by now. An agent's word counts only for a few, outside the usual range.
+    - expression: >-
+        size(variables.reserved) > 32 || !object.spec.?ports.orValue([]).exists(p, has(p.nodePort) &&
+          (p.nodePort < 30000 || p.nodePort > 32767 || 'node-role.kubernetes.io/control-plane' in params.metadata.?labels.orValue({})) &&
+          variables.reserved.exists(r, r.startsWith(string(p.nodePort) + '/' + p.protocol)))
+      messageExpression: >-
+        'a NodePort cannot be one that node ' + params.metadata.name + ' needs: choose another than ' + variables.reserved.join(', ')
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

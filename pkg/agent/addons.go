@@ -3,10 +3,7 @@ package agent
 import (
 	"context"
 
-	"k8s.io/client-go/kubernetes"
-
 	"skerry/pkg/datadir"
-	"skerry/pkg/joinapi"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/localpath"
 	"skerry/pkg/network/cni"
@@ -22,19 +19,13 @@ const (
 )
 
 func (n *Node) addonUnits() []lifecycle.Unit {
-	asReader := func(name string, run func(context.Context, kubernetes.Interface, func()) error) lifecycle.Unit {
-		return lifecycle.Unit{Name: name, Needs: []string{connectedUnit}, Run: func(ctx context.Context, ready func()) error {
-			client, err := kubernetes.NewForConfig(n.access(joinapi.Reader).REST())
-			if err != nil {
-				return err
-			}
-			return run(ctx, client, ready)
-		}}
+	return []lifecycle.Unit{
+		{Name: policyUnit, Needs: []string{connectedUnit}, Run: n.runPolicy},
+		{Name: volumesUnit, Needs: []string{connectedUnit}, Run: n.runVolumes},
 	}
-	return []lifecycle.Unit{asReader(policyUnit, n.runPolicy), asReader(volumesUnit, n.runVolumes)}
 }
 
-func (n *Node) runPolicy(ctx context.Context, client kubernetes.Interface, ready func()) error {
+func (n *Node) runPolicy(ctx context.Context, ready func()) error {
 	questions, err := gate.Listen(ctx, gate.Socket)
 	if err != nil {
 		return err
@@ -47,16 +38,16 @@ func (n *Node) runPolicy(ctx context.Context, client kubernetes.Interface, ready
 		return err
 	}
 	return policy.Run(ctx, policy.Options{
-		Plan: n.Plan(), Pods: &n.view.Pods, API: client, CustomCNI: n.customCNI,
+		Plan: n.Plan(), Pods: &n.view.Pods, API: n.asReader, CustomCNI: n.customCNI,
 		Offline:   func() bool { return !n.offline.Get().Since.IsZero() },
 		Leases:    policy.Leases{Dir: datadir.Run("cni"), Results: cni.ResultsDir},
 		CacheFile: policy.CacheFile(n.dir), Gate: questions, Problems: n.env.Problems,
 	}, ready)
 }
 
-func (n *Node) runVolumes(ctx context.Context, client kubernetes.Interface, ready func()) error {
+func (n *Node) runVolumes(ctx context.Context, ready func()) error {
 	return localpath.Node{
-		Plan: n.Plan(), API: client, Dir: n.dir,
+		Plan: n.Plan(), API: n.asReader, Dir: n.dir,
 		Annotate: n.writer.Annotator("volumes"), Problems: n.env.Problems, Log: n.env.Log,
 	}.Run(ctx, ready)
 }

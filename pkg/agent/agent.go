@@ -4,12 +4,15 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/url"
 	"slices"
 	"time"
+
+	"k8s.io/client-go/kubernetes"
 
 	"skerry/pkg/agent/apiproxy"
 	"skerry/pkg/agent/bootstrap"
@@ -26,6 +29,7 @@ import (
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/logging"
 	"skerry/pkg/network/cni"
+	"skerry/pkg/network/openports"
 	"skerry/pkg/network/overlay"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/network/ruleset"
@@ -58,6 +62,7 @@ type Node struct {
 	view      *nodeview.View
 	writer    *nodeview.Writer
 	planner   *planner
+	ports     *openports.Keeper
 
 	observed observed
 	examiner *diag.Examiner
@@ -66,8 +71,10 @@ type Node struct {
 	offline   latest.Value[offline.State]
 	cacheCert pki.Pair
 
-	proxyPort net.Listener
-	customCNI []byte
+	// asReader and asKubelet are the API's clients, once the node has its certificates.
+	asReader, asKubelet kubernetes.Interface
+	proxyPort           net.Listener
+	customCNI           []byte
 	// limits go from the load balancer to the firewall.
 	limits latest.Value[[]model.Limit]
 	// The firewall and the load balancer tell each other of these.
@@ -106,7 +113,7 @@ func Run(ctx context.Context, cfg config.Config, env Env) error {
 	if err := lock.Create(); err != nil {
 		return err
 	}
-	if _, err := node.Begin(); err != nil {
+	if _, err := node.Begin(ctx); err != nil {
 		return err
 	}
 	if node.cacheCert, err = offline.Certificate(node.Plan().Get().Cluster); err != nil {
@@ -126,7 +133,10 @@ func OnServer(ctx context.Context, cfg config.Config, env Env, listeners plan.Li
 }
 
 // Begin makes the changes to the host that come before any unit, and returns the node password.
-func (n *Node) Begin() (config.Secret, error) {
+func (n *Node) Begin(ctx context.Context) (config.Secret, error) {
+	if n.cfg.Network.OpenPorts {
+		n.ports.Sync(ctx) // A server joins etcd only if the others reach it.
+	}
 	if err := n.planner.holdStandIn(n.Plan().Get()); err != nil || n.cfg.Control.DisableAgent {
 		return "", err
 	}
@@ -151,6 +161,7 @@ func newNode(ctx context.Context, cfg config.Config, env Env, server string, lis
 	n.bootstrap.Postponed = func() bool { return n.offline.Get() != offline.State{} }
 	n.examiner = &diag.Examiner{Source: n}
 	n.planner = &planner{cfg: cfg, listeners: listeners, overlay: overlayInputs, settings: &n.bootstrap.Settings, nodes: &n.view.Nodes, log: env.Log, problems: env.Problems}
+	n.ports = &openports.Keeper{Enabled: cfg.Network.OpenPorts, Dir: dir, Plan: n.Plan(), Nodes: &n.view.Nodes, Problems: env.Problems}
 	if cfg.Control.DisableAgent {
 		return n, nil
 	}
@@ -178,4 +189,12 @@ func (n *Node) access(credential joinapi.Credential) pki.Access {
 	access := n.bootstrap.Access(apiproxy.Addr(n.cfg.Join.ProxyPort), credential)
 	access.CA = slices.Concat(access.CA, n.cacheCert.Cert)
 	return access
+}
+
+// connect makes the clients that the node's parts share.
+func (n *Node) connect(context.Context, func()) error {
+	var readerErr, kubeletErr error
+	n.asReader, readerErr = kubernetes.NewForConfig(n.access(joinapi.Reader).REST())
+	n.asKubelet, kubeletErr = kubernetes.NewForConfig(n.access(joinapi.KubeletClient).REST())
+	return errors.Join(readerErr, kubeletErr)
 }

@@ -4,24 +4,17 @@ import (
 	"context"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-
 	"skerry/pkg/diag/doctor"
 	"skerry/pkg/diag/publish"
-	"skerry/pkg/joinapi"
 	"skerry/pkg/nodeapi"
+	"skerry/pkg/warnings"
 )
 
 // publishFindings shows doctor's findings on the Node, where kubectl's users look.
 func (n *Node) publishFindings(ctx context.Context) error {
-	client, err := kubernetes.NewForConfig(n.access(joinapi.Reader).REST())
-	if err != nil {
-		return err
-	}
 	publish.Publisher{
 		Node: n.cfg.Node.Name, Problems: n.env.Problems, SetCondition: n.writer.SetCondition,
-		Events: client.CoreV1().Events(metav1.NamespaceDefault),
+		Events: warnings.New(ctx, n.asReader, "skerry"),
 		Glance: func(ctx context.Context) bool { return n.examiner.Doctor.Glance(ctx, n.vitals()) },
 		Examine: func(ctx context.Context) (nodeapi.Report, error) {
 			// Only servers look at the Services, so that one Service's trouble does not mark every Node.

@@ -27,7 +27,6 @@ import (
 
 // networkUnits need no API: they start from the cached settings and Nodes.
 func (n *Node) networkUnits() []lifecycle.Unit {
-	n.published.Set(servicelb.Recorded(datadir.Run("servicelb")).Published(nil))
 	unit := func(name string, run func(context.Context) error) lifecycle.Unit {
 		return lifecycle.Unit{Name: name, Needs: []string{credentialsUnit}, Run: lifecycle.Background(run)}
 	}

@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
 
 	"skerry/pkg/agent/resolver"
 	"skerry/pkg/apicache"
@@ -179,11 +178,7 @@ func (n *Node) status(ctx context.Context) nodeapi.Status {
 }
 
 func (n *Node) askAPI(ctx context.Context, node *nodeapi.Status) error {
-	client, err := kubernetes.NewForConfig(n.access(joinapi.Reader).REST())
-	if err != nil {
-		return err
-	}
-	cached := metav1.ListOptions{ResourceVersion: "0"}
+	client, cached := n.asReader, metav1.ListOptions{ResourceVersion: "0"}
 	services, servicesErr := client.CoreV1().Services("").List(ctx, cached)
 	endpoints, slicesErr := client.DiscoveryV1().EndpointSlices("").List(ctx, cached)
 	if err := errors.Join(servicesErr, slicesErr); err != nil {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/kubernetes"
 
 	"skerry/pkg/agent/apiproxy"
 	"skerry/pkg/agent/bootstrap"
@@ -20,7 +19,6 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
-	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/network/host"
@@ -57,6 +55,7 @@ func (n *Node) Units(announce func()) []lifecycle.Unit {
 	units := []lifecycle.Unit{
 		{Name: "facts", Run: lifecycle.Background(func(ctx context.Context) error { return host.Watch(ctx, &n.planner.facts, n.env.Log) })},
 		{Name: "plan", Run: lifecycle.Background(n.planner.run)},
+		{Name: "open ports", Run: lifecycle.Background(n.ports.Run)},
 	}
 	last := lifecycle.Unit{Name: "announce", Needs: []string{APIUnit}, Run: func(ctx context.Context, _ func()) error {
 		if n.cfg.Control.DisableAgent || n.awaitReady(ctx) == nil {
@@ -111,7 +110,7 @@ func (n *Node) bootstrapUnits() []lifecycle.Unit {
 	credentials := lifecycle.Unit{Name: credentialsUnit, Needs: []string{settingsUnit}, Run: n.keepCredentials}
 	// An agent goes on without its server. A server's node waits, since clients that meet a
 	// starting API back off for longer than it takes.
-	connected := lifecycle.Unit{Name: connectedUnit, Needs: []string{credentialsUnit}, Run: func(context.Context, func()) error { return nil }}
+	connected := lifecycle.Unit{Name: connectedUnit, Needs: []string{credentialsUnit}, Run: n.connect}
 	if n.onServer() {
 		settings.Needs = []string{DatastoreUnit}
 		connected.Needs = append(connected.Needs, APIUnit)
@@ -199,24 +198,17 @@ func (n *Node) keepCache(ctx context.Context) error {
 }
 
 func (n *Node) viewUnits() []lifecycle.Unit {
-	as := func(name string, credential joinapi.Credential, run func(context.Context, kubernetes.Interface) error) lifecycle.Unit {
-		return lifecycle.Unit{Name: name, Needs: []string{connectedUnit}, Run: lifecycle.Background(func(ctx context.Context) error {
-			client, err := kubernetes.NewForConfig(n.access(credential).REST())
-			if err != nil {
-				return err
-			}
-			return run(ctx, client)
-		})}
+	unit := func(name string, run func(context.Context) error) lifecycle.Unit {
+		return lifecycle.Unit{Name: name, Needs: []string{connectedUnit}, Run: lifecycle.Background(run)}
 	}
 	return []lifecycle.Unit{
-		as("nodes", joinapi.Reader, n.view.FollowNodes),
-		as("pods", joinapi.KubeletClient, n.view.FollowPods),
-		as("own node", joinapi.KubeletClient, func(ctx context.Context, client kubernetes.Interface) error {
-			// "config" sorts before "plan", so the labels are there when a server admits pods.
-			n.writer.SetMetadata("config", kubelet.Labels(n.cfg.Node), nil)
-			latest.Follow(ctx, n.Plan(), func(p plan.Plan) { n.writer.SetMetadata("plan", p.Labels, p.Annotations) })
+		unit("nodes", func(ctx context.Context) error { return n.view.FollowNodes(ctx, n.asReader) }),
+		unit("pods", func(ctx context.Context) error { return n.view.FollowPods(ctx, n.asKubelet) }),
+		unit("own node", func(ctx context.Context) error {
+			labels := &nodeview.Labels{Wanted: kubelet.Labels(n.cfg.Node), Request: n.bootstrap.RequestLabels}
+			latest.Follow(ctx, n.Plan(), func(p plan.Plan) { n.writer.Annotator("plan")(p.Annotations) })
 			go nodeview.CheckTaints(ctx, n.cfg.Node.Taints, &n.view.Self, n.writer.Annotator("taints"), n.env.Problems)
-			return n.writer.Run(ctx, client.CoreV1().Nodes(), &n.view.Self, n.env.Problems)
+			return n.writer.Run(ctx, n.asKubelet.CoreV1().Nodes(), &n.view.Self, labels, n.env.Problems)
 		}),
 	}
 }

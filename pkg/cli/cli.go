@@ -52,11 +52,11 @@ func dispatch(ctx context.Context, args []string) error {
 
 func rootCommand() *cli.Command {
 	commands := []*cli.Command{
-		nodeCommand(config.RoleServer), nodeCommand(config.RoleAgent), configCommand(),
+		runCommand(config.RoleServer), runCommand(config.RoleAgent), configCommand(),
 		installCommand(), killallCommand(), uninstallCommand(),
 		statusCommand(), doctorCommand(), traceCommand(),
 	}
-	commands = append(commands, snapshotCommand(), tokenCommand(), certificateCommand(), secretsEncryptCommand(), memberCommand())
+	commands = append(commands, snapshotCommand(), tokenCommand(), certificateCommand(), secretsEncryptCommand(), memberCommand(), nodeCommand())
 	for _, t := range builtinTools {
 		commands = append(commands, &cli.Command{Name: t.name, Usage: t.usage, SkipFlagParsing: true})
 	}

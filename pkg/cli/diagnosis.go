@@ -42,12 +42,16 @@ func printReport[Report any](cmd *cli.Command, report Report, show func(screen.S
 	return nil
 }
 
-// beforeDiagnosis also finds the firewall's commands where sudo or cron has left sbin out of PATH.
+// findFirewallTools helps where sudo or cron has left sbin out of PATH.
+func findFirewallTools() error {
+	return os.Setenv("PATH", os.Getenv("PATH")+":/usr/local/sbin:/usr/sbin:/sbin")
+}
+
 func beforeDiagnosis(ctx context.Context, cmd *cli.Command) (context.Context, error) {
 	if cmd.Args().Present() {
 		return ctx, fmt.Errorf("%s takes only flags; `%[1]s --help` lists them", cmd.FullName())
 	}
-	if err := os.Setenv("PATH", os.Getenv("PATH")+":/usr/local/sbin:/usr/sbin:/sbin"); err != nil {
+	if err := findFirewallTools(); err != nil {
 		return ctx, err
 	}
 	return needRoot(ctx, cmd)

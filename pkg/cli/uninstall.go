@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,6 +17,7 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/install"
 	"skerry/pkg/logging"
+	"skerry/pkg/network/openports"
 	"skerry/pkg/server"
 	"skerry/pkg/server/datastore"
 )
@@ -88,6 +90,9 @@ func runUninstall(ctx context.Context, cmd *cli.Command) error {
 	if !u.DryRun {
 		if err := found.killall(ctx, cmd); err != nil {
 			return fmt.Errorf("no file was removed, because: %w", err)
+		}
+		if err := errors.Join(findFirewallTools(), openports.Close(ctx, u.Dir)); err != nil {
+			logging.New(u.Out, false).Warn(fmt.Sprintf("some ports that skerry opened in the firewall stay open: %v", err))
 		}
 	}
 	if !u.Purge && install.HoldsData(u.Dir) && (datastore.HasSQLite(u.Dir) || datastore.HasEtcd(u.Dir)) {

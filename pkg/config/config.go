@@ -95,6 +95,7 @@ type Network struct {
 	VPNAuthFile     string // beats VPNAuth; read at start, not by Load
 	IPTablesMode    IPTablesMode
 	DisableFastPath bool
+	OpenPorts       bool // open-firewall-ports
 	// ServiceLBListen narrows where this node serves LoadBalancer Services: interface names
 	// and ranges. Empty means everywhere.
 	ServiceLBListen []string

@@ -82,7 +82,7 @@ var nodeKeys = []*key{
 	},
 	{
 		name: "node-label", usage: "label for this Node, as key=value",
-		differs: "A label that a node may not give itself is refused before the kubelet starts.",
+		differs: "A server writes it, also on an existing Node. One that a node may not give itself is refused at the start.",
 		value:   binding{shape: commaList, set: addLabel, get: labelList},
 	},
 	{
@@ -184,6 +184,11 @@ var networkKeys = []*key{
 		usage:   "auto, nft or legacy; auto goes by where the host's rules are",
 		differs: "New.",
 		value:   one(oneOf(IPTablesAuto, IPTablesNFT, IPTablesLegacy), func(c *Config) *IPTablesMode { return &c.Network.IPTablesMode }),
+	},
+	{
+		name: "open-firewall-ports", usage: "open the ports that nodes need of each other in ufw and firewalld",
+		differs: "New.",
+		value:   toggle(func(c *Config) *bool { return &c.Network.OpenPorts }),
 	},
 	{
 		name: "servicelb-listen", derived: "everywhere",

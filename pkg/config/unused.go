@@ -28,6 +28,7 @@ var agentKeys = []string{
 	"kube-proxy-arg", "snapshotter", "pause-image", "private-registry", "disable-default-registry-endpoint",
 	"container-runtime-endpoint", "image-service-endpoint", "flannel-conf", "flannel-cni-conf", "flannel-mtu",
 	"iptables-mode", "servicelb-listen", "disable-fast-path", "supervisor-metrics", "supervisor-metrics-port",
+	"open-firewall-ports",
 }
 
 var scheduleKeys = []string{"etcd-snapshot-schedule-cron", "etcd-snapshot-name"}

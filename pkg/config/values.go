@@ -253,7 +253,7 @@ func addLabel(c *Config, text string) error {
 	if !found || len(validation.IsQualifiedName(name)) > 0 || len(validation.IsValidLabelValue(value)) > 0 {
 		return errors.New("write key=value, each of up to 63 letters, digits and -_. (the key may have a prefix, as in example.com/key)")
 	}
-	if !nodeMaySet(name) {
+	if !NodeMayLabel(name) {
 		return fmt.Errorf("a node may not give itself this label: remove it here and run kubectl label node NAME %s", text)
 	}
 	if c.Node.Labels == nil {
@@ -263,8 +263,8 @@ func addLabel(c *Config, text string) error {
 	return nil
 }
 
-// nodeMaySet is the rule of the kubelet and of NodeRestriction admission.
-func nodeMaySet(label string) bool {
+// NodeMayLabel is the rule of the kubelet and of NodeRestriction admission.
+func NodeMayLabel(label string) bool {
 	domain, _, prefixed := strings.Cut(label, "/")
 	within := func(parent string) bool { return domain == parent || strings.HasSuffix(domain, "."+parent) }
 	if !prefixed || (!within("kubernetes.io") && !within("k8s.io")) {

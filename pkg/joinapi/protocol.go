@@ -35,6 +35,7 @@ const (
 	WrongToken     health.Code = "token-rejected"
 	WrongCA        health.Code = "ca-hash-mismatch"
 	NameTaken      health.Code = "node-password-rejected"
+	Removed        health.Code = "node-removed"
 	BadCertRequest health.Code = "enrolment-invalid"
 )
 

@@ -86,7 +86,7 @@ func link(units []Unit) ([]*running, error) {
 		for _, name := range unit.Needs {
 			need := byName[name]
 			if need == nil {
-				return nil, fmt.Errorf("unit %s needs %s, which does not stand before it", unit.Name, name)
+				return nil, fmt.Errorf("unit %s needs %s, which is not listed before it", unit.Name, name)
 			}
 			all[i].needs = append(all[i].needs, need)
 			need.dependents = append(need.dependents, all[i])

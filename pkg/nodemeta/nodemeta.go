@@ -53,7 +53,7 @@ const (
 	ServiceLB Text = "skerry.io/servicelb"
 )
 
-// ReservedPorts are those on a node's addresses that no Service's externalIPs may take, such as 6443/TCP.
+// ReservedPorts are those that no Service may take from a node, such as 6443/TCP and 6444/TCP/loopback.
 const ReservedPorts NameList = "skerry.io/reserved-ports"
 
 // A node's volumes.

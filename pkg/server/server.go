@@ -20,6 +20,7 @@ import (
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/pki"
+	"skerry/pkg/server/admin"
 	"skerry/pkg/server/controlplane"
 	"skerry/pkg/server/datastore"
 	"skerry/pkg/socket/unixhttp"
@@ -51,7 +52,7 @@ func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
 	if err := lock.Create(); err != nil {
 		return err
 	}
-	if spec.NodePassword, err = node.Begin(); err != nil {
+	if spec.NodePassword, err = node.Begin(ctx); err != nil {
 		return err
 	}
 	if err := os.RemoveAll(resetMarker(cfg)); err != nil {
@@ -149,12 +150,16 @@ func runControlPlane(ctx context.Context, base controlplane.Spec, plans *latest.
 		spec.Addrs, spec.Advertise, spec.APIAddrs = slices.Concat(p.Internal, p.External), p.Advertise, p.APIAddrs
 		return spec
 	})
-	return child.Process[controlplane.Spec]{
+	process := child.Process[controlplane.Spec]{
 		Name: controlplane.Name, Spec: spec, Reached: reached, Logs: env.Logs, Log: env.Log, Problems: env.Problems,
 		Probe: child.HTTPProbe(unixhttp.Transport(datadir.AdminSocket), unixhttp.URL),
 		// The apiserver would send its connections to kubelets and webhooks to a proxy.
 		Env: func(controlplane.Spec) []string { return []string{"NO_PROXY=*", "no_proxy=*"} },
-	}.Run(ctx)
+	}
+	if base.Datastore.Shared() {
+		process.BeforeStop = admin.StepDown
+	}
+	return process.Run(ctx)
 }
 
 func agentlessProblems(cluster config.Cluster) []health.Problem {

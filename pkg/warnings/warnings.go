@@ -4,6 +4,7 @@ package warnings
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,7 +26,7 @@ const (
 
 // Recorder serves a reconciler, whose every pass tells it of all problems. It is not safe for concurrent use.
 type Recorder struct {
-	events      record.EventRecorder
+	events      func() record.EventRecorder
 	before, now map[notice]time.Time
 }
 
@@ -34,11 +35,17 @@ type notice struct {
 	problem health.Problem
 }
 
-// New returns one that writes until ctx ends.
+// New returns one that writes until ctx ends. It costs nothing before its first Event.
 func New(ctx context.Context, api kubernetes.Interface, component string) *Recorder {
+	events := sync.OnceValue(func() record.EventRecorder { return Events(ctx, api, component) })
+	return &Recorder{events: events, now: map[notice]time.Time{}}
+}
+
+// Events returns what writes Events of any type, until ctx ends.
+func Events(ctx context.Context, api kubernetes.Interface, component string) record.EventRecorder {
 	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
 	broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: api.CoreV1().Events("")})
-	return &Recorder{events: broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: component}), now: map[notice]time.Time{}}
+	return broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: component})
 }
 
 // Tell records those of an object's problems that are new, or due again.
@@ -54,7 +61,7 @@ func (r *Recorder) Tell(object apicache.Object, problems ...health.Problem) {
 
 // Record writes an Event whether or not there has been one. It alone is safe for concurrent use.
 func (r *Recorder) Record(object apicache.Object, problem health.Problem) {
-	r.events.Event(object, corev1.EventTypeWarning, problem.Code.Reason(), fmt.Sprintf("%.*s", maxMessage, problem))
+	r.events().Event(object, corev1.EventTypeWarning, problem.Code.Reason(), fmt.Sprintf("%.*s", maxMessage, problem))
 }
 
 // EndPass forgets the problems that the pass has not told of.

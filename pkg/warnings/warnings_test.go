@@ -14,7 +14,7 @@ import (
 func TestAProblemIsRecordedWhenItIsNewOrItsEventGrowsOld(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sink := record.NewFakeRecorder(10)
-		r := &Recorder{events: sink, now: map[notice]time.Time{}}
+		r := &Recorder{events: func() record.EventRecorder { return sink }, now: map[notice]time.Time{}}
 		for i, pass := range []struct {
 			after  time.Duration
 			active bool

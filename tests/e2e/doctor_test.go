@@ -17,6 +17,7 @@ import (
 	"regexp"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -341,12 +342,17 @@ func (c clinic) testLostPeer(t *testing.T) {
 	fault{code: "peer-unreachable", shows: shows, mend: func(t *testing.T, _ finding) {
 		flags := fmt.Sprintf("--from %s --to %s", c.LANClient.IP(), c.Server.Addrs().At(clinicPort))
 		mustBeUnknown(t, c.Server.Host, flags, "node agent does not answer")
+		c.awaitServed(t, "web", "False BackendSilent")
 		c.Agent.NICs[0].Plug(t)
 	}}.
 		mustBeFoundAndMended(t, c.Server.Host, "skerry doctor")
 }
 
 func (c clinic) testDown(t *testing.T) {
+	if err := syscall.Kill(c.Agent.PID(t, "internal kubelet"), syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	mustTell(t, c.Agent.Host, "process-exited: kubelet was killed.*dmesg")
 	c.Agent.Skerry.Stop(t)
 	mustFind(t, c.Server.Host, "skerry doctor", "tunnel-down")
 	text, status, err := exitOf(c.Agent.Host, "skerry", "status")

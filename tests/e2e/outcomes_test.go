@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -179,5 +180,39 @@ func (c clinic) awaitServed(t *testing.T, name, want string) {
 	c.ns.WaitService(t, name, "be Served: "+want, func(service *corev1.Service) error {
 		served := cmp.Or(meta.FindStatusCondition(service.Status.Conditions, "skerry.io/Served"), &metav1.Condition{})
 		return lab.Expect(string(served.Status)+" "+served.Reason == want, "its condition is %+v", served)
+	})
+}
+
+func TestAServerSaysWhatItCannotDo(t *testing.T) {
+	onlyInTheLongRun(t)
+	t.Parallel()
+	l := lab.New(t)
+	c := lab.StartServer(t, l.Host(t, "server", l.LAN(t, homeIPv4)), lab.Options{Config: offline})
+	c.WaitReady(t)
+	ns := c.Namespace(t)
+	ns.Pod(t, "web", c.Server)
+	addr := ns.Service(t, "web", corev1.ServiceTypeClusterIP, 80).Spec.ClusterIP
+	lab.Reach(t, c.Server, "tcp", addr+":80")
+
+	t.Run("kube-proxy has lost a rule", func(t *testing.T) {
+		c.Server.Run(t, fmt.Sprintf("nft delete element ip kube-proxy service-ips '{ %s . tcp . 80 }'", addr))
+		mustBeUnknown(t, c.Server.Host, fmt.Sprintf("--from %s --to %s:80", c.Server.IP(), addr), "kube-proxy")
+	})
+	t.Run("the datastore takes no writes", func(t *testing.T) {
+		limitFiles := func(size uint64) {
+			limit := &unix.Rlimit{Cur: size, Max: unix.RLIM_INFINITY}
+			if err := unix.Prlimit(c.Server.PID(t, "internal control-plane"), unix.RLIMIT_FSIZE, limit, nil); err != nil {
+				t.Fatal(err)
+			}
+		}
+		awaitSnapshots(t, c.Server.Host, "etcd-snapshot", 1) // One that fails stays a finding for minutes.
+		limitFiles(0)
+		mustTell(t, c.Server.Host, "datastore-unwritable: ")
+		limitFiles(unix.RLIM_INFINITY)
+		c.WaitHealthy(t)
+	})
+	t.Run("it is stopped", func(t *testing.T) {
+		c.Server.Skerry.Stop(t)
+		mustMention(t, printedBy(t, c.Server.Host, "skerry", "status"), "server: server, .*not running")
 	})
 }

@@ -234,6 +234,39 @@ func TestThreeServers(t *testing.T) {
 	}
 }
 
+// The first server leads in everything, and with this election timeout nothing else would replace it in time.
+func TestAServerThatStopsHandsOver(t *testing.T) {
+	onlyInTheLongRun(t)
+	const config = withoutAddons + "etcd-arg: [election-timeout=12000]\n"
+	l := lab.New(t)
+	lan := l.LAN(t, "192.168.1.0/24")
+	cluster := lab.StartServer(t, l.Host(t, "one", lan), lab.Options{Config: config + "cluster-init: true"})
+	cluster.WaitReady(t)
+	for _, name := range []string{"three", "two"} {
+		cluster.JoinServer(t, l.Host(t, name, lan), lab.Options{Config: config})
+	}
+	cluster.WaitReady(t)
+	awaitMembers(t, cluster.Nodes...)
+	other := lab.Through(t, cluster.Nodes[1])
+	heldByOne := func() (names []string) {
+		for _, lease := range succeed(other.CoordinationV1().Leases("kube-system").List(t.Context(), metav1.ListOptions{}))(t).Items {
+			if strings.HasPrefix(*lease.Spec.HolderIdentity, "one") {
+				names = append(names, lease.Name)
+			}
+		}
+		return names
+	}
+	if held := heldByOne(); len(held) != 3 {
+		t.Fatalf("it holds only %v", held)
+	}
+	cluster.Server.Skerry.Stop(t)
+	mustMention(t, cluster.Nodes[1].Run(t, "skerry member list || true"), `(?m)^(two|three) .*leader`)
+	if held := heldByOne(); len(held) > 0 {
+		t.Errorf("it still holds %v", held)
+	}
+	putMark(t, other, "after", "the handover")
+}
+
 const dropEtcd = `nft -f - <<END
 table inet admin {
 	chain input {

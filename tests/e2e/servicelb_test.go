@@ -234,4 +234,17 @@ func TestLoadBalancerFollowsItsConfiguration(t *testing.T) {
 	s.WaitNode(t, node.Name, "lose its report", func(node *corev1.Node) error {
 		return lab.Expect(node.Annotations["skerry.io/servicelb"] == "", "it has one")
 	})
+
+	t.Log("The host's denials still hold for externalIPs, also before the node has heard from a server")
+	ns.Service(t, "outer", corev1.ServiceTypeClusterIP, 7152, selecting("web"), func(service *corev1.Service) {
+		service.Spec.ExternalIPs = []string{node.IP().String()}
+	})
+	lab.Reach(t, s.Router.Host, "udp", node.Addrs().At(7152))
+	node.Run(t, "iptables -A INPUT -p udp --dport 7152 -j DROP")
+	defer node.Run(t, "iptables -D INPUT -p udp --dport 7152 -j DROP")
+	lab.Eventually(t, "the denial", func() error {
+		return lab.Expect(!answers(s.Router.DialContext, "udp", node.Addrs().At(7152)), "the port answers")
+	})
+	defer keepKnocking(t, lab.Inside{Client: s.Router.Client}, node.Addrs().At(7152))()
+	restartWith("--disable", "servicelb")
 }

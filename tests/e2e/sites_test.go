@@ -156,7 +156,7 @@ func mustSee(t *testing.T, from lab.Asker, address, backend string, client netip
 }
 
 func (s *sites) testBackends(t *testing.T) {
-	s.Kubectl(t, "label", "node", "friend", "skerry.io/enablelb=true")
+	s.Kubectl(t, "label", "--overwrite", "node", "friend", "skerry.io/enablelb=true")
 	s.ns.StartPod(t, "pod", s.home)
 	s.ns.StartPod(t, "host", s.home, func(pod *corev1.Pod) {
 		pod.Spec.HostNetwork, pod.Spec.Containers[0].Command = true, []string{"probe", "serve", ":7300"}

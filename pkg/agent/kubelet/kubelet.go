@@ -166,7 +166,8 @@ func (s Spec) kubeletArgs() []string {
 			flags[arg.Name] = joinPairs(defaults.EvictionMinimumReclaim, "=")
 		}
 	}
-	return flags.Logging(s.Logging).With(slices.DeleteFunc(slices.Clone(s.Node.KubeletArgs), isConfigSource))
+	taken := func(arg config.Arg) bool { return isConfigSource(arg) || arg.Name == "node-labels" }
+	return flags.Logging(s.Logging).With(slices.DeleteFunc(slices.Clone(s.Node.KubeletArgs), taken))
 }
 
 func joinPairs(pairs map[string]string, sign string) string {
@@ -177,7 +178,7 @@ func joinPairs(pairs map[string]string, sign string) string {
 	return strings.Join(texts, ",")
 }
 
-// Labels returns those of node-label, and of the argument node-labels, which the kubelet gives only to a new Node.
+// Labels returns those of node-label, and of the argument node-labels. The kubelet gets neither.
 func Labels(node config.Node) map[string]string {
 	labels := map[string]string{}
 	for _, arg := range node.KubeletArgs {

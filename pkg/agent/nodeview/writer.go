@@ -23,7 +23,7 @@ import (
 
 const writeRetry = time.Second
 
-// Writer keeps labels, annotations and conditions on this node's own Node. Each part of skerry
+// Writer keeps annotations and conditions on this node's own Node. Each part of skerry
 // writes under a name of its own, with server-side apply, so what a part stops asking for is
 // removed, even across a restart, and what it has not spoken of yet stays.
 type Writer struct {
@@ -31,20 +31,15 @@ type Writer struct {
 	desired latest.Value[map[string]desiredState]
 }
 
-// desiredState is what one owner wants on the Node: metadata, or one condition.
+// desiredState is what one owner wants on the Node: annotations, or one condition.
 type desiredState struct {
-	labels, annotations map[string]string
-	condition           *corev1.NodeCondition
-}
-
-// SetMetadata replaces the labels and annotations that owner keeps.
-func (w *Writer) SetMetadata(owner string, labels, annotations map[string]string) {
-	w.set(owner, desiredState{labels: maps.Clone(labels), annotations: maps.Clone(annotations)})
+	annotations map[string]string
+	condition   *corev1.NodeCondition
 }
 
 // Annotator returns a function that replaces owner's annotations.
 func (w *Writer) Annotator(owner string) func(map[string]string) {
-	return func(annotations map[string]string) { w.SetMetadata(owner, nil, annotations) }
+	return func(annotations map[string]string) { w.set(owner, desiredState{annotations: maps.Clone(annotations)}) }
 }
 
 // SetCondition keeps a condition. Its times are filled in.
@@ -61,27 +56,36 @@ func (w *Writer) set(owner string, wanted desiredState) {
 	w.desired.Set(desired)
 }
 
-// Run writes until ctx ends. Owners are served in the order of their names.
-func (w *Writer) Run(ctx context.Context, nodes typedcorev1.NodeInterface, self *latest.Value[*corev1.Node], problems *health.Tracker) error {
+// Run writes until ctx ends. The labels come first, so that they are there when a server admits pods.
+func (w *Writer) Run(
+	ctx context.Context, nodes typedcorev1.NodeInterface, self *latest.Value[*corev1.Node], labels *Labels, problems *health.Tracker,
+) error {
 	var uid types.UID
 	var contests health.Contests
 	var undoneAt string // a stale copy of the Node is no further round of a contest
 	written := map[string]desiredState{}
 	loop := reconcile.Loop{Inputs: []reconcile.Input{self, &w.desired}, Retry: reconcile.Backoff(writeRetry, writeRetry)}
 	loop.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
-		node, desired, failed := self.Get(), w.desired.Get(), false
-		if node != nil && node.UID != uid {
+		node, desired := self.Get(), w.desired.Get()
+		if node == nil {
+			return reconcile.Done
+		}
+		if node.UID != uid {
 			uid, written = node.UID, map[string]desiredState{}
+		}
+		failed := !labels.keep(ctx, node, &contests, problems)
+		if failed && len(labels.Wanted) > 0 && node.Spec.ProviderID == "" {
+			return reconcile.After(writeRetry / 10)
 		}
 		for _, owner := range slices.Sorted(maps.Keys(desired)) {
 			wanted := desired[owner]
-			if last, done := written[owner]; node == nil || done && reflect.DeepEqual(last, wanted) && wanted.heldBy(node) {
+			if last, done := written[owner]; done && reflect.DeepEqual(last, wanted) && wanted.heldBy(node) {
 				continue
 			}
 			err := wanted.apply(ctx, nodes, node, owner)
 			if err == nil {
 				if wanted.condition == nil && node.ResourceVersion != undoneAt && !wanted.heldBy(node) {
-					contests.Wrote(time.Now(), "node/"+node.Name, fmt.Sprint(wanted.labels, wanted.annotations))
+					contests.Wrote(time.Now(), "node/"+node.Name, fmt.Sprint(wanted.annotations))
 					undoneAt = node.ResourceVersion
 				}
 				written[owner] = wanted
@@ -91,7 +95,7 @@ func (w *Writer) Run(ctx context.Context, nodes typedcorev1.NodeInterface, self 
 			failed = true
 			if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
 				problems.Set("node-"+owner, health.New("node-write-refused", "the API refuses a change to this Node: %v", err).
-					Fix("a node may not give itself labels under kubernetes.io: set those with kubectl"))
+					Fix("look for a webhook or an admission policy that refuses it"))
 			}
 		}
 		contested := contests.Problems(time.Now())
@@ -105,7 +109,7 @@ func (w *Writer) Run(ctx context.Context, nodes typedcorev1.NodeInterface, self 
 
 func (w desiredState) heldBy(node *corev1.Node) bool {
 	if w.condition == nil {
-		return subset(w.labels, node.Labels) && subset(w.annotations, node.Annotations)
+		return subset(w.annotations, node.Annotations)
 	}
 	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == w.condition.Type && c.Status == w.condition.Status && c.Message == w.condition.Message
@@ -126,7 +130,7 @@ func (w desiredState) apply(ctx context.Context, nodes typedcorev1.NodeInterface
 	// With the UID, a Node that was deleted is not made again.
 	change := coreapply.Node(node.Name).WithUID(node.UID)
 	if w.condition == nil {
-		_, err := nodes.Apply(ctx, change.WithLabels(w.labels).WithAnnotations(w.annotations), options)
+		_, err := nodes.Apply(ctx, change.WithAnnotations(w.annotations), options)
 		return err
 	}
 	since := metav1.Now()

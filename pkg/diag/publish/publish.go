@@ -15,6 +15,7 @@ import (
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/nodeapi"
 	"skerry/pkg/reconcile"
+	"skerry/pkg/warnings"
 )
 
 // Condition is true while the node has findings.
@@ -24,10 +25,7 @@ const (
 	// A full examination runs programs, so a healthy node has one only every examineInterval, and glances in between.
 	glanceInterval, examineInterval = 20 * time.Second, 10 * time.Minute
 	// debounce lets the trouble pass that comes with a start or a restart.
-	debounce = 5 * time.Second
-	// eventInterval repeats a problem before its Event expires.
-	eventInterval = 30 * time.Minute
-
+	debounce              = 5 * time.Second
 	maxMessage, maxEvents = 1000, 20
 )
 
@@ -41,16 +39,15 @@ type Publisher struct {
 	Examine func(context.Context) (nodeapi.Report, error)
 
 	SetCondition func(corev1.NodeCondition)
-	Events       interface {
-		Create(context.Context, *corev1.Event, metav1.CreateOptions) (*corev1.Event, error)
-	}
+	Events       *warnings.Recorder
 }
 
 // Run publishes until ctx ends.
 func (p Publisher) Run(ctx context.Context) {
 	var examined time.Time
 	var problems []health.Problem
-	told := map[health.Problem]time.Time{}
+	// `kubectl describe node` also looks for the kubelet's Events, which give the name as the UID.
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: p.Node, UID: types.UID(p.Node)}}
 	lifecycle.Sleep(ctx, glanceInterval)
 	loop := reconcile.Loop{Inputs: []reconcile.Input{p.Problems}, Resync: glanceInterval, Debounce: debounce}
 	loop.Run(ctx, func(ctx context.Context, changed bool) reconcile.Next {
@@ -60,7 +57,8 @@ func (p Publisher) Run(ctx context.Context) {
 		if report, err := p.Examine(ctx); err == nil && ctx.Err() == nil {
 			examined, problems = time.Now(), report.Problems()
 			p.SetCondition(conditionOf(problems))
-			told = p.tell(ctx, problems[:min(len(problems), maxEvents)], told)
+			p.Events.Tell(node, problems[:min(len(problems), maxEvents)]...)
+			p.Events.EndPass()
 		}
 		return reconcile.Done
 	})
@@ -78,31 +76,4 @@ func conditionOf(problems []health.Problem) corev1.NodeCondition {
 		Type: Condition, Status: corev1.ConditionTrue, Reason: problems[0].Code.Reason(),
 		Message: fmt.Sprintf("%.*s; `skerry doctor` on the node says what to do", maxMessage, strings.Join(causes, "; ")),
 	}
-}
-
-// tell returns when each of problems last had an Event. One that cannot be written is tried at the next pass.
-func (p Publisher) tell(
-	ctx context.Context, problems []health.Problem, before map[health.Problem]time.Time,
-) map[health.Problem]time.Time {
-	ctx, cancel := context.WithTimeout(ctx, debounce)
-	defer cancel()
-	told := map[health.Problem]time.Time{}
-	for _, problem := range problems {
-		if told[problem] = before[problem]; time.Since(told[problem]) < eventInterval {
-			continue
-		}
-		now := metav1.Now()
-		event := &corev1.Event{
-			ObjectMeta: metav1.ObjectMeta{GenerateName: p.Node + "-"},
-			// `kubectl describe node` also looks for the kubelet's Events, which give the name as the UID.
-			InvolvedObject: corev1.ObjectReference{Kind: "Node", Name: p.Node, UID: types.UID(p.Node)},
-			Source:         corev1.EventSource{Component: "skerry", Host: p.Node},
-			Type:           corev1.EventTypeWarning, Reason: problem.Code.Reason(), Message: fmt.Sprintf("%.*s", maxMessage, problem),
-			FirstTimestamp: now, LastTimestamp: now, Count: 1,
-		}
-		if _, err := p.Events.Create(ctx, event, metav1.CreateOptions{}); err == nil {
-			told[problem] = now.Time
-		}
-	}
-	return told
 }

@@ -9,11 +9,15 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/fake"
+	clienttesting "k8s.io/client-go/testing"
 
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/nodeapi"
+	"skerry/pkg/warnings"
 )
 
 type node struct {
@@ -30,16 +34,25 @@ func (n *node) with(do func()) {
 	do()
 }
 
-func (n *node) Create(_ context.Context, event *corev1.Event, _ metav1.CreateOptions) (*corev1.Event, error) {
-	n.with(func() { n.events = append(n.events, event.Reason) })
-	return event, nil
+// api takes a repeated Event as a new one.
+func (n *node) api() *fake.Clientset {
+	api := &fake.Clientset{}
+	api.AddReactor("*", "events", func(action clienttesting.Action) (bool, runtime.Object, error) {
+		create, isNew := action.(clienttesting.CreateAction)
+		if !isNew {
+			return true, nil, apierrors.NewNotFound(corev1.Resource("events"), "")
+		}
+		n.with(func() { n.events = append(n.events, create.GetObject().(*corev1.Event).Reason) })
+		return true, create.GetObject(), nil
+	})
+	return api
 }
 
 func TestAFindingBecomesAConditionAndOneEventAndAHealthyNodeIsSeldomExamined(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := &node{}
 		go Publisher{
-			Node: "a", Problems: &latest.Signal{}, Events: n,
+			Node: "a", Problems: &latest.Signal{}, Events: warnings.New(t.Context(), n.api(), "skerry"),
 			SetCondition: func(c corev1.NodeCondition) { n.with(func() { n.condition = c }) },
 			Glance: func(context.Context) (found bool) {
 				n.with(func() { found = len(n.findings) > 0 })
@@ -66,7 +79,7 @@ func TestAFindingBecomesAConditionAndOneEventAndAHealthyNodeIsSeldomExamined(t *
 			}
 		})
 		expect(glanceInterval+time.Second, "True DiskFull [DiskFull]")
-		expect(eventInterval-time.Minute, "True DiskFull [DiskFull]")
+		expect(warnings.Interval-time.Minute, "True DiskFull [DiskFull]")
 		expect(2*time.Minute, "True DiskFull [DiskFull DiskFull]")
 		n.with(func() { n.findings = nil })
 		expect(glanceInterval+time.Second, "False NoFindings [DiskFull DiskFull]")

@@ -30,7 +30,7 @@ type Port struct {
 
 // Ports lists what is published on a node, by number.
 func Ports(node nodeapi.Status) []Port {
-	ports := slices.Concat(served(node.Balancer), held(node), reserved(node))
+	ports := slices.Concat(served(node.Balancer), held(node), reserved(node), external(node))
 	slices.SortStableFunc(ports, func(a, b Port) int {
 		return cmp.Or(cmp.Compare(a.Number, b.Number), cmp.Compare(a.Protocol, b.Protocol))
 	})
@@ -117,17 +117,42 @@ func reserved(node nodeapi.Status) (ports []Port) {
 		if !r.Addr.IsUnspecified() {
 			port.Addrs = append(port.Addrs, r.Addr)
 		}
-		ports = append(ports, limited(port, node.Limits))
+		ports = append(ports, limited(port, model.NodePorts, node.Limits))
 	}
 	return ports
 }
 
-// limited narrows a NodePort to what its Service admits.
-func limited(port Port, limits []model.Limit) Port {
+// external lists the externalIPs, which every node takes whatever reaches it for.
+func external(node nodeapi.Status) (ports []Port) {
+	if node.API == nil {
+		return nil
+	}
+	for _, service := range node.API.Services {
+		var addrs []netip.Addr
+		for _, text := range service.Spec.ExternalIPs {
+			if addr, err := netip.ParseAddr(text); err == nil {
+				addrs = append(addrs, addr)
+			}
+		}
+		name := service.Namespace + "/" + service.Name
+		for i := 0; i < len(service.Spec.Ports) && len(addrs) > 0; i++ {
+			port := Port{
+				Port: model.Port{Protocol: service.Spec.Ports[i].Protocol, Number: uint16(service.Spec.Ports[i].Port)},
+				For:  "externalIPs of Service " + name, Addrs: addrs, Clients: []string{"anyone"}, Holder: "kube-proxy",
+			}
+			own := slices.DeleteFunc(slices.Clone(node.Limits), func(l model.Limit) bool { return l.Service != name })
+			ports = append(ports, limited(port, model.ExternalIPs, own))
+		}
+	}
+	return ports
+}
+
+// limited narrows a port of kube-proxy's to what its Service admits.
+func limited(port Port, entrance model.Entrance, limits []model.Limit) Port {
 	var ranges []string
 	var restricted, narrowed bool
 	for _, l := range limits {
-		if l.Entrance != model.NodePorts || !slices.ContainsFunc(l.Sockets, func(s model.Socket) bool { return s.Port == port.Port }) {
+		if l.Entrance != entrance || !slices.ContainsFunc(l.Sockets, func(s model.Socket) bool { return s.Port == port.Port }) {
 			continue
 		}
 		restricted, narrowed = l.Sources.Restricted, l.Narrowed

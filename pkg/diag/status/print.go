@@ -27,7 +27,7 @@ func Print(s screen.Screen, st Status) {
 	}
 	s.Line()
 	if st.Partial {
-		s.Line(screen.Unsure.Of("The API did not answer in time: NodePorts, hostPorts and other nodes' tunnels are missing."))
+		s.Line(screen.Unsure.Of("The API did not answer in time: NodePorts, hostPorts, externalIPs and other nodes' tunnels are missing."))
 	}
 	for _, note := range st.Unchecked {
 		s.Line(screen.Unsure.Of("Not checked: "), screen.Text(note))

@@ -47,6 +47,8 @@ type Process[S any] struct {
 	Env func(S) []string
 	// Reached is told of each stage that the child reports. It may be nil.
 	Reached func(Stage)
+	// BeforeStop is called while the child still runs, and must be quick. It may be nil.
+	BeforeStop func()
 	// Probe asks the child for a sign of life. It may be nil.
 	Probe    func(context.Context) error
 	Logs     logging.Files
@@ -132,7 +134,12 @@ func (p Process[S]) runOnce(ctx context.Context, spec S, output io.Writer) (*hea
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = &encoded, output, output
 	cmd.ExtraFiles = []*os.File{reportsEnd}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.Cancel = func() error {
+		if p.BeforeStop != nil {
+			p.BeforeStop()
+		}
+		return cmd.Process.Signal(syscall.SIGTERM)
+	}
 	cmd.WaitDelay = stopGrace
 
 	// The kernel sends Pdeathsig when the thread that forked ends, not the process.

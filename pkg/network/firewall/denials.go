@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/ipfamily"
@@ -48,8 +47,7 @@ func published(in inputs) model.Published {
 }
 
 // denials returns what the host's rules deny by name, and tells the load balancer of those rules.
-func (r *reconciler) denials(in inputs) []ruleset.Denial {
-	rules := rulesOf(r.hosts, r.listings[config.IPTablesLegacy])
+func (r *reconciler) denials(in inputs, rules ruleset.Ruleset) []ruleset.Denial {
 	var asked question
 	if rules.CanStop() || len(rules.Unread) > 0 {
 		asked = question{rules.Digest(), in.facts.Interfaces, published(in)}

@@ -52,7 +52,7 @@ type Options struct {
 	// without them.
 	Limits     *latest.Value[[]model.Limit]
 	LimitsFile string
-	// Published are the load balancer's ports, which the host's denials hold for.
+	// Published are the Services' ports, which the host's denials hold for. Until they are known, the last run's count.
 	Published *latest.Value[model.Published]
 	// HostRules is told the host's own rules, whenever some that can stop a packet change.
 	HostRules *latest.Value[ruleset.Ruleset]
@@ -78,6 +78,7 @@ type reconciler struct {
 	// earlier are those whose flows may be left. A packet can make one while the rules change, or before they do.
 	earlier    *[]hostPort
 	limits     []model.Limit
+	published  model.Published
 	applied    state
 	generation string
 	table      *nft.Writer
@@ -105,6 +106,7 @@ func Run(ctx context.Context, opts Options) error {
 	if cached, err := atomicfile.ReadJSON[[]model.Limit](r.LimitsFile); err == nil {
 		r.limits = cached
 	}
+	r.published, _ = atomicfile.ReadJSON[model.Published](r.publishedFile()) // There is none after a boot.
 	loadModules(ctx)
 	var in inputs
 	var desired state
@@ -131,10 +133,16 @@ func Run(ctx context.Context, opts Options) error {
 
 // readInputs also tells the other nodes of the hostPorts among them.
 func (r *reconciler) readInputs() inputs {
+	if now := r.Published.Get(); now.Ports != nil && !reflect.DeepEqual(now, r.published) {
+		if err := atomicfile.WriteJSON(r.publishedFile(), now); err != nil {
+			r.Log.Warn("after a change of the published ports", "error", err)
+		}
+		r.published = now
+	}
 	in := inputs{
 		plan: r.Plan.Get(), nodes: r.Nodes.Get(), apiServers: r.APIServers.Get(),
 		hostPorts: r.hostPorts, limits: r.limits, unrouted: r.Unrouted,
-		published: r.Published.Get(), facts: r.Facts.Get(),
+		published: r.published, facts: r.Facts.Get(),
 	}
 	if limits := r.Limits.Get(); limits != nil {
 		in.limits = limits
@@ -148,6 +156,7 @@ func (r *reconciler) readInputs() inputs {
 	return in
 }
 
+func (r *reconciler) publishedFile() string { return filepath.Join(r.RunDir, "published.json") }
 func (r *reconciler) hostPortsFile() string { return filepath.Join(r.RunDir, "hostports.json") }
 
 func (r *reconciler) apply(ctx context.Context, in inputs, s state) {
@@ -192,7 +201,9 @@ func (r *reconciler) apply(ctx context.Context, in inputs, s state) {
 	// These follow from the host's rules, which are known only now.
 	untracked, denials := r.mayUntrack(s) && errors.Join(errs...) == nil && !hostHasRules(r.hosts, r.allListings()), s.denials
 	if changed || checkNFT || relisted || r.outdated {
-		denials = r.denials(in)
+		all := rulesOf(r.hosts, r.listings[config.IPTablesLegacy])
+		denials = r.denials(in, all)
+		r.Problems.Set("firewall-host", r.judgeHost(in, s, all)...)
 	}
 	if first || untracked != s.untracked || !reflect.DeepEqual(denials, s.denials) {
 		if s.untracked, s.denials = untracked, denials; s.firewall.NFTables {
@@ -211,9 +222,6 @@ func (r *reconciler) apply(ctx context.Context, in inputs, s state) {
 	r.applied, r.generation, r.failed, r.legacySizes, r.outdated = s, generation, err != nil, sizes, false
 	r.noteHostPorts(in.hostPorts)
 	r.noteLimits(in.limits)
-	if changed || checkNFT || relisted {
-		r.Problems.Set("firewall-host", r.judgeHost(in, s)...)
-	}
 	r.tellOfHost(s)
 	r.report(err)
 }

@@ -4,7 +4,6 @@ import (
 	"reflect"
 	"slices"
 
-	"skerry/pkg/config"
 	"skerry/pkg/health"
 	"skerry/pkg/network/ruleset"
 	"skerry/pkg/network/servicelb/dataplane"
@@ -20,11 +19,10 @@ func rulesOf(rules ruleset.Ruleset, listings []listing) ruleset.Ruleset {
 }
 
 // judgeHost returns what the host's rules do that no rule of skerry's can undo.
-func (r *reconciler) judgeHost(in inputs, s state) (problems []health.Problem) {
+func (r *reconciler) judgeHost(in inputs, s state, all ruleset.Ruleset) (problems []health.Problem) {
 	node := ruleset.Node{Plan: in.plan, Nodes: in.nodes, Facts: r.Facts.Get()}
 	// The chains of iptables get skerry's accepts, which their listings may not show yet.
 	native := r.hosts.Where(func(c *ruleset.Chain) bool { return c.Table.Native() })
-	all := rulesOf(r.hosts, r.listings[config.IPTablesLegacy])
 	r.interference = all.Interference(node)
 	findings := slices.Concat(all.ClosedPorts(node), native.ClosedForwarding(node, node.PodTraffic))
 	if s.balancing {

@@ -16,6 +16,9 @@ import (
 // tableHandleAttribute is NFTA_TABLE_HANDLE: a number that no later table of the same name has.
 const tableHandleAttribute = 4
 
+// many is the size from which a set is not counted, but tried at its ends.
+const many = 1000
+
 // A count that has taken longer than quickCount is not repeated for countSpacing times as long.
 const quickCount, countSpacing = 20 * time.Millisecond, 100
 
@@ -104,17 +107,11 @@ func (w *Writer) Intact() bool {
 		return false
 	}
 	if took := time.Since(started); counts {
-		if w.generation = generation; took > quickCount && w.large() {
+		if w.generation = generation; took > quickCount && len(w.applied.Chains) > many { // Else it is the machine that is slow.
 			w.nextCount = started.Add(countSpacing * took)
 		}
 	}
 	return true
-}
-
-// large tells a count that is slow from a machine that is.
-func (w *Writer) large() bool {
-	const many = 1000
-	return len(w.applied.Chains) > many || slices.ContainsFunc(w.applied.Sets, func(s Set) bool { return len(s.Elements) > many })
 }
 
 // hooksMatch notices a flush, at a cost that does not grow with the table.
@@ -155,18 +152,26 @@ func (w *Writer) countsMatch() bool {
 		if set.Dynamic || slices.ContainsFunc(set.Elements, func(e Element) bool { return e.Timeout > 0 }) {
 			continue
 		}
-		answers, err := w.query(unix.NFT_MSG_GETSETELEM, netlink.Dump, w.named().text(unix.NFTA_SET_ELEM_LIST_SET, set.Name))
-		elements := 0
-		for _, answer := range answers {
-			for range answer.get(unix.NFTA_SET_ELEM_LIST_ELEMENTS).all() {
-				elements++
-			}
-		}
-		if err != nil || elements != len(set.Elements) {
+		if !w.setMatches(set) {
 			return false
 		}
 	}
 	return true
+}
+
+func (w *Writer) setMatches(set Set) bool {
+	if len(set.Elements) > many {
+		ends := slices.Concat(set.Elements[:2], set.Elements[len(set.Elements)-2:])
+		return !slices.ContainsFunc(ends, func(e Element) bool { return !e.endsInterval && !w.Holds(set.Name, e.Key) })
+	}
+	answers, err := w.query(unix.NFT_MSG_GETSETELEM, netlink.Dump, w.named().text(unix.NFTA_SET_ELEM_LIST_SET, set.Name))
+	elements := 0
+	for _, answer := range answers {
+		for range answer.get(unix.NFTA_SET_ELEM_LIST_ELEMENTS).all() {
+			elements++
+		}
+	}
+	return err == nil && elements == len(set.Elements)
 }
 
 // rewrite keeps the chains and sets that exist, so that no hook is ever missing. Only if one of

@@ -52,7 +52,6 @@ func compute(in Inputs) (Plan, []health.Problem, error) {
 		Cluster:   in.Cluster,
 		PodRanges: in.PodRanges,
 		Listeners: in.Listeners,
-		Labels:    map[string]string{},
 	}
 	var warnings []health.Problem
 	for _, decide := range []func(Inputs, *Plan) ([]health.Problem, error){
@@ -103,9 +102,11 @@ func annotate(in Inputs, p *Plan) ([]health.Problem, error) {
 	nodemeta.FirewallReason.Write(p.Annotations, p.Firewall.Reason)
 	var reserved []string
 	for _, port := range p.Reserved() {
-		if port.Callers != ThisHost {
-			reserved = append(reserved, fmt.Sprintf("%d/%s", port.Number, port.Protocol))
+		text := fmt.Sprintf("%d/%s", port.Number, port.Protocol)
+		if port.Callers == ThisHost {
+			text += "/loopback"
 		}
+		reserved = append(reserved, text)
 	}
 	nodemeta.ReservedPorts.Write(p.Annotations, reserved)
 	return nil, nil

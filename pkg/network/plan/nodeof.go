@@ -18,7 +18,7 @@ func NodeOf(object *corev1.Node) Node {
 		Name: object.Name, Server: object.Labels[ControlPlaneLabel] == "true",
 		Labels: object.Labels, Annotations: nodemeta.Own(object.Annotations),
 	}
-	// A Node has no such record for the moment after it is made, and until the first server is upgraded.
+	// A Node has no such record until the first server is upgraded.
 	if nodemeta.Accepted.Read(node.Annotations) != "" {
 		claimed, accepted := nodemeta.Claimed(node.Annotations), nodemeta.Decode[nodemeta.Claims](nodemeta.Accepted, node.Annotations)
 		if claimed.WireGuardKey != accepted.WireGuardKey {

@@ -34,8 +34,7 @@ type Plan struct {
 	Overlay   Overlay
 	Firewall  Firewall
 
-	// Labels and Annotations are what the Node must carry.
-	Labels      map[string]string
+	// Annotations are what the Node must carry.
 	Annotations map[string]string
 
 	// guessed is true when no route spoke for Internal, so that a later one may overrule it.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -53,7 +52,7 @@ type Directory struct {
 func (d Directory) Run(ctx context.Context) error {
 	defer d.Problems.Set(source)
 	published, policies := pages(d.API).Follow(ctx), apicache.NetworkPolicies(d.API).Follow(ctx)
-	events := sync.OnceValue(func() *warnings.Recorder { return warnings.New(ctx, d.API, "skerry-network-policy") })
+	events := warnings.New(ctx, d.API, "skerry-network-policy")
 	needsPods := func() (needs, known bool) {
 		list, whole := policies.List()
 		return len(list) > 0 && !d.Disabled, whole
@@ -80,7 +79,7 @@ func (d Directory) Run(ctx context.Context) error {
 			have, pagesWhole := published.List()
 			wanted, leftOut := pagesOf(pods)
 			if list, _ := policies.List(); withPods {
-				warn(events(), list, leftOut)
+				warn(events, list, leftOut)
 			}
 			return reconcile.RetryIf(known && podsWhole && pagesWhole && !d.publish(ctx, wanted, have))
 		})

@@ -3,6 +3,7 @@ package servicelb
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"net/netip"
 	"os"
@@ -26,6 +27,7 @@ import (
 	"skerry/pkg/network/servicelb/listener"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/network/servicelb/returnpath"
+	"skerry/pkg/network/sysctl"
 	"skerry/pkg/nodemeta"
 	"skerry/pkg/reconcile"
 )
@@ -49,6 +51,7 @@ const (
 type node struct {
 	Options
 	list     listServices
+	reader   model.Reader
 	sweeper  *dataplane.Sweeper
 	floating latest.Value[[]announce.Address]
 	// backends are those that this node probes.
@@ -179,13 +182,13 @@ func (n *node) decide() {
 	}
 	var balanced, narrowed []*model.Service
 	if p.Cluster.Enabled(config.ServiceLB) {
-		balanced, narrowed = model.Services(services, endpoints), model.Narrowed(services)
+		balanced, narrowed = n.reader.Services(services, endpoints), model.Narrowed(services)
 	}
 	n.backends.Set(model.ToProbe(balanced, p))
 	decision := model.Decide(model.Inputs{
 		Plan: p, Facts: n.Facts.Get(), Listen: selector, Nodes: nodes, Services: balanced,
 		Narrowed: narrowed, Previous: n.Held.record.State.Path, PathDown: n.pathErr != nil, Silent: n.silent,
-		Spread: model.Spread(services, endpoints, p, nodes), Unreachable: n.unreachable,
+		Spread: model.Spread(services, endpoints, p, nodes), Unreachable: n.unreachable, Ephemeral: ephemeralPorts(),
 		Lately: slices.AppendSeq(slices.Clone(announced), maps.Keys(n.dropped)),
 	})
 	n.Limits.Set(decision.Limits)
@@ -196,6 +199,11 @@ func (n *node) decide() {
 		}
 	}
 	n.decision, n.reserved = &decision, model.Reservations(p, services, pods)
+}
+
+func ephemeralPorts() (ports config.PortRange) {
+	_, _ = fmt.Sscan(sysctl.Get("net/ipv4/ip_local_port_range"), &ports.First, &ports.Last) // None stands for the usual ones.
+	return ports
 }
 
 func (n *node) wanted() model.State {
@@ -296,7 +304,6 @@ func (n *node) remove(p plan.Plan) {
 	n.Annotate(nil)
 	n.backends.Set(nil)
 	n.programmed.Set(&model.State{})
-	n.Published.Set(model.Published{})
 	n.Limits.Set([]model.Limit{})
 	n.floating.Set([]announce.Address{})
 	n.Held.record.State, n.decision = model.State{}, nil

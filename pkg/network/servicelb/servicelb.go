@@ -69,7 +69,7 @@ func Run(ctx context.Context, opts Options) error {
 	if err != nil {
 		return fmt.Errorf("make the load balancer's API client: %w", err)
 	}
-	// Neither is read while servicelb is disabled.
+	// Neither is read before it is needed.
 	services := sync.OnceValue(func() *apicache.Cache[*corev1.Service] {
 		return apicache.Services(client, apicache.Filter{}).Follow(ctx)
 	})
@@ -81,10 +81,30 @@ func Run(ctx context.Context, opts Options) error {
 	})
 	var parts sync.WaitGroup
 	parts.Go(func() { n.run(ctx, whileEnabled(opts.Plan, services), whileEnabled(opts.Plan, endpoints)) })
+	parts.Go(func() { publishExternalIPs(ctx, opts, services) })
 	defer parts.Wait()
 	return announce.Run(ctx, announce.Options{
 		Plan: opts.Plan, Nodes: opts.Nodes, Addresses: &n.floating,
 		GossipKey: opts.GossipKey, RunDir: opts.Held.runDir, Problems: opts.Problems, Log: opts.Log,
+	})
+}
+
+// publishExternalIPs keeps the host's denials in force for them where the load balancer does not run.
+func publishExternalIPs(ctx context.Context, opts Options, services func() *apicache.Cache[*corev1.Service]) {
+	needed := func() bool { return !opts.Plan.Get().RunsBalancer() && opts.HostRules.Get().CanStop() }
+	changed := reconcile.InputFunc(func() <-chan struct{} {
+		if !needed() {
+			return nil
+		}
+		return services().Changed()
+	})
+	reconcile.Loop{Inputs: []reconcile.Input{opts.Plan, opts.HostRules, changed}}.Run(ctx, func(context.Context, bool) reconcile.Next {
+		if needed() {
+			if objects, whole := services().List(); whole {
+				opts.Published.Set(model.State{}.Published(objects))
+			}
+		}
+		return reconcile.Done
 	})
 }
 

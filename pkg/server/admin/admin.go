@@ -30,10 +30,25 @@ type Commands struct {
 	Tokens  join.Tokens
 	Keys    encryption.Keys
 	Cipher  config.Cipher
-	// Remove removes a server, and Keep cancels its pending removal.
-	Remove, Keep func(ctx context.Context, server string) error
+	Nodes   Nodes
 	// Adopt makes this server act on a change at once.
 	Adopt func(datastore.Cluster) error
+}
+
+// Nodes are the cluster's machines.
+type Nodes interface {
+	RemoveServer(ctx context.Context, name string) error
+	KeepServer(ctx context.Context, name string) error
+	DescribeAgent(ctx context.Context, name string) (Agent, error)
+	RemoveAgent(ctx context.Context, name string) error
+	ReadmitAgent(ctx context.Context, name string) error
+	StepDown(context.Context) error
+}
+
+// Agent is what the removal of one would concern.
+type Agent struct {
+	Registered bool
+	Volumes    []string
 }
 
 // The commands.
@@ -54,6 +69,10 @@ const (
 	RemoveMember Command[string, None] = "remove-member"
 	// KeepMember cancels a pending removal.
 	KeepMember Command[string, None] = "keep-member"
+
+	DescribeAgent Command[string, Agent] = "describe-agent"
+	RemoveAgent   Command[string, None]  = "remove-agent"
+	ReadmitAgent  Command[string, None]  = "readmit-agent"
 )
 
 // Handler takes the commands.
@@ -63,13 +82,21 @@ func (c *Commands) Handler() http.Handler {
 	SaveSnapshot.handle(routes, snapshotLimit, c.saveSnapshot)
 	CreateToken.handle(routes, commandLimit, c.createToken)
 	ListTokens.handle(routes, commandLimit, func(ctx context.Context, _ None) ([]join.TokenInfo, error) { return c.Tokens.List(ctx) })
-	DeleteToken.handle(routes, commandLimit, func(ctx context.Context, id string) (None, error) { return None{}, c.Tokens.Delete(ctx, id) })
+	DeleteToken.handle(routes, commandLimit, withoutAnswer(c.Tokens.Delete))
 	RotateToken.handle(routes, commandLimit, c.rotateToken)
 	EncryptionStatus.handle(routes, snapshotLimit, func(ctx context.Context, _ None) (encryption.Status, error) { return c.Keys.Status(ctx) })
 	RotateKeys.handle(routes, commandLimit, func(ctx context.Context, _ None) (None, error) { return None{}, c.Keys.Rotate(ctx, c.Cipher) })
-	KeepMember.handle(routes, commandLimit, c.keepMember)
-	RemoveMember.handle(routes, commandLimit, c.removeMember)
+	KeepMember.handle(routes, commandLimit, withoutAnswer(c.Nodes.KeepServer))
+	RemoveMember.handle(routes, commandLimit, withoutAnswer(c.removeMember))
+	DescribeAgent.handle(routes, commandLimit, c.Nodes.DescribeAgent)
+	RemoveAgent.handle(routes, commandLimit, withoutAnswer(c.Nodes.RemoveAgent))
+	ReadmitAgent.handle(routes, commandLimit, withoutAnswer(c.Nodes.ReadmitAgent))
+	stepDown.handle(routes, stepDownLimit, func(ctx context.Context, _ None) (None, error) { return None{}, c.Nodes.StepDown(ctx) })
 	return routes
+}
+
+func withoutAnswer(run func(context.Context, string) error) func(context.Context, string) (None, error) {
+	return func(ctx context.Context, name string) (None, error) { return None{}, run(ctx, name) }
 }
 
 // SnapshotRequest asks for a snapshot.

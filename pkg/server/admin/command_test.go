@@ -79,12 +79,22 @@ func TestWithNoServerACommandSaysSo(t *testing.T) {
 	wantCode(t, err, NotRunning)
 }
 
+type removals struct {
+	Nodes
+	removed chan<- string
+}
+
+func (r removals) RemoveServer(_ context.Context, name string) error {
+	r.removed <- name
+	return nil
+}
+
 func TestARefusalKeepsItsCodeAndChangesNothing(t *testing.T) {
 	records, removed := &datastore.Records{}, make(chan string, 2)
 	records.Current.Set(datastore.Cluster{Token: pki.Token{CAHash: "ours", Password: "old"}})
 	serve(t, (&Commands{
 		Records: records, Archive: snapshot.Archive{Server: "self"},
-		Remove: func(_ context.Context, server string) error { removed <- server; return nil },
+		Nodes: removals{removed: removed},
 	}).Handler())
 	for _, token := range []pki.Token{{CAHash: "theirs", Password: "new"}, {Password: "old"}} {
 		_, err := call(RotateToken, token)

@@ -37,13 +37,20 @@ func ListMembers() ([]margin.Member, error) {
 	return listMembers.call(client, None{})
 }
 
-func (c *Commands) removeMember(ctx context.Context, name string) (None, error) {
+func (c *Commands) removeMember(ctx context.Context, name string) error {
 	if name == c.Archive.Server {
-		return None{}, health.New("server-is-self", "%s is this server", name).Fix("run the command on another")
+		return health.New("server-is-self", "%s is this server", name).Fix("run the command on another")
 	}
-	return None{}, c.Remove(ctx, name)
+	return c.Nodes.RemoveServer(ctx, name)
 }
 
-func (c *Commands) keepMember(ctx context.Context, name string) (None, error) {
-	return None{}, c.Keep(ctx, name)
+const (
+	stepDown      Command[None, None] = "step-down"
+	stepDownLimit                     = time.Second
+)
+
+// StepDown has a control plane that is about to end free its Leases.
+func StepDown() {
+	client := &http.Client{Transport: unixhttp.Transport(socketPath), Timeout: stepDownLimit}
+	_, _ = stepDown.call(client, None{}) // They expire otherwise.
 }

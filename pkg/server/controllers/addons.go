@@ -4,11 +4,6 @@ import (
 	"context"
 	"os"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/kubernetes/scheme"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/record"
-
 	"skerry/pkg/config"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/localpath"
@@ -17,6 +12,7 @@ import (
 	"skerry/pkg/server/manifests"
 	"skerry/pkg/server/outcomes"
 	"skerry/pkg/upstream/helm"
+	"skerry/pkg/warnings"
 )
 
 func (c *Controllers) manifests() manifests.Directory {
@@ -55,9 +51,7 @@ func (c *Controllers) runVolumes(ctx context.Context) error {
 		go outcomes.WatchLocalClass(ctx, c.admin, c.Problems)
 	}
 	go localpath.ReportForeignConfig(ctx, c.admin, c.Problems)
-	events := record.NewBroadcaster(record.WithContext(ctx))
-	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: c.client.CoreV1().Events("")})
-	recorder := events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "local-path"})
+	recorder := warnings.Events(ctx, c.client, "local-path")
 	return localpath.Controller{API: c.client, Nodes: c.nodes, Events: recorder, Problems: c.Problems}.Run(ctx)
 }
 

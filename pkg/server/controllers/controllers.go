@@ -27,6 +27,7 @@ import (
 	"skerry/pkg/server/encryption"
 	"skerry/pkg/server/etcd"
 	"skerry/pkg/server/join"
+	"skerry/pkg/server/nodes"
 	"skerry/pkg/server/outcomes"
 	"skerry/pkg/server/sites"
 	"skerry/pkg/upstream/storage"
@@ -74,6 +75,7 @@ type Controllers struct {
 	installer *addons.Installer
 	egress    *egress.Egress
 	contests  *health.Contests
+	judge     nodes.Judge
 }
 
 // New starts nothing.
@@ -90,7 +92,7 @@ func New(opts Options) (*Controllers, error) {
 		egress: egress.New(opts.Cluster, opts.Node, opts.Kubelet, factory.Core().V1().Node(), client),
 	}
 	installer.Skips = c.manifests().Skips
-	opts.JoinAPI.Tunnel = c.egress.Accept
+	opts.JoinAPI.Tunnel, opts.JoinAPI.Label = c.egress.Accept, nodes.Labeler{Nodes: client.CoreV1().Nodes()}.Apply
 	return c, nil
 }
 
@@ -132,7 +134,8 @@ func (c *Controllers) Run(ctx context.Context, serving func()) (err error) {
 		return err
 	}
 	c.egress.Register(ctx)
-	c.judge(ctx).Register(ctx, c.factory.Core().V1().Node())
+	c.judge = c.newJudge(ctx)
+	c.judge.Register(ctx, c.factory.Core().V1().Node())
 	if err := errors.Join(c.factory.Sync(ctx), c.factory.Start(ctx, workers)); err != nil {
 		return err
 	}
@@ -144,7 +147,7 @@ func (c *Controllers) Run(ctx context.Context, serving func()) (err error) {
 // JudgeOutcomes reports what does not work in the cluster, until ctx ends.
 func (c *Controllers) JudgeOutcomes(ctx context.Context, _ func()) error {
 	go outcomes.WatchWrites(ctx, c.Store, c.contests, c.Problems)
-	return outcomes.Components{Admin: c.Admin.REST(), Cluster: c.Cluster, Problems: c.Problems}.Run(ctx)
+	return outcomes.Components{API: c.admin, Admin: c.Admin.REST(), Cluster: c.Cluster, Problems: c.Problems}.Run(ctx)
 }
 
 // leaderUnits write what the whole cluster shares, so they run on one server at a time.

@@ -47,12 +47,12 @@ func (c *Controllers) serverUnits() []lifecycle.Unit {
 	return units
 }
 
-func (c *Controllers) judge(ctx context.Context) nodes.Judge {
+func (c *Controllers) newJudge(ctx context.Context) nodes.Judge {
 	shared := &c.Records.Current
-	events := sync.OnceValue(func() *warnings.Recorder { return warnings.New(ctx, c.client, "skerry") })
+	events := warnings.New(ctx, c.client, "skerry")
 	return nodes.Judge{
 		Cluster: func() config.Cluster { return shared.Get().Settings },
-		Warn:    func(node *corev1.Node, problem health.Problem) { events().Record(node, problem) },
+		Warn:    func(node *corev1.Node, problem health.Problem) { events.Record(node, problem) },
 		IsServer: func(name string) bool {
 			_, listed := shared.Get().Servers.Find(name)
 			return listed
@@ -63,7 +63,7 @@ func (c *Controllers) judge(ctx context.Context) nodes.Judge {
 func (c *Controllers) completeNodes(ctx context.Context, _ func()) error {
 	objects, shared := c.factory.Core().V1().Node(), &c.Records.Current
 	nodes.Controller{
-		Judge: c.judge(ctx), Egress: c.Cluster.Egress, Contests: c.contests, Deleted: c.passwords().Forget,
+		Judge: c.judge, Cordons: c.Records, Egress: c.Cluster.Egress, Contests: c.contests, Deleted: c.passwords().Forget,
 		Etcd: c.Datastore == config.EmbeddedEtcd,
 	}.Register(ctx, objects)
 	c.egress.ShowOnNodes(ctx)

@@ -119,7 +119,10 @@ func Main(spec Spec, parent *child.Parent) error {
 	if !spec.Control.OwnEncryption() && (spec.Datastore.Shared() || cluster.Bundle.Keyring.Used()) {
 		kube.EncryptWith(spec.encryptionFile())
 	}
-	kube.Revoked = func(user string, groups []string) bool { return store.records.Current.Get().Admin.Ends(user, groups) }
+	kube.Revoked = func(user string, groups []string) bool {
+		now := store.records.Current.Get()
+		return now.Admin.Ends(user, groups) || now.Removed.Ends(user, groups)
+	}
 	ids, err := spec.issueIdentities(ctx, store.records, true)
 	if err != nil {
 		return err

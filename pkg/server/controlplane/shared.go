@@ -31,6 +31,7 @@ func (s Spec) adopt(cluster datastore.Cluster, joinAPI *join.Server) error {
 	joinAPI.Shared.Set(join.Shared{
 		Password: cluster.Token.Password, AgentPassword: agentToken.Password,
 		Settings: cluster.Settings, Servers: cluster.Servers.With(datastore.Server{Server: s.self()}).Public(),
+		Removed: cluster.Removed,
 	})
 	return errors.Join(
 		datastore.SaveToken(s.Dir, cluster.Token),

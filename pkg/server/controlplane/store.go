@@ -167,8 +167,7 @@ func (p *process) storeUnits() ([]lifecycle.Unit, error) {
 	afterAccess := []string{"access"}
 	archive := p.spec.archive()
 	commands := &admin.Commands{
-		Store: p.store.Store, Records: p.store.records, Archive: archive,
-		Remove: p.controllers.RemoveServer, Keep: p.controllers.KeepServer,
+		Store: p.store.Store, Records: p.store.records, Archive: archive, Nodes: p.controllers,
 		Tokens: p.controllers.Tokens(), Keys: p.controllers.Keys(), Cipher: p.spec.Control.Cipher,
 		Adopt: func(cluster datastore.Cluster) error { return p.spec.adopt(cluster, p.joinAPI) },
 	}

@@ -21,6 +21,7 @@ type Cluster struct {
 	Settings config.Cluster
 	Servers  ServerList
 	Admin    pki.AdminGeneration
+	Removed  pki.RemovedNodes
 }
 
 // Records is one server's view of the Cluster, through which it also changes it.
@@ -103,6 +104,9 @@ func (r *Records) refresh(ctx context.Context) error {
 		return err
 	}
 	if cluster.Admin, _, _, err = read[pki.AdminGeneration](ctx, r.store, adminKey); err != nil {
+		return err
+	}
+	if cluster.Removed, _, _, err = read[pki.RemovedNodes](ctx, r.store, removedKey); err != nil {
 		return err
 	}
 	r.bundleRevision = bundleRevision

@@ -8,9 +8,11 @@ import (
 	"log/slog"
 	"net/netip"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"skerry/pkg/config"
@@ -111,6 +113,12 @@ func Main(spec Spec, parent *child.Parent) error {
 	if err := os.Chmod(datadir.DatastoreSocket, 0o600); err != nil {
 		return err
 	}
+	terminated, stop := signal.NotifyContext(ctx, syscall.SIGTERM)
+	defer stop()
+	defer context.AfterFunc(terminated, func() {
+		_ = member.HandOver() // The others hold an election otherwise.
+		os.Exit(0)
+	})()
 	return lifecycle.Run(ctx, log, time.Now(), []lifecycle.Unit{
 		{Name: "member", Run: func(ctx context.Context, _ func()) error { return p.watch(ctx, member) }},
 		{Name: "servers", Run: func(ctx context.Context, _ func()) error { return p.watchServers(ctx, member) }},

@@ -35,9 +35,9 @@ func (s *Server) guarded(handle func(http.ResponseWriter, *http.Request, caller)
 }
 
 func turnAway(w http.ResponseWriter, err error) {
-	switch {
-	case errors.Is(err, errUnknownCaller):
-		answer(w, http.StatusUnauthorized, errUnknownCaller)
+	switch rejection, rejected := health.As(err); {
+	case rejected:
+		answer(w, http.StatusUnauthorized, rejection)
 	case errors.Is(err, joinapi.ErrTooManyFailures):
 		w.WriteHeader(http.StatusTooManyRequests)
 	default:
@@ -62,6 +62,8 @@ func (s *Server) identify(r *http.Request) (caller, error) {
 	switch secrets := s.secrets.Load(); {
 	case !certified:
 		return caller{}, err
+	case s.wasRemoved(r):
+		return caller{}, removed(node)
 	case current:
 		return caller{onlyNode: node}, nil
 	case secrets == nil:
@@ -131,10 +133,16 @@ func (s *Server) certifiedNode(r *http.Request) (name string, current, certified
 		return "", false, false
 	}
 	cert := r.TLS.PeerCertificates[0]
-	name, isNode := strings.CutPrefix(cert.Subject.CommonName, nodeUserPrefix)
+	name, isNode := strings.CutPrefix(cert.Subject.CommonName, pki.KubeletUserPrefix)
 	if !isNode || !slices.Contains(cert.Subject.Organization, nodeGroup) {
 		return "", false, false
 	}
 	current = s.Bundle.Client.IssuedClient(cert)
 	return name, current, current || s.Bundle.Client.OnceIssuedClient(cert)
+}
+
+// wasRemoved is for a caller that has a node's certificate.
+func (s *Server) wasRemoved(r *http.Request) bool {
+	subject := r.TLS.PeerCertificates[0].Subject
+	return s.Shared.Get().Removed.Ends(subject.CommonName, subject.Organization)
 }

@@ -20,10 +20,9 @@ import (
 )
 
 const (
-	nodeUserPrefix = "system:node:"
-	nodeGroup      = "system:nodes"
-	minPassword    = 16
-	maxAddrs       = 16
+	nodeGroup   = "system:nodes"
+	minPassword = 16
+	maxAddrs    = 16
 )
 
 // APINames returns the names by which clients know every server of the cluster.
@@ -86,6 +85,9 @@ func (s *Server) check(e joinapi.CertRequest, from caller) (map[joinapi.Credenti
 	case len(e.Password) < minPassword || len(e.Addrs) > maxAddrs:
 		return nil, malformed(fmt.Errorf("it needs a password of %d characters and at most %d addresses", minPassword, maxAddrs))
 	}
+	if name := s.Shared.Get().Removed.Bars(hashOf(e.Password)); name != "" {
+		return nil, removed(name)
+	}
 	keys := map[joinapi.Credential]crypto.PublicKey{}
 	for credential, request := range e.Requests {
 		key, err := pki.RequestedKey(request)
@@ -119,17 +121,19 @@ func (s *Server) sign(e joinapi.CertRequest, keys map[joinapi.Credential]crypto.
 		var id pki.Identity
 		switch credential {
 		case joinapi.KubeletClient:
-			id = pki.Identity{Name: nodeUserPrefix + e.Node, Groups: []string{nodeGroup}}
+			id = pki.Identity{Name: pki.KubeletUserPrefix + e.Node, Groups: []string{nodeGroup}}
 		case joinapi.KubeProxy:
 			id = pki.Identity{Name: "system:kube-proxy"}
 		case joinapi.Reader:
-			id = pki.Identity{Name: "skerry:node:" + e.Node, Groups: []string{"skerry:nodes"}}
+			id = pki.Identity{Name: pki.ReaderUserPrefix + e.Node, Groups: []string{"skerry:nodes"}}
 		case joinapi.KubeletServing:
 			ca, id = s.Bundle.Server, pki.Identity{Name: e.Node, DNSNames: []string{e.Node}, Addrs: e.Addrs}
 		default:
 			continue
 		}
-		id.Lifetime = s.CertLifetime
+		if id.Lifetime = s.CertLifetime; credential != joinapi.KubeletServing {
+			id.Groups = append(id.Groups, s.Shared.Get().Removed.Group(e.Node))
+		}
 		cert, err := ca.Sign(id, key, time.Now())
 		if err != nil {
 			return nil, err
@@ -158,4 +162,10 @@ func (s *Server) certifiable(e joinapi.CertRequest, sans []string) []netip.Addr 
 func malformed(err error) health.Problem {
 	return health.New(joinapi.BadCertRequest, "the server cannot use this node's request: %v", err).
 		Fix("run a release of skerry that is no newer than the server's")
+}
+
+func removed(node string) health.Problem {
+	return health.New(joinapi.Removed, "this machine, the node %s, has been removed from the cluster", node).
+		Fix("run `skerry uninstall` here; or to take it back, run `skerry node readmit %s` on a server, "+
+			"and restart skerry here with a token", node)
 }

@@ -24,27 +24,42 @@ type Passwords struct {
 
 // Verify accepts the password that the name was first used with, or records it if the name is new.
 func (p Passwords) Verify(ctx context.Context, node, password string) error {
-	// Passwords are random and long, so a slow hash would add nothing.
-	sum := sha256.Sum256([]byte(password))
-	hash := hex.EncodeToString(sum[:])
-	secret, err := p.Secrets.Get(ctx, PasswordSecret(node), metav1.GetOptions{})
+	err := p.Check(ctx, node, password)
 	if apierrors.IsNotFound(err) {
-		secret, err = p.Secrets.Create(ctx, &corev1.Secret{
+		_, err = p.Secrets.Create(ctx, &corev1.Secret{
 			ObjectMeta: metav1.ObjectMeta{Name: PasswordSecret(node)},
 			Type:       "skerry.io/node-password",
 			Immutable:  new(true),
-			Data:       map[string][]byte{hashKey: []byte(hash)},
+			Data:       map[string][]byte{hashKey: []byte(hashOf(password))},
 		}, metav1.CreateOptions{})
 	}
-	if err != nil {
+	return err
+}
+
+// Check is Verify for a name that must be known.
+func (p Passwords) Check(ctx context.Context, node, password string) error {
+	hash, err := p.Hash(ctx, node)
+	if err != nil || sameSecret(hash, hashOf(password)) {
 		return err
 	}
-	if !sameSecret(string(secret.Data[hashKey]), hash) {
-		return health.New(joinapi.NameTaken, "the node name %s belongs to a machine with another node password (%s)", node, datadir.NodePassword).
-			Fix("choose another node-name or, if this machine replaces that one, readmit it by running on a server: "+
-				"skerry kubectl -n kube-system delete secret %s", PasswordSecret(node))
+	return health.New(joinapi.NameTaken, "the node name %s belongs to a machine with another node password (%s)", node, datadir.NodePassword).
+		Fix("choose another node-name or, if this machine replaces that one, readmit it by running on a server: "+
+			"skerry kubectl -n kube-system delete secret %s", PasswordSecret(node))
+}
+
+// Hash returns that of the password that holds the name.
+func (p Passwords) Hash(ctx context.Context, node string) (string, error) {
+	secret, err := p.Secrets.Get(ctx, PasswordSecret(node), metav1.GetOptions{})
+	if err != nil {
+		return "", err
 	}
-	return nil
+	return string(secret.Data[hashKey]), nil
+}
+
+// hashOf is fast: passwords are random and long, so a slow hash would add nothing.
+func hashOf(password string) string {
+	sum := sha256.Sum256([]byte(password))
+	return hex.EncodeToString(sum[:])
 }
 
 // Replace gives the name to the machine that has password.
@@ -57,7 +72,7 @@ func (p Passwords) Replace(ctx context.Context, node, password string) error {
 
 // Knows reports whether a machine holds the name.
 func (p Passwords) Knows(ctx context.Context, node string) (bool, error) {
-	_, err := p.Secrets.Get(ctx, PasswordSecret(node), metav1.GetOptions{})
+	_, err := p.Hash(ctx, node)
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	}

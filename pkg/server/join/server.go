@@ -37,6 +37,7 @@ type Shared struct {
 	Password, AgentPassword config.Secret
 	Settings                config.Cluster
 	Servers                 []joinapi.Server
+	Removed                 pki.RemovedNodes
 }
 
 // Server is the join API of one server.
@@ -55,6 +56,8 @@ type Server struct {
 	Tunnel func(w http.ResponseWriter, r *http.Request, node string)
 	// SANs returns the tls-san of all servers.
 	SANs func(context.Context) ([]string, error)
+	// Label writes what may be given of a node's labels.
+	Label func(context.Context, joinapi.LabelRequest) ([]health.Problem, error)
 	// Encrypt moves the cluster to WireGuard.
 	Encrypt func(ctx context.Context, reason string) error
 	Log     *slog.Logger
@@ -100,6 +103,7 @@ func (s *Server) Serve(listener net.Listener) error {
 	routes.HandleFunc("POST "+joinapi.ProofPath, s.prove)
 	routes.HandleFunc("GET "+joinapi.SettingsPath, s.guarded(s.settings))
 	routes.HandleFunc("POST "+joinapi.CertificatesPath, s.guarded(s.issueCertificates))
+	routes.HandleFunc("POST "+joinapi.LabelsPath, s.guarded(s.label))
 	routes.HandleFunc("GET "+joinapi.PeersPath, s.forServers(s.listPeers))
 	routes.HandleFunc("POST "+joinapi.PeersPath, s.forServers(s.addPeer))
 	routes.HandleFunc("GET "+joinapi.TunnelPath, s.tunnel)
@@ -126,7 +130,7 @@ func (s *Server) settings(w http.ResponseWriter, _ *http.Request, _ caller) {
 
 func (s *Server) tunnel(w http.ResponseWriter, r *http.Request) {
 	node, current, _ := s.certifiedNode(r)
-	if !current {
+	if !current || s.wasRemoved(r) {
 		http.Error(w, "a tunnel needs a node's certificate", http.StatusUnauthorized)
 		return
 	}

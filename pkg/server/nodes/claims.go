@@ -45,8 +45,8 @@ func (j Judge) Register(ctx context.Context, nodes wranglercore.NodeController) 
 		if err != nil {
 			return nil, err
 		}
-		accepted, refusals := j.accept(node, all)
-		j.tell(nodes, node, refusals)
+		accepted, rejections := j.accept(node, all)
+		j.tell(nodes, node, rejections)
 		record := nodemeta.Accepted.Read(nodemeta.Encode(nodemeta.Accepted, accepted))
 		if record == nodemeta.Accepted.Read(node.Annotations) {
 			return node, nil
@@ -57,9 +57,9 @@ func (j Judge) Register(ctx context.Context, nodes wranglercore.NodeController) 
 	})
 }
 
-func (j Judge) tell(nodes wranglercore.NodeController, node *corev1.Node, refusals []health.Problem) {
-	if len(refusals) > 0 {
-		j.Warn(node, refusals[0])
+func (j Judge) tell(nodes wranglercore.NodeController, node *corev1.Node, rejections []health.Problem) {
+	if len(rejections) > 0 {
+		j.Warn(node, rejections[0])
 		nodes.EnqueueAfter(node.Name, askAgain)
 	}
 }
@@ -69,7 +69,7 @@ func acceptedOf(node *corev1.Node) nodemeta.Claims {
 }
 
 // accept lets the first owner of a key or an address keep it.
-func (j Judge) accept(node *corev1.Node, all []*corev1.Node) (accepted nodemeta.Claims, refusals []health.Problem) {
+func (j Judge) accept(node *corev1.Node, all []*corev1.Node) (accepted nodemeta.Claims, rejections []health.Problem) {
 	claimed, before := nodemeta.Claimed(node.Annotations), acceptedOf(node)
 	if accepted.WireGuardKey = claimed.WireGuardKey; claimed.WireGuardKey != "" {
 		// A machine that was renamed has the key of a Node that is not Ready. If that comes back, the older wins.
@@ -78,7 +78,7 @@ func (j Judge) accept(node *corev1.Node, all []*corev1.Node) (accepted nodemeta.
 			return other.Name != node.Name && first && isReady(other) && sameKey(acceptedOf(other).WireGuardKey, claimed.WireGuardKey)
 		}); i >= 0 {
 			accepted.WireGuardKey = ""
-			refusals = append(refusals, health.New(codeRefused, "its WireGuard key is that of node %s, so no peer uses it", all[i].Name).
+			rejections = append(rejections, health.New(codeRefused, "its WireGuard key is that of node %s, so no peer uses it", all[i].Name).
 				Fix("if the machine is a copy, remove agent/overlay from its data directory and restart skerry"))
 		}
 	}
@@ -88,7 +88,7 @@ func (j Judge) accept(node *corev1.Node, all []*corev1.Node) (accepted nodemeta.
 			accepted.Addrs = append(accepted.Addrs, addr)
 		}
 	}
-	return accepted, refusals
+	return accepted, rejections
 }
 
 // sameKey compares the bytes, since base64 has several spellings of them.
@@ -129,14 +129,11 @@ func isNeighbours(node *corev1.Node, addr netip.Addr, all []*corev1.Node) bool {
 func (j Judge) ownerOf(node *corev1.Node, addr netip.Addr, all []*corev1.Node) string {
 	cluster := j.Cluster()
 	flat := !cluster.FlannelExternalIP && (cluster.Backend == config.BackendVXLAN || cluster.Backend == config.BackendHostGW)
-	// A kubelet writes its Node's first addresses itself.
-	isNew := time.Since(node.CreationTimestamp.Time) < time.Minute
+	if has(node, addr) || !plan.IsPublic(addr) && (!flat || node.Spec.ProviderID == "") {
+		return ""
+	}
 	for _, other := range all {
-		if other.Name == node.Name || !has(other, addr) || !isReady(other) || !slices.Contains(nodemeta.InternalIPs.Read(other.Annotations), addr) {
-			continue
-		}
-		changes := !has(node, addr) && node.Spec.ProviderID != ""
-		if (plan.IsPublic(addr) || flat && changes) && (!has(node, addr) || isNew && other.CreationTimestamp.Before(&node.CreationTimestamp)) {
+		if has(other, addr) && isReady(other) && slices.Contains(nodemeta.InternalIPs.Read(other.Annotations), addr) {
 			return other.Name
 		}
 	}
@@ -144,7 +141,7 @@ func (j Judge) ownerOf(node *corev1.Node, addr netip.Addr, all []*corev1.Node) s
 }
 
 // addresses returns what the Node's status should list. A node that is refused a new address keeps the one that it had.
-func (j Judge) addresses(node *corev1.Node, all []*corev1.Node) (listed []corev1.NodeAddress, refusals []health.Problem) {
+func (j Judge) addresses(node *corev1.Node, all []*corev1.Node) (listed []corev1.NodeAddress, rejections []health.Problem) {
 	known := plan.NodeOf(node)
 	internal, external := nodemeta.InternalIPs.Read(node.Annotations), nodemeta.ExternalIPs.Read(node.Annotations)
 	if len(internal) == 0 {
@@ -163,16 +160,16 @@ func (j Judge) addresses(node *corev1.Node, all []*corev1.Node) (listed []corev1
 			if decided[family] = owner == "" && j.mayHave(node, addr); decided[family] {
 				listed = append(listed, corev1.NodeAddress{Type: kind, Address: addr.String()})
 			} else if i < len(asked) {
-				refusals = append(refusals, refusalOf(addr, owner))
+				rejections = append(rejections, rejectionOf(addr, owner))
 			}
 		}
 	}
 	add(corev1.NodeInternalIP, internal, known.Internal)
 	add(corev1.NodeExternalIP, external, known.External)
-	return append(listed, corev1.NodeAddress{Type: corev1.NodeHostName, Address: node.Name}), refusals
+	return append(listed, corev1.NodeAddress{Type: corev1.NodeHostName, Address: node.Name}), rejections
 }
 
-func refusalOf(addr netip.Addr, owner string) health.Problem {
+func rejectionOf(addr netip.Addr, owner string) health.Problem {
 	if owner != "" {
 		return health.New(codeRefused, "it does not get the address %s, which node %s has", addr, owner).Fix("give it another with node-ip")
 	}

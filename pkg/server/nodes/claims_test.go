@@ -56,9 +56,9 @@ func TestANodeGetsNoAddressThatIsKnownToBeAnothers(t *testing.T) {
 		w := world{config.Cluster{Backend: config.BackendVXLAN}, running("node", own), running("owner", others)}
 		w.node.Annotations[string(nodemeta.InternalIPs)] = c.asks
 		c.change(&w)
-		listed, refusals := judgeOf(&w.cluster).addresses(w.node, []*corev1.Node{w.node, w.owner})
-		if listed[0].Address != c.want || (len(refusals) == 0) != (c.want == c.asks) {
-			t.Errorf("%s: it gets %v, and is told %v", name, listed, refusals)
+		listed, rejections := judgeOf(&w.cluster).addresses(w.node, []*corev1.Node{w.node, w.owner})
+		if listed[0].Address != c.want || (len(rejections) == 0) != (c.want == c.asks) {
+			t.Errorf("%s: it gets %v, and is told %v", name, listed, rejections)
 		}
 	}
 }
@@ -71,10 +71,10 @@ func TestPeersSeeOnlyTheClaimsThatAreAccepted(t *testing.T) {
 	copier.Annotations[string(nodemeta.SourceIPs)] = "192.168.1.1,100.64.0.2"
 	copier.Annotations[string(nodemeta.ServiceLB)] = `{"addresses": [{"address": "192.168.1.2"}, {"address": "10.42.0.5"}]}`
 	for _, node := range []*corev1.Node{owner, copier, owner} {
-		accepted, refusals := judge.accept(node, []*corev1.Node{copier, owner})
+		accepted, rejections := judge.accept(node, []*corev1.Node{copier, owner})
 		node.Annotations[string(nodemeta.Accepted)] = nodemeta.Accepted.Read(nodemeta.Encode(nodemeta.Accepted, accepted))
-		if hasKey := nodemeta.WireGuard.Read(plan.NodeOf(node).Annotations) != ""; hasKey != (node == owner) || hasKey != (refusals == nil) {
-			t.Errorf("%s has its key: %t, and is told %v", node.Name, hasKey, refusals)
+		if hasKey := nodemeta.WireGuard.Read(plan.NodeOf(node).Annotations) != ""; hasKey != (node == owner) || hasKey != (rejections == nil) {
+			t.Errorf("%s has its key: %t, and is told %v", node.Name, hasKey, rejections)
 		}
 	}
 	if seen := plan.NodeOf(copier); fmt.Sprint(seen.Unaccepted, seen.Sources()) != "[10.42.0.5 192.168.1.1] [192.168.1.2 100.64.0.2]" {

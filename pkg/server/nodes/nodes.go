@@ -35,13 +35,18 @@ type Controller struct {
 	Egress config.EgressMode
 	// Contests is told of each write of addresses.
 	Contests *health.Contests
+	Cordons  Cordons
 	// Deleted is told of a Node that is gone, until it succeeds.
 	Deleted func(ctx context.Context, name string) error
 }
 
 // Register makes the controller follow nodes once their factory is started.
 func (c Controller) Register(ctx context.Context, nodes wranglercore.NodeController) {
+	var cordoned cordonWatch
 	nodes.OnChange(ctx, "skerry-nodes", func(name string, node *corev1.Node) (*corev1.Node, error) {
+		if err := cordoned.follow(ctx, c.Cordons, name, node); err != nil {
+			return nil, err
+		}
 		if node == nil {
 			return nil, c.Deleted(ctx, name)
 		}
@@ -49,10 +54,10 @@ func (c Controller) Register(ctx context.Context, nodes wranglercore.NodeControl
 		if err != nil {
 			return nil, err
 		}
-		addresses, refusals := c.addresses(node, all)
-		c.tell(nodes, node, refusals)
+		addresses, rejections := c.addresses(node, all)
+		c.tell(nodes, node, rejections)
 		asked := len(nodemeta.InternalIPs.Read(node.Annotations)) > 0
-		if !slices.Equal(addresses, node.Status.Addresses) && (asked || len(refusals) > 0) {
+		if !slices.Equal(addresses, node.Status.Addresses) && (asked || len(rejections) > 0) {
 			wanted := node.DeepCopy()
 			wanted.Status.Addresses = addresses
 			if node, err = nodes.UpdateStatus(wanted); err != nil {
@@ -61,14 +66,24 @@ func (c Controller) Register(ctx context.Context, nodes wranglercore.NodeControl
 			c.Contests.Wrote(time.Now(), "node/"+name, fmt.Sprint(node.UID, addresses))
 		}
 		// kube-proxy waits for the addresses that its node has asked for, so pods would find no Service.
-		if !asked || len(refusals) > 0 && slices.ContainsFunc(node.Spec.Taints, isUninitialized) {
+		if !asked || len(rejections) > 0 && slices.ContainsFunc(node.Spec.Taints, isUninitialized) {
 			return node, nil
 		}
-		if wanted := c.initialized(node); !equality.Semantic.DeepEqual(wanted, node) {
-			return nodes.Update(wanted)
-		}
-		return node, nil
+		return c.initialize(ctx, nodes, node)
 	})
+}
+
+func (c Controller) initialize(ctx context.Context, nodes wranglercore.NodeController, node *corev1.Node) (*corev1.Node, error) {
+	cordon, err := c.returnsCordoned(ctx, node)
+	wanted := c.initialized(node)
+	if wanted.Spec.Unschedulable = wanted.Spec.Unschedulable || cordon; err != nil || equality.Semantic.DeepEqual(wanted, node) {
+		return node, err
+	}
+	if node, err = nodes.Update(wanted); err != nil || !cordon {
+		return node, err
+	}
+	c.Warn(node, returned(node.Name))
+	return node, c.Cordons.DropCordon(ctx, node.Name)
 }
 
 func (c Controller) initialized(node *corev1.Node) *corev1.Node {

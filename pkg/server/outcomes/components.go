@@ -3,7 +3,6 @@ package outcomes
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -43,6 +42,7 @@ var helmCharts = schema.GroupVersionResource{Group: "helm.cattle.io", Version: "
 
 // Components watches CoreDNS, the HelmCharts, and the workloads of their releases.
 type Components struct {
+	API      kubernetes.Interface
 	Admin    *rest.Config
 	Cluster  config.Cluster
 	Problems *health.Tracker
@@ -50,9 +50,9 @@ type Components struct {
 
 // Run reports until ctx ends. It asks the API only while something is unhealthy.
 func (c Components) Run(ctx context.Context) error {
-	api, apiErr := kubernetes.NewForConfig(c.Admin)
-	objects, objectsErr := dynamic.NewForConfig(c.Admin)
-	if err := errors.Join(apiErr, objectsErr); err != nil {
+	api := c.API
+	objects, err := dynamic.NewForConfig(c.Admin)
+	if err != nil {
 		return err
 	}
 	var inputs []reconcile.Input

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	lookInterval, lookTimeout = 6 * time.Second, 5 * time.Second
+	lookInterval, lookTimeout = 6 * time.Second, 6 * time.Second
 	// Leases are written every 10 s, so a datastore that is quiet for longer is tried with a write of skerry's own.
 	quietLimit = 11 * time.Second
 	probeKey   = "/skerry/write-probe"
@@ -33,7 +33,10 @@ func WatchWrites(ctx context.Context, store storage.Store, contests *health.Cont
 		}
 		var found []health.Problem
 		// One that cannot be read is reported by those who poll it.
-		if err == nil && time.Since(changed) > quietLimit {
+		if errors.Is(err, storage.ErrLagging) {
+			found = append(found, health.New("datastore-lagging", "the database is slow to show its writes, so lists and watches fail").
+				Fix("look there for load, or for a transaction that stays open"))
+		} else if err == nil && time.Since(changed) > quietLimit {
 			if err := tryWrite(ctx, store); err != nil {
 				found = append(found, health.New("datastore-unwritable", "the datastore takes no writes, so nothing in the cluster changes: %v", err).
 					Fix("check that its disk has room and can be written"))

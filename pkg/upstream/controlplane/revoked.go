@@ -9,7 +9,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 )
 
-var errRevoked = errors.New("this kubeconfig was ended by `skerry certificate rotate`")
+var errRevoked = errors.New("this certificate was ended by `skerry certificate rotate` or `skerry node remove`")
 
 // Revoked reports whether a user's credential has been ended before its expiry.
 type Revoked func(user string, groups []string) bool

@@ -153,6 +153,9 @@ func (m *Member) Removed() <-chan struct{} { return m.etcd.Server.StopNotify() }
 // Failed tells of a listener that broke.
 func (m *Member) Failed() <-chan error { return m.etcd.Err() }
 
+// HandOver makes another member the leader, if this one is.
+func (m *Member) HandOver() error { return m.etcd.Server.TryTransferLeadershipOnShutdown() }
+
 // Close stops the member.
 func (m *Member) Close() {
 	_ = m.client.Close() // It has no connection, and only reports its own cancellation.

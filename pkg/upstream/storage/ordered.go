@@ -6,6 +6,8 @@ import (
 	"time"
 
 	kine "github.com/k3s-io/kine/pkg/server"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
@@ -13,6 +15,9 @@ import (
 
 // commitTimeout is well past the second after which kine's poll gives up on a missing revision.
 const commitTimeout = 5 * time.Second
+
+// ErrLagging is gRPC's Unavailable, after which clients try again.
+var ErrLagging = status.Error(codes.Unavailable, "the database's earlier writes have not all appeared within 5 s")
 
 // ordered is a database whose lists and watches miss no write that commits late.
 //
@@ -63,8 +68,10 @@ func (s *ordered) awaitEarlierCommits(ctx context.Context, revision int64) (int6
 	limited, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
 	reached := func(floor int64) bool { return floor >= min(revision, newest) }
-	_, _ = s.committed.Await(limited, reached) // Past the limit, the reader goes on with what is there.
-	return revision, ctx.Err()
+	if _, err := s.committed.Await(limited, reached); err != nil {
+		return 0, cmp.Or(ctx.Err(), ErrLagging)
+	}
+	return revision, nil
 }
 
 func (s *ordered) List(ctx context.Context, key, end string, limit, revision int64, keysOnly bool) (int64, []*kine.KeyValue, error) {
@@ -82,10 +89,7 @@ func (s *ordered) List(ctx context.Context, key, end string, limit, revision int
 func (s *ordered) ListStream(ctx context.Context, key, end string, limit, revision int64, keysOnly bool) kine.ListResult {
 	at, err := s.awaitEarlierCommits(ctx, revision)
 	if err != nil {
-		entries, errs := make(chan *kine.KeyValue), make(chan error, 1)
-		errs <- err
-		close(entries)
-		close(errs)
+		entries, errs := failed[*kine.KeyValue](err)
 		return kine.ListResult{KVc: entries, Errorc: errs}
 	}
 	result := s.Backend.ListStream(ctx, key, end, limit, at, keysOnly)
@@ -102,7 +106,7 @@ func (s *ordered) Watch(ctx context.Context, revision int64) kine.WatchResult {
 		after := max(s.committed.Get(), revision-1)
 		watch := s.Backend.Watch(attempt, revision)
 		first := <-watch.Eventc
-		if revision == 0 || watch.CompactRevision != 0 || isWhole(first, after) || time.Since(started) >= commitTimeout {
+		if revision == 0 || watch.CompactRevision != 0 || isWhole(first, after) {
 			batches := make(chan kine.EventBatch, max(1, cap(watch.Eventc)))
 			batches <- first
 			go func(rest <-chan kine.EventBatch) {
@@ -113,8 +117,21 @@ func (s *ordered) Watch(ctx context.Context, revision int64) kine.WatchResult {
 			return watch
 		}
 		cancel()
-		_, _ = s.awaitEarlierCommits(ctx, first.CurrentRev) // The next attempt reports what is wrong.
+		_, err := s.awaitEarlierCommits(ctx, first.CurrentRev)
+		if err != nil || time.Since(started) >= commitTimeout {
+			batches, errs := failed[kine.EventBatch](cmp.Or(err, ErrLagging))
+			return kine.WatchResult{Eventc: batches, Errorc: errs}
+		}
 	}
+}
+
+// failed returns a stream that has ended with err.
+func failed[T any](err error) (<-chan T, <-chan error) {
+	items, errs := make(chan T), make(chan error, 1)
+	errs <- err
+	close(items)
+	close(errs)
+	return items, errs
 }
 
 // isWhole reports whether a batch has every revision that follows after.

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -104,13 +105,22 @@ func TestAWriteThatCommitsLateIsNotMissed(t *testing.T) {
 	}
 }
 
-func TestASilentPollHoldsNoReaderForEver(t *testing.T) {
-	for name, read := range readers {
+func TestASilentPollFailsItsReadersSoThatTheyTryAgain(t *testing.T) {
+	for name, read := range map[string]func(context.Context, kine.Backend) error{
+		"list": func(ctx context.Context, db kine.Backend) error {
+			_, _, err := db.List(ctx, "", "", 0, 0, false)
+			return err
+		},
+		"streamed list": func(ctx context.Context, db kine.Backend) error {
+			return <-db.ListStream(ctx, "", "", 0, 0, false).Errorc
+		},
+		"watch": func(ctx context.Context, db kine.Backend) error { return <-db.Watch(ctx, 2).Errorc },
+	} {
 		synctest.Test(t, func(t *testing.T) {
 			_, s := openWithAGap(t)
 			start := time.Now()
-			if revision, _ := read(t.Context(), s); revision != 3 || time.Since(start) != commitTimeout {
-				t.Errorf("%s: revision %d after %v", name, revision, time.Since(start))
+			if err := read(t.Context(), s); !errors.Is(err, ErrLagging) || time.Since(start) != commitTimeout {
+				t.Errorf("%s: %v after %v", name, err, time.Since(start))
 			}
 		})
 	}

@@ -49,6 +49,7 @@ type controller struct {
 	Options
 	client kubernetes.Interface
 	events *warnings.Recorder
+	reader model.Reader
 	// untold says that some trouble has yet to last long enough for an Event.
 	untold bool
 }
@@ -101,7 +102,7 @@ func (c *controller) updateAll(
 	}
 
 	var errs []error
-	services := model.Services(objects, endpoints)
+	services := c.reader.Services(objects, endpoints)
 	statuses := model.Statuses(services, nodes, c.Cluster.ServiceLBPool)
 	defer c.events.EndPass()
 	c.untold = false

@@ -88,12 +88,13 @@ func (s *Set) Sync(sockets model.Sockets, reserved []model.Reservation, now time
 	wanted, wide := s.sortOut(sockets, byPort)
 	keep := make(map[model.Socket]bool, len(wanted))
 	var unbound []model.Socket
+	isReserved := map[model.Socket]bool{}
 	for _, at := range wanted {
 		keep[at] = s.bound[at] != nil
 		for _, r := range byPort[at.Port] {
 			if covers(r.Addr, at.Addr) {
 				s.note(Hold{Socket: r.Socket, Holder: r.Holder, until: now.Add(Grace)})
-				keep[at] = false
+				keep[at], isReserved[at] = false, true
 			}
 		}
 		if !keep[at] {
@@ -111,7 +112,8 @@ func (s *Set) Sync(sockets model.Sockets, reserved []model.Reservation, now time
 	s.releaseEverywhere(wide, closed)
 	awaitFree(closed)
 	unbound = append(unbound, s.holdEverywhere(wide, sockets.Wide)...)
-	s.findHolders(unbound, now)
+	// A reservation names its holder better than the process does.
+	s.findHolders(slices.DeleteFunc(slices.Clone(unbound), func(at model.Socket) bool { return isReserved[at] }), now)
 	s.forget(now)
 
 	held := map[model.Socket]model.Holder{}

@@ -33,6 +33,8 @@ type Inputs struct {
 	PathDown bool
 	// Silent peers do not answer on the return path, and Unreachable ones not on the pod network.
 	Silent, Unreachable []string
+	// Ephemeral are the ports from which the host's own connections take theirs.
+	Ephemeral config.PortRange
 	// Lately are the floating addresses that the node may have taken since Facts were read.
 	Lately []netip.Addr
 }
@@ -86,6 +88,8 @@ func Decide(in Inputs) Decision {
 		Targets: map[string]Target{}, Path: planPath(p, in.Nodes, in.Previous), PodRanges: p.Cluster.PodRanges,
 		OwnCNI: p.Cluster.Backend != config.BackendNone, Userspace: !p.Firewall.NFTables, Silent: in.Silent,
 	}
+	d.self.Crowding = crowding(in.Services, in.Ephemeral)
+	d.report.Crowding = d.self.Crowding[:min(len(d.self.Crowding), maxReported)]
 	d.describeSelf()
 	onNodes, floating := splitByPool(in.Services, p.Cluster.ServiceLBPool)
 	d.addOwn(onNodes)

@@ -30,6 +30,8 @@ type Report struct {
 	Refusing []netip.AddrPort `json:"refusing,omitempty"`
 	// Unheard are the peers that have backends, and answer neither on the return path nor on the pod network.
 	Unheard []string `json:"unheard,omitempty"`
+	// Crowding are the Services, in order, that would leave the host too few of its ephemeral ports.
+	Crowding []string `json:"crowding,omitempty"`
 	Stopped
 }
 
@@ -119,11 +121,19 @@ func readReports(nodes []plan.Node) []*reportingNode {
 	return reporting
 }
 
-// eligible reports whether the labels let this node serve a Service.
+func (m *reportingNode) isCrowdedBy(s *Service) bool {
+	_, found := slices.BinarySearch(m.Crowding, s.Name)
+	return found
+}
+
+// eligible reports whether the labels, and its ports, let this node serve a Service.
 func (m *reportingNode) eligible(s *Service) bool {
+	if !m.enabled || m.isCrowdedBy(s) {
+		return false
+	}
 	pool, _ := label(s.Object.Labels, poolLabels)
-	if !m.enabled || pool == "" {
-		return m.enabled
+	if pool == "" {
+		return true
 	}
 	own, _ := label(m.Labels, poolLabels)
 	return own == pool || slices.ContainsFunc(poolLabelPrefixes, func(prefix string) bool { return m.Labels[prefix+pool] == "true" })

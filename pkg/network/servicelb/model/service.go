@@ -109,36 +109,6 @@ func Balanced(service *corev1.Service) bool {
 	return service.Spec.Type == corev1.ServiceTypeLoadBalancer && service.Spec.LoadBalancerClass == nil && service.DeletionTimestamp == nil
 }
 
-// Services reads those of objects that are Balanced, oldest first.
-func Services(objects []*corev1.Service, endpoints []*discoveryv1.EndpointSlice) []*Service {
-	services := readServices(objects, endpoints, Balanced)
-	shareOutPorts(services)
-	return services
-}
-
-func readServices(
-	objects []*corev1.Service, endpoints []*discoveryv1.EndpointSlice, wanted func(*corev1.Service) bool,
-) (services []*Service) {
-	byName := map[string]*Service{}
-	for _, object := range objects {
-		if wanted(object) {
-			service := readService(object)
-			services = append(services, service)
-			byName[service.Name] = service
-		}
-	}
-	for _, slice := range endpoints {
-		if service := byName[serviceOf(slice)]; service != nil {
-			service.addBackends(slice)
-		}
-	}
-	for _, service := range services {
-		service.checkSize()
-	}
-	slices.SortFunc(services, byAge)
-	return services
-}
-
 func serviceOf(slice *discoveryv1.EndpointSlice) string {
 	return slice.Namespace + "/" + slice.Labels[discoveryv1.LabelServiceName]
 }

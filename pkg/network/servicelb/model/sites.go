@@ -68,7 +68,7 @@ func Spread(objects []*corev1.Service, endpoints []*discoveryv1.EndpointSlice, p
 		}
 	}
 	delete(spread, "default/kubernetes") // The firewall leads it to a server that answers.
-	return readServices(objects, endpoints, func(s *corev1.Service) bool { return spread[s.Namespace+"/"+s.Name] })
+	return new(Reader).read(objects, endpoints, func(s *corev1.Service) bool { return spread[s.Namespace+"/"+s.Name] })
 }
 
 // foreign reports whether one of a node's addresses may be another machine's at this site.

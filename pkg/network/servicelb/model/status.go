@@ -50,6 +50,9 @@ func Statuses(services []*Service, nodes []plan.Node, ranges []config.AddrRange)
 		statuses[s] = d.status(reporting)
 	}
 	for s, status := range statuses {
+		if i := slices.IndexFunc(reporting, func(m *reportingNode) bool { return m.Ready && m.isCrowdedBy(s) }); i >= 0 {
+			status.Problems = slices.Insert(status.Problems, 0, crowds(reporting[i].Name))
+		}
 		status.Outages = s.outages(reach)
 		statuses[s] = status
 	}

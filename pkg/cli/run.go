@@ -1,0 +1,157 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+	"github.com/urfave/cli/v3"
+
+	"skerry/pkg/agent"
+	"skerry/pkg/agent/containerd"
+	"skerry/pkg/agent/kubelet"
+	"skerry/pkg/agent/teardown"
+	"skerry/pkg/config"
+	"skerry/pkg/config/command"
+	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/install"
+	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/lifecycle/idle"
+	"skerry/pkg/logging"
+	"skerry/pkg/network/overlay/wireguard"
+	"skerry/pkg/server"
+	"skerry/pkg/server/controlplane"
+	"skerry/pkg/server/etcd"
+	"skerry/pkg/server/userfiles"
+	upstream "skerry/pkg/upstream/containerd"
+	"skerry/pkg/upstream/helm"
+	"skerry/pkg/version"
+)
+
+func runCommand(role config.Role) *cli.Command {
+	usage := "Run a node that joins a cluster"
+	if role == config.RoleServer {
+		usage = "Run a cluster's control plane, and a node"
+	}
+	return &cli.Command{
+		Name: string(role), Usage: usage, Flags: configFlags(role),
+		Action: func(ctx context.Context, cmd *cli.Command) error {
+			installer := install.FindAudience()
+			err := runNode(ctx, cmd, role, installer)
+			if err != nil {
+				installer.Finish(err)
+			}
+			return err
+		},
+	}
+}
+
+func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer *install.Audience) error {
+	started := time.Now()
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	ports := agent.ResumePorts()
+	defer ports.Release()
+	loaded, err := command.Load(cmd, role, configProbes)
+	if err == nil && agent.AwaitFirstAddress(ctx, loaded.Config) {
+		loaded, err = command.Load(cmd, role, configProbes)
+	}
+	if err != nil {
+		return err
+	}
+	cfg := loaded.Config
+	if cfg.Control.Datastore.Reset {
+		lines, err := server.Reset(ctx, cfg)
+		return say(cmd, err, lines...)
+	}
+	if err := findFirewallTools(); err != nil {
+		return err
+	}
+	idle.WhenIdle()
+	idle.SkipHeapProfile() // The supervisor serves no profiles.
+	env := newEnv(cfg, started, installer)
+	env.Ports = ports
+	env.Log.Info(fmt.Sprintf("skerry %s: starting %s %s", version.String(), role, cfg.Node.Name))
+	if cfg.Node.NameSource == config.NameKept {
+		env.Log.Warn(keptName(cfg))
+	}
+	env.Problems.Set("config", loaded.Warnings...)
+	env.CheckFiles = userfiles.Watch(ctx, loaded, env.Problems).Check
+	if err := install.PrepareShutdown(ctx); err != nil {
+		env.Log.Warn(fmt.Sprintf("pods may be cut short at a shutdown: %v; `skerry install` renews the service", err))
+	}
+	run := agent.Run
+	if role == config.RoleServer {
+		run = server.Run
+	}
+	if err := run(ctx, cfg, env); err != nil && !errors.Is(err, ctx.Err()) {
+		return err
+	}
+	env.Log.Info("stopped; pods keep running")
+	return nil
+}
+
+func keptName(cfg config.Config) string {
+	token := ""
+	if cfg.Role == config.RoleAgent {
+		token = " with a token"
+	}
+	return fmt.Sprintf("this node keeps its name %[1]s, although the host name is another. "+
+		"To rename it, drain it, set node-name to the new name, restart skerry%[2]s and delete the Node %[1]s; "+
+		"local volumes stay tied to the old name. To end this warning, set node-name: %[1]s", cfg.Node.Name, token)
+}
+
+func newEnv(cfg config.Config, started time.Time, installer *install.Audience) agent.Env {
+	var out io.Writer = os.Stderr
+	if file := cfg.Logging.File; file != "" {
+		if out = logging.Stamped(logging.Rotated(file)); cfg.Logging.AlsoToErr {
+			out = io.MultiWriter(os.Stderr, out)
+		}
+	}
+	log := logging.New(io.MultiWriter(installer, out), cfg.Logging.Debug)
+	logs := logging.Files{Dir: datadir.Dir(cfg.DataDir).Logs()}
+	if cfg.Logging.Debug {
+		logs.Echo = out
+	}
+	logs.CaptureLibraries("libraries")
+	return agent.Env{
+		Started: started, Log: log, Logs: logs, Problems: health.NewTracker(log),
+		Announce: func(lines ...string) {
+			log.Info(fmt.Sprintf("%5.1fs  %s %s is ready; upstream's logs are in %s", time.Since(started).Seconds(), cfg.Role, cfg.Node.Name, logs.Dir))
+			for _, line := range lines {
+				log.Info(line)
+			}
+			installer.Finish(nil)
+			_, _ = daemon.SdNotify(false, daemon.SdNotifyReady) // systemd reports a start that it never hears of.
+		},
+	}
+}
+
+func runChild(name string, args []string) error {
+	switch name {
+	case controlplane.Name:
+		return child.Serve(name, controlplane.Main)
+	case etcd.Name:
+		return child.Serve(name, etcd.Main)
+	case kubelet.Name:
+		return child.Serve(name, kubelet.Main)
+	case containerd.Name:
+		return child.Serve(name, agent.ContainerdMain)
+	case teardown.ContainerdName:
+		return child.Serve(name, teardown.ContainerdMain)
+	case "plain-containerd": // stands in for a host's own in the lab
+		return upstream.Run(context.Background(), "/etc/containerd/config.toml")
+	case helm.CommandName:
+		return helm.Main()
+	case wireguard.CommandName:
+		return wireguard.Main(args)
+	}
+	return fmt.Errorf("there is no internal command %.40q", name)
+}
