@@ -2,6 +2,7 @@
 package objects
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"regexp"
@@ -51,6 +52,7 @@ func BenchmarkLargeObjects(b *testing.B) {
 	r.WaitReady(b)
 	r.ns = r.Namespace(b)
 	r.ns.Pod(b, "web", r.Server)
+	r.laterRules(b)
 	for _, measure := range []struct {
 		of   func(*testing.B, int)
 		size int
@@ -82,7 +84,14 @@ func (r *rig) exceptions(b *testing.B, count int) {
 		check(b, err)
 	}))
 	r.Server.Run(b, "nft --terse list table inet skerry-policy | grep -q "+name)
-	figure.Report(b, fmt.Sprint(count, " except ranges/a pod's start"), "cpu-s", r.cpu(b, func() { r.Namespace(b).Pod(b, name, r.Server) }))
+	var starts []float64
+	for range 7 {
+		other := r.Namespace(b)
+		starts = append(starts, r.cpu(b, func() { other.Pod(b, "other", r.Server) })...)
+		check(b, r.api.CoreV1().Pods(other.Name).Delete(b.Context(), "other", metav1.DeleteOptions{}))
+		time.Sleep(calm / 3)
+	}
+	figure.Report(b, fmt.Sprint(count, " except ranges/a pod's start"), "cpu-s", starts)
 	check(b, policies.Delete(b.Context(), name, metav1.DeleteOptions{}))
 }
 
@@ -95,6 +104,38 @@ func (r *rig) publish(b *testing.B, name string, spec corev1.ServiceSpec) {
 func (r *rig) unpublishAll(b *testing.B) {
 	check(b, r.api.CoreV1().RESTClient().Delete().Namespace(r.ns.Name).Resource("services").Do(b.Context()).Error())
 	time.Sleep(calm)
+}
+
+// laterRules times a rule that the admin appends to FORWARD, behind the cluster's accepts.
+func (r *rig) laterRules(b *testing.B) {
+	r.publish(b, "guarded", corev1.ServiceSpec{
+		Selector: map[string]string{"app": "web"}, Ports: []corev1.ServicePort{{Port: 80, TargetPort: intstr.FromInt32(lab.Port)}},
+	})
+	address := r.Server.Addrs().At(80)
+	const limit = 100 * time.Millisecond
+	answers := func() bool {
+		ctx, cancel := context.WithTimeout(b.Context(), limit)
+		defer cancel()
+		conn, err := r.client.DialContext(ctx, "tcp", address)
+		return err == nil && conn.Close() == nil
+	}
+	for _, mode := range []string{"nft", "legacy"} {
+		r.Server.Run(b, "iptables-"+mode+" -P FORWARD DROP")
+		var delays []float64
+		for range 5 {
+			time.Sleep(calm / 3)
+			lab.Reach(b, r.client, "tcp", address)
+			rule := fmt.Sprintf("iptables-%s %%s FORWARD -s %s -j DROP", mode, r.client.IP())
+			r.Server.Run(b, fmt.Sprintf(rule, "-A"))
+			added := time.Now()
+			lab.Eventually(b, "the rule to count", func() error { return lab.Expect(!answers(), "it does not") })
+			delays = append(delays, (time.Since(added) - limit).Seconds())
+			r.Server.Run(b, fmt.Sprintf(rule, "-D"))
+		}
+		r.Server.Run(b, "iptables-"+mode+" -P FORWARD ACCEPT")
+		figure.Report(b, "a later FORWARD rule/"+mode, "s", delays)
+	}
+	r.unpublishAll(b)
 }
 
 func kernelKiB(b *testing.B) (total float64) {
