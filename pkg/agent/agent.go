@@ -80,6 +80,8 @@ type Node struct {
 	// The firewall and the load balancer tell each other of these.
 	published latest.Value[model.Published]
 	hostRules latest.Value[ruleset.Ruleset]
+	// unserved says that some LoadBalancer is in trouble, which calls for an examination.
+	unserved latest.Value[bool]
 	// proxyRestarts counts requests to restart kube-proxy.
 	proxyRestarts latest.Value[int]
 }

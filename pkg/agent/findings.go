@@ -15,12 +15,14 @@ func (n *Node) publishFindings(ctx context.Context) error {
 	publish.Publisher{
 		Node: n.cfg.Node.Name, Problems: n.env.Problems, SetCondition: n.writer.SetCondition,
 		Events: warnings.New(ctx, n.asReader, "skerry"),
-		Glance: func(ctx context.Context) bool { return n.examiner.Doctor.Glance(ctx, n.vitals()) },
+		Glance: func(ctx context.Context) bool {
+			return n.onServer() && n.unserved.Get() || n.examiner.Doctor.Glance(ctx, n.vitals())
+		},
 		Examine: func(ctx context.Context) (nodeapi.Report, error) {
 			// Only servers look at the Services, so that one Service's trouble does not mark every Node.
 			var apiTimeout time.Duration
 			if n.onServer() {
-				apiTimeout = time.Second
+				apiTimeout = 10 * time.Second
 			}
 			status, err := n.Status(ctx, apiTimeout)
 			return n.examiner.Doctor.Examine(ctx, status, n.planner.facts.Get(), doctor.Thorough), err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"skerry/pkg/health"
 	"skerry/pkg/server/admin"
 )
 
@@ -18,7 +19,10 @@ func nodeCommand() *cli.Command {
 		Commands: []*cli.Command{
 			{
 				Name: "remove", ArgsUsage: "NAME", Usage: "End an agent's certificates, and delete its Node", Action: removeNode,
-				Flags: []cli.Flag{&cli.BoolFlag{Name: "yes", Aliases: []string{"y"}, Usage: "do not ask first"}},
+				Flags: []cli.Flag{
+					&cli.BoolFlag{Name: "yes", Aliases: []string{"y"}, Usage: "do not ask first"},
+					&cli.BoolFlag{Name: "deleted", Usage: "go on although the Node has been deleted already"},
+				},
 			},
 			{Name: "readmit", ArgsUsage: "NAME", Usage: "Let a removed agent join again with a token", Action: readmitNode},
 		},
@@ -34,8 +38,9 @@ func removeNode(_ context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	if !agent.Registered {
-		fmt.Fprintf(out, "There is no Node %s. The certificates of a machine that had the name end all the same.\n", name)
+	if !agent.Registered && !cmd.Bool("deleted") {
+		return health.New("node-unknown", "there is no Node %s, and nothing was removed", name).
+			Fix("`kubectl get nodes` shows the names; if you have deleted that Node, add --deleted")
 	}
 	for _, volume := range agent.Volumes {
 		fmt.Fprintf(out, "The data of %s stays on that machine, out of the cluster's reach.\n", volume)

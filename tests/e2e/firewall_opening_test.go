@@ -14,12 +14,13 @@ func startFirewalld(t *testing.T, host *lab.Host) {
 	host.Run(t, "cd "+strconv.Quote(filepath.Join(lab.Checkout(), ".build/lab/firewalld"))+`
 		for package in *.deb; do dpkg-deb --extract "$package" /var/lib/unpacked; done
 		cd /var/lib/unpacked; cp -a usr/. /usr/; cp -a etc/. /etc/; [ ! -d lib ] || cp -a lib/. /usr/lib/
+		cd /usr/share/polkit-1/actions; cp org.fedoraproject.FirewallD1.server.policy.choice org.fedoraproject.FirewallD1.policy
 		id messagebus || useradd --system messagebus
 		mkdir -p /run/dbus`)
 	host.Start(t, "dbus-daemon", "--system", "--nofork", "--nopidfile")
 	mustShow(t, host, "ls /run/dbus", "system_bus_socket", true)
 	host.Start(t, "firewalld", "--nofork", "--nopid")
-	mustShow(t, host, "firewall-cmd --state || true", "^running", true)
+	mustShow(t, host, "firewall-cmd --state 2>&1 || true", "^running", true)
 }
 
 func TestHostFirewallsAreOpenedOnRequest(t *testing.T) {

@@ -212,6 +212,13 @@ func (f *firewallSite) testDenial(t *testing.T) {
 		f.ufw.Run(t, fmt.Sprintf("ufw delete deny %d/tcp", number))
 		mustAnswer(t, "the port", f.LANClient, f.ufw.Addrs(), number, "on-ufw", nil)
 	}
+	ban := "iptables-nft %s ufw-user-input -s " + f.LANClient.IP().String() + " -j DROP"
+	f.ufw.Run(t, fmt.Sprintf(ban, "-I"))
+	lab.Eventually(t, "a ban of the client to count", func() error {
+		return lab.Expect(!answers(f.LANClient.DialContext, "tcp", lab.At(f.ufw.IP(), port.Port)), "the port answers")
+	})
+	f.ufw.Run(t, fmt.Sprintf(ban, "-D"))
+	mustAnswer(t, "the port", f.LANClient, f.ufw.Addrs(), port.Port, "on-ufw", nil)
 	if *wholeMatrix {
 		mustClose(port.Port, "route deny in on eth0 to any port 8080")
 		f.ufw.Run(t, "ufw route delete deny in on eth0 to any port 8080")

@@ -67,7 +67,9 @@ func (n *neighbours) testLabels(t *testing.T) {
 	n.Kubectl(t, "label", "--overwrite", "node", "agent", "skerry.io/lbpool=admins", "disk-")
 	mustTell(t, n.Agent.Host, "label-refused: the Node keeps skerry.io/lbpool=admins")
 	n.awaitLabels(t, "[admins true ssd]")
-	n.Kubectl(t, "label", "node", "agent", "skerry.io/lbpool-")
+	n.Kubectl(t, "label", "node", "agent", "skerry.io/enabelb=true")
+	mustTell(t, n.Agent.Host, "field-ignored: on this Node, label skerry.io/enabelb is ignored")
+	n.Kubectl(t, "label", "node", "agent", "skerry.io/lbpool-", "skerry.io/enabelb-")
 	n.awaitLabels(t, "[edge true ssd]")
 	n.Agent.Options.Config = "node-label: disk=hdd"
 	n.Agent.Restart(t)
@@ -84,6 +86,13 @@ func (n *neighbours) testPorts(t *testing.T) {
 			t.Errorf("the NodePort %d: %v", port, err)
 		}
 	}
+	_, err := n.CoreV1().Services(n.ns.Name).Create(t.Context(), &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: "thief"},
+		Spec: corev1.ServiceSpec{
+			ExternalIPs: []string{n.Agent.IP().String()}, Ports: []corev1.ServicePort{{Port: 51820, Protocol: corev1.ProtocolUDP}},
+		},
+	}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	mustMention(t, fmt.Sprint(err), "externalIPs cannot take a port that node agent needs")
 	withoutNodePorts := func(s *corev1.Service) { s.Spec.AllocateLoadBalancerNodePorts = new(false) }
 	n.publish(t, "api", 6443, only(corev1.ProtocolTCP), withoutNodePorts)
 	n.mustHaveEvent(t, "api", "node server .* held by the API")
@@ -150,6 +159,8 @@ func (n *neighbours) testRemoval(t *testing.T) {
 		}
 	}
 	mustFail(t, n.Server.Host, "skerry node remove --yes server", "is a server")
+	mustFail(t, n.Server.Host, "skerry node remove --yes gredy", "no Node gredy")
+	mustMention(t, n.Server.Run(t, "skerry node remove --yes --deleted sold"), "Removed sold")
 	mustFail(t, n.Server.Host, "skerry node remove greedy", "nothing was removed")
 	mustMention(t, n.Server.Run(t, "echo y | skerry node remove greedy"), "Removed greedy")
 	mustBeEnded()

@@ -18,6 +18,7 @@ import (
 
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
+	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/reconcile"
 )
 
@@ -73,6 +74,7 @@ func (w *Writer) Run(
 		if node.UID != uid {
 			uid, written = node.UID, map[string]desiredState{}
 		}
+		problems.Set("unused labels", model.UnusedLabels(node.Labels)...)
 		failed := !labels.keep(ctx, node, &contests, problems)
 		if failed && len(labels.Wanted) > 0 && node.Spec.ProviderID == "" {
 			return reconcile.After(writeRetry / 10)

@@ -69,6 +69,8 @@ type Doctor struct {
 	last map[string]result
 	// resolved says that the host's resolvers have answered before, so that they are not absent on purpose.
 	resolved atomic.Bool
+	// services is the last look at them for which the API answered. A server takes one often while any is in trouble.
+	services atomic.Pointer[result]
 }
 
 // Examine runs every check on this machine, which node and facts describe. A check that takes longer than wait goes

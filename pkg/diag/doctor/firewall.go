@@ -3,6 +3,7 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -139,14 +140,21 @@ func (e exam) passes(packet, onward ruleset.Packet) bool {
 	return !early && !late && !named
 }
 
-// nodePorts returns the ports of the Services of type NodePort, each under its Service's name.
+// nodePorts returns the ports of the Services of type NodePort, each under its Service's name, and those of LoadBalancers
+// whose NodePort leads past a denial.
 func (e exam) nodePorts() (ports []corev1.ServicePort) {
 	if e.API == nil || e.Plan.Cluster.DisableKubeProxy {
 		return nil
 	}
 	for _, service := range e.API.Services {
 		for _, port := range service.Spec.Ports {
-			if port.Name = nodeapi.Name(service); service.Spec.Type == corev1.ServiceTypeNodePort {
+			denied := port.NodePort != 0 && len(service.Spec.LoadBalancerSourceRanges) == 0 &&
+				slices.ContainsFunc(e.Plan.Internal, func(own netip.Addr) bool {
+					protocol := strings.ToLower(string(port.Protocol))
+					_, named := e.rules().DeniedByName(e.site().Arriving(ruleset.OutsideClient(own), own, protocol, uint16(port.Port)))
+					return named
+				})
+			if port.Name = nodeapi.Name(service); service.Spec.Type == corev1.ServiceTypeNodePort || denied {
 				ports = append(ports, port)
 			}
 		}

@@ -34,6 +34,7 @@ const (
 	codeTunnel           health.Code = "tunnel-down"
 	codeServer           health.Code = "server-unreachable"
 	codeForeign          health.Code = "server-foreign"
+	codeRemoved          health.Code = "node-removed"
 	codeDisk             health.Code = "disk-full"
 	codeNotReady         health.Code = "node-not-ready"
 	codePressure         health.Code = "node-pressure"
@@ -69,10 +70,10 @@ var causes = map[health.Code][]health.Code{
 	"servicelb-userspace":   {codeKernel},
 	"no-resolver":           {codeResolverLoop},
 	codeCertificate:         {codeClock},
-	codeServer:              {codeForeign, codeClock, codeReversePath},
+	codeServer:              {codeRemoved, codeForeign, codeClock, codeReversePath},
 	codePressure:            {codeDisk},
-	codeExited:              {codeDisk},
-	codeNotReady:            {codeProcess, codeExited, "runtime-unreachable", codeServer, "datastore-unwritable", "pod-bridge", codeDisk},
+	codeExited:              {codeRemoved, codeDisk},
+	codeNotReady:            {codeRemoved, codeProcess, codeExited, "runtime-unreachable", codeServer, "datastore-unwritable", "pod-bridge", codeDisk},
 	codeSandbox:             {codeProcess, codeExited, codeDisk, codeNotReady},
 	codeComponent:           {codeSandbox, codeNotReady, codePressure, codePeer},
 	codeDNS:                 append([]health.Code{codeDNSConfig, codeComponent}, pathFaults...),
@@ -87,10 +88,10 @@ var causes = map[health.Code][]health.Code{
 	"snapshot-failed":       {codeDisk},
 	"snapshot-missing":      {"snapshot-failed"},
 	codePeer: {
-		codeForeign, codeTailnet, "tailscale-down", "host-gw-no-link", "pod-network", "no-wireguard",
+		codeRemoved, codeForeign, codeTailnet, "tailscale-down", "host-gw-no-link", "pod-network", "no-wireguard",
 		codePortsClosed, codeReversePath, "range-collision",
 	},
-	codeTunnel:               {codeForeign, codeServer, "server-unhealthy", codePeer, codePortsClosed, codeClock},
+	codeTunnel:               {codeRemoved, codeForeign, codeServer, "server-unhealthy", codePeer, codePortsClosed, codeClock},
 	"servicelb-masquerading": {codePeer, "servicelb-return-path", codePortsClosed, codePeerPort},
 	"servicelb-peer-silent":  {codePeer, codePortsClosed},
 	"offline":                {codeServer},

@@ -57,8 +57,13 @@ func (e exam) services(ctx context.Context) []health.Finding {
 		e.skip("Services, because skerry is not running")
 	case e.API == nil:
 		e.skip("Services, because the API did not answer in time")
+		if last := e.doctor.services.Load(); last != nil && e.Plan.Server && time.Since(last.started) < time.Minute {
+			return last.findings
+		}
 	default:
-		return slices.Concat(e.loadBalancers(), e.emptyNodePorts(), e.refusingNodePorts(ctx), e.hijackedPorts())
+		findings := slices.Concat(e.loadBalancers(), e.emptyNodePorts(), e.refusingNodePorts(ctx), e.hijackedPorts())
+		e.doctor.services.Store(&result{started: time.Now(), findings: findings})
+		return findings
 	}
 	return nil
 }
@@ -136,6 +141,7 @@ func (e exam) refusingNodePorts(ctx context.Context) (findings []health.Finding)
 
 // hijackedPorts finds the externalIPs with which kube-proxy takes a port from one of this host's programs.
 func (e exam) hijackedPorts() (findings []health.Finding) {
+	balanced := e.Balancer.Index()
 	for _, service := range e.API.Services {
 		for _, text := range service.Spec.ExternalIPs {
 			addr, _ := netip.ParseAddr(text) // The host has no invalid address.
@@ -144,7 +150,13 @@ func (e exam) hijackedPorts() (findings []health.Finding) {
 			}
 			for _, port := range service.Spec.Ports {
 				socket := model.Socket{Addr: addr, Port: model.Port{Protocol: port.Protocol, Number: uint16(port.Port)}}
-				if holder := e.holderOf(socket, nodeapi.ServicePort{ServicePort: port, Service: service}); holder != "" {
+				if target, _ := balanced.Target(socket, addr); target.Service == nodeapi.Name(service) {
+					continue
+				} else if target.Service != "" {
+					findings = append(findings, ofService(nodeapi.Name(service),
+						health.New("port-conflict", "its externalIPs get nothing at %s, which Service %s has", socket, target.Service).
+							Fix("remove that address, or change the port")))
+				} else if holder := e.holderOf(socket, nodeapi.ServicePort{ServicePort: port, Service: service}); holder != "" {
 					findings = append(findings, ofService(nodeapi.Name(service),
 						health.New(codeHijacked, "its externalIPs take %s from %s", socket, holder).Fix("remove that address, or change the port")))
 				}
@@ -161,9 +173,7 @@ func (e exam) holderOf(socket model.Socket, port nodeapi.ServicePort) string {
 			return own.Holder
 		}
 	}
-	target, _ := e.Balancer.Index().Target(socket, socket.Addr)
-	itself := target.Service == nodeapi.Name(port.Service) ||
-		slices.ContainsFunc(e.API.Endpoints(port, socket.Addr), func(to nodeapi.Endpoint) bool { return to.Addr == socket.AddrPort() })
+	itself := slices.ContainsFunc(e.API.Endpoints(port, socket.Addr), func(to nodeapi.Endpoint) bool { return to.Addr == socket.AddrPort() })
 	if hold, held := listener.Holding(socket); held && !itself {
 		return hold.Holder.Name
 	}

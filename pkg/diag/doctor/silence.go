@@ -122,7 +122,7 @@ func (e exam) explain(peer overlay.Peer, seen []sighting) (evidence []string, re
 	case saw(func(s sighting) bool { return s.reply == ping.StoppedHere }):
 		return evidence, fmt.Sprintf("let this host send to UDP port %d; `skerry trace --udp` names the rule", port)
 	case moved:
-		return evidence, "run `skerry doctor` on a server, which has not accepted the new address"
+		return evidence, "no server has accepted the new address; `kubectl get events --field-selector reason=ClaimRefused` says why"
 	case current && !node.Ready:
 		return evidence, "see whether that machine is on and connected, and " + there
 	case session:

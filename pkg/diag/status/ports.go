@@ -117,6 +117,11 @@ func reserved(node nodeapi.Status) (ports []Port) {
 		if !r.Addr.IsUnspecified() {
 			port.Addrs = append(port.Addrs, r.Addr)
 		}
+		for _, own := range node.Plan.Ports() {
+			if own.Number == r.Number && own.Protocol == r.Protocol && kind == "hostPort" {
+				port.Clients, port.Holder, port.Held = []string{"nobody"}, own.Holder, true
+			}
+		}
 		ports = append(ports, limited(port, model.NodePorts, node.Limits))
 	}
 	return ports

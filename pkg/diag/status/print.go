@@ -35,7 +35,9 @@ func Print(s screen.Screen, st Status) {
 	for _, problem := range st.Problems {
 		s.Line(screen.Bad.Of("%s", problem.Code), screen.Plain.Of(": %v", problem))
 	}
-	if len(st.Problems) == 0 {
+	if len(st.Problems) == 0 && st.Partial {
+		s.Line(screen.Unsure.Of("No active problems among what was checked."))
+	} else if len(st.Problems) == 0 {
 		s.Line(screen.Good.Of("No active problems."))
 	}
 }
@@ -105,9 +107,19 @@ func (st Status) peerRows() [][]screen.Cell {
 	return rows
 }
 
+// maxPortsListed is for one Service.
+const maxPortsListed = 20
+
 func (st Status) portRows() [][]screen.Cell {
 	rows := [][]screen.Cell{screen.Heading("PORT", "FOR", "OPEN TO", "HELD BY", "ON")}
+	listed, more := map[string]int{}, []string{}
 	for _, port := range st.Ports {
+		if listed[port.For]++; listed[port.For] == maxPortsListed+1 {
+			more = append(more, port.For)
+		}
+		if listed[port.For] > maxPortsListed && !port.Held {
+			continue
+		}
 		holder := screen.Text(port.Holder)
 		if port.Held {
 			holder.Style = screen.Bad
@@ -119,6 +131,9 @@ func (st Status) portRows() [][]screen.Cell {
 		rows = append(rows, []screen.Cell{
 			screen.Text(port.String()), screen.Text(port.For), screen.Text(screen.List(port.Clients)), holder, screen.Text(cmp.Or(screen.List(addrs), "every address")),
 		})
+	}
+	for _, owner := range more {
+		rows = append(rows, []screen.Cell{screen.Plain.Of("%d in all", listed[owner]), screen.Text(owner), screen.Faint.Of("see -o json")})
 	}
 	return rows
 }

@@ -29,7 +29,7 @@ func needsOf(p plan.Plan, nodes []plan.Node) (needs []need) {
 		case p.Listeners.Kubelet != 0:
 			for _, node := range nodes {
 				for _, addr := range node.Addrs() {
-					if node.Name != p.NodeName {
+					if node.Name != p.NodeName && !slices.Contains(p.Internal, addr) {
 						needs = append(needs, need{port, addr})
 					}
 				}

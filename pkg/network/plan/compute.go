@@ -70,6 +70,7 @@ func compute(in Inputs) (Plan, []health.Problem, error) {
 	}
 	p.Overlay = overlay
 	annotateSources(in.Facts, p)
+	annotateReserved(p)
 	return p, append(warnings, found...), nil
 }
 
@@ -100,6 +101,10 @@ func annotate(in Inputs, p *Plan) ([]health.Problem, error) {
 	nodemeta.IPTablesMode.Write(p.Annotations, p.Firewall.iptablesName())
 	nodemeta.ProxyMode.Write(p.Annotations, string(p.Firewall.Proxy))
 	nodemeta.FirewallReason.Write(p.Annotations, p.Firewall.Reason)
+	return nil, nil
+}
+
+func annotateReserved(p Plan) {
 	var reserved []string
 	for _, port := range p.Reserved() {
 		text := fmt.Sprintf("%d/%s", port.Number, port.Protocol)
@@ -109,7 +114,6 @@ func annotate(in Inputs, p *Plan) ([]health.Problem, error) {
 		reserved = append(reserved, text)
 	}
 	nodemeta.ReservedPorts.Write(p.Annotations, reserved)
-	return nil, nil
 }
 
 // inFamilyOrder returns the first of addrs in each family, the primary family first.

@@ -31,7 +31,7 @@ func excessOf(spec networkingv1.NetworkPolicySpec) []health.Problem {
 		what        string
 	}{{rules, maxRules, "ports and rules"}, {selectors, maxSelectors, "selectors"}, {ranges, maxRanges, "ranges"}} {
 		if limit.count > limit.most {
-			return []health.Problem{health.New(codeTooLarge, "it admits nothing to or from its pods: it has %d %s, and the limit is %d",
+			return []health.Problem{health.New(codeTooLarge, "it isolates its pods, and admits nothing: it has %d %s, and the limit is %d",
 				limit.count, limit.what, limit.most).Fix("shorten it; endPort names many ports at once")}
 		}
 	}

@@ -1,6 +1,7 @@
 package ruleset
 
 import (
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -28,7 +29,7 @@ type Denial struct {
 	From     []netip.Prefix
 }
 
-// DeniedByName returns the input rule that surely stops a packet because of its port. A default policy is none.
+// DeniedByName returns the input rule that surely stops a packet because of its port or its source. A default policy is none.
 func (r Ruleset) DeniedByName(packet Packet) (Hit, bool) {
 	return Certain(r.byPort(&walker{packet: &packet}))
 }
@@ -43,21 +44,31 @@ func (r Ruleset) byPort(w *walker) []Hit {
 // Denials returns what the input rules would do to the published ports, whose packets are forwarded and never meet them.
 func (r Ruleset) Denials(n Node, open model.Published) ([]Denial, []health.Finding) {
 	j := denialJudge{rules: r}
-	for _, packet := range n.entrances(open.Floating) {
-		for _, protocol := range slices.Sorted(maps.Keys(open.Ports)) {
-			if packet.Protocol = strings.ToLower(string(protocol)); r.CanStop() && len(open.Ports[protocol]) > 0 {
-				j.judge(packet, open.Ports[protocol])
+	banned := r.banned()
+	// Bans come last, so that many of them leave no port open.
+	for _, judge := range []func(Packet, []uint16){j.judge, func(p Packet, ports []uint16) { j.judgeBans(p, ports, banned) }} {
+		for _, packet := range n.entrances(open.Floating) {
+			for _, protocol := range slices.Sorted(maps.Keys(open.Ports)) {
+				if packet.Protocol = strings.ToLower(string(protocol)); r.CanStop() && len(open.Ports[protocol]) > 0 {
+					judge(packet, open.Ports[protocol])
+				}
 			}
 		}
 	}
+	for i, denial := range j.denials {
+		slices.SortFunc(denial.From, netip.Prefix.Compare)
+		j.denials[i].From = slices.Compact(denial.From)
+	}
+	remedy := "have the rule match only addresses, interfaces and ports"
 	for _, table := range r.Unread {
 		j.doubts.Note("cannot read the " + table)
+		remedy = "install nft"
 	}
 	if len(j.doubts.Evidence) == 0 {
 		return j.denials, nil
 	}
 	j.doubts.Problem = health.New(Unjudged, "the host's firewall may deny a published port in a way that skerry cannot follow, and the port stays open").
-		Fix("have the rule match only addresses, interfaces and ports, and install nft; or limit the Service with loadBalancerSourceRanges")
+		Fix("%s; or limit the Service with loadBalancerSourceRanges", remedy)
 	return j.denials, []health.Finding{j.doubts}
 }
 
@@ -117,24 +128,24 @@ func (j *denialJudge) judge(packet Packet, ports []uint16) {
 			j.judge(packet, ports)
 		}
 	case len(j.doubts.Evidence) < 3:
-		j.doubts.Note(hits[0].String())
+		j.doubts.Note(fmt.Sprintf("for port %d/%s, %s", ports[0], packet.Protocol, hits[0]))
 	}
 }
 
-// deny adds to the last denial where it can, since the halves come in order.
+// deny adds to an earlier denial where it can.
 func (j *denialJudge) deny(packet Packet, ports []uint16) {
 	next := Denial{
 		In: packet.In, To: packet.Dst.Addr(), Protocol: corev1.Protocol(strings.ToUpper(packet.Protocol)),
 		Ports: slices.Clone(ports), From: []netip.Prefix{packet.Src},
 	}
-	if len(j.denials) > 0 {
-		switch last := &j.denials[len(j.denials)-1]; {
-		case last.In != next.In || last.To != next.To || last.Protocol != next.Protocol:
-		case slices.Equal(last.Ports, next.Ports):
-			last.From = append(last.From, packet.Src)
+	for i := range slices.Backward(j.denials) {
+		switch earlier := &j.denials[i]; {
+		case earlier.In != next.In || earlier.To != next.To || earlier.Protocol != next.Protocol:
+		case slices.Equal(earlier.Ports, next.Ports):
+			earlier.From = append(earlier.From, packet.Src)
 			return
-		case slices.Equal(last.From, next.From) && packet.Src.Bits() == 0:
-			last.Ports = append(last.Ports, ports...)
+		case slices.Equal(earlier.From, next.From) && packet.Src.Bits() == 0:
+			earlier.Ports = append(earlier.Ports, ports...)
 			return
 		}
 	}

@@ -3,6 +3,7 @@ package ruleset
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
@@ -19,8 +20,11 @@ func TestOnlyADenialByNameClosesAPublishedPort(t *testing.T) {
 	open := model.Published{Ports: map[corev1.Protocol][]uint16{"TCP": {25, 80, 445, 30000, 30001}, "UDP": {25}}}
 	const smtp = "INPUT -p tcp --dport 25 "
 	for rules, want := range map[string]string{
-		"INPUT -j REJECT":                                                  "",
-		"INPUT -s 10.0.0.0/8 -j DROP":                                      "",
+		"INPUT -j REJECT":             "",
+		"INPUT -s 10.0.0.0/8 -j DROP": "TCP[25 80 445 30000 30001][10.0.0.0/8]UDP[25][10.0.0.0/8]",
+		smtp + "-j ACCEPT;INPUT -p tcp -s 10.0.0.9 -j DROP;INPUT -p tcp -s 10.0.0.7 -j DROP": "TCP[80][10.0.0.7/32 10.0.0.9/32]TCP[445 30000 30001][10.0.0.7/32 10.0.0.9/32]",
+		"INPUT ! -s 10.0.0.0/8 -j DROP":                                    "",
+		"INPUT -s 10.0.0.0/8 -j banned;banned -j REJECT":                   "",
 		smtp + "-j DROP":                                                   "TCP[25][0.0.0.0/0]",
 		smtp + "-i wg0 -j DROP":                                            "",
 		smtp + "-d 10.0.0.1 -j DROP":                                       "",
@@ -59,8 +63,9 @@ func TestManyBansOnOnePortReopenNoOther(t *testing.T) {
 		saved += fmt.Sprintf("-A banned -s %d.%d.1.1 -j REJECT\n", 1+i/5, i%5)
 	}
 	denials, findings := parsed(saved).Denials(node, model.Published{Ports: map[corev1.Protocol][]uint16{"TCP": {80, 443, 8080}}})
-	if last := denials[len(denials)-1]; fmt.Sprint(last.Ports, last.From) != "[8080] [0.0.0.0/0]" || len(findings) != 1 {
-		t.Errorf("the last denial is %v, and the findings are %v", last, findings)
+	closed := slices.ContainsFunc(denials, func(d Denial) bool { return slices.Contains(d.Ports, 8080) && d.From[0].Bits() == 0 })
+	if !closed || len(findings) != 1 {
+		t.Errorf("port 8080 is closed: %t, and the findings are %v", closed, findings)
 	}
 }
 

@@ -91,6 +91,9 @@ func parseIPTablesRule(text iptables.Rule) Rule {
 			rule.conditions = append(rule.conditions, holds)
 		}
 		rule.namesPort = rule.namesPort || !negated && slices.Contains([]string{"--dport", "--dports", "--ports"}, option)
+		if option == "-s" && !negated && count > 0 {
+			rule.addSource(values[0])
+		}
 		negated = false
 	}
 	return rule

@@ -105,6 +105,7 @@ func (t nftTable) rules(rule Rule, statements []term) []Rule {
 		case "match":
 			rule.conditions = append(rule.conditions, t.match(body.at("op").text, body.at("left"), body.at("right")))
 			rule.namesPort = rule.namesPort || readsPort(body.at("left")) && slices.Contains([]string{"==", "in"}, body.at("op").text)
+			t.addSources(&rule, body)
 		case "vmap":
 			var rules []Rule
 			for _, pair := range t.members(body.at("data")) {

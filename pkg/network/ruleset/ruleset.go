@@ -139,6 +139,8 @@ type Rule struct {
 	conditions []condition
 	// namesPort says that it is for some destination ports, and not for all but some.
 	namesPort bool
+	// sources are the addresses and ranges that it is for, if it names any.
+	sources []netip.Prefix
 	// mark, if not nil, changes a mark of the packet.
 	mark func(*Packet)
 }

@@ -60,7 +60,8 @@ func (r Ruleset) ClosedPorts(n Node) []health.Finding {
 		return nil
 	}
 	finding.Problem = health.New(PortsClosed, "the host's firewall stops what other nodes send: %s", strings.Join(closed, ", ")).
-		Fix("open these ports, best to the nodes' addresses alone, and keep that in the firewall's own configuration")
+		Fix("open these ports, best to the nodes' addresses alone, and keep that in the firewall's own configuration; " +
+			"with ufw or firewalld, open-firewall-ports does so")
 	return []health.Finding{finding}
 }
 

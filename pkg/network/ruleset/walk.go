@@ -51,7 +51,7 @@ type walker struct {
 	packet *Packet
 	base   *Chain
 	hits   []Hit
-	// onlyByPort passes over the stops that no rule for a port has led to. byPort says that one has.
+	// onlyByPort passes over the stops that are no ban, and that no rule for a port has led to. byPort says that one has.
 	onlyByPort, byPort bool
 	// visited counts the rules.
 	visited int
@@ -68,7 +68,7 @@ func (w *walker) run(chain *Chain, reached Match, depth int) (decided Match) {
 	byDefault := strings.Contains(chain.Name, "-skip-to-policy-")
 	for _, rule := range chain.Rules {
 		w.visited++
-		if w.byPort = (byPort || rule.namesPort) && !byDefault; w.onlyByPort && rule.Stops() && !w.byPort {
+		if w.byPort = (byPort || rule.namesPort) && !byDefault; w.onlyByPort && rule.Stops() && !w.byPort && !w.bans(chain, rule) {
 			continue
 		}
 		divided := w.packet.divided

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
@@ -192,6 +193,9 @@ func (n *node) decide() {
 		Lately: slices.AppendSeq(slices.Clone(announced), maps.Keys(n.dropped)),
 	})
 	n.Limits.Set(decision.Limits)
+	n.Unserved.Set(slices.ContainsFunc(services, func(s *corev1.Service) bool {
+		return meta.IsStatusConditionFalse(s.Status.Conditions, model.ServedCondition)
+	}))
 	n.Published.Set(decision.State.Published(services))
 	for _, addr := range announced {
 		if _, served := decision.Announcers[addr]; !served {

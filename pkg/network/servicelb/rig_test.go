@@ -146,7 +146,8 @@ func (r *rig) newNode(t *testing.T, m *machine, i int) *rigNode {
 	n.object = plan.Node{Name: m.name, Ready: true, Internal: m.addrs, PodRanges: ranges}
 	log := slog.New(slog.NewTextHandler(t.Output(), nil))
 	n.opts = Options{
-		Limits: &latest.Value[[]model.Limit]{}, Published: &latest.Value[model.Published]{}, HostRules: &latest.Value[ruleset.Ruleset]{},
+		Unserved: &latest.Value[bool]{},
+		Limits:   &latest.Value[[]model.Limit]{}, Published: &latest.Value[model.Published]{}, HostRules: &latest.Value[ruleset.Ruleset]{},
 		Unreachable: func(string) bool { return false },
 		Plan: latest.Of(plan.Plan{
 			NodeName: m.name, Internal: m.addrs, PodRanges: ranges,

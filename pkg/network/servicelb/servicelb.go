@@ -51,6 +51,8 @@ type Options struct {
 	// Published is told the ports that outsiders can call, and HostRules are the host's own.
 	Published *latest.Value[model.Published]
 	HostRules *latest.Value[ruleset.Ruleset]
+	// Unserved is told whether the servers find any Service in trouble.
+	Unserved *latest.Value[bool]
 	// API may read Services and EndpointSlices.
 	API       *rest.Config
 	Annotate  func(map[string]string)

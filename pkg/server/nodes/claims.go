@@ -173,6 +173,10 @@ func rejectionOf(addr netip.Addr, owner string) health.Problem {
 	if owner != "" {
 		return health.New(codeRefused, "it does not get the address %s, which node %s has", addr, owner).Fix("give it another with node-ip")
 	}
+	if !addr.IsGlobalUnicast() {
+		return health.New(codeRefused, "it does not get the address %s, at which no machine can be reached", addr).
+			Fix("give it another with node-ip")
+	}
 	return health.New(codeRefused, "it does not get the address %s, which is in the cluster's own ranges or outside allow-node-addresses", addr).
 		Fix("give it another with node-ip, or widen that key on the servers")
 }

@@ -15,6 +15,8 @@ const (
 	afterDNAT       = -90
 	beforeFilters   = -10
 	afterSNAT       = 200
+	// afterFilters keeps the mark from firewalld's reverse-path check, which would look for the sender on the return path.
+	afterFilters = 200
 
 	// zoneBase is far from the small numbers that other users of conntrack zones take.
 	zoneBase = 0x5300
@@ -50,7 +52,7 @@ func (b *builder) addSteering() {
 		nft.Rule{nft.ConnReply, nft.ConnNotDNATed, nextHop.Dispatch(hops.Name)},
 		nft.Rule{nft.ConnReply, hasConnMark(aliasMark), nextHop.Dispatch(hops.Name)})
 	steer := nft.Rule{nextHop.IsNot(nft.Bits(0)), nft.Goto("steer-balanced")}
-	b.chain("steer", nft.Filter(nft.Prerouting, afterDNAT), nft.Rule{fromPath, nft.Goto("remember")}, steer)
+	b.chain("steer", nft.Filter(nft.Prerouting, afterFilters), nft.Rule{fromPath, nft.Goto("remember")}, steer)
 	b.chain("remember", nft.Hook{}, nft.Rule{nft.ConnNew, sender.Dispatch(senders.Name)})
 	b.chain("steer-own", nft.Reroute(afterDNAT), steer)
 

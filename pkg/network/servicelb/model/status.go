@@ -208,7 +208,7 @@ func (c conflict) problem() health.Problem {
 			Fix("choose another port, or keep the two apart with annotation %s", listenAnnotation)
 	}
 	return health.New("port-held", "%s is held by %s", where, c.holder).
-		Fix("free the port, and skerry takes it 15 s later; or choose another port")
+		Fix("choose another port; or, if this one can be freed, skerry takes it 15 s later")
 }
 
 func (d *draft) status(reporting []*reportingNode) Status {
