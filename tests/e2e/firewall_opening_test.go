@@ -3,6 +3,7 @@ package e2e
 import (
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,7 +33,7 @@ func TestHostFirewallsAreOpenedOnRequest(t *testing.T) {
 	ufw, firewalld := s.Lab.Host(t, "ufw", s.Home), s.Lab.Host(t, "firewalld", s.Home)
 	enableUFW(t, ufw)
 	startFirewalld(t, firewalld)
-	ufw.Run(t, "ufw allow 22/tcp; ufw allow from "+firewalld.IP().String()+" to any port 10250 proto tcp")
+	ufw.Run(t, "ufw allow 22/tcp; ufw deny 8472/udp; ufw allow from "+firewalld.IP().String()+" to any port 10250 proto tcp")
 	firewalld.Run(t, "firewall-cmd --add-port=81/tcp; firewall-cmd --permanent --zone=trusted --add-source=10.42.0.0/16; "+
 		"firewall-cmd --zone=trusted --add-source=10.42.0.0/16")
 	listings := map[*lab.Host]string{ufw: "ufw show added", firewalld: "firewall-cmd --list-all-zones; firewall-cmd --permanent --list-all-zones"}
@@ -56,6 +57,10 @@ func TestHostFirewallsAreOpenedOnRequest(t *testing.T) {
 		mustBeSilent(t, s.LANClient.DialContext, node.Addrs().At(10250))
 	}
 
+	takenOver := "ufw allow from " + firewalld.IP().String() + " to any port 8473 proto udp"
+	ufw.Run(t, takenOver)
+	before[ufw] = strings.TrimSpace(before[ufw]) + "\n" + takenOver
+
 	agent.Options.Config = "open-firewall-ports: false"
 	agent.Restart(t)
 	s.Server.Skerry.Stop(t)
@@ -63,7 +68,7 @@ func TestHostFirewallsAreOpenedOnRequest(t *testing.T) {
 	for host, rules := range before {
 		lab.Eventually(t, host.Name+" to have only its own rules", func() error {
 			now := host.Run(t, listings[host])
-			return lab.Expect(now == rules, "it has\n%s\nand had\n%s", now, rules)
+			return lab.Expect(strings.TrimSpace(now) == strings.TrimSpace(rules), "it has\n%s\nand had\n%s", now, rules)
 		})
 	}
 }

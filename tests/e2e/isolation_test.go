@@ -121,7 +121,7 @@ func (n *neighbours) testToken(t *testing.T) {
 	host := n.Lab.Host(t, "greedy", n.Home)
 	n.Token = strings.TrimSpace(n.Server.ReadFile(t, lab.DataDir+"/server/agent-token"))
 	n.greedy = n.Join(t, host, lab.Options{Config: "node-name: server"})
-	if status := n.greedy.Skerry.Wait(t); status != 1 {
+	if status := n.greedy.Skerry.Wait(t); status != 1 || !strings.Contains(n.greedy.Skerry.Output(), "is a server's") {
 		t.Errorf("under the server's name it exits with %d:\n%s", status, n.greedy.Skerry.Output())
 	}
 	host.WriteFile(t, keyFile, n.Agent.ReadFile(t, keyFile))

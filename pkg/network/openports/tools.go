@@ -60,8 +60,7 @@ type opening struct {
 // isTheAdmins reports whether the firewall has the rule already. ufw would replace a denial of the same port with it.
 func (o opening) isTheAdmins(ctx context.Context) (bool, error) {
 	if o.Tool == ufw {
-		added, err := ufw.run(ctx, "show", "added")
-		return regexp.MustCompile(`(?m)^ufw \w+ (log\S* )?` + regexp.QuoteMeta(o.Rule) + `( comment .*)?$`).MatchString(added), err
+		return ufwHas(ctx, `\w+ (log\S* )?`+regexp.QuoteMeta(o.Rule)+`( comment .*)?`)
 	}
 	for _, scope := range [][]string{{"--permanent"}, nil} {
 		_, err := firewalld.run(ctx, append(scope, "--zone="+o.Zone, "--query-"+o.Rule)...)
@@ -72,12 +71,29 @@ func (o opening) isTheAdmins(ctx context.Context) (bool, error) {
 	return false, nil
 }
 
+func ufwHas(ctx context.Context, pattern string) (bool, error) {
+	added, err := ufw.run(ctx, "show", "added")
+	return regexp.MustCompile(`(?m)^ufw ` + pattern + `$`).MatchString(added), err
+}
+
+var forOneNode = regexp.MustCompile(`^from .* port (\d+) proto (\w+)$`)
+
+// add puts a node's rule last, behind the admin's bans, unless the port is denied to all: that means to all others.
 func (o opening) add(ctx context.Context) error {
-	if o.Tool == ufw {
-		_, err := ufw.run(ctx, strings.Fields("allow "+o.Rule+" comment skerry")...)
-		return err
+	if o.Tool != ufw {
+		return o.inFirewalld(ctx, "--add-")
 	}
-	return o.inFirewalld(ctx, "--add-")
+	command := "allow " + o.Rule + " comment skerry"
+	if port := forOneNode.FindStringSubmatch(o.Rule); port != nil {
+		denied, err := ufwHas(ctx, `(deny|reject) (log\S* )?`+port[1]+`(/`+port[2]+`)?( comment .*)?`)
+		if err != nil {
+			return err
+		} else if denied {
+			command = "prepend " + command
+		}
+	}
+	_, err := ufw.run(ctx, strings.Fields(command)...)
+	return err
 }
 
 func (o opening) remove(ctx context.Context) error {
@@ -85,7 +101,11 @@ func (o opening) remove(ctx context.Context) error {
 	case !o.Tool.installed():
 		return nil
 	case o.Tool == ufw:
-		_, err := ufw.run(ctx, strings.Fields("delete allow "+o.Rule)...)
+		// An admin who adds the same rule takes the comment off, and it is then theirs.
+		ours, err := ufwHas(ctx, "allow "+regexp.QuoteMeta(o.Rule)+" comment '?skerry'?")
+		if ours {
+			_, err = ufw.run(ctx, strings.Fields("delete allow "+o.Rule)...)
+		}
 		return err
 	}
 	return o.inFirewalld(ctx, "--remove-")

@@ -58,6 +58,9 @@ func (s *Server) issueCertificates(w http.ResponseWriter, r *http.Request, from 
 	}
 	if err == nil {
 		err = passwords.Verify(r.Context(), certRequest.Node, certRequest.Password)
+		if _, taken := health.As(err); taken && !from.server && s.isServer(certRequest.Node) {
+			err = s.checkNewName(certRequest.Node, nil, false) // Freeing the name would not help.
+		}
 	}
 	if err == nil {
 		err = s.protect(r.Context(), certRequest)

@@ -43,7 +43,7 @@ func (p Passwords) Check(ctx context.Context, node, password string) error {
 		return err
 	}
 	return health.New(joinapi.NameTaken, "the node name %s belongs to a machine with another node password (%s)", node, datadir.NodePassword).
-		Fix("choose another node-name or, if this machine replaces that one, readmit it by running on a server: "+
+		Fix("choose another node-name or, if this machine replaces that one, free the name on a server: "+
 			"skerry kubectl -n kube-system delete secret %s", PasswordSecret(node))
 }
 
