@@ -76,10 +76,10 @@ fetch_release() {
   say "Downloading skerry $version."
   if have xz && grep -q " $asset.xz\$" "$work/sums"; then
     download "$url/$asset.xz" "$binary.xz"
-    xz -d "$binary.xz" || fail "the download is damaged; try again"
-  else
-    download "$url/$asset" "$binary"
+    # Before 5.4, xz lacks the filter for arm64.
+    xz -d "$binary.xz" || say "This xz cannot unpack it, so the plain binary is taken."
   fi
+  [ -f "$binary" ] || download "$url/$asset" "$binary"
   [ "$(sha256sum <"$binary" | cut -c1-64)" = "$wanted" ] || fail "the download does not have its SHA-256, so nothing was installed; try again"
   chmod +x "$binary"
 }
@@ -110,6 +110,7 @@ ensure_firewall_tool() {
 }
 
 main() {
+  umask 022
   for name in COMMIT PR CHANNEL_URL; do
     [ -z "$(option $name)" ] || fail "INSTALL_SKERRY_$name is not supported; set INSTALL_SKERRY_VERSION or INSTALL_SKERRY_SOURCE"
   done
@@ -150,7 +151,8 @@ main() {
     *) cp -- "$source" "$binary" && chmod +x "$binary" ;;
     esac
   fi
-  [ -x "$binary" ] || fail "there is no skerry at ${source:-$binary}; check the path"
+  [ -f "$binary" ] || fail "there is no skerry at ${source:-$binary}; check the path"
+  [ -x "$binary" ] || fail "${binary%/*} does not let programs run; set TMPDIR to a directory that is not mounted noexec"
   ensure_firewall_tool
   as_root "$binary" install "$@" </dev/null
 }

@@ -30,7 +30,8 @@ metadata:
   name: coredns
   namespace: kube-system
 data:
-  # The node keeps a forward line for its own resolvers in /etc/coredns-host, and reload follows it.
+  # The node keeps a forward line for its own resolvers in /etc/coredns-host, and reload follows it. It comes last,
+  # since the first forward that matches wins.
   Corefile: |
     .:53 {
         errors
@@ -48,8 +49,8 @@ data:
             pods insecure
             fallthrough in-addr.arpa ip6.arpa
         }
-        import /etc/coredns-host/*.forward
         import /etc/coredns/custom/*.override
+        import /etc/coredns-host/*.forward
     }
     import /etc/coredns/custom/*.server
 ---
@@ -101,6 +102,8 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         seccompProfile: {type: RuntimeDefault}
+        # containerd 1 does not open the low ports by itself.
+        sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: "0"}]
       containers:
         - name: coredns
           image: skerry.local/coredns:builtin

@@ -34,7 +34,7 @@ func (n *Node) workloadUnits() []lifecycle.Unit {
 		{Name: containerd.Name, Needs: []string{"programs"}, Run: n.runRuntime},
 		{Name: "images", Needs: []string{containerd.Name}, Phase: "container runtime and images", Run: n.keepImages},
 		{Name: "resolver", Needs: []string{settingsUnit}, Run: func(ctx context.Context, ready func()) error {
-			return resolver.Run(ctx, n.cfg.Node.ResolvConf, n.Plan(), n.env.Problems, ready)
+			return resolver.Run(ctx, n.cfg.Node.ResolvConf, n.Plan(), &n.view.Nodes, n.env.Problems, ready)
 		}},
 		{Name: "stranded pods", Needs: []string{"images"}, Run: lifecycle.Background(n.restartStranded)},
 		{Name: "stop order", Needs: []string{settingsUnit}, Run: lifecycle.Background(func(ctx context.Context) error {

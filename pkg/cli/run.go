@@ -57,6 +57,7 @@ func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer 
 	started := time.Now()
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
+	datadir.PrepareRun()
 	ports := agent.ResumePorts()
 	defer ports.Release()
 	loaded, err := command.Load(cmd, role, configProbes)

@@ -76,6 +76,8 @@ const (
 	Traefik       Component = "traefik"
 	LocalStorage  Component = "local-storage"
 	MetricsServer Component = "metrics-server"
+	// Runtimes are the RuntimeClasses of the runtimes that a node looks for.
+	Runtimes Component = "runtimes"
 )
 
 var builtIn = []Component{CoreDNS, ServiceLB, Traefik, LocalStorage, MetricsServer}

@@ -104,7 +104,10 @@ type Network struct {
 // Runtime configures the container runtime.
 type Runtime struct {
 	Snapshotter string
-	PauseImage  string // empty means the built-in one
+	// Default is default-runtime, and empty for runc.
+	Default        string
+	NonrootDevices bool
+	PauseImage     string // empty means the built-in one
 	// Socket is the path of another runtime's socket. Empty means skerry's own containerd.
 	Socket      string
 	ImageSocket string // image-service-endpoint; empty means the runtime's

@@ -45,6 +45,8 @@ type lack struct {
 	harmless []string // values that ask for nothing
 	reason   string
 	instead  string
+	// idle says that a cluster works as well without it, so that the key is only a warning.
+	idle bool
 }
 
 var keys = slices.Concat(nodeKeys, networkKeys, serverKeys, clusterKeys, datastoreKeys, snapshotKeys, lackingNodeKeys, lackingServerKeys)

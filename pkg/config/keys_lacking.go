@@ -14,19 +14,20 @@ var (
 	}
 	noHelmJobs = lack{
 		reason:  "skerry runs Helm itself, with no Jobs and no separate controller",
-		instead: "remove the key",
+		instead: "remove the key", idle: true,
 	}
 	ownCloud = lack{
 		reason:  "skerry itself gives Nodes their addresses and runs no separate cloud controller",
 		instead: "remove the key, and use node-ip and node-external-ip",
 	}
-	ownRuntime = lack{
-		reason:  "skerry has no key for this choice of runtime",
-		instead: "remove the key, and use a drop-in for containerd's configuration or container-runtime-endpoint",
+	noDocker = lack{
+		reason:  "skerry does not bundle cri-dockerd",
+		instead: "remove the key; or run cri-dockerd, and name it in container-runtime-endpoint",
 	}
 	noMirrors = lack{
 		reason:  "skerry neither serves images nor renames imported ones",
 		instead: "remove the key, and name a mirror in registries.yaml or put image archives in the data directory's agent/images",
+		idle:    true,
 	}
 	noDNSAddresses = lack{
 		reason:  "skerry gives Nodes IP addresses and a host name only",
@@ -56,14 +57,14 @@ var lackingNodeKeys = slices.Concat(
 	off(lack{reason: "skerry adds no suffix to a node's name", instead: "give each machine its own node-name"}, "with-node-id"),
 	each(commaList, noDNSAddresses, "node-internal-dns", "node-external-dns"),
 	off(lack{reason: "skerry's runtime is built without an SELinux policy", instead: "remove the key"}, "selinux"),
-	off(ownRuntime, "docker", "nonroot-devices"),
-	each(scalar, ownRuntime.unless("runc"), "default-runtime"),
+	off(noDocker, "docker"),
 	each(list, noMirrors, "airgap-extra-registry"),
 	each(scalar, lack{reason: "skerry has no key for credential providers", instead: "pass the flag of this name with kubelet-arg"},
 		"image-credential-provider-bin-dir", "image-credential-provider-config"),
-	off(lack{reason: "skerry serves no profiles of its own", instead: "remove the key"}, "enable-pprof"),
+	off(lack{reason: "skerry serves no profiles of its own", instead: "remove the key", idle: true}, "enable-pprof"),
 	off(lack{reason: "skerry needs root", instead: "remove the key, and run it as root"}, "rootless"),
-	off(lack{reason: "skerry bundles no iptables", instead: "remove the key; iptables-mode chooses among the host's"}, "prefer-bundled-bin"),
+	off(lack{reason: "skerry bundles no iptables", instead: "remove the key; iptables-mode chooses among the host's", idle: true},
+		"prefer-bundled-bin"),
 	off(lack{reason: "a node always reaches the API through its local proxy", instead: "remove the key; lb-server-port moves the proxy"},
 		"disable-apiserver-lb"),
 )
@@ -77,17 +78,19 @@ var lackingServerKeys = forServers(slices.Concat(
 	}, "tls-san-security"),
 	each(scalar, lack{
 		harmless: []string{"kube-system"},
-		reason:   "skerry's load balancer runs no pods", instead: "remove the key",
+		reason:   "skerry's load balancer runs no pods", instead: "remove the key", idle: true,
 	}, "servicelb-namespace"),
 	[]*key{withEnv("KUBECONFIG_NAME", lacking("write-kubeconfig-name", scalar, lack{
 		harmless: []string{"default"},
 		reason:   "the kubeconfig's context is always named default", instead: "rename it in your copy with kubectl config rename-context",
+		idle: true,
 	}))},
 
 	each(boolean, lack{harmless: []string{"true", "false"}, reason: "snapshots are always compressed", instead: "remove the key"}, "etcd-snapshot-compress"),
-	each(scalar, lack{reason: "skerry lists snapshots when it is asked", instead: "remove the key"}, "etcd-snapshot-reconcile-interval"),
+	each(scalar, lack{reason: "skerry lists snapshots when it is asked", instead: "remove the key", idle: true},
+		"etcd-snapshot-reconcile-interval"),
 	each(scalar, lack{reason: "a restore could not read settings that are in the cluster", instead: "set the other etcd-s3 keys"}, "etcd-s3-config-secret"),
-	off(lack{reason: "kine listens on a socket that only root can open", instead: "remove the key"}, "kine-tls"),
+	off(lack{reason: "kine listens on a socket that only root can open", instead: "remove the key", idle: true}, "kine-tls"),
 	off(noSplit, "disable-apiserver", "disable-controller-manager", "disable-etcd"),
 
 	off(ownCloud, "disable-cloud-controller"),

@@ -114,6 +114,14 @@ var nodeKeys = []*key{
 		value:   one(oneOf("overlayfs", "native"), func(c *Config) *string { return &c.Runtime.Snapshotter }),
 	},
 	{
+		name: "default-runtime", derived: "the built-in runc", usage: "runtime of pods that name no RuntimeClass",
+		value: one(parseDNSName, func(c *Config) *string { return &c.Runtime.Default }),
+	},
+	{
+		name: "nonroot-devices", usage: "give a pod's devices to the user and group of its securityContext",
+		value: toggle(func(c *Config) *bool { return &c.Runtime.NonrootDevices }),
+	},
+	{
 		name: "pause-image", derived: "built in", usage: "image of the pod sandbox",
 		differs: "The default needs no registry.",
 		value:   one(parseWord, func(c *Config) *string { return &c.Runtime.PauseImage }),

@@ -122,8 +122,8 @@ var clusterKeys = forServers([]*key{
 		value: one(oneOf(EgressDisabled, EgressAgent, EgressPod, EgressCluster), func(c *Config) *EgressMode { return &c.Cluster.Egress }),
 	},
 	{
-		name: "disable", usage: "component to leave out: coredns, servicelb, traefik, local-storage, metrics-server, or a manifest's name",
-		differs: "A manifest's objects are removed, but never its file. runtimes is accepted; skerry packages no RuntimeClasses.",
+		name: "disable", usage: "component to leave out: coredns, servicelb, traefik, local-storage, metrics-server, runtimes, or a manifest's name",
+		differs: "A manifest's objects are removed, but never its file. RuntimeClasses that exist stay.",
 		value:   many(commaList, parseComponent, func(c *Config) *[]Component { return &c.Cluster.Disabled }),
 	},
 	{

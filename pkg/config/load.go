@@ -207,6 +207,10 @@ func (l *loader) apply(k *key) {
 		if err == nil {
 			continue
 		}
+		if lack := k.value.lack; errors.Is(err, errLacking) && lack.idle {
+			l.warn(it.at, health.New(codeUnused, "%s has no effect: %s", k.name, lack.reason).Fix("%s", lack.instead))
+			return
+		}
 		l.refused[k.name] = true
 		if errors.Is(err, errLacking) {
 			l.fail(it.at, health.New(codeLacking, "%s cannot be honoured: %s", k.name, k.value.lack.reason).Fix("%s", k.value.lack.instead))

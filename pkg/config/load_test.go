@@ -325,7 +325,11 @@ func TestK3sKeyIsRefusedOnlyWhenItAsksForSomething(t *testing.T) {
 			}
 			value = display(l.harmless[0] == "false")
 		}
-		setup{yaml: k.name + ": " + value}.refused(t, `^config.yaml:1: `+k.name+` cannot be honoured: .+; .+`)
+		if given := (setup{yaml: k.name + ": " + value}); l.idle {
+			given.warned(t, `^config.yaml:1: `+k.name+` has no effect: .+; .+`)
+		} else {
+			given.refused(t, `^config.yaml:1: `+k.name+` cannot be honoured: .+; .+`)
+		}
 	}
 }
 

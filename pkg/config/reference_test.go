@@ -104,9 +104,16 @@ func keyTable(page *strings.Builder, title string, rows []*key) {
 
 // lackTable has one row for each run of keys that are refused in the same words.
 func lackTable(page *strings.Builder) {
+	all := slices.Concat(lackingNodeKeys, lackingServerKeys)
+	isIdle := func(k *key) bool { return k.value.lack.idle }
 	heading(page, "Keys of k3s that are refused", "Keys", "Accepted values", "Why", "Instead")
+	lackRows(page, slices.DeleteFunc(slices.Clone(all), isIdle))
+	heading(page, "Keys of k3s that only give a warning", "Keys", "Silent values", "Why", "Instead")
+	lackRows(page, slices.DeleteFunc(all, func(k *key) bool { return !isIdle(k) }))
+}
+
+func lackRows(page *strings.Builder, rows []*key) {
 	var names []string
-	rows := slices.Concat(lackingNodeKeys, lackingServerKeys)
 	for i, k := range rows {
 		names = append(names, k.name)
 		if l := k.value.lack; i+1 == len(rows) || fmt.Sprint(*l) != fmt.Sprint(*rows[i+1].value.lack) {

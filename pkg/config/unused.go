@@ -28,7 +28,7 @@ var agentKeys = []string{
 	"kube-proxy-arg", "snapshotter", "pause-image", "private-registry", "disable-default-registry-endpoint",
 	"container-runtime-endpoint", "image-service-endpoint", "flannel-conf", "flannel-cni-conf", "flannel-mtu",
 	"iptables-mode", "servicelb-listen", "disable-fast-path", "supervisor-metrics", "supervisor-metrics-port",
-	"open-firewall-ports",
+	"open-firewall-ports", "default-runtime", "nonroot-devices",
 }
 
 var scheduleKeys = []string{"etcd-snapshot-schedule-cron", "etcd-snapshot-name"}
@@ -45,7 +45,8 @@ var overrides = []override{
 		"beside vpn-auth-file", removeOne},
 	{[]string{"supervisor-metrics-port"}, func(s situation) bool { return !s.Metrics.Enabled },
 		"without supervisor-metrics", "set supervisor-metrics: true"},
-	{[]string{"disable-default-registry-endpoint"}, func(s situation) bool { return s.Runtime.Socket != "" },
+	{[]string{"disable-default-registry-endpoint", "default-runtime", "nonroot-devices"},
+		func(s situation) bool { return s.Runtime.Socket != "" },
 		"with container-runtime-endpoint", "set it in that runtime's own configuration"},
 	{[]string{"write-kubeconfig-group"}, func(s situation) bool { return s.Control.Kubeconfig.Mode&0o040 == 0 },
 		"while the file's mode keeps its group from reading it", "set write-kubeconfig-mode: 0640"},
@@ -187,7 +188,7 @@ func (l *loader) checkVariables() {
 // Known reports whether the name means something to skerry or to k3s without a manifest of the user's.
 func (c Component) Known() bool {
 	return slices.Contains(builtIn, c) ||
-		slices.Contains([]Component{"runtimes", "gateway-api-crd", "traefik-crd", "ccm", "rolebindings"}, c)
+		slices.Contains([]Component{Runtimes, "gateway-api-crd", "traefik-crd", "ccm", "rolebindings"}, c)
 }
 
 // Unmatched is the warning about a name in disable that no manifest has. There is none if Load has given one.

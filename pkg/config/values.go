@@ -69,7 +69,10 @@ func parseMTU(text string) (int, error) {
 
 func parsePortRange(text string) (PortRange, error) {
 	from, to, _ := strings.Cut(text, "-")
-	first, firstErr := parsePort(strings.TrimSpace(from))
+	if from = strings.TrimSpace(from); from == "0" { // Kubernetes takes it, and means from the first port.
+		from = "1"
+	}
+	first, firstErr := parsePort(from)
 	last, lastErr := parsePort(strings.TrimSpace(to))
 	if firstErr != nil || lastErr != nil || first > last {
 		return PortRange{}, errors.New("write the lowest and the highest port, such as 30000-32767")

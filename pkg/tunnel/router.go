@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -73,7 +74,7 @@ func (r *Router) connect(ctx context.Context, conn net.Conn) (net.Conn, error) {
 func (r *Router) Dial(ctx context.Context, destination Destination) (conn net.Conn, err error) {
 	var path route
 	defer func() { r.Dialed(path.tunneled, err) }()
-	sites, err := r.Sites(ctx, destination)
+	destination, sites, err := r.lookUp(ctx, destination)
 	if err != nil {
 		return nil, fmt.Errorf("look up %s: %w", destination, err)
 	}
@@ -104,6 +105,20 @@ func (r *Router) Dial(ctx context.Context, destination Destination) (conn net.Co
 		return nil, fmt.Errorf("cannot reach %s: %w", destination, err)
 	}
 	return nil, fmt.Errorf("cannot reach %s on node %s %s: %w", destination, path.site.Name, how, err)
+}
+
+// lookUp turns a node's name into its address, except for its kubelet, which the tunnel reaches by name. The server's
+// own resolver might take that name for loopback.
+func (r *Router) lookUp(ctx context.Context, destination Destination) (Destination, []Site, error) {
+	sites, err := r.Sites(ctx, destination)
+	i := slices.IndexFunc(sites, func(site Site) bool { return site.Name == destination.Name })
+	switch {
+	case i < 0 || sites[i].classify(destination) == kubelet:
+		return destination, sites, err
+	case len(sites[i].Addrs) == 0:
+		return destination, nil, errors.New("the node has no address")
+	}
+	return r.lookUp(ctx, Destination{Addr: sites[i].Addrs[0], Port: destination.Port})
 }
 
 func (r *Router) modes() func(string) config.EgressMode {

@@ -25,11 +25,20 @@ data:
     home.test:53 {
         hosts /etc/coredns/custom/home.hosts
     }
+  corp.override: forward corp.test 127.0.0.1:5353
+  corp.server: |
+    corp.test:5353 {
+        hosts /etc/coredns/custom/corp.hosts
+        whoami
+    }
+  corp.hosts: 192.168.1.78 wiki.corp.test
   home.hosts: 192.168.1.77 nas.home.test
 `
 
 func (a *addonSite) testCustomDNS(t *testing.T) {
-	for name, addr := range map[string]string{"nas.home.test": `192\.168\.1\.77`, "api.alias.test": `10\.43\.0\.1\b`} {
+	for name, addr := range map[string]string{
+		"nas.home.test": `192\.168\.1\.77`, "api.alias.test": `10\.43\.0\.1\b`, "wiki.corp.test": `192\.168\.1\.78`,
+	} {
 		mustShow(t, a.Server.Host, "busybox nslookup -timeout=1 -type=a "+name+" 10.43.0.10", "Address: +"+addr, true)
 	}
 }

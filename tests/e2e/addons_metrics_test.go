@@ -31,6 +31,9 @@ func (a *addonSite) testMetrics(t *testing.T) {
 }
 
 func (n natted) metricsAreScraped(t *testing.T) {
+	for _, node := range []string{"home", "shed"} {
+		mustMention(t, n.Server.Run(t, n.kubectl("get --raw /api/v1/nodes/"+node+"/proxy/stats/summary")), `"nodeName": ?"`+node+`"`)
+	}
 	for _, kind := range []string{"nodes", "pods"} {
 		lab.Eventually(t, "the metrics of both "+kind, func() error {
 			path := "/apis/metrics.k8s.io/v1beta1/" + kind

@@ -6,6 +6,7 @@ import (
 	"encoding/pem"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -171,7 +172,8 @@ func TestNoServiceTakesAPortOfSkerrys(t *testing.T) {
 	listeners := s.Server.Run(t, `ss -Hltnp | grep -E "pid=($(pgrep -d '|' -f 'skerry [i]nternal')),"`)
 	for line := range strings.Lines(listeners) {
 		at := strings.Fields(line)[3]
-		if !slices.ContainsFunc(reserved, func(port plan.Port) bool {
+		isNodePort := regexp.MustCompile(`^(127\.0\.0\.1|\[::1\]):3\d{4}$`).MatchString(at)
+		if !isNodePort && !slices.ContainsFunc(reserved, func(port plan.Port) bool {
 			return strings.HasSuffix(at, fmt.Sprint(":", port.Number)) && (port.Callers != plan.ThisHost || strings.HasPrefix(at, "127.0.0.1:"))
 		}) {
 			t.Errorf("this listener is not reserved: %s", line)

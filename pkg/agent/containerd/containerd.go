@@ -20,6 +20,7 @@ import (
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/payload"
 	"skerry/pkg/registries"
+	"skerry/pkg/runtimes"
 	upstream "skerry/pkg/upstream/containerd"
 )
 
@@ -140,6 +141,7 @@ identitytoken = {{ text $login.IdentityToken.Reveal }}
 
 [plugins."io.containerd.cri.v1.runtime"]
 restrict_oom_score_adj = {{ .RestrictOOM }}
+device_ownership_from_security_context = {{ .NonrootDevices }}
 # The kubelet asks no more often. Every second, this is most of what an idle pod costs.
 stats_collect_period = "10s"
 
@@ -148,9 +150,23 @@ bin_dirs = {{ list .CNIBins }}
 conf_dir = {{ text .CNIConfig }}
 use_internal_loopback = true
 
+[plugins."io.containerd.cri.v1.runtime".containerd]
+default_runtime_name = {{ text .Default }}
+
 [plugins."io.containerd.cri.v1.runtime".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
 options = { SystemdCgroup = {{ .Systemd }} }
+{{- range .Runtimes }}
+
+[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.{{ text .Name }}]
+{{- if .Shim }}
+runtime_type = {{ text .Program }}
+options = { SystemdCgroup = {{ $.Systemd }} }
+{{- else }}
+runtime_type = "io.containerd.runc.v2"
+options = { BinaryName = {{ text .Program }}, SystemdCgroup = {{ $.Systemd }} }
+{{- end }}
+{{- end }}
 `))
 
 func toJSON[T string | []string](value T) (string, error) {
@@ -170,13 +186,19 @@ func (s Spec) render(dropIns []string, logins map[string]config.RegistryAuth) ([
 		Root, State, Socket, Snapshotter, Pause, Registries, CNIConfig string
 		Logins                                                         map[string]config.RegistryAuth
 		Imports, CNIBins                                               []string
-		Systemd, RestrictOOM                                           bool
+		Systemd, RestrictOOM, NonrootDevices                           bool
+		Default                                                        string
+		Runtimes                                                       []runtimes.Runtime
 	}{
 		Root: s.Dir.Agent("containerd"), State: datadir.ContainerdState, Socket: datadir.ContainerdSocket,
 		Imports: dropIns, Registries: etc(s.Dir, "certs.d"), Logins: logins,
 		Snapshotter: s.Runtime.Snapshotter, Pause: cmp.Or(s.Runtime.PauseImage, payload.Pause.Name()),
 		CNIConfig: CNIConfigDir(s.Dir), CNIBins: s.cniBins(),
-		Systemd: SystemdCgroups(), RestrictOOM: !mayLowerOOMScore(),
+		Systemd: SystemdCgroups(), RestrictOOM: !mayLowerOOMScore(), NonrootDevices: s.Runtime.NonrootDevices,
+		Default: cmp.Or(s.Runtime.Default, "runc"), Runtimes: runtimes.Find(),
+	}
+	if err := checkDefault(values.Default, values.Runtimes, dropIns); err != nil {
+		return nil, err
 	}
 	if !s.OwnCNI {
 		values.CNIConfig = cri.HostCNI.Config

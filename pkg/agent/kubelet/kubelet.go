@@ -120,6 +120,10 @@ func Main(spec Spec, parent *child.Parent) error {
 	if err != nil {
 		return err
 	}
+	node.UseContainerd(spec.Runtime.Runtime)
+	if spec.ProxyMode != "" {
+		widenTracking()
+	}
 	return node.RunKubelet(ctx, spec.kubeletArgs(), spec.proxyArgs(), func() {
 		// A starting kubelet sets up klog, which client-go reads with no lock.
 		starting, cancel := context.WithTimeout(ctx, listenLimit)
@@ -198,6 +202,13 @@ func (s Spec) proxyArgs() []string {
 	}
 	var everywhere []netip.Prefix
 	for _, prefix := range s.PodRanges {
+		if s.ProxyMode == plan.ProxyNFTables { // It serves loopback only if that is named.
+			loopback := netip.MustParsePrefix("127.0.0.0/8")
+			if prefix.Addr().Is6() {
+				loopback = netip.MustParsePrefix("::1/128")
+			}
+			everywhere = append(everywhere, loopback)
+		}
 		everywhere = append(everywhere, netip.PrefixFrom(prefix.Addr(), 0).Masked())
 	}
 	return cmdline.Flags{
@@ -208,7 +219,7 @@ func (s Spec) proxyArgs() []string {
 		// In nftables mode the default is the node's primary address alone.
 		"nodeport-addresses":   cmdline.List(everywhere),
 		"healthz-bind-address": "127.0.0.1",
-		// The host's conntrack settings are left alone; in a container they are read-only.
+		// kube-proxy would exit in a container, where these are read-only. widenTracking sets them.
 		"conntrack-max-per-core":            "0",
 		"conntrack-tcp-timeout-established": "0s",
 		"conntrack-tcp-timeout-close-wait":  "0s",

@@ -40,10 +40,18 @@ const (
 var systemdStubs = []netip.Addr{netip.MustParseAddr("127.0.0.53"), netip.MustParseAddr("127.0.0.54")}
 
 // Run keeps the pods' files in step with the host's, or with configured if that is set.
-func Run(ctx context.Context, configured string, plans *latest.Value[plan.Plan], problems *health.Tracker, ready func()) error {
+func Run(
+	ctx context.Context, configured string, plans *latest.Value[plan.Plan], nodes *latest.Value[[]plan.Node],
+	problems *health.Tracker, ready func(),
+) error {
 	for ; ctx.Err() == nil; lifecycle.Sleep(ctx, pollInterval) {
 		chosen, trouble := choose(configured, plans.Get().Cluster, os.ReadFile)
-		if err := chosen.write(); err != nil {
+		err := chosen.write()
+		// Until the API is heard, the last names stay: CoreDNS could not reload without it.
+		if known := nodes.Get(); err == nil && len(known) > 0 {
+			err = atomicfile.Write(nodesFile, renderNodes(known), 0o644)
+		}
+		if err != nil {
 			trouble = append(trouble, health.New("resolver-unwritable", "cannot give pods their resolvers: %v", err).Fix("make room in /run"))
 		}
 		problems.Set("resolver", trouble...)

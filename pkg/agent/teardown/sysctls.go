@@ -19,6 +19,7 @@ var changed = []sysctl.Key{
 	"net/ipv4/ip_forward", "net/ipv6/conf/all/forwarding", "net/ipv4/tcp_mtu_probing", "net/ipv4/conf/all/route_localnet",
 	"net/bridge/bridge-nf-call-iptables", "net/bridge/bridge-nf-call-ip6tables",
 	"net/netfilter/nf_conntrack_tcp_be_liberal", "net/netfilter/nf_conntrack_tcp_ignore_invalid_rst",
+	"net/netfilter/nf_conntrack_max", "net/netfilter/nf_conntrack_tcp_timeout_close_wait",
 	"vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops", "kernel/keys/root_maxkeys", "kernel/keys/root_maxbytes",
 }
 

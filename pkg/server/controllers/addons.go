@@ -35,6 +35,9 @@ func (c *Controllers) addonUnits() []lifecycle.Unit {
 		unit("metrics", func(ctx context.Context) error {
 			return c.retry(ctx, "the metrics API cannot be registered", c.installer.Metrics)
 		}),
+		unit("runtimes", func(ctx context.Context) error {
+			return c.retry(ctx, "the RuntimeClasses cannot be made", c.installer.RuntimeClasses)
+		}),
 		unit("volumes", c.runVolumes),
 		unit("Helm", c.runHelm),
 	}

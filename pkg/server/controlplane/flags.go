@@ -7,8 +7,11 @@ import (
 	"strconv"
 	"strings"
 
+	"sigs.k8s.io/yaml"
+
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
+	"skerry/pkg/ignored"
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/upstream/cmdline"
 	upstream "skerry/pkg/upstream/controlplane"
@@ -67,6 +70,7 @@ func (s Spec) apiServerArgs() []string {
 		"service-account-signing-key-file": s.key(serviceAccounts),
 	}
 	maps.Copy(flags, s.storeFlags())
+	dropExcluded(flags, s.Control.APIServerArgs)
 	if s.Cluster.Egress != config.EgressDisabled {
 		flags["egress-selector-config-file"] = s.egressConfigFile()
 		// Endpoints in place of ClusterIPs, and names in place of addresses that NATed nodes may share.
@@ -76,6 +80,22 @@ func (s Spec) apiServerArgs() []string {
 		flags["kubelet-preferred-address-types"] = "ExternalIP,InternalIP,Hostname"
 	}
 	return flags.Logging(s.Logging).With(s.Control.APIServerArgs)
+}
+
+// dropExcluded removes the flags that the apiserver refuses beside a user's file. Anonymous callers stay out unless that
+// file speaks of them.
+func dropExcluded(flags cmdline.Flags, args []config.Arg) {
+	for _, arg := range args {
+		switch arg.Name {
+		case "authorization-config":
+			delete(flags, "authorization-mode")
+		case "authentication-config":
+			var file struct{ Anonymous *struct{} }
+			if content, _ := ignored.Read(arg.Value); yaml.Unmarshal(content, &file) == nil && file.Anonymous != nil {
+				delete(flags, "anonymous-auth")
+			}
+		}
+	}
 }
 
 func (s Spec) controllerManagerArgs() []string {

@@ -30,6 +30,7 @@ func runAPIServer(ctx context.Context, options apiserveroptions.CompletedOptions
 	entrance.Authenticator = revoked.authenticator(rememberClients(*entrance, clock.RealClock{}))
 	// Kubelets verify a certificate themselves, and then ask here what its holder may do.
 	generic.Authorization.Authorizer = revokingAuthorizer{generic.Authorization.Authorizer, revoked}
+	proxyNodesByName(&config.Aggregator.GenericConfig.Config)
 	completed, err := config.Complete()
 	if err != nil {
 		return err

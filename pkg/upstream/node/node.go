@@ -4,17 +4,29 @@ package node
 import (
 	"context"
 
+	cadvisor "github.com/google/cadvisor/lib/container/containerd"
+	"k8s.io/apiserver/pkg/util/feature"
 	logsapi "k8s.io/component-base/logs/api/v1"
 	proxy "k8s.io/kubernetes/cmd/kube-proxy/app"
 	kubelet "k8s.io/kubernetes/cmd/kubelet/app"
+	"k8s.io/kubernetes/pkg/features"
 
 	"skerry/pkg/upstream/cmdline"
 )
+
+// UseContainerd tells cAdvisor where containerd is, for which the kubelet has no flag. Without it, no figure has a
+// container's name.
+func UseContainerd(socket string) { *cadvisor.ArgContainerdEndpoint = socket }
 
 // RunKubelet runs the kubelet and, unless proxyArgs is empty, kube-proxy, until one of them stops.
 // kube-proxy starts once beforeProxy returns.
 func RunKubelet(ctx context.Context, kubeletArgs, proxyArgs []string, beforeProxy func()) error {
 	logsapi.ReapplyHandling = logsapi.ReapplyHandlingIgnoreUnchanged
+	// In iptables mode NodePorts answer on loopback with no gate. Set here, it outlasts a user's feature-gates.
+	gate := map[string]bool{string(features.KubeProxyNFTablesLocalhostNodePorts): true}
+	if err := feature.DefaultMutableFeatureGate.SetFromMap(gate); err != nil {
+		return err
+	}
 	withProxy := len(proxyArgs) > 0
 	cmdline.ShareLogging(&kubeletArgs, &proxyArgs)
 	kubeletCommand, proxyCommand := kubelet.NewKubeletCommand(ctx), proxy.NewProxyCommand()
