@@ -6,7 +6,7 @@ prepare_lab() {
   scripts/deps lab
   go build -ldflags=-s -o .build/lab/ ./tests/lab/cmd/...
   scripts/fetch-openrc
-  scripts/fetch-traefik
+  scripts/fetch-program traefik 3.7.1
   export SKERRY_LAB_PREBUILT=1
   if [ "$EUID" != 0 ]; then
     echo "Using sudo: the lab makes namespaces, mounts and cgroups, which only root may do."

@@ -17,7 +17,7 @@ const (
 	// the charts host.
 	traefikRepositoryHost = "traefik.github.io"
 	traefikImage          = "lab.test/traefik:1"
-	// traefikProgram is put there by scripts/fetch-traefik.
+	// traefikProgram is put there by scripts/fetch-program.
 	traefikProgram = "../../.build/lab/traefik"
 )
 

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -81,19 +80,22 @@ func TestAK3sUsersConfigurationStarts(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
 	host := l.Host(t, "server", l.LAN(t, homeIPv4))
-	host.WriteFile(t, "/etc/authz.yaml", `{apiVersion: apiserver.config.k8s.io/v1, kind: AuthorizationConfiguration,
-		authorizers: [{type: Node, name: node}, {type: RBAC, name: rbac}]}`)
-	host.WriteFile(t, "/etc/authn.yaml", `{apiVersion: apiserver.config.k8s.io/v1, kind: AuthenticationConfiguration,
-		anonymous: {enabled: true, conditions: [{path: /livez}]}}`)
+	host.WriteFile(t, "/etc/authz.yaml", `apiVersion: apiserver.config.k8s.io/v1
+kind: AuthorizationConfiguration
+authorizers: [{type: Node, name: node}, {type: RBAC, name: rbac}]`)
+	host.WriteFile(t, "/etc/authn.yaml", `apiVersion: apiserver.config.k8s.io/v1
+kind: AuthenticationConfiguration
+anonymous: {enabled: true, conditions: [{path: /livez}]}`)
 	host.Run(t, "rm -f /usr/bin/crun")
 	server := lab.NewNode(t, host, lab.Options{Config: offline + k3sConfig}, "server")
 	server.Up(t)
 	if status := server.Skerry.Wait(t); status != 1 || !strings.Contains(server.Skerry.Output(), "default-runtime is crun") {
 		t.Fatalf("without crun it exits with %d:\n%s", status, server.Skerry.Output())
 	}
-	host.Run(t, "cd "+strconv.Quote(filepath.Join(lab.Checkout(), ".build/lab/crun"))+`
-		for package in *.deb; do dpkg-deb --extract "$package" /var/lib/unpacked; done
-		cp -a /var/lib/unpacked/usr/. /usr/`)
+	// crun runs a copy of itself, which would not find the libraries beside the original.
+	crun := succeed(filepath.EvalSymlinks(filepath.Join(lab.Checkout(), ".build/lab/crun")))(t)
+	host.WriteFile(t, "/usr/bin/crun", fmt.Sprintf("#!/bin/sh\nLD_LIBRARY_PATH=%q exec %q \"$@\"\n", filepath.Dir(crun)+"/../lib", crun))
+	host.Run(t, "chmod +x /usr/bin/crun")
 	c := lab.StartServer(t, host, lab.Options{Config: offline + k3sConfig})
 	c.WaitReady(t)
 	mustMention(t, c.Server.Skerry.Output(), "embedded-registry has no effect")
