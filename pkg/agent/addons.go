@@ -3,7 +3,10 @@ package agent
 import (
 	"context"
 
+	"k8s.io/client-go/metadata"
+
 	"skerry/pkg/datadir"
+	"skerry/pkg/joinapi"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/localpath"
 	"skerry/pkg/network/cni"
@@ -37,8 +40,12 @@ func (n *Node) runPolicy(ctx context.Context, ready func()) error {
 	} else if err := cni.RemoveSourceGuard(); err != nil {
 		return err
 	}
+	names, err := metadata.NewForConfig(n.access(joinapi.Reader).REST())
+	if err != nil {
+		return err
+	}
 	return policy.Run(ctx, policy.Options{
-		Plan: n.Plan(), Pods: &n.view.Pods, API: n.asReader, CustomCNI: n.customCNI,
+		Plan: n.Plan(), Pods: &n.view.Pods, API: n.asReader, Metadata: names, CustomCNI: n.customCNI,
 		Offline:   func() bool { return !n.offline.Get().Since.IsZero() },
 		Leases:    policy.Leases{Dir: datadir.Run("cni"), Results: cni.ResultsDir},
 		CacheFile: policy.CacheFile(n.dir), Gate: questions, Problems: n.env.Problems,

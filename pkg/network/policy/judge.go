@@ -12,7 +12,6 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"skerry/pkg/atomicfile"
 	"skerry/pkg/datadir"
 )
 
@@ -24,7 +23,7 @@ type Judge struct{ known *compiler }
 
 // ReadJudge reads a node's cache. One that has none enforces nothing.
 func ReadJudge(cacheFile string) (Judge, error) {
-	k, err := atomicfile.ReadJSON[knowledge](cacheFile)
+	k, err := readCache(cacheFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -25,6 +26,20 @@ type knowledge struct {
 	// Vetted are the pods that existed when the policies were read. An older reading may lack a
 	// policy that was made for the pod.
 	Vetted []types.UID `json:"vetted,omitempty"`
+
+	// saved says that the cache has these policies.
+	saved bool
+}
+
+func versionOf(object metav1.Object) string {
+	return fmt.Sprint(object.GetUID(), object.GetGeneration())
+}
+
+// hasPolicies reports whether these are the very ones that are known.
+func (k *knowledge) hasPolicies(objects []metav1.PartialObjectMetadata) bool {
+	return slices.EqualFunc(k.Policies, objects, func(policy Policy, object metav1.PartialObjectMetadata) bool {
+		return policy.version == versionOf(&object)
+	})
 }
 
 func (k *knowledge) setPolicies(objects []networkingv1.NetworkPolicy, existing []sandbox) {
@@ -32,10 +47,10 @@ func (k *knowledge) setPolicies(objects []networkingv1.NetworkPolicy, existing [
 	for _, policy := range k.Policies {
 		before[types.NamespacedName{Namespace: policy.Namespace, Name: policy.Name}] = policy
 	}
-	k.Policies, k.Vetted = nil, k.pods(existing)
+	k.Policies, k.Vetted, k.saved = nil, k.pods(existing), false
 	for _, object := range objects {
 		policy := before[types.NamespacedName{Namespace: object.Namespace, Name: object.Name}]
-		if version := fmt.Sprint(object.UID, object.Generation); object.UID == "" || policy.version != version {
+		if version := versionOf(&object); object.UID == "" || policy.version != version {
 			policy = Policy{Namespace: object.Namespace, Name: object.Name, Spec: object.Spec, version: version, blockSets: map[string]nft.Set{}}
 			if excessOf(object.Spec) != nil {
 				policy.Spec.Ingress, policy.Spec.Egress = nil, nil

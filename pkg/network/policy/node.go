@@ -10,12 +10,13 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
 
 	"skerry/pkg/apicache"
-	"skerry/pkg/atomicfile"
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
 	"skerry/pkg/network/nft"
@@ -37,9 +38,11 @@ const (
 type Options struct {
 	Plan *latest.Value[plan.Plan]
 	// Pods are this node's own, and nil until the API answers.
-	Pods   *latest.Value[[]*corev1.Pod]
-	API    kubernetes.Interface
-	Leases Leases
+	Pods *latest.Value[[]*corev1.Pod]
+	API  kubernetes.Interface
+	// Metadata, if set, is the same API.
+	Metadata metadata.Interface
+	Leases   Leases
 	// Offline, if set, says that API answers from what the node last knew.
 	Offline func() bool
 	// CustomCNI is the content of flannel-cni-conf.
@@ -78,7 +81,8 @@ func Run(ctx context.Context, opts Options, ready func()) error {
 		off := opts.Plan.Get().Cluster.DisableNetworkPolicy
 		runCtx, cancel := opts.Plan.While(ctx, func(p plan.Plan) bool { return p.Cluster.DisableNetworkPolicy == off })
 		if off {
-			err := errors.Join(os.RemoveAll(opts.CacheFile), Remove(opts.Plan.Get().Firewall.NFTables))
+			err := errors.Join(os.RemoveAll(opts.CacheFile), os.RemoveAll(podsFile(opts.CacheFile)),
+				Remove(opts.Plan.Get().Firewall.NFTables))
 			opts.Problems.Set(source, writeProblems(err)...)
 			ready()
 			admitAll(runCtx, opts.Gate)
@@ -99,7 +103,7 @@ func Remove(nfTables bool) error {
 }
 
 func (e *enforcer) run(ctx context.Context, ready func()) {
-	cached, err := atomicfile.ReadJSON[knowledge](e.CacheFile)
+	cached, err := readCache(e.CacheFile)
 	if err == nil {
 		e.known, e.informed = cached, true
 	}
@@ -177,7 +181,7 @@ func (e *enforcer) reconcile(ctx context.Context, ask bool) time.Duration {
 	}
 
 	// The cache comes first: after a kill, one that lagged would take the table back to older policies.
-	cacheErr := atomicfile.WriteJSON(e.CacheFile, e.known.forDisk())
+	cacheErr := e.known.writeCache(e.CacheFile)
 	var problems []health.Problem
 	var err error
 	wait, wanted := checkInterval, len(e.known.Policies) > 0
@@ -213,6 +217,10 @@ func (e *enforcer) readPolicies(ctx context.Context, existing []sandbox) {
 	defer cancel()
 	offline := func() bool { return e.Offline != nil && e.Offline() }
 	wasOffline, vetted := offline(), e.known.Vetted
+	if !wasOffline && e.arePoliciesCurrent(ctx) && !offline() {
+		e.known.Vetted, e.stale = e.known.pods(existing), false
+		return
+	}
 	list, err := e.API.NetworkingV1().NetworkPolicies("").List(ctx, metav1.ListOptions{})
 	if err == nil {
 		if e.known.setPolicies(list.Items, existing); wasOffline || offline() {
@@ -224,6 +232,15 @@ func (e *enforcer) readPolicies(ctx context.Context, existing []sandbox) {
 		e.Problems.Set(source+"-access", health.New(codeUnenforced, "this node may not read NetworkPolicies, so it holds back pods that they may select").
 			Fix("upgrade the servers first; if they are up to date, restart one, which puts back the role skerry:node-reader"))
 	}
+}
+
+// arePoliciesCurrent costs the same whatever their size.
+func (e *enforcer) arePoliciesCurrent(ctx context.Context) bool {
+	if e.Metadata == nil || len(e.known.Policies) == 0 {
+		return false
+	}
+	list, err := e.Metadata.Resource(networkingv1.SchemeGroupVersion.WithResource("networkpolicies")).List(ctx, metav1.ListOptions{})
+	return err == nil && e.known.hasPolicies(list.Items)
 }
 
 func (e *enforcer) awaitNames(unnamed []netip.Addr) (wait time.Duration, overdue []health.Problem) {
