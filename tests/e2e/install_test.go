@@ -93,7 +93,15 @@ func (i *installation) rejections(t *testing.T) {
 	}
 	i.release.Publish("damaged", []byte("meant"))
 	i.release.Put(i.release.Asset("damaged"), []byte("arrived"))
+	// An xz that cannot unpack the download leads to the plain binary, which here only says that it has run.
+	i.release.Publish("packed", []byte("#!/bin/sh\necho it is the plain one >&2; exit 1"))
+	sums := i.release.Get("/packed/sha256sums.txt")
+	i.release.Put("/packed/sha256sums.txt", fmt.Appendf(nil, "%s%s.xz\n", sums, strings.TrimSpace(string(sums))))
+	i.release.Put(i.release.Asset("packed")+".xz", []byte("of a later xz"))
+	i.host.Run(t, "mkdir /run/noexec; mount -t tmpfs -o noexec none /run/noexec")
 	for _, c := range [][3]string{
+		{"INSTALL_SKERRY_VERSION=packed", "", "cannot unpack(?s:.*)it is the plain one"},
+		{"INSTALL_SKERRY_VERSION=packed TMPDIR=/run/noexec", "", "does not let programs run; set TMPDIR"},
 		{"INSTALL_K3S_VERSION=damaged", "", "does not have its SHA-256"},
 		{"INSTALL_SKERRY_VERSION=missing", "", "cannot download .*missing"},
 		{"INSTALL_SKERRY_SOURCE=" + lab.Binary(), "--cluster-cidr nonsense", "cluster-cidr cannot be"},
