@@ -126,6 +126,7 @@ func (a *addonSite) testChartFailures(t *testing.T) {
 			t.Errorf("with %s the working release has become %s", step[0], a.read(t, note))
 		}
 	}
+	a.await(t, "/api/v1/namespaces/"+ns+"/events", `"reason":"ReleaseFailed"`, `"reason":"Aborted"`)
 	change(refused + ", failurePolicy: reinstall")
 	a.await(t, chart, isDeployed, `"revision":1\b`)
 	mustMention(t, a.read(t, note), `"a":"new"`)

@@ -41,7 +41,7 @@ spec:
   terminationGracePeriodSeconds: 1
   containers:
     - name: traefik
-      image: {{ .Values.image }}
+      image: {{ .Values.image.registry | default "docker.io" }}/{{ .Values.image.repository }}
       imagePullPolicy: Never
       args: [--entrypoints.web.address=:8000, --entrypoints.websecure.address=:8443, --entrypoints.websecure.http.tls,
         --providers.kubernetesingress, --providers.kubernetescrd, --global.checknewversion=false, --log.level=INFO]
@@ -64,7 +64,10 @@ func (a *addonSite) traefikChart(t *testing.T) lab.Chart {
 	}
 	a.await(t, helmChartAt("kube-system", "traefik"), `"version":"\d+\.\d+\.\d+"`)
 	pinned := regexp.MustCompile(`"version":"([\d.]+)"`).FindStringSubmatch(a.read(t, helmChartAt("kube-system", "traefik")))[1]
-	return lab.Chart{Name: "traefik", Version: pinned, Files: map[string]string{"crds/traefik.yaml": definitions, "templates/traefik.yaml": traefikTemplate}}
+	return lab.Chart{Name: "traefik", Version: pinned, Files: map[string]string{
+		"crds/traefik.yaml": definitions, "templates/traefik.yaml": traefikTemplate,
+		"values.schema.json": `{"properties": {"ports": {"additionalProperties": false}}}`,
+	}}
 }
 
 // guideObjects returns the YAML of the guide, so that what it tells users is what is tested.
@@ -88,8 +91,9 @@ func (a *addonSite) testIngress(t *testing.T) {
 	}
 	a.Server.WriteFile(t, "/etc/ssl/certs/lab.pem", string(a.chartsCA.Cert))
 	a.Server.Run(t, fmt.Sprintf("echo %s %s >>/etc/hosts", a.charts.IP(), traefikRepositoryHost))
-	a.apply(t, "kube-system", helmChartConfig("traefik", fmt.Sprintf("valuesContent: '{node: agent, image: %q}'", traefikImage)))
-	a.await(t, chart, isDeployed)
+	values := fmt.Sprintf("valuesContent: '{node: agent, image: {repository: %q}, ports: {retired: 1}}'", traefikImage)
+	a.apply(t, "kube-system", helmChartConfig("traefik", values))
+	a.await(t, chart, isDeployed, `retired[^}]*"reason":"FieldIgnored"`)
 	t.Run("an allow-list sees the client through either node", func(t *testing.T) {
 		if missing != nil {
 			t.Skip("this needs the real Traefik: install micromamba, or put a static traefik on the PATH")

@@ -37,7 +37,7 @@ func TestAddons(t *testing.T) {
 		"ingress": a.testIngress, "volumes": a.testVolumes, "metrics": a.testMetrics,
 		"manifests keep data": a.testManifestsKeepData, "charts keep data": a.testChartsKeepData,
 		"values from Secrets":      a.testValuesStayInTheirNamespace,
-		"chart inputs that vanish": a.testVanishedChartInputs,
+		"chart inputs that vanish": a.testVanishedChartInputs, "charts converge": a.testChartsConverge,
 	})
 	if a.guarded.web == nil || a.volume == "" {
 		t.FailNow()

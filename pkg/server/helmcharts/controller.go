@@ -33,6 +33,8 @@ const (
 	lastRetry  = 5 * time.Minute
 	// secretInterval is how often a chart's valuesSecrets are read. Watching would cache every Secret.
 	secretInterval = 10 * time.Second
+	// releaseInterval is how often the release of any other chart is looked for.
+	releaseInterval = time.Minute
 )
 
 // Options configures the controller.
@@ -48,20 +50,22 @@ type Options struct {
 type controller struct {
 	Options
 	objects dynamic.Interface
+	names   metadata.Interface
 	core    typedcorev1.CoreV1Interface
+	running runningTasks
 }
 
 func newController(opts Options) (*controller, error) {
 	objects, objectsErr := dynamic.NewForConfig(opts.Admin.REST())
 	core, coreErr := typedcorev1.NewForConfig(opts.Admin.REST())
-	return &controller{Options: opts, objects: objects, core: core}, errors.Join(objectsErr, coreErr)
+	names, namesErr := metadata.NewForConfig(opts.Admin.REST())
+	return &controller{Options: opts, objects: objects, names: names, core: core}, errors.Join(objectsErr, namesErr, coreErr)
 }
 
 // Run keeps the releases until ctx ends. The two kinds must be defined.
 func Run(ctx context.Context, opts Options) error {
 	c, err := newController(opts)
-	names, namesErr := metadata.NewForConfig(opts.Admin.REST())
-	if err := errors.Join(err, namesErr); err != nil {
+	if err != nil {
 		return err
 	}
 	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[cache.ObjectName](firstRetry, lastRetry))
@@ -70,11 +74,12 @@ func Run(ctx context.Context, opts Options) error {
 		if name, err := cache.DeletionHandlingObjectToName(object); err == nil {
 			queue.Forget(name)
 			queue.Add(name)
+			c.running.interrupt(name)
 		}
 	}
 	var lists []*apicache.Cache[*metav1.PartialObjectMetadata]
 	for _, resource := range []schema.GroupVersionResource{charts, configs} {
-		informer := metadatainformer.NewFilteredMetadataInformer(names, resource, "", 0, nil, nil).Informer()
+		informer := metadatainformer.NewFilteredMetadataInformer(c.names, resource, "", 0, nil, nil).Informer()
 		if _, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: enqueue, DeleteFunc: enqueue, UpdateFunc: func(before, after any) {
 			if matters(before.(metav1.Object), after.(metav1.Object)) {
 				enqueue(after)
@@ -114,11 +119,11 @@ func heededAnnotations(object metav1.Object) map[string]string {
 
 func (c *controller) work(ctx context.Context, queue workqueue.TypedRateLimitingInterface[cache.ObjectName]) {
 	for name, over := queue.Get(); !over && ctx.Err() == nil; name, over = queue.Get() {
-		if followsSecrets, err := c.reconcile(ctx, name); err != nil {
+		if again, err := c.reconcile(ctx, name); err != nil {
 			c.Log.Debug("a HelmChart will be tried again", "name", name.String(), "error", err)
 			queue.AddRateLimited(name)
-		} else if queue.Forget(name); followsSecrets {
-			queue.AddAfter(name, secretInterval)
+		} else if queue.Forget(name); again > 0 {
+			queue.AddAfter(name, again)
 		}
 		queue.Done(name)
 	}

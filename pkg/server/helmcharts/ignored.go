@@ -65,6 +65,10 @@ func (in *inputs) notes(status chartStatus) []health.Problem {
 		notes = append(notes, ignored.Field("spec."+field, "skerry runs Helm 4 itself, with no Job").
 			Fix("remove it; what is meant for the chart's own pods goes in the values"))
 	}
+	if status.UnknownValues != "" {
+		notes = append(notes, ignored.Field("a value", "the chart's schema does not know it: "+status.UnknownValues).
+			Fix("look up what has replaced it in the chart's values.yaml"))
+	}
 	force := cmp.Or(in.config.ForceConflicts, in.chart.Spec.ForceConflicts)
 	if force != nil && *force && in.serverSide() == "false" {
 		notes = append(notes, ignored.Field("spec.forceConflicts", "serverSide is false").Fix("remove one of the two"))

@@ -87,7 +87,8 @@ func (in *inputs) task(ctx context.Context) (helm.Task, error) {
 		return task, fmt.Errorf("the release is in %s and cannot move to %s; put targetNamespace back, or delete this HelmChart and make it again", task.Namespace, wanted)
 	}
 	task.CreateNamespace, task.TakeOwnership, task.Reinstall = spec.CreateNamespace, spec.TakeOwnership, in.policy() == reinstall
-	task.ForceConflicts = *cmp.Or(in.config.ForceConflicts, spec.ForceConflicts, new(false))
+	task.ForceConflicts = *cmp.Or(in.config.ForceConflicts, spec.ForceConflicts, new(true))
+	task.AsOnK3s = in.chart.Namespace == metav1.NamespaceSystem && in.chart.Name == "traefik" && spec.Chart == "traefik"
 	task.ServerSide = in.serverSide()
 	if !slices.Contains([]string{"true", "false", "auto"}, task.ServerSide) {
 		return task, fmt.Errorf("serverSide is %.40q; write true, false or auto", task.ServerSide)

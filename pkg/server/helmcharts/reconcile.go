@@ -6,7 +6,9 @@ import (
 	"errors"
 	"reflect"
 	"slices"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -19,25 +21,28 @@ import (
 
 var errUnfinished = errors.New("the release is not as the HelmChart has it")
 
-// reconcile reads from the API, since a cache may lack the status that was just written. It reports
-// whether the chart follows Secrets. After an error the chart is tried again.
-func (c *controller) reconcile(ctx context.Context, name cache.ObjectName) (followsSecrets bool, err error) {
+// reconcile reads from the API, since a cache may lack the status that was just written. It returns
+// when to look again, or 0 for never. After an error the chart is tried again.
+func (c *controller) reconcile(ctx context.Context, name cache.ObjectName) (again time.Duration, err error) {
 	in, err := c.read(ctx, name)
 	if err != nil {
-		return false, unlessGone(err)
+		return 0, unlessGone(err)
 	}
 	if _, unmanaged := in.chart.Annotations[unmanagedAnnotation]; unmanaged {
-		return false, c.hold(ctx, name, false)
+		return 0, c.hold(ctx, name, false)
 	}
 	if in.chart.DeletionTimestamp != nil {
-		return false, c.uninstall(ctx, name, in)
+		return 0, c.uninstall(ctx, name, in)
 	}
 	if err := c.hold(ctx, name, true); err != nil {
-		return false, err
+		return 0, err
 	}
 	task, err := in.task(ctx)
-	if err == nil && in.chart.Status.finished(in.digest()) {
-		return in.readsSecrets(), c.confirm(ctx, in)
+	if again = releaseInterval; in.readsSecrets() {
+		again = secretInterval
+	}
+	if err == nil && in.chart.Status.finished(in.digest()) && !c.isRemoved(ctx, in) {
+		return again, c.confirm(ctx, in)
 	}
 	if err == nil {
 		err = errors.Join(in.checkSecrets(), c.checkConfigs(ctx))
@@ -50,9 +55,28 @@ func (c *controller) reconcile(ctx context.Context, name cache.ObjectName) (foll
 		outcome.Message = err.Error()
 	} else {
 		task.Source.StaticDir = c.StaticDir
-		outcome = c.run(ctx, in.chart, task)
+		if outcome, err = c.deploy(ctx, in, task); err != nil {
+			return 0, err
+		}
 	}
-	return in.readsSecrets(), c.report(ctx, in, statusAfter(in, task.Namespace, outcome))
+	status := statusAfter(in, task.Namespace, outcome)
+	c.tellOfFailure(ctx, in, status)
+	return again, c.report(ctx, in, status)
+}
+
+// isRemoved reports whether a release that was deployed is surely gone, as after `helm uninstall`.
+func (c *controller) isRemoved(ctx context.Context, in *inputs) bool {
+	if in.chart.Status.reason() != deployed {
+		return false
+	}
+	records := corev1.SchemeGroupVersion.WithResource("secrets")
+	if in.chart.Spec.Driver == "configmap" {
+		records.Resource = "configmaps"
+	}
+	list, err := c.names.Resource(records).Namespace(in.release().Namespace).List(ctx, metav1.ListOptions{
+		LabelSelector: "owner=helm,status notin (uninstalled,superseded),name=" + in.chart.Name,
+	})
+	return err == nil && len(list.Items) == 0
 }
 
 func (c *controller) read(ctx context.Context, name cache.ObjectName) (*inputs, error) {

@@ -48,7 +48,7 @@ func statusAfter(in *inputs, namespace string, outcome helm.Outcome) chartStatus
 	switch outcome.Reason {
 	case "":
 		status.Chart, status.Failures, status.SecretKeys = outcome.Chart, 0, in.filled
-		status.Objects = outcome.Vital
+		status.Objects, status.UnknownValues = outcome.Vital, outcome.Unknown
 		reason, message = deployed, fmt.Sprintf("%s is deployed in %s", outcome.Chart, namespace)
 	case helm.ChartUnavailable:
 		message = "waiting for the chart, which this server cannot fetch: " + message

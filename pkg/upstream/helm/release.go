@@ -38,12 +38,14 @@ type operation struct {
 	archive []byte
 	// hooks starts as Task.Hooks, and follows what this task writes.
 	hooks *string
+	// unknown becomes Outcome.Unknown.
+	unknown *string
 }
 
 func (t Task) perform(ctx context.Context) Outcome {
 	// The helm command's name, so that either may take over from the other without conflicts.
 	kube.ManagedFieldsManager = "helm"
-	o := operation{Task: t, config: action.NewConfiguration(), hooks: new(t.Hooks)}
+	o := operation{Task: t, config: action.NewConfiguration(), hooks: new(t.Hooks), unknown: new(string)}
 	if err := o.config.Init(newClients(t.Access.REST(), t.Namespace), t.Namespace, t.Driver); err != nil {
 		return failure(InvalidInput, err)
 	}
@@ -54,6 +56,7 @@ func (t Task) perform(ctx context.Context) Outcome {
 	}
 	outcome := o.run(ctx)
 	outcome.Deleted, outcome.Kept, outcome.Hooks = client.deleted, client.kept, *o.hooks
+	outcome.Unknown = *o.unknown
 	return outcome
 }
 
@@ -130,6 +133,9 @@ func (o operation) deploy(ctx context.Context, last *release.Release) Outcome {
 	if err != nil {
 		return failure(InvalidInput, err)
 	}
+	if o.AsOnK3s {
+		*o.unknown = outsideSchema(loaded, values)
+	}
 	if last != nil && last.Info.Status != common.StatusUninstalled {
 		if err := o.Source.checkNotStale(loaded.Metadata, last.Chart.Metadata); err != nil {
 			return failure(InvalidInput, err)
@@ -141,7 +147,7 @@ func (o operation) deploy(ctx context.Context, last *release.Release) Outcome {
 	if last == nil {
 		return o.judge(0, o.install(ctx, loaded, values))
 	}
-	outcome := o.judge(last.Version, o.upgrade(ctx, last, loaded, values))
+	outcome := o.judge(last.Version, o.advance(ctx, last, loaded, values))
 	if outcome.Reason != ReleaseFailed || !o.Reinstall {
 		return outcome
 	}
@@ -208,6 +214,8 @@ func (o operation) install(ctx context.Context, loaded *chartv2.Chart, values ma
 	install.CreateNamespace, install.TakeOwnership = o.CreateNamespace, o.TakeOwnership
 	install.ServerSideApply = o.ServerSide != "false"
 	install.ForceConflicts = o.ForceConflicts && install.ServerSideApply
+	install.SkipSchemaValidation = o.AsOnK3s
+	install.Replace, o.config.Releases.MaxHistory = true, maxHistory
 	install.PostRenderer = o.confinement(ctx, nil)
 	written, err := install.RunWithContext(ctx, loaded, values)
 	o.vouchFor(written)
@@ -219,7 +227,8 @@ func (o operation) upgrade(ctx context.Context, last *release.Release, loaded *c
 	upgrade.Namespace, upgrade.Labels = o.Namespace, map[string]string{ownerLabel: o.Owner}
 	upgrade.Timeout, upgrade.WaitStrategy = o.Timeout, kube.HookOnlyStrategy
 	upgrade.TakeOwnership, upgrade.ServerSideApply = o.TakeOwnership, o.ServerSide
-	upgrade.ForceConflicts = o.ForceConflicts && o.ServerSide != "false"
+	serverSide := o.ServerSide == "true" || o.ServerSide == "auto" && last.ApplyMethod == string(release.ApplyMethodServerSideApply)
+	upgrade.ForceConflicts, upgrade.SkipSchemaValidation = o.ForceConflicts && serverSide, o.AsOnK3s
 	// Otherwise taking away the last value would bring back all the old ones.
 	upgrade.ResetValues, upgrade.MaxHistory = true, maxHistory
 	upgrade.PostRenderer = o.confinement(ctx, last)

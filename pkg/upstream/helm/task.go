@@ -50,6 +50,8 @@ type Task struct {
 	Hooks string
 	// Reinstall allows removing a release whose upgrade has failed.
 	Reinstall bool
+	// AsOnK3s takes the values that k3s's patched chart of Traefik takes.
+	AsOnK3s bool
 }
 
 // Values is one YAML document, and where the user wrote it.
@@ -74,6 +76,8 @@ type Outcome struct {
 	Chart    string
 	// Hooks is a digest of the release's hooks for an uninstall, as skerry last wrote them.
 	Hooks string
+	// Unknown says which values the chart's schema would have refused, under Task.AsOnK3s.
+	Unknown string
 	// Vital are the release's Services and workloads, each as "Kind namespace/name".
 	Vital []string
 	// Deleted are the objects that Helm deleted, and Kept those that it was not allowed to.

@@ -35,6 +35,9 @@ func (t Task) mergedValues() (map[string]any, error) {
 			return nil, fmt.Errorf("spec.set %q: %w", a.Key, err)
 		}
 	}
+	if t.AsOnK3s {
+		splitRegistry(merged)
+	}
 	return merged, nil
 }
 

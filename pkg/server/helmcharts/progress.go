@@ -1,0 +1,83 @@
+package helmcharts
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"skerry/pkg/upstream/helm"
+)
+
+// Most tasks end within moments, and are neither shown nor interrupted.
+const showAfter, interruptAfter = 3 * time.Second, 10 * time.Second
+
+var errInterrupted = errors.New("the chart has changed")
+
+// runningTasks has a function for each that ends it.
+type runningTasks struct{ interrupters sync.Map }
+
+func (r *runningTasks) interrupt(name cache.ObjectName) {
+	if interrupt, running := r.interrupters.Load(name); running {
+		interrupt.(func())()
+	}
+}
+
+// deploy runs a task, and shows that it does. It fails if a change of the chart has ended it, as one that waits for a hook.
+func (c *controller) deploy(ctx context.Context, in *inputs, task helm.Task) (helm.Outcome, error) {
+	running, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	name, earliest := cache.MetaObjectToName(&in.chart), time.Now().Add(interruptAfter)
+	c.running.interrupters.Store(name, func() { time.AfterFunc(time.Until(earliest), func() { cancel(errInterrupted) }) })
+	defer c.running.interrupters.Delete(name)
+
+	ended := make(chan helm.Outcome, 1)
+	go func(chart helmChart) { ended <- c.run(running, chart, task) }(in.chart)
+	var outcome helm.Outcome
+	select {
+	case outcome = <-ended:
+	case <-time.After(showAfter):
+		c.showProgress(ctx, in)
+		outcome = <-ended
+	}
+	if err := context.Cause(running); outcome.Reason != "" && err != nil {
+		return outcome, err
+	}
+	return outcome, nil
+}
+
+// showProgress leaves the failure of an earlier try with the same inputs in view.
+func (c *controller) showProgress(ctx context.Context, in *inputs) {
+	status := in.chart.Status
+	if status.Inputs == in.digest() && status.reason() != deployed {
+		return
+	}
+	status.Conditions = slices.Clone(status.Conditions)
+	meta.SetStatusCondition(&status.Conditions, metav1.Condition{
+		Type: readyCondition, Status: metav1.ConditionFalse, Reason: "Progressing", ObservedGeneration: in.chart.Generation,
+		Message: "Helm is fetching the chart, or waits for a hook, which `kubectl get jobs,pods` shows",
+	})
+	if errors.Is(c.report(ctx, in, status), errUnfinished) {
+		in.chart.Status, _ = withNotes(in, status)
+	}
+}
+
+var cures = map[string]string{
+	string(helm.ChartUnavailable): "check its source, and the server's way there",
+	string(helm.InvalidInput):     "correct its fields or its values",
+	string(helm.ReleaseFailed):    "correct its values, or what its hooks need",
+	aborted:                       "change it or its values, for it is not tried again",
+}
+
+// tellOfFailure leaves the cause to the status: it may quote values, and more people may read Events.
+func (c *controller) tellOfFailure(ctx context.Context, in *inputs, status chartStatus) {
+	before := in.chart.Status
+	if cure, failed := cures[status.reason()]; failed && (before.reason() != status.reason() || before.Inputs != status.Inputs) {
+		c.warn(ctx, "HelmChart", &in.chart, status.reason(), "the chart is not deployed, and its condition Ready says why; "+cure)
+	}
+}
