@@ -24,6 +24,33 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:
 subjects:
   - {kind: ServiceAccount, name: coredns, namespace: kube-system}
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: coredns
+  namespace: kube-system
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [coredns-last-good]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: coredns
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: coredns}
+subjects:
+  - {kind: ServiceAccount, name: coredns, namespace: kube-system}
+---
+# CoreDNS keeps here what it last loaded.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: coredns-last-good
+  namespace: kube-system
+---
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -135,6 +162,7 @@ spec:
             - {name: host, mountPath: /etc/coredns-host, readOnly: true}
             # Where k3s has it: users' blocks name their zone files by this path.
             - {name: custom, mountPath: /etc/coredns/custom, readOnly: true}
+            - {name: last-good, mountPath: /etc/coredns-last-good, readOnly: true}
       volumes:
         - name: config
           configMap: {name: coredns}
@@ -142,6 +170,8 @@ spec:
           hostPath: {path: /run/skerry/dns, type: Directory}
         - name: custom
           configMap: {name: coredns-custom, optional: true}
+        - name: last-good
+          configMap: {name: coredns-last-good, optional: true}
 ---
 apiVersion: v1
 kind: Service

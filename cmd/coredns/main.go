@@ -5,7 +5,7 @@ package main
 import (
 	"os"
 
-	"github.com/coredns/coredns/coremain"
+	_ "github.com/coredns/coredns/coremain" // its flags, and its loader of the Corefile
 	_ "github.com/coredns/coredns/plugin/acl"
 	_ "github.com/coredns/coredns/plugin/any"
 	_ "github.com/coredns/coredns/plugin/autopath"
@@ -47,5 +47,5 @@ func main() {
 		os.Exit(netcheck.Main(os.Args[2:]))
 	}
 	idle.WhenIdle()
-	coremain.Run()
+	serve()
 }

@@ -19,7 +19,7 @@ const (
 	parseRepeat = 15 * time.Second
 )
 
-// corefile goes by the log of this node's CoreDNS, which keeps its last good configuration until it is restarted.
+// corefile goes by the log of this node's CoreDNS, which keeps its last good configuration meanwhile.
 func (e exam) corefile(context.Context) []health.Finding {
 	if !e.started() {
 		return nil
@@ -38,7 +38,7 @@ func (e exam) corefile(context.Context) []health.Finding {
 	}
 	return []health.Finding{{
 		Evidence: []string{fmt.Sprintf("%.400s", rejection)},
-		Problem: health.New(codeDNSConfig, "CoreDNS refuses its configuration, and will not start with it").
+		Problem: health.New(codeDNSConfig, "CoreDNS refuses its configuration, and serves the last one that loaded").
 			Fix("mend it with `kubectl -n kube-system edit configmap coredns-custom`"),
 	}}
 }
