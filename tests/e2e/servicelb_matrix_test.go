@@ -13,6 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"skerry/tests/lab"
+	"skerry/tests/lab/netns"
+	"skerry/tests/lab/probe"
 )
 
 func policyLocal(service *corev1.Service) {
@@ -155,4 +157,40 @@ func mustBeRefused(t *testing.T, from *lab.Host, address string) {
 func TestBackendsSeeTheClientsAddress(t *testing.T) {
 	s := shared(t)
 	clientAddressMatrix(t, s, s.Cloud, s.Agent, mustPredictCell)
+}
+
+// TestClientsThatANodeMasquerades has a container of Docker's kind on the agent call every node, for a backend on each.
+func TestClientsThatANodeMasquerades(t *testing.T) {
+	s := shared(t)
+	guest := netns.New(t)
+	netns.Veth(t, netns.End{NS: guest, Name: "eth0", Addrs: []string{"172.17.0.2/16", "fd00:17::2/64"}},
+		netns.End{NS: s.Agent.Net(), Name: "veth-guest"})
+	guest.Run(t, "ip route add default via 172.17.0.1; ip route add default via fd00:17::1")
+	s.Agent.Run(t, `ip link add docker0 up type bridge; ip link set veth-guest master docker0
+		ip address add 172.17.0.1/16 dev docker0; ip address add fd00:17::1/64 dev docker0 nodad
+		nft 'add table inet docker; add chain inet docker out { type nat hook postrouting priority 100; }
+		add rule inet docker out iifname docker0 masquerade'`)
+	defer s.Agent.Run(t, "ip link delete docker0; ip link delete veth-guest; nft delete table inet docker")
+	ns, client := s.Namespace(t), probe.Client{Dial: guest.DialContext}
+	backends := map[string]*lab.Node{"beside": s.Agent, "far": s.Server, "on-host": s.Agent}
+	ports, nodePorts := map[string]int32{"beside": 7110, "far": 7111, "on-host": 7112}, map[string]int32{}
+	for name, node := range backends {
+		ns.StartPod(t, name, node, func(pod *corev1.Pod) { pod.Spec.HostNetwork = name == "on-host" })
+		nodePorts[name] = ns.Service(t, name, corev1.ServiceTypeLoadBalancer, ports[name]).Spec.Ports[0].NodePort
+	}
+	for _, entry := range s.Nodes {
+		for name, node := range backends {
+			for _, addr := range entry.Addrs()[:2] {
+				lab.Reach(t, client, "tcp", lab.At(addr, nodePorts[name]))
+				lab.Reach(t, client, "udp", lab.At(addr, ports[name]))
+				seen := lab.Reach(t, client, "tcp", lab.At(addr, ports[name])).Client
+				switch masked := s.Agent.Addrs().Like(addr); {
+				case entry == s.Agent && seen != lab.ParseAddrs("172.17.0.2", "fd00:17::2").Like(addr), entry != s.Agent && node != s.Agent && seen != masked:
+					t.Errorf("through %s, %s sees %s", addr, name, seen)
+				case entry == s.Cloud && name == "beside":
+					mustPredict(t, entry.Host, fmt.Sprintf("--in eth0 --from %s --to %s", masked, lab.At(addr, ports[name])), "", seen)
+				}
+			}
+		}
+	}
 }

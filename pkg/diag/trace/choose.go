@@ -96,8 +96,9 @@ func (w *walk) byBalancer() ([]choice, nodeapi.Fate) {
 		return nil, ""
 	}
 	w.say("service", "the load balancer has %s for Service %s", socket, target.Service)
-	if node, other := w.elsewhere(w.From); other && !w.inside() {
-		w.doubt("service", "%s is on node %s, which balances its own connections before they leave: trace there", w.From, node.Name)
+	if node, other := w.elsewhere(w.From); other && !w.inside() && (w.In == "" || nodeapi.Within(node.PodRanges, w.From)) {
+		w.doubt("service", "%s is on node %s, which balances its own connections before they leave: trace there; "+
+			"for a client that it masquerades, say with --in where the packet arrives", w.From, node.Name)
 	}
 	if via := state.Frontends[i].Via; via != "" && via != w.packet.In && !w.inside() {
 		w.say("service", "it is served only on %s", via)
@@ -118,8 +119,12 @@ func (w *walk) byBalancer() ([]choice, nodeapi.Fate) {
 	}
 	var choices []choice
 	for _, endpoint := range target.Endpoints {
+		why := w.whyMasqueraded(endpoint)
+		if state.TurnsBack(w.From, endpoint) {
+			endpoint.NextHop, why = model.Masqueraded, "the endpoint's node would not take a packet that has its own address as the source"
+		}
 		choices = append(choices, choice{
-			to: endpoint.Addr, nextHop: endpoint.NextHop, relayed: relayed, masqueraded: w.whyMasqueraded(endpoint),
+			to: endpoint.Addr, nextHop: endpoint.NextHop, relayed: relayed, masqueraded: why,
 			node: w.node.API.NodeOf(target.Service, endpoint.Addr.Addr()), farBy: w.farBy(endpoint),
 		})
 	}

@@ -33,7 +33,7 @@ func (w *walk) toNode(ctx context.Context, d departure, node plan.Node) nodeapi.
 	}
 	if slices.Contains(slices.Concat(node.Internal, nodemeta.SourceIPs.Read(node.Annotations)), d.sees) {
 		w.doubt("beyond", "it goes back to node %s with that node's own address as its source, which is not "+
-			"accepted there: so it is with any client that the node masquerades", node.Name)
+			"accepted there", node.Name)
 	}
 	switch {
 	case !w.node.Running():

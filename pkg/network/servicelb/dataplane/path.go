@@ -3,6 +3,7 @@ package dataplane
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"skerry/pkg/network/ipfamily"
 	"skerry/pkg/network/nft"
@@ -45,8 +46,10 @@ func (b *builder) addSteering() {
 
 	b.chain("arrive", nft.Filter(nft.Prerouting, beforeConntrack), nft.Rule{fromPath, nft.Goto("identify")})
 	b.chain("identify", nft.Hook{}, nft.Rule{sender.Dispatch(arrivals.Name)}, nft.Rule{nft.Drop})
+	b.addTurningBack()
 	b.chain("steer-balanced", nft.Hook{},
 		nft.Rule{nextHop.Is(nft.Bits(model.OnThisNode.Mark())), nft.Return},
+		nft.Rule{nft.ConnNew, nft.ConnDNATed, nft.Jump("turn-back")},
 		nft.Rule{nft.ConnOriginal, nft.ConnDNATed, nextHop.Dispatch(hops.Name)},
 		nft.Rule{nft.OfFamily(ipfamily.IPv6), nft.Protocol.Is(nft.UDP), nft.ConnReply, nft.ConnNotDNATed, nft.SetPacketMark(model.NarrowMark, model.NarrowMark)},
 		nft.Rule{nft.ConnReply, nft.ConnNotDNATed, nextHop.Dispatch(hops.Name)},
@@ -64,6 +67,35 @@ func (b *builder) addSteering() {
 		nft.Rule{nft.SetPacketMark(model.MarkMask|model.NarrowMark, 0)},
 		nft.Rule{toPath, nft.OfFamily(ipfamily.IPv4), nft.ClampMSS(uint16(path.MTU - headers4))},
 		nft.Rule{toPath, nft.OfFamily(ipfamily.IPv6), nft.ClampMSS(uint16(path.MTU - headers6))})
+}
+
+// addTurningBack masquerades the connections of model.State.TurnsBack. Nodes may share an address, as Docker's bridges do.
+func (b *builder) addTurningBack() {
+	var all []netip.Addr
+	from := map[model.NextHop][]nft.Rule{}
+	for _, own := range b.state.PeerAddrs {
+		all = append(all, own.Addr)
+		from[own.Peer] = append(from[own.Peer], nft.Rule{nft.SrcAddr(ipfamily.Of(own.Addr)).Is(nft.Addr(own.Addr)), nft.Goto("turning-back")})
+	}
+	slices.SortFunc(all, netip.Addr.Compare)
+	all = slices.Compact(all)
+	var rules []nft.Rule
+	masquerade := nft.SetConnMark(model.MarkMask, model.Masqueraded.Mark())
+	for _, pods := range b.state.PodRanges {
+		family := ipfamily.Of(pods.Addr())
+		set := nft.AddrSet(named("peers", family), family, all)
+		b.Sets = append(b.Sets, set)
+		rules = append(rules, nft.Rule{nft.To(pods), masquerade}, nft.Rule{nft.DstAddr(family).In(set.Name), masquerade})
+	}
+	b.chain("turning-back", nft.Hook{}, rules...)
+	hops := nft.Set{Name: "backs", Key: nft.Key{nft.ConnMark}, Verdicts: true}
+	for _, peer := range b.state.Path.Peers {
+		name := fmt.Sprint("back-", peer.Number)
+		b.chain(name, nft.Hook{}, from[peer.Number]...)
+		hops.Elements = append(hops.Elements, nft.Element{Key: nft.Bits(peer.Number.Mark()), Verdict: nft.GoTo(name)})
+	}
+	b.Sets = append(b.Sets, hops)
+	b.chain("turn-back", nft.Hook{}, nft.Rule{nextHop.Dispatch(hops.Name)})
 }
 
 // addGuard lets only nodes send to the return path's port, since a frame on it names any client it

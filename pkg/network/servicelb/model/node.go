@@ -98,6 +98,7 @@ func Decide(in Inputs) Decision {
 	if !d.State.Userspace {
 		d.addPeers(onNodes, own)
 		d.addSites()
+		d.addPeerAddrs()
 	}
 	d.Limits, d.report.Unheard = d.limits(), slices.Sorted(maps.Keys(d.unheard))
 	d.warn()

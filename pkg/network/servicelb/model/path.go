@@ -110,3 +110,28 @@ func numberPeers(names []string, previous []Peer) map[string]NextHop {
 	}
 	return numbers
 }
+
+func (d *decider) addPeerAddrs() {
+	for _, peer := range d.State.Path.Peers {
+		node := d.byName[peer.Name]
+		addrs := slices.DeleteFunc(node.Sources(), func(addr netip.Addr) bool { return slices.Contains(node.External, addr) })
+		addrs = append(addrs, node.Internal...)
+		for _, served := range node.Addresses {
+			if !served.Behind.IsValid() {
+				addrs = append(addrs, served.Addr)
+			}
+		}
+		slices.SortFunc(addrs, netip.Addr.Compare)
+		for _, addr := range slices.Compact(addrs) {
+			if addr.IsGlobalUnicast() && !d.foreign(node, addr) {
+				d.State.PeerAddrs = append(d.State.PeerAddrs, Clash{peer.Number, addr})
+			}
+		}
+	}
+}
+
+// TurnsBack reports whether a client's connection to an endpoint would return to the node that has masqueraded it.
+func (s State) TurnsBack(client netip.Addr, endpoint Endpoint) bool {
+	has := func(addr netip.Addr) bool { return slices.Contains(s.PeerAddrs, Clash{endpoint.NextHop, addr}) }
+	return has(client) && (anyContains(s.PodRanges, endpoint.Addr.Addr()) || has(endpoint.Destination().Addr()))
+}

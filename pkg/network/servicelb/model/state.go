@@ -21,6 +21,9 @@ type State struct {
 	Sites   Sites             `json:"sites,omitzero"`
 	Targets map[string]Target `json:"targets"`
 	Path    Path              `json:"path"`
+	// PeerAddrs are the peers' own addresses, less those in Sites.Clashes. A connection from one is that of a client
+	// which the peer masquerades, and the peer would not take it back with that source.
+	PeerAddrs []Clash `json:"peerAddresses,omitempty"`
 	// Silent are the peers that do not answer on the path.
 	Silent []string `json:"silent,omitempty"`
 	// Floating are the pool's addresses that Services have, or that the node has yet to give up.
