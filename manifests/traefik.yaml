@@ -10,6 +10,9 @@ spec:
   version: 40.3.0
   values:
     global: {checkNewVersion: false}
+    {{- with .SystemRegistry }}
+    image: {registry: "{{ . }}", repository: library/traefik}
+    {{- end }}
     priorityClassName: system-cluster-critical
     tolerations:
       - {key: CriticalAddonsOnly, operator: Exists}

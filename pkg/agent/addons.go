@@ -54,7 +54,7 @@ func (n *Node) runPolicy(ctx context.Context, ready func()) error {
 
 func (n *Node) runVolumes(ctx context.Context, ready func()) error {
 	return localpath.Node{
-		Plan: n.Plan(), API: n.asReader, Dir: n.dir,
+		Plan: n.Plan(), API: n.asReader, Dir: n.dir, Paths: n.cfg.Node.StoragePaths,
 		Annotate: n.writer.Annotator("volumes"), Problems: n.env.Problems, Log: n.env.Log,
 	}.Run(ctx, ready)
 }

@@ -136,6 +136,9 @@ func OnServer(ctx context.Context, cfg config.Config, env Env, listeners plan.Li
 
 // Begin makes the changes to the host that come before any unit, and returns the node password.
 func (n *Node) Begin(ctx context.Context) (config.Secret, error) {
+	if err := datadir.OpenRunDir(); err != nil {
+		return "", err
+	}
 	if n.cfg.Network.OpenPorts {
 		n.ports.Sync(ctx) // A server joins etcd only if the others reach it.
 	}

@@ -9,6 +9,7 @@ import (
 
 	"skerry/pkg/agent/containerd"
 	"skerry/pkg/agent/cri"
+	"skerry/pkg/agent/preflight"
 	"skerry/pkg/agent/teardown"
 	"skerry/pkg/config"
 	"skerry/pkg/latest"
@@ -37,6 +38,7 @@ func (n *Node) runtimeSpec(p plan.Plan) containerd.Spec {
 // runRuntime runs containerd, or gives the host's runtime what it needs for skerry's pod network.
 func (n *Node) runRuntime(ctx context.Context, ready func()) error {
 	published := containerd.SocketsOf(n.cfg.Runtime).Publish()
+	n.env.Problems.Set("SELinux", preflight.Unconfined(n.cfg.Runtime, preflight.SELinuxSwitch)...)
 	if !n.ownsRuntime() {
 		if ownsCNI(n.Plan().Get()) {
 			n.env.Problems.Set("cni files", cri.HostCNI.Rivals()...)

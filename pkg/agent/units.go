@@ -127,6 +127,7 @@ func (n *Node) bootstrapUnits() []lifecycle.Unit {
 			}.Serve(ctx, n.proxyPort)
 		})},
 		{Name: "offline cache", Needs: []string{connectedUnit}, Run: lifecycle.Background(n.keepCache)},
+		{Name: "version skew", Needs: []string{connectedUnit}, Run: lifecycle.Background(n.watchSkew)},
 		{Name: "tunnels", Needs: []string{connectedUnit}, Run: lifecycle.Background(n.holdTunnels)},
 	}
 }
@@ -208,6 +209,9 @@ func (n *Node) viewUnits() []lifecycle.Unit {
 			labels := &nodeview.Labels{Wanted: kubelet.Labels(n.cfg.Node), Request: n.bootstrap.RequestLabels}
 			latest.Follow(ctx, n.Plan(), func(p plan.Plan) { n.writer.Annotator("plan")(p.Annotations) })
 			go nodeview.CheckTaints(ctx, n.cfg.Node.Taints, &n.view.Self, n.writer.Annotator("taints"), n.env.Problems)
+			if n.cfg.Node.AsksForCloud() {
+				go nodeview.AwaitCloud(ctx, &n.view.Self, n.env.Problems)
+			}
 			return n.writer.Run(ctx, n.asKubelet.CoreV1().Nodes(), &n.view.Self, labels, n.env.Problems)
 		}),
 	}
@@ -217,7 +221,7 @@ func (n *Node) viewUnits() []lifecycle.Unit {
 // With another CNI a node is never Ready until that is installed, so there it is enough to exist.
 func (n *Node) awaitReady(ctx context.Context) error {
 	_, err := n.view.Self.Await(ctx, func(self *corev1.Node) bool {
-		return self != nil && self.Spec.ProviderID != "" && (plan.NodeOf(self).Ready || !ownsCNI(n.Plan().Get()))
+		return self != nil && (!plan.Uninitialized(self) || plan.LeftToCloud(self)) && (plan.NodeOf(self).Ready || !ownsCNI(n.Plan().Get()))
 	})
 	return errors.Join(err, kubelet.AwaitListening(ctx, kubelet.LocalAddr(n.cfg)))
 }

@@ -45,6 +45,8 @@ func (n *Node) workloadUnits() []lifecycle.Unit {
 		{Name: kubeletUnit, Needs: []string{connectedUnit, policyUnit, volumesUnit, "images", "resolver"}, Run: lifecycle.Background(func(ctx context.Context) error {
 			return child.Process[kubelet.Spec]{
 				Name: kubelet.Name, Spec: latest.Map2(ctx, n.Plan(), &n.proxyRestarts, n.kubeletSpec), Env: kubelet.Spec.Env,
+				// Longhorn looks for a process called kubelet, and reads this flag there.
+				Shown: []string{"--root-dir=" + kubelet.RootDir(n.cfg.Node)},
 				Probe: kubelet.Probe(n.cfg),
 				Logs:  n.env.Logs, Log: n.env.Log, Problems: n.env.Problems,
 			}.Run(ctx)

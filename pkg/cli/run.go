@@ -57,7 +57,7 @@ func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer 
 	started := time.Now()
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
-	datadir.PrepareRun()
+	syscall.Umask(0o022) // Containers that are not root read files that skerry writes.
 	ports := agent.ResumePorts()
 	defer ports.Release()
 	loaded, err := command.Load(cmd, role, configProbes)
@@ -75,6 +75,9 @@ func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer 
 	if err := findFirewallTools(); err != nil {
 		return err
 	}
+	// Out of memory, the kernel is to end pods before what runs them. Children inherit this, and pods get their own.
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-999"), 0) // A container may not allow it.
+	idle.TrimEagerly()
 	idle.WhenIdle()
 	idle.SkipHeapProfile() // The supervisor serves no profiles.
 	env := newEnv(cfg, started, installer)

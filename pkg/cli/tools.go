@@ -3,21 +3,21 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	upstream "skerry/pkg/upstream/containerd"
-	"skerry/pkg/upstream/tools"
 	"slices"
 	"strings"
 	"syscall"
 
 	"skerry/pkg/agent/containerd"
+	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/payload"
+	upstream "skerry/pkg/upstream/containerd"
+	"skerry/pkg/upstream/tools"
 )
 
 // tool is an upstream program that skerry carries, aimed at this machine's cluster.
@@ -34,26 +34,33 @@ var builtinTools = []tool{
 
 func runKubectl(_ context.Context, args []string) error {
 	named := slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--kubeconfig") })
+	var noAccess error
 	if !named && os.Getenv("KUBECONFIG") == "" {
-		useAdminKubeconfig()
+		noAccess = useAdminKubeconfig()
 	}
-	tools.Kubectl(args)
+	tools.Kubectl(args, noAccess)
 	return nil
 }
 
-// useAdminKubeconfig leaves kubectl to the user's own file where the server's cannot be read.
-func useAdminKubeconfig() {
+// useAdminKubeconfig leaves kubectl to the user's own file where the server's cannot be read. It says how to get
+// access if there is neither.
+func useAdminKubeconfig() error {
 	file, err := os.Open(datadir.AdminKubeconfig)
 	if err == nil {
 		_ = file.Close() // Nothing was written.
 		setDefault("KUBECONFIG", datadir.AdminKubeconfig)
-		return
+		return nil
 	}
 	home, _ := os.UserHomeDir() // Without a home, there is no file of the user's own.
-	if _, ownErr := os.Stat(filepath.Join(home, ".kube", "config")); ownErr != nil && errors.Is(err, fs.ErrPermission) {
-		fmt.Fprint(os.Stderr, "warning: you may not read "+datadir.AdminKubeconfig+
-			"; use sudo, or start the server with write-kubeconfig-group and write-kubeconfig-mode 0640\n")
+	switch {
+	case atomicfile.Exists(filepath.Join(home, ".kube", "config")):
+		return nil
+	case errors.Is(err, fs.ErrPermission):
+		return errors.New("you may not read " + datadir.AdminKubeconfig +
+			"; use sudo, or start the server with write-kubeconfig-group and write-kubeconfig-mode 0640")
 	}
+	return errors.New("no server has run on this machine, and there is no ~/.kube/config; run kubectl on a server, or copy " +
+		config.DefaultKubeconfig + " from one and put the server's address in it")
 }
 
 func runCtr(ctx context.Context, args []string) error {

@@ -1,7 +1,13 @@
 package config
 
 import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
 	"net/netip"
+	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -9,11 +15,23 @@ import (
 	"skerry/pkg/ignored"
 )
 
+// MaxDNSNames is how many of each kind a Node may list.
+const MaxDNSNames = 16
+
 // checkNode derives and checks what both roles have. If the files could not all be read, a key
 // that seems to be missing may be in one of them.
 func (l *loader) checkNode(filesComplete bool) {
 	c := &l.config
-	l.decideName()
+	if l.decideName(); c.Node.WithID {
+		l.addNodeID()
+	}
+	c.Runtime.Unconfined = l.isSet("selinux")
+	l.checkCredentialProviders()
+	for key, names := range map[string][]string{"node-internal-dns": c.Node.InternalDNS, "node-external-dns": c.Node.ExternalDNS} {
+		if len(names) > MaxDNSNames {
+			l.fail(l.where(key), health.New(codeValue, "%s has %d names", key, len(names)).Fix("give it at most %d", MaxDNSNames))
+		}
+	}
 	if len(c.Node.Name) > 63 {
 		l.fail(l.where("node-name"), health.New(codeValue, "the node's name has %d characters, and must fit in a label", len(c.Node.Name)).
 			Fix("set a node-name of at most 63"))
@@ -46,6 +64,42 @@ func (l *loader) decideName() {
 			Fix("set node-name, and %v", err))
 	}
 	node.Name = name
+}
+
+var nodeID = regexp.MustCompile(`-[0-9a-f]{8}$`)
+
+// addNodeID keeps the suffix of the last run.
+func (l *loader) addNodeID() {
+	node, last := &l.config.Node, l.lastRun.NodeName
+	id := nodeID.FindString(last)
+	if node.NameSource == NameKept && id != "" {
+		if host, _ := parseDNSName(l.in.Hostname); host+id == last { // A name that is refused is not the same.
+			node.NameSource = NameOfHost
+		}
+		return
+	}
+	if id == "" {
+		id = fmt.Sprintf("-%08x", rand.Uint32())
+	}
+	node.Name += id
+}
+
+// checkCredentialProviders leaves the kubelet none unless both of their paths exist: it would not start.
+func (l *loader) checkCredentialProviders() {
+	const configKey, binKey = "image-credential-provider-config", "image-credential-provider-bin-dir"
+	providers := &l.config.Node.CredentialProviders
+	missing := ignored.Where([]string{providers.Config, providers.BinDir}, func(path string) bool {
+		_, err := os.Stat(path)
+		return errors.Is(err, fs.ErrNotExist)
+	})
+	if len(missing) == 0 {
+		return
+	}
+	if len(missing) == 1 || l.isSet(configKey) || l.isSet(binKey) {
+		l.warn(l.where(configKey, binKey), health.New(codeUnused, "no credential provider is used: there is no %s", strings.Join(missing, " and no ")).
+			Fix("put the files there and restart skerry, or set %s and %s", configKey, binKey))
+	}
+	*providers = CredentialProviders{}
 }
 
 func (l *loader) checkOneEachFamily(name string, addrs []netip.Addr) bool {

@@ -34,6 +34,10 @@ type Cluster struct {
 
 	DisableNetworkPolicy bool `json:"disable-network-policy,omitempty"`
 	DisableHelm          bool `json:"disable-helm-controller,omitempty"`
+	// DisableCloudController leaves to a cloud's controller the Nodes that ask for one, and every Node's provider ID.
+	DisableCloudController bool `json:"disable-cloud-controller,omitempty"`
+	// SystemRegistry takes the place of Docker Hub for the images that are not built in.
+	SystemRegistry string `json:"system-default-registry,omitempty"`
 	// LocalStoragePath is empty where each node uses storage/ in its own data directory.
 	LocalStoragePath string `json:"default-local-storage-path,omitempty"`
 
@@ -78,6 +82,8 @@ const (
 	MetricsServer Component = "metrics-server"
 	// Runtimes are the RuntimeClasses of the runtimes that a node looks for.
 	Runtimes Component = "runtimes"
+	// GatewayAPI are the CRDs that come with Traefik.
+	GatewayAPI Component = "gateway-api-crd"
 )
 
 var builtIn = []Component{CoreDNS, ServiceLB, Traefik, LocalStorage, MetricsServer}

@@ -5,6 +5,7 @@ package config
 import (
 	"io/fs"
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -70,6 +71,20 @@ type Node struct {
 	ProtectKernelDefaults bool
 	KubeletArgs           []Arg
 	KubeProxyArgs         []Arg
+	CredentialProviders   CredentialProviders
+	// InternalDNS and ExternalDNS are only listed in the Node's status.
+	InternalDNS, ExternalDNS []string
+	StoragePaths             []string // local-storage-paths
+
+	WithID bool
+}
+
+// CredentialProviders says where the kubelet finds the programs that log in to registries.
+type CredentialProviders struct{ Config, BinDir string }
+
+// AsksForCloud reports whether a cloud's controller is to complete the Node, in a cluster that allows one.
+func (n Node) AsksForCloud() bool {
+	return slices.ContainsFunc(n.KubeletArgs, func(arg Arg) bool { return arg.Name == "cloud-provider" })
 }
 
 // NameSource says where a node's name comes from.
@@ -107,7 +122,9 @@ type Runtime struct {
 	// Default is default-runtime, and empty for runc.
 	Default        string
 	NonrootDevices bool
-	PauseImage     string // empty means the built-in one
+	// Unconfined says that the user has written selinux: false.
+	Unconfined bool
+	PauseImage string // empty means the built-in one
 	// Socket is the path of another runtime's socket. Empty means skerry's own containerd.
 	Socket      string
 	ImageSocket string // image-service-endpoint; empty means the runtime's

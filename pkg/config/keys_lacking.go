@@ -18,7 +18,7 @@ var (
 	}
 	ownCloud = lack{
 		reason:  "skerry itself gives Nodes their addresses and runs no separate cloud controller",
-		instead: "remove the key, and use node-ip and node-external-ip",
+		instead: "remove the key, and use node-ip and node-external-ip", idle: true,
 	}
 	noDocker = lack{
 		reason:  "skerry does not bundle cri-dockerd",
@@ -28,10 +28,6 @@ var (
 		reason:  "skerry neither serves images nor renames imported ones",
 		instead: "remove the key, and name a mirror in registries.yaml or put image archives in the data directory's agent/images",
 		idle:    true,
-	}
-	noDNSAddresses = lack{
-		reason:  "skerry gives Nodes IP addresses and a host name only",
-		instead: "remove the key; for a name in the API's certificate, use tls-san",
 	}
 )
 
@@ -54,13 +50,9 @@ func each(s shape, l lack, names ...string) []*key {
 }
 
 var lackingNodeKeys = slices.Concat(
-	off(lack{reason: "skerry adds no suffix to a node's name", instead: "give each machine its own node-name"}, "with-node-id"),
-	each(commaList, noDNSAddresses, "node-internal-dns", "node-external-dns"),
-	off(lack{reason: "skerry's runtime is built without an SELinux policy", instead: "remove the key"}, "selinux"),
+	off(lack{reason: "skerry's runtime is built without an SELinux policy", instead: "write selinux: false to run pods unconfined"}, "selinux"),
 	off(noDocker, "docker"),
 	each(list, noMirrors, "airgap-extra-registry"),
-	each(scalar, lack{reason: "skerry has no key for credential providers", instead: "pass the flag of this name with kubelet-arg"},
-		"image-credential-provider-bin-dir", "image-credential-provider-config"),
 	off(lack{reason: "skerry serves no profiles of its own", instead: "remove the key", idle: true}, "enable-pprof"),
 	off(lack{reason: "skerry needs root", instead: "remove the key, and run it as root"}, "rootless"),
 	off(lack{reason: "skerry bundles no iptables", instead: "remove the key; iptables-mode chooses among the host's", idle: true},
@@ -93,12 +85,10 @@ var lackingServerKeys = forServers(slices.Concat(
 	off(lack{reason: "kine listens on a socket that only root can open", instead: "remove the key", idle: true}, "kine-tls"),
 	off(noSplit, "disable-apiserver", "disable-controller-manager", "disable-etcd"),
 
-	off(ownCloud, "disable-cloud-controller"),
 	each(list, ownCloud, "kube-cloud-controller-manager-arg", "kube-cloud-controller-arg"),
 	each(list, noHelmJobs, "helm-controller-arg"),
 	each(scalar, noHelmJobs, "helm-job-image"),
 	off(noMirrors, "embedded-registry"),
-	each(scalar, lack{reason: "skerry's own images are built in and need no registry", instead: "remove the key"}, "system-default-registry"),
 ))
 
 func withEnv(suffix string, k *key) *key {

@@ -12,6 +12,8 @@ const (
 	DefaultKubeconfig = "/etc/skerry/skerry.yaml"
 	DefaultDataDir    = "/var/lib/skerry"
 	defaultRegistries = "/etc/skerry/registries.yaml"
+
+	credentialProviders = "/etc/skerry/credentialprovider"
 )
 
 var nodeKeys = []*key{
@@ -77,6 +79,19 @@ var nodeKeys = []*key{
 		value: one(parseDNSName, func(c *Config) *string { return &c.Node.Name }),
 	},
 	{
+		name: "with-node-id", usage: "add a random suffix to the name",
+		differs: "The suffix is chosen at the first start, and kept in the data directory.",
+		value:   toggle(func(c *Config) *bool { return &c.Node.WithID }),
+	},
+	{
+		name: "node-internal-dns", usage: "name to list among this Node's addresses as InternalDNS",
+		value: many(commaList, parseDNSName, func(c *Config) *[]string { return &c.Node.InternalDNS }),
+	},
+	{
+		name: "node-external-dns", usage: "name to list among this Node's addresses as ExternalDNS",
+		value: many(commaList, parseDNSName, func(c *Config) *[]string { return &c.Node.ExternalDNS }),
+	},
+	{
 		name: "node-site", derived: "one for each LAN", usage: "name of the site that this node is at",
 		value: one(parseSite, func(c *Config) *string { return &c.Node.Site }),
 	},
@@ -102,6 +117,22 @@ var nodeKeys = []*key{
 	{
 		name: "kubelet-arg", usage: "flag for the kubelet, as name=value",
 		value: many(list, parseArg, func(c *Config) *[]Arg { return &c.Node.KubeletArgs }),
+	},
+	{
+		name: "image-credential-provider-config", fallback: credentialProviders + "/config.yaml",
+		usage:   "the kubelet's file of credential providers, which is used if it exists",
+		differs: "Its own default.",
+		value:   one(parsePath, func(c *Config) *string { return &c.Node.CredentialProviders.Config }),
+	},
+	{
+		name: "image-credential-provider-bin-dir", fallback: credentialProviders + "/bin", usage: "directory of their programs",
+		differs: "Its own default.",
+		value:   one(parsePath, func(c *Config) *string { return &c.Node.CredentialProviders.BinDir }),
+	},
+	{
+		name: "local-storage-paths", usage: "further directory that a StorageClass may name as its nodePath on this node",
+		differs: "New. k3s takes them from the ConfigMap local-path-config.",
+		value:   many(list, parsePath, func(c *Config) *[]string { return &c.Node.StoragePaths }),
 	},
 	{
 		name: "kube-proxy-arg", usage: "flag for kube-proxy, as name=value",

@@ -122,8 +122,8 @@ var clusterKeys = forServers([]*key{
 		value: one(oneOf(EgressDisabled, EgressAgent, EgressPod, EgressCluster), func(c *Config) *EgressMode { return &c.Cluster.Egress }),
 	},
 	{
-		name: "disable", usage: "component to leave out: coredns, servicelb, traefik, local-storage, metrics-server, runtimes, or a manifest's name",
-		differs: "A manifest's objects are removed, but never its file. RuntimeClasses that exist stay.",
+		name: "disable", usage: "component to leave out: coredns, servicelb, traefik, local-storage, metrics-server, runtimes, gateway-api-crd, or a manifest's name",
+		differs: "A manifest's objects are removed, but never its file. RuntimeClasses and CRDs that exist stay.",
 		value:   many(commaList, parseComponent, func(c *Config) *[]Component { return &c.Cluster.Disabled }),
 	},
 	{
@@ -137,6 +137,15 @@ var clusterKeys = forServers([]*key{
 	{
 		name: "disable-helm-controller", usage: "install no HelmCharts, and so no Traefik",
 		value: toggle(func(c *Config) *bool { return &c.Cluster.DisableHelm }),
+	},
+	{
+		name: "disable-cloud-controller", usage: "leave to a cloud's controller the Nodes that have kubelet-arg: cloud-provider=external",
+		value: toggle(func(c *Config) *bool { return &c.Cluster.DisableCloudController }),
+	},
+	{
+		name: "system-default-registry", usage: "registry from which Traefik's image comes, as HOST[:PORT][/PATH]",
+		differs: "The image is library/traefik there. The other images are built in, and pause-image is taken as it is written.",
+		value:   one(parseRegistry, func(c *Config) *string { return &c.Cluster.SystemRegistry }),
 	},
 	{
 		name: "default-local-storage-path", derived: "storage in each node's data-dir", usage: "where nodes keep local-path volumes",

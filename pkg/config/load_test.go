@@ -406,3 +406,19 @@ func TestAMachineThatHasRunAsAServerIsCheckedAsOne(t *testing.T) {
 	}
 	setup{yaml: "server: https://a.test:6443\ntoken: secret\n"}.refused(t, "no role is")
 }
+
+func TestANodesIDIsChosenOnceAndKept(t *testing.T) {
+	for _, c := range []struct{ given, last, want string }{
+		{"", "", `pi-[0-9a-f]{8}`}, {"", "pi-0123abcd", "pi-0123abcd"}, {"", "old-0123abcd", "old-0123abcd"},
+		{"nas", "pi-0123abcd", "nas-0123abcd"}, {"", "pi", `pi-[0-9a-f]{8}`},
+	} {
+		l := &loader{in: Input{Hostname: "pi"}, lastRun: LastRun{NodeName: c.last}}
+		if l.decideName(); c.given != "" {
+			l.config.Node.Name, l.config.Node.NameSource = c.given, NameGiven
+		}
+		l.addNodeID()
+		if node := l.config.Node; !regexp.MustCompile("^"+c.want+"$").MatchString(node.Name) || (node.NameSource == NameKept) != (c.last == "old-0123abcd") {
+			t.Errorf("%+v: %s, %d", c, node.Name, node.NameSource)
+		}
+	}
+}

@@ -85,8 +85,10 @@ func TestEveryKeyIsReadBySomething(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	// Load or a method acts on these.
-	own := []string{"Strict", "Runtime.RegistriesFile", "Cluster.NodeMaskIPv4", "Cluster.NodeMaskIPv6"}
+	// Load, a method or a template acts on these.
+	own := []string{
+		"Strict", "Node.WithID", "Runtime.RegistriesFile", "Cluster.NodeMaskIPv4", "Cluster.NodeMaskIPv6", "Cluster.SystemRegistry",
+	}
 	unread := p.unread("", p.packages["skerry/pkg/config"].Scope().Lookup("Config").Type())
 	if !slices.Equal(unread, own) {
 		t.Errorf("no other package reads %v, and that should hold only for %v", unread, own)

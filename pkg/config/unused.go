@@ -28,7 +28,8 @@ var agentKeys = []string{
 	"kube-proxy-arg", "snapshotter", "pause-image", "private-registry", "disable-default-registry-endpoint",
 	"container-runtime-endpoint", "image-service-endpoint", "flannel-conf", "flannel-cni-conf", "flannel-mtu",
 	"iptables-mode", "servicelb-listen", "disable-fast-path", "supervisor-metrics", "supervisor-metrics-port",
-	"open-firewall-ports", "default-runtime", "nonroot-devices",
+	"open-firewall-ports", "default-runtime", "nonroot-devices", "node-internal-dns", "node-external-dns",
+	"image-credential-provider-config", "image-credential-provider-bin-dir", "local-storage-paths",
 }
 
 var scheduleKeys = []string{"etcd-snapshot-schedule-cron", "etcd-snapshot-name"}
@@ -57,6 +58,12 @@ var overrides = []override{
 		"in a cluster with disable-kube-proxy", removeOne},
 	{[]string{"servicelb-listen"}, func(s situation) bool { return !s.Cluster.Enabled(ServiceLB) },
 		"in a cluster with disable: servicelb", removeOne},
+	{[]string{"local-storage-paths"}, func(s situation) bool { return !s.Cluster.Enabled(LocalStorage) },
+		"in a cluster with disable: local-storage", removeOne},
+	{[]string{"system-default-registry"}, func(s situation) bool { return !s.Cluster.Enabled(Traefik) || s.Cluster.DisableHelm },
+		"without Traefik, since skerry's other images are built in", "remove it"},
+	{[]string{"node-internal-dns", "node-external-dns"}, func(s situation) bool { return s.Cluster.DisableCloudController && s.Node.AsksForCloud() },
+		"on a node whose addresses a cloud's controller lists", "remove it"},
 	{[]string{"flannel-mtu", "flannel-conf", "flannel-cni-conf", "flannel-ipv6-masq"},
 		func(s situation) bool { return s.Cluster.Backend == BackendNone },
 		"in a cluster with flannel-backend: none", "configure your own CNI instead"},
@@ -188,7 +195,7 @@ func (l *loader) checkVariables() {
 // Known reports whether the name means something to skerry or to k3s without a manifest of the user's.
 func (c Component) Known() bool {
 	return slices.Contains(builtIn, c) ||
-		slices.Contains([]Component{Runtimes, "gateway-api-crd", "traefik-crd", "ccm", "rolebindings"}, c)
+		slices.Contains([]Component{Runtimes, GatewayAPI, "traefik-crd", "ccm", "rolebindings"}, c)
 }
 
 // Unmatched is the warning about a name in disable that no manifest has. There is none if Load has given one.

@@ -67,7 +67,7 @@ func TestEveryKeyOfANodeCountsWithoutAnAgentOrIsWarnedOf(t *testing.T) {
 	counting := []string{
 		"role", "strict-config", "data-dir", "debug", "v", "vmodule", "log", "alsologtostderr", "server",
 		"token", "token-file",
-		"node-name", "node-ip", "node-external-ip", "bind-address", "flannel-iface", "vpn-auth", "vpn-auth-file",
+		"node-name", "with-node-id", "node-ip", "node-external-ip", "bind-address", "flannel-iface", "vpn-auth", "vpn-auth-file",
 	}
 	for _, k := range slices.Concat(nodeKeys, networkKeys) {
 		if slices.Contains(counting, k.name) == slices.Contains(agentKeys, k.name) {

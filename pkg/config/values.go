@@ -14,6 +14,7 @@ import (
 	"strings"
 	"unicode"
 
+	imagename "github.com/distribution/reference"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -98,6 +99,14 @@ func parsePath(text string) (string, error) {
 func parseWord(text string) (string, error) {
 	if strings.ContainsFunc(text, unicode.IsSpace) {
 		return "", errors.New("write one name, with no spaces")
+	}
+	return text, nil
+}
+
+func parseRegistry(text string) (string, error) {
+	text = strings.TrimSuffix(text, "/")
+	if _, err := imagename.ParseNamed(text + "/library/traefik"); err != nil {
+		return "", errors.New("write it as in an image's name, such as registry.example.com:5000, with no https://")
 	}
 	return text, nil
 }

@@ -1,15 +1,12 @@
 package datadir
 
-import (
-	"os"
-	"syscall"
-)
+import "os"
 
-// PrepareRun lets containers that are not root get to their files: whatever the caller's umask, and through RunDir,
-// which a private directory in it would otherwise make private too.
-func PrepareRun() {
-	syscall.Umask(0o022)
-	if os.MkdirAll(RunDir, 0o711) == nil {
-		_ = os.Chmod(RunDir, 0o711) // Whoever may not is told so by the checks at the start.
+// OpenRunDir lets containers that are not root pass through RunDir, which a private directory in it would otherwise
+// make private too.
+func OpenRunDir() error {
+	if err := os.MkdirAll(RunDir, 0o711); err != nil {
+		return err
 	}
+	return os.Chmod(RunDir, 0o711)
 }

@@ -22,6 +22,9 @@ var setAside = regexp.MustCompile(`(?i)^[.#]|~$|^(readme|license|lost\+found|sha
 	`\.(md|sha\d+|sig|asc|example|sample|part|partial|crdownload|swp|off|skip|old|orig|save|previous)$|` +
 	`\.(tmp|rpmnew|rpmsave|apk-new)$|\.(bak|backup|disabled|uninstalled|dpkg-|ucf-)[^.]*$`)
 
+// SetAside reports whether a file's name is such.
+func SetAside(name string) bool { return setAside.MatchString(name) }
+
 // List returns the paths of a directory's entries, less those that are set aside. What cannot be listed is left to
 // the directory's reader to report.
 func List(dir string) (paths []string) {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 
 	"skerry/pkg/atomicfile"
@@ -16,6 +17,7 @@ import (
 	"skerry/pkg/datadir"
 	"skerry/pkg/datadir/guard"
 	"skerry/pkg/health"
+	"skerry/pkg/ignored"
 	"skerry/pkg/nodeapi"
 	"skerry/pkg/version"
 )
@@ -63,6 +65,7 @@ func (i *Installer) Run(ctx context.Context) error {
 		i.say("%s", note)
 	}
 	i.link()
+	i.noteSudoPath()
 	if err := errors.Join(atomicfile.WriteJSON(recordFile, i.record), i.record.Init.do(ctx, reload)); err != nil {
 		return err
 	}
@@ -157,6 +160,22 @@ func (i *Installer) link() {
 		} else if !slices.Contains(i.record.Links, path) {
 			i.record.Links = append(i.record.Links, path)
 		}
+	}
+}
+
+var securePath = regexp.MustCompile(`(?m)^Defaults\s+secure_path\s*=\s*"?([^"\s]*)`)
+
+// noteSudoPath is for the systems whose sudo does not search /usr/local/bin.
+func (i *Installer) noteSudoPath() {
+	dir, searched := filepath.Dir(i.record.Binary), ""
+	for _, path := range append([]string{"/etc/sudoers"}, ignored.List("/etc/sudoers.d")...) {
+		content, _ := ignored.Read(path)
+		for _, match := range securePath.FindAllSubmatch(content, -1) {
+			searched = string(match[1])
+		}
+	}
+	if searched != "" && !slices.Contains(filepath.SplitList(searched), dir) {
+		i.say("sudo does not search %s on this host, so write `sudo %s` and `sudo %[2]s kubectl`.", dir, i.record.Binary)
 	}
 }
 

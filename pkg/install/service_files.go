@@ -61,6 +61,7 @@ output_log=` + openRCLog + `
 error_log=` + openRCLog + `
 respawn_delay=2
 respawn_max=0
+rc_ulimit=${rc_ulimit:--n 1048576}
 
 set -a
 [ ! -f %[3]s ] || . %[3]s
@@ -70,6 +71,11 @@ depend() {
 	use net
 	want cgroups
 	want skerry-pods
+}
+
+# Pods that mount into the host, as CSI drivers do, need what systemd does by itself.
+start_pre() {
+	mount --make-rshared / || ewarn "mounts cannot propagate from pods"
 }
 `
 

@@ -103,6 +103,12 @@ func (c Controller) provision(ctx context.Context, claim *corev1.PersistentVolum
 		return err
 	}
 	volume, err := volumeFor(claim, class, node)
+	if err == nil && isPatterned(volume) {
+		var others *corev1.PersistentVolumeList // A cache may lack the one that was just made.
+		if others, err = c.API.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{LabelSelector: nodeLabel + "=" + node.Name}); err == nil {
+			err = checkApart(volume, others.Items)
+		}
+	}
 	if err == nil {
 		_, err = c.API.CoreV1().PersistentVolumes().Create(ctx, volume, metav1.CreateOptions{})
 	}

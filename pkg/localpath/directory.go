@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
@@ -100,6 +101,12 @@ func bindMount(dir string) (string, error) {
 	mounts, err := mountinfo.GetMounts(func(mount *mountinfo.Info) (skip, stop bool) {
 		return filepath.Base(mount.Root) != filepath.Base(dir), false
 	})
+	if own, statErr := inspect(dir); statErr == nil && volumeOf(filepath.Base(dir)) == "" { // A pattern's names repeat.
+		mounts = slices.DeleteFunc(mounts, func(mount *mountinfo.Info) bool {
+			other, err := inspect(mount.Mountpoint)
+			return err == nil && other.id != own.id
+		})
+	}
 	if len(mounts) == 0 {
 		return "", err
 	}
@@ -120,10 +127,27 @@ func mountOf(path string) (string, error) {
 
 // makeDir leaves a directory that holds files as it is.
 func makeDir(path string) error {
-	root := filepath.Dir(path)
-	if err := closeRoot(root); err != nil {
+	if err := closeRoot(filepath.Dir(path)); err != nil {
 		return err
 	}
+	return makeOpen(path)
+}
+
+// makePatterned closes the directories that it makes on the way.
+func makePatterned(root, path string) error {
+	if privateRoot(root) == root {
+		if err := closeRoot(root); err != nil {
+			return err
+		}
+	}
+	err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), makeOpen(path))
+	for dir := filepath.Dir(path); dir != root && err == nil; dir = filepath.Dir(dir) {
+		err = atomicfile.SyncDir(filepath.Dir(dir))
+	}
+	return err
+}
+
+func makeOpen(path string) error {
 	if err := os.MkdirAll(path, volumeMode); err != nil {
 		return err
 	}
@@ -131,7 +155,7 @@ func makeDir(path string) error {
 		return err
 	}
 	return errors.Join(os.Chmod(path, volumeMode), os.Chtimes(path, time.Time{}, time.Now().Add(-time.Minute)),
-		atomicfile.SyncDir(path), atomicfile.SyncDir(root))
+		atomicfile.SyncDir(path), atomicfile.SyncDir(filepath.Dir(path)))
 }
 
 // removeDir follows no link, be it the volume itself, and enters no mount.

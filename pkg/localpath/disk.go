@@ -62,6 +62,8 @@ func (d *disk) use(volume *corev1.PersistentVolume) (location, error) {
 	_, lost := errors.AsType[noData](err)
 	request := d.storage.emptyRequest(volume.Name)
 	switch {
+	case isPatterned(volume) && last.Path == "" && !d.storage.allowsPatterned(volume, d.storage.home(volume)):
+		err = d.storage.notAllowed(volume)
 	case lost && exists(request):
 		d.log.Warn("starting " + describe(volume) + " empty, as " + request + " asks")
 		found, err = d.make(volume)
@@ -78,7 +80,9 @@ func (d *disk) use(volume *corev1.PersistentVolume) (location, error) {
 		return location{}, err
 	}
 	delete(d.waiting, volume.Name)
-	if volumeOf(filepath.Base(found.path)) == volume.Name && (d.storage.holds(volume.Name, found.path) || last.InStorage && found.path == last.Path) {
+	if isPatterned(volume) {
+		found.open = checkEnclosed(found.path)
+	} else if volumeOf(filepath.Base(found.path)) == volume.Name && (d.storage.holds(volume.Name, found.path) || last.InStorage && found.path == last.Path) {
 		found.path, found.open = enclose(found.path)
 		if last.InStorage && filepath.Dir(filepath.Dir(found.path)) == filepath.Dir(last.Path) {
 			last.Path = found.path // It stays one that skerry may delete.
@@ -113,9 +117,13 @@ func (d *disk) isNew(volume *corev1.PersistentVolume) bool {
 
 // diskIsThere keeps a new volume from being made under a mount point, where the disk would hide it.
 func (d *disk) diskIsThere(volume *corev1.PersistentVolume) error {
+	root := d.storage.rootOf(volume)
+	if root != d.storage.root && absent(root) {
+		return health.New(unusable, "%s is not made while there is no %s", describe(volume), root).Fix("mount its disk, or make the directory")
+	}
 	for _, other := range d.ledger.Volumes {
-		if other.Gone.IsZero() && datadir.Within(d.storage.root, other.Path) && other.unmounted() {
-			return health.New(unusable, "%s is not made while the disk for %s is not mounted", describe(volume), d.storage.root).
+		if other.Gone.IsZero() && datadir.Within(root, other.Path) && other.unmounted() {
+			return health.New(unusable, "%s is not made while the disk for %s is not mounted", describe(volume), root).
 				Fix("mount the disk at %s; %s", other.Mount, d.storage.howToStartEmpty(volume))
 		}
 	}
@@ -124,18 +132,35 @@ func (d *disk) diskIsThere(volume *corev1.PersistentVolume) error {
 
 func (d *disk) make(volume *corev1.PersistentVolume) (found location, err error) {
 	path := d.storage.home(volume)
-	if !d.storage.holds(volume.Name, path) {
-		return found, health.New(unusable, "%q is not the directory of %s under %s, so skerry leaves it alone",
-			path, describe(volume), d.storage.root).Fix("remove the label %s from it", nodeLabel)
+	switch root := d.storage.rootOf(volume); {
+	case d.storage.allowsPatterned(volume, path):
+		err = makePatterned(root, path)
+	case d.storage.holds(volume.Name, path):
+		err = makeDir(path)
+	default:
+		return found, d.storage.notAllowed(volume)
 	}
-	if err = makeDir(path); err == nil {
+	if err == nil {
 		found.directory, err = inspect(path)
 	}
 	if err != nil {
 		return found, health.New(unusable, "%s cannot be made: %v", describe(volume), err).
-			Fix("check that the disk for %s is mounted, can be written and has room", d.storage.root)
+			Fix("check that the disk for %s is mounted, can be written and has room", d.storage.rootOf(volume))
 	}
 	return found, nil
+}
+
+func (s storage) notAllowed(volume *corev1.PersistentVolume) error {
+	root := s.rootOf(volume)
+	problem := health.New(unusable, "%q is not the directory of %s under %s, so skerry leaves it alone", s.home(volume), describe(volume), root)
+	switch {
+	case !slices.Contains(s.allowed(), root):
+		return health.New(unusable, "%s belongs in %q, where this node allows none", describe(volume), root).
+			Fix("add it to local-storage-paths, and restart skerry")
+	case isPatterned(volume):
+		return problem.Fix("remove the link on the way to it")
+	}
+	return problem.Fix("remove the label %s from it", nodeLabel)
 }
 
 // awaitCopy holds back a directory that has taken a volume's place, while it is still being written.
@@ -158,7 +183,14 @@ func (d *disk) updated(r volumeRecord, volume *corev1.PersistentVolume, found lo
 	if found.path != r.Path || found.id != r.ID || found.copy != r.Copy || mount != r.Mount {
 		r.Since = time.Now()
 	}
-	r.InStorage = r.InStorage && found.path == r.Path || d.storage.holds(volume.Name, found.path)
+	// A pattern may lead to files that were there before, and that no claim's end may delete.
+	ownPatterned := r.Path == "" || r.InStorage
+	if isPatterned(volume) && r.Path == "" {
+		files, err := holdsFiles(found.path)
+		ownPatterned = !files && err == nil
+	}
+	r.InStorage = r.InStorage && found.path == r.Path || d.storage.holds(volume.Name, found.path) ||
+		ownPatterned && d.storage.allowsPatterned(volume, found.path)
 	r.Path, r.ID, r.Copy, r.Mount = found.path, found.id, found.copy, mount
 	r.Deleted, r.Gone = false, time.Time{}
 	if !r.Used {

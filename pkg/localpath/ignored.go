@@ -111,7 +111,7 @@ func ReportForeignConfig(ctx context.Context, api kubernetes.Interface, problems
 		var notes []health.Problem
 		if objects, _ := found.List(); len(objects) > 0 {
 			notes = append(notes, ignored.Field("the ConfigMap kube-system/"+foreignConfig, "it is for Rancher's provisioner").
-				Fix("set default-local-storage-path and delete it; or, if you run that provisioner, set disable: local-storage"))
+				Fix("set default-local-storage-path or local-storage-paths, and delete it; or, if you run that provisioner, set disable: local-storage"))
 		}
 		problems.Set(foreignConfig, notes...)
 		return reconcile.Done

@@ -80,7 +80,9 @@ func TestEveryFieldOfAClaimAndAClassCountsOrIsNoted(t *testing.T) {
 		"VolumeAttributesClassName": new("gold"), "Parameters": map[string]string{"nodePath": "/a"},
 		"ReclaimPolicy": new(corev1.PersistentVolumeReclaimRetain), "MountOptions": []string{"noatime"},
 	}
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{string(nodemeta.VolumeRoot): "/v"}}}
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{
+		string(nodemeta.VolumeRoot): "/v", string(nodemeta.VolumeRoots): `["/v", "/a"]`,
+	}}}
 	outcome := func(name string) string {
 		claim, class := ourClaim(), &storagev1.StorageClass{ReclaimPolicy: new(corev1.PersistentVolumeReclaimDelete)}
 		for _, object := range []any{&claim.Spec, class} {

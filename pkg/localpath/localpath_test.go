@@ -27,7 +27,7 @@ func TestWhatADirectoryCannotBeIsRefused(t *testing.T) {
 	must(t, checkSupported(newClaim("a"), &storagev1.StorageClass{}))
 	type claim = corev1.PersistentVolumeClaim
 	for want, change := range map[string]func(*claim, *storagev1.StorageClass){
-		"parameters":           func(_ *claim, c *storagev1.StorageClass) { c.Parameters = map[string]string{"pathPattern": "../x"} },
+		"unknown parameter":    func(_ *claim, c *storagev1.StorageClass) { c.Parameters = map[string]string{"nodepath": "/x"} },
 		"WaitForFirstConsumer": func(c *claim, _ *storagev1.StorageClass) { c.Annotations = nil },
 		"Filesystem":           func(c *claim, _ *storagev1.StorageClass) { c.Spec.VolumeMode = new(corev1.PersistentVolumeBlock) },
 		"one node": func(c *claim, _ *storagev1.StorageClass) {

@@ -34,15 +34,21 @@ type storage struct {
 	// root takes new volumes. It is in the data directory unless it is configured.
 	root    string
 	dataDir datadir.Dir
+	// others take the volumes of the classes that name them.
+	others []string
 }
 
-func newStorage(configured string, dataDir datadir.Dir) storage {
-	return storage{root: filepath.Clean(cmp.Or(configured, dataDir.Storage())), dataDir: dataDir}
+func newStorage(configured string, dataDir datadir.Dir, others ...string) storage {
+	return storage{root: filepath.Clean(cmp.Or(configured, dataDir.Storage())), dataDir: dataDir, others: others}
 }
+
+func (s storage) allowed() []string { return append([]string{s.root}, s.others...) }
 
 func (s storage) roots() (roots []string) {
-	for _, root := range slices.Compact([]string{s.root, s.dataDir.Storage()}) {
-		roots = append(roots, root, filepath.Join(root, privateName))
+	for _, root := range slices.Concat([]string{s.root, s.dataDir.Storage()}, s.others) {
+		if !slices.Contains(roots, root) {
+			roots = append(roots, root, filepath.Join(root, privateName))
+		}
 	}
 	return roots
 }
@@ -69,13 +75,15 @@ func volumeOf(dir string) string {
 func (s storage) places(volume *corev1.PersistentVolume, last volumeRecord) []string {
 	places := []string{volume.Spec.Local.Path}
 	name := filepath.Base(places[0])
-	if volumeOf(name) != volume.Name {
+	if isPatterned(volume) {
+		return slices.Compact([]string{cmp.Or(last.Path, places[0]), places[0], s.home(volume)})
+	} else if volumeOf(name) != volume.Name {
 		return places
 	}
 	if filepath.Base(last.Path) == name {
 		places = slices.Insert(places, 0, last.Path)
 	}
-	for _, root := range s.roots() {
+	for _, root := range append(s.roots(), filepath.Join(s.rootOf(volume), privateName)) {
 		if path := filepath.Join(root, name); !slices.Contains(places, path) {
 			places = append(places, path)
 		}
@@ -184,8 +192,10 @@ func outdated(volume *corev1.PersistentVolume, last volumeRecord, found string) 
 // home is where a lost volume is to be put: in the storage directory of today.
 func (s storage) home(volume *corev1.PersistentVolume) string {
 	path := volume.Spec.Local.Path
-	if name := filepath.Base(path); volumeOf(name) == volume.Name {
-		return filepath.Join(privateRoot(s.root), name)
+	if isPatterned(volume) {
+		return filepath.Join(s.rootOf(volume), volume.Annotations[dirAnnotation])
+	} else if name := filepath.Base(path); volumeOf(name) == volume.Name {
+		return filepath.Join(privateRoot(s.rootOf(volume)), name)
 	}
 	return path
 }
@@ -227,12 +237,15 @@ func (s storage) strays(known func(volume string) bool, remembered map[string]vo
 			all = append(all, filepath.Join(root, entry.Name()))
 		}
 	}
-	for _, last := range remembered {
-		all = append(all, last.Path)
+	owners := map[string]string{}
+	for name, last := range remembered {
+		if all = append(all, last.Path); !known(owners[last.Path]) {
+			owners[last.Path] = name
+		}
 	}
 	slices.Sort(all)
 	for _, path := range slices.Compact(all) {
-		volume := volumeOf(filepath.Base(path))
+		volume := cmp.Or(volumeOf(filepath.Base(path)), owners[path])
 		if volume == "" || known(volume) {
 			continue
 		}

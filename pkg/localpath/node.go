@@ -27,9 +27,11 @@ const recheck = 5 * time.Second
 
 // Node makes, finds and removes the directories of one node's volumes.
 type Node struct {
-	Plan     *latest.Value[plan.Plan]
-	API      kubernetes.Interface
-	Dir      datadir.Dir
+	Plan *latest.Value[plan.Plan]
+	API  kubernetes.Interface
+	Dir  datadir.Dir
+	// Paths are local-storage-paths.
+	Paths    []string
 	Annotate func(map[string]string)
 	Problems *health.Tracker
 	Log      *slog.Logger
@@ -37,7 +39,7 @@ type Node struct {
 
 // Run works until ctx ends. It is ready when the kubelet can ask for directories.
 func (n Node) Run(ctx context.Context, ready func()) error {
-	d := openDisk(newStorage(n.Plan.Get().Cluster.LocalStoragePath, n.Dir), n.Log)
+	d := openDisk(newStorage(n.Plan.Get().Cluster.LocalStoragePath, n.Dir, n.Paths...), n.Log)
 	listener, err := socket.ListenPrivate(gateSocket)
 	if err != nil {
 		return err
@@ -49,7 +51,7 @@ func (n Node) Run(ctx context.Context, ready func()) error {
 	own := apicache.Volumes(n.API, apicache.Filter{Labels: nodeLabel + "=" + n.Plan.Get().NodeName}).Follow(ctx)
 	reconcile.Loop{Inputs: []reconcile.Input{n.Plan, own}, Resync: time.Minute}.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
 		cluster := n.Plan.Get().Cluster
-		d.setStorage(newStorage(cluster.LocalStoragePath, n.Dir))
+		d.setStorage(newStorage(cluster.LocalStoragePath, n.Dir, n.Paths...))
 		volumes, whole := own.List()
 		if enabled := cluster.Enabled(config.LocalStorage); !enabled || !whole {
 			if n.Problems.Set("volumes"); !enabled {
@@ -108,7 +110,7 @@ func (d *disk) sync(ctx context.Context, volumes []*corev1.PersistentVolume, get
 	}
 	d.noteGone(volumes)
 	report(d.save())
-	annotations = map[string]string{}
+	annotations = nodemeta.Encode(nodemeta.VolumeRoots, d.storage.allowed())
 	nodemeta.VolumeRoot.Write(annotations, d.storage.root)
 	nodemeta.VolumeTicket.Write(annotations, d.ledger.Ticket)
 	nodemeta.VolumesMade.Write(annotations, found)

@@ -72,3 +72,16 @@ func enclose(path string) (string, error) {
 	}
 	return moved, errors.Join(atomicfile.SyncDir(root), atomicfile.SyncDir(filepath.Dir(path)))
 }
+
+// checkEnclosed is for a directory that cannot be moved, since its pattern says where it is.
+func checkEnclosed(path string) error {
+	for dir := path; dir != "/"; dir = filepath.Dir(dir) {
+		if isPrivate(filepath.Dir(dir)) {
+			return nil
+		}
+	}
+	if info, err := os.Stat(path); err == nil && info.Mode().Perm()&0o002 == 0 {
+		return nil // It was there before, with its owner's mode.
+	}
+	return errors.New("its pathPattern leads through no closed directory")
+}

@@ -67,7 +67,9 @@ func (d *disk) condemn(volume *corev1.PersistentVolume) (string, error) {
 		doubt = ""
 	}
 	if !d.storage.holds(volume.Name, found.path) && (!last.InStorage || last.Path != found.path) {
-		doubt = "it is not a volume's directory under " + d.storage.root
+		if doubt = "it is not a volume's directory under " + d.storage.rootOf(volume); isPatterned(volume) {
+			doubt = "it had files before it was this volume's"
+		}
 	}
 	if doubt == "" {
 		return found.path, nil

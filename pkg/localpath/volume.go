@@ -74,8 +74,6 @@ func discarded(volume *corev1.PersistentVolume) bool {
 func checkSupported(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
 	spec := claim.Spec
 	switch {
-	case len(class.Parameters) > 0:
-		return fmt.Errorf("the StorageClass %s has parameters, and this provisioner takes none; use default-local-storage-path to move volumes", class.Name)
 	case claim.Annotations[volumehelpers.AnnSelectedNode] == "":
 		return fmt.Errorf("no node is chosen; give the StorageClass %s volumeBindingMode: WaitForFirstConsumer", class.Name)
 	case spec.VolumeMode != nil && *spec.VolumeMode != corev1.PersistentVolumeFilesystem:
@@ -85,15 +83,15 @@ func checkSupported(claim *corev1.PersistentVolumeClaim, class *storagev1.Storag
 	case spec.Selector != nil || spec.DataSource != nil || spec.DataSourceRef != nil:
 		return errors.New("a local-path volume starts new and empty; remove the claim's selector and data source")
 	}
-	return nil
+	return checkParameters(class)
 }
 
 func volumeFor(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, node *corev1.Node) (*corev1.PersistentVolume, error) {
-	root := nodemeta.VolumeRoot.Read(node.Annotations)
-	if !filepath.IsAbs(root) {
-		return nil, fmt.Errorf("the node %s has not said where it keeps volumes; check that it runs this release of skerry", node.Name)
-	}
 	annotations := map[string]string{volumehelpers.AnnDynamicallyProvisioned: Provisioner}
+	path, err := place(claim, class, node, annotations)
+	if err != nil {
+		return nil, err
+	}
 	if ticket := nodemeta.VolumeTicket.Read(node.Annotations); ticket != "" {
 		annotations[stateAnnotation] = ticket
 	}
@@ -107,7 +105,7 @@ func volumeFor(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClas
 			Capacity: corev1.ResourceList{corev1.ResourceStorage: claim.Spec.Resources.Requests[corev1.ResourceStorage]},
 			ClaimRef: &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
 			PersistentVolumeSource: corev1.PersistentVolumeSource{
-				Local: &corev1.LocalVolumeSource{Path: filepath.Join(root, directoryName(claim))},
+				Local: &corev1.LocalVolumeSource{Path: path},
 			},
 			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
 				MatchExpressions: []corev1.NodeSelectorRequirement{{

@@ -13,6 +13,9 @@ type Claims struct {
 	WireGuardKey string `json:"wireguardKey,omitempty"`
 	// Addrs are those at which it serves, or from which it calls.
 	Addrs []netip.Addr `json:"addresses,omitempty"`
+	// Internal and External are set only in what a server accepts, for a Node whose status a cloud's controller writes.
+	Internal []netip.Addr `json:"internal,omitempty"`
+	External []netip.Addr `json:"external,omitempty"`
 }
 
 // Claimed returns what a node asks for.

@@ -14,6 +14,15 @@ const (
 	SourceIPs AddrList = "skerry.io/source-ips"
 )
 
+// The names that a node asks the servers to list beside its addresses.
+const (
+	InternalDNS NameList = "skerry.io/internal-dns"
+	ExternalDNS NameList = "skerry.io/external-dns"
+)
+
+// CloudProvider is "external" on a node that leaves its Node to a cloud's controller.
+const CloudProvider Text = "skerry.io/cloud-provider"
+
 // WantedSite is a node's node-site, or AnySite. A node of a release that knows no sites has none.
 const WantedSite Text = "skerry.io/node-site"
 
@@ -60,6 +69,8 @@ const ReservedPorts NameList = "skerry.io/reserved-ports"
 const (
 	// VolumeRoot is its directory for new volumes.
 	VolumeRoot Text = "skerry.io/local-path"
+	// VolumeRoots are, as JSON, all that a StorageClass may name.
+	VolumeRoots Text = "skerry.io/local-paths"
 	// VolumeTicket is a random name that its machine keeps for as long as it remembers its volumes.
 	VolumeTicket Text = "skerry.io/local-path-ticket"
 	// VolumesMade are those that it has, and that are not yet known as made.

@@ -37,7 +37,7 @@ func Through(t T, server *Node) *Cluster {
 func (n *Node) Crash(t T) {
 	t.Helper()
 	for pid, line := range n.Processes() {
-		if strings.HasPrefix(line, "skerry internal ") {
+		if strings.HasPrefix(line, "skerry internal ") || strings.HasPrefix(line, "skerry/kubelet ") {
 			_ = unix.Kill(pid, unix.SIGKILL) // It may have ended.
 		}
 	}

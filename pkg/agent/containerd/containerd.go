@@ -8,15 +8,20 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"regexp"
+	"slices"
 	"strings"
 	"text/template"
 
+	"github.com/moby/sys/userns"
 	"golang.org/x/sys/unix"
 
 	"skerry/pkg/agent/cri"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
+	"skerry/pkg/health"
+	"skerry/pkg/ignored"
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/payload"
 	"skerry/pkg/registries"
@@ -55,6 +60,9 @@ func Main(spec Spec, parent *child.Parent, end EndContainers) error {
 	if err != nil {
 		return err
 	}
+	if err := spec.checkOverlay(dropIns); err != nil {
+		return err
+	}
 	applied, err := registries.Apply(registries.Options{
 		Registries: spec.Runtime.Registries, MirrorsOnly: spec.Runtime.MirrorsOnly, Dir: etc(spec.Dir, "certs.d"),
 	})
@@ -83,6 +91,23 @@ func Main(spec Spec, parent *child.Parent, end EndContainers) error {
 	return upstream.Run(context.Background(), file)
 }
 
+// checkOverlay tries a mount, unless a drop-in may have chosen another snapshotter or place.
+func (s Spec) checkOverlay(dropIns []string) error {
+	if s.Runtime.Snapshotter != "overlayfs" || slices.ContainsFunc(dropIns, func(dropIn string) bool {
+		content, _ := ignored.Read(dropIn)
+		return movesLayers.Match(content)
+	}) {
+		return nil
+	}
+	if err := upstream.TryOverlay(s.Dir.Agent("containerd")); err != nil {
+		return health.New("no-overlay", "containers' layers cannot be mounted in %s, as on overlayfs, NFS or ZFS before 2.2: %v", s.Dir, err).
+			Fix("put data-dir on ext4 or XFS, or set snapshotter: native; `skerry doctor` says if the kernel lacks the module")
+	}
+	return nil
+}
+
+var movesLayers = regexp.MustCompile(`\b(snapshotter|root|root_path)\s*=`)
+
 // SystemdCgroups reports whether systemd owns the host's cgroups, and so must make those of pods.
 func SystemdCgroups() bool { return atomicfile.Exists("/run/systemd/system") }
 
@@ -94,8 +119,7 @@ func mayLowerOOMScore() bool {
 		return false
 	}
 	// In a user namespace the capability is held but does not count.
-	uidMap, err := os.ReadFile("/proc/self/uid_map")
-	return err != nil || strings.Join(strings.Fields(string(uidMap)), " ") == "0 0 4294967295"
+	return !userns.RunningInUserNS()
 }
 
 // JSON's strings and lists are TOML's too, but for DEL, which toJSON escapes.
@@ -141,6 +165,8 @@ identitytoken = {{ text $login.IdentityToken.Reveal }}
 
 [plugins."io.containerd.cri.v1.runtime"]
 restrict_oom_score_adj = {{ .RestrictOOM }}
+# A user namespace may not load a profile.
+disable_apparmor = {{ .InUserNamespace }}
 device_ownership_from_security_context = {{ .NonrootDevices }}
 # The kubelet asks no more often. Every second, this is most of what an idle pod costs.
 stats_collect_period = "10s"
@@ -186,7 +212,7 @@ func (s Spec) render(dropIns []string, logins map[string]config.RegistryAuth) ([
 		Root, State, Socket, Snapshotter, Pause, Registries, CNIConfig string
 		Logins                                                         map[string]config.RegistryAuth
 		Imports, CNIBins                                               []string
-		Systemd, RestrictOOM, NonrootDevices                           bool
+		Systemd, RestrictOOM, NonrootDevices, InUserNamespace          bool
 		Default                                                        string
 		Runtimes                                                       []runtimes.Runtime
 	}{
@@ -195,7 +221,7 @@ func (s Spec) render(dropIns []string, logins map[string]config.RegistryAuth) ([
 		Snapshotter: s.Runtime.Snapshotter, Pause: cmp.Or(s.Runtime.PauseImage, payload.Pause.Name()),
 		CNIConfig: CNIConfigDir(s.Dir), CNIBins: s.cniBins(),
 		Systemd: SystemdCgroups(), RestrictOOM: !mayLowerOOMScore(), NonrootDevices: s.Runtime.NonrootDevices,
-		Default: cmp.Or(s.Runtime.Default, "runc"), Runtimes: runtimes.Find(),
+		Default: cmp.Or(s.Runtime.Default, "runc"), Runtimes: runtimes.Find(), InUserNamespace: userns.RunningInUserNS(),
 	}
 	if err := checkDefault(values.Default, values.Runtimes, dropIns); err != nil {
 		return nil, err

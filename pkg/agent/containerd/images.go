@@ -20,6 +20,7 @@ import (
 
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
+	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/payload"
 	upstream "skerry/pkg/upstream/containerd"
@@ -36,10 +37,11 @@ var builtinImages = []payload.Image{payload.Pause, payload.CoreDNS}
 // source is where some images come from.
 type source struct {
 	version string
-	write   func(io.Writer) error
+	// write gives the archive. It is nil for a list of images to pull.
+	write func(io.Writer) error
 }
 
-// KeepImages holds the built-in images and those of the archives in agent/images in containerd,
+// KeepImages holds the built-in images and those of the archives and lists in agent/images in containerd,
 // pinned, until ctx ends. It calls ready after its first pass.
 func KeepImages(ctx context.Context, spec Spec, problems *health.Tracker, ready func()) error {
 	store, err := upstream.OpenImageStore(SocketsOf(spec.Runtime).Runtime, spec.Runtime.Snapshotter)
@@ -54,6 +56,8 @@ func KeepImages(ctx context.Context, spec Spec, problems *health.Tracker, ready 
 	if err := os.Mkdir(spec.Dir.Agent("images"), 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
+	var lists latest.Value[map[string]string]
+	go pullLists(ctx, SocketsOf(spec.Runtime).Runtime, store, &lists, problems)
 	var done map[string]source
 	var doneAt time.Time
 	sameVersion := func(a, b source) bool { return a.version == b.version }
@@ -76,17 +80,28 @@ func KeepImages(ctx context.Context, spec Spec, problems *health.Tracker, ready 
 		if ctx.Err() == nil {
 			problems.Set("images", failures...)
 			done, doneAt = wanted, time.Now()
+			lists.Set(listsAmong(wanted))
 			ready()
 		}
 	}
 	return nil
 }
 
+func listsAmong(sources map[string]source) map[string]string {
+	versions := map[string]string{}
+	for path, found := range sources {
+		if found.write == nil {
+			versions[path] = found.version
+		}
+	}
+	return versions
+}
+
 func importImages(
 	ctx context.Context, store *upstream.ImageStore, wanted map[string]source, present map[string]string,
 ) (failures []health.Problem) {
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
-		if present[name] == wanted[name].version {
+		if present[name] == wanted[name].version || wanted[name].write == nil {
 			continue
 		}
 		archive, producer := io.Pipe()
@@ -127,13 +142,14 @@ func findSources(dir datadir.Dir) (map[string]source, error) {
 	var errs []error
 	// The final slash follows a link to a directory elsewhere.
 	err := filepath.WalkDir(dir.Agent("images")+"/", func(path string, _ fs.DirEntry, err error) error {
-		if decompress := decompressorFor(path); err == nil && decompress != nil {
+		if decompress := decompressorFor(path); err == nil && (decompress != nil || isList(path)) {
 			var info fs.FileInfo
 			if info, err = os.Stat(path); err == nil && info.Mode().IsRegular() {
-				sources[path] = source{
-					version: fmt.Sprintf("%d-%d", info.Size(), info.ModTime().UnixNano()),
-					write:   func(w io.Writer) error { return copyArchive(w, path, decompress) },
+				found := source{version: fmt.Sprintf("%d-%d", info.Size(), info.ModTime().UnixNano())}
+				if decompress != nil {
+					found.write = func(w io.Writer) error { return copyArchive(w, path, decompress) }
 				}
+				sources[path] = found
 			}
 		}
 		errs = append(errs, err)

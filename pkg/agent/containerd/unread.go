@@ -42,30 +42,20 @@ func DropInFiles(dir datadir.Dir) []string {
 
 // UnreadFiles reports what has no effect in agent/images and agent/etc/containerd.
 func UnreadFiles(dir datadir.Dir, runtime config.Runtime) []health.Problem {
-	var lists, others []string
-	for _, path := range ignored.Walk(dir.Agent("images")) {
-		if strings.EqualFold(filepath.Ext(path), ".txt") {
-			lists = append(lists, path)
-		} else if decompressorFor(path) == nil {
-			others = append(others, path)
-		}
-	}
+	others := ignored.Where(ignored.Walk(dir.Agent("images")), func(path string) bool { return !hasImages(path) })
 	return slices.Concat(
-		ignored.Files(lists, "it imports archives, and pulls no lists of images as k3s does",
-			"run `skerry crictl pull` for each line, or put the images there as an archive"),
 		ignored.Files(others, "an image archive is named *.tar, *.tar.gz, *.tgz, *.tar.zst, *.tzst, *.tar.bz2, *.tbz or "+
-			"*.tar.lz4, and a link to a directory is not followed", "rename or repack it"),
+			"*.tar.lz4, a list is named *.txt, and a link to a directory is not followed", "rename or repack it"),
 		unreadConfiguration(dir, runtime))
 }
 
 // UnimportedArchives reports the archives on a node whose runtime is no containerd.
 func UnimportedArchives(dir datadir.Dir) []health.Problem {
-	archives := ignored.Where(ignored.Walk(dir.Agent("images")), func(path string) bool {
-		return decompressorFor(path) != nil
-	})
-	return ignored.Files(archives, "it can load images only into containerd",
-		"load it with `podman load` or `docker load`")
+	return ignored.Files(ignored.Where(ignored.Walk(dir.Agent("images")), hasImages), "it can load images only into containerd",
+		"load an archive with `podman load` or `docker load`, and pull a list's images with `skerry crictl pull`")
 }
+
+func hasImages(path string) bool { return decompressorFor(path) != nil || isList(path) }
 
 func unreadConfiguration(dir datadir.Dir, runtime config.Runtime) []health.Problem {
 	main, dropInDir, certs := etc(dir, "config.toml"), etc(dir, "config.toml.d"), etc(dir, "certs.d")

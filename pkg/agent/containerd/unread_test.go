@@ -43,7 +43,7 @@ func TestATableForNoPluginIsReported(t *testing.T) {
 
 func TestArchivesAreNamedWhereNothingImportsThem(t *testing.T) {
 	dir := datadir.Dir(t.TempDir())
-	write(t, dir.Agent("images", "list.txt"), "")
+	write(t, dir.Agent("images", "a.zip"), "")
 	write(t, dir.Agent("images", "a.tar"), "")
 	if got := UnimportedArchives(dir); len(got) != 1 || !strings.Contains(got[0].Cause, "a.tar: ") {
 		t.Errorf("got %v", got)

@@ -22,6 +22,7 @@ const (
 	retryInterval = 500 * time.Millisecond
 	imageInterval = 3 * time.Second
 	callTimeout   = 5 * time.Second
+	pullTimeout   = time.Hour
 )
 
 // call connects anew each time, which spares gRPC's long backoff.
@@ -61,6 +62,21 @@ func Probe(ctx context.Context, socket string) error {
 		none := &runtimeapi.ListContainersRequest{Filter: &runtimeapi.ContainerFilter{Id: "none"}}
 		_, err := runtimeapi.NewRuntimeServiceClient(conn).ListContainers(ctx, none)
 		return err
+	})
+}
+
+// Pull fetches an image that the runtime lacks, as it would for a pod with no secret.
+func Pull(ctx context.Context, socket, name string) error {
+	return call(ctx, socket, pullTimeout, func(ctx context.Context, conn *grpc.ClientConn) error {
+		images, image := runtimeapi.NewImageServiceClient(conn), &runtimeapi.ImageSpec{Image: name}
+		found, err := images.ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: image})
+		if err == nil && found.GetImage() == nil {
+			_, err = images.PullImage(ctx, &runtimeapi.PullImageRequest{Image: image})
+		}
+		if err != nil {
+			return errors.New(status.Convert(err).Message())
+		}
+		return nil
 	})
 }
 

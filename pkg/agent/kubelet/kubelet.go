@@ -158,6 +158,9 @@ func (s Spec) kubeletArgs() []string {
 		// A server writes the Node's addresses; otherwise the kubelet would drop the external ones.
 		"cloud-provider": "external",
 	}
+	if providers := s.Node.CredentialProviders; providers.Config != "" {
+		flags["image-credential-provider-config"], flags["image-credential-provider-bin-dir"] = providers.Config, providers.BinDir
+	}
 	if len(s.Node.Taints) > 0 {
 		flags["register-with-taints"] = strings.Join(s.Node.Taints, ",")
 	}

@@ -4,11 +4,13 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
+	"skerry/pkg/network/plan"
 	"skerry/pkg/nodemeta"
 	"skerry/pkg/reconcile"
 )
@@ -64,4 +66,19 @@ func compareTaints(configured, seenBefore []string, node *corev1.Node) (seen []s
 		}
 	}
 	return seen, problems
+}
+
+// AwaitCloud reports, until ctx ends, a Node that waits for a cloud's controller.
+func AwaitCloud(ctx context.Context, self *latest.Value[*corev1.Node], problems *health.Tracker) {
+	waiting := health.Grace{Period: 20 * time.Second}
+	reconcile.Loop{Inputs: []reconcile.Input{self}}.Run(ctx, func(context.Context, bool) reconcile.Next {
+		node := self.Get()
+		if waiting.Over(time.Now(), node != nil && plan.LeftToCloud(node) && plan.Uninitialized(node)) {
+			problems.Set("cloud", health.New("cloud-controller-missing", "no cloud's controller has initialized this Node, so no pods are scheduled to it").
+				Fix("install your cloud's controller manager, or read its log; to do without one, take cloud-provider out of kubelet-arg"))
+		} else if problems.Set("cloud"); waiting.Troubled() {
+			return reconcile.After(5 * time.Second)
+		}
+		return reconcile.Done
+	})
 }

@@ -18,6 +18,7 @@ import (
 
 	"skerry/pkg/health"
 	"skerry/pkg/latest"
+	"skerry/pkg/network/plan"
 	"skerry/pkg/network/servicelb/model"
 	"skerry/pkg/reconcile"
 )
@@ -76,7 +77,7 @@ func (w *Writer) Run(
 		}
 		problems.Set("unused labels", model.UnusedLabels(node.Labels)...)
 		failed := !labels.keep(ctx, node, &contests, problems)
-		if failed && len(labels.Wanted) > 0 && node.Spec.ProviderID == "" {
+		if failed && len(labels.Wanted) > 0 && plan.Uninitialized(node) && node.CreationTimestamp.Add(time.Minute).After(time.Now()) {
 			return reconcile.After(writeRetry / 10)
 		}
 		for _, owner := range slices.Sorted(maps.Keys(desired)) {

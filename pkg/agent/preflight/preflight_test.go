@@ -4,6 +4,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"skerry/pkg/config"
 )
 
 func TestTheMemoryCgroupIsFoundInBothVersions(t *testing.T) {
@@ -26,6 +28,22 @@ func TestTheMemoryCgroupIsFoundInBothVersions(t *testing.T) {
 		}
 		if hasMemoryCgroup(root) != c.want {
 			t.Errorf("%s with %q: want %t", c.file, c.content, c.want)
+		}
+	}
+}
+
+func TestAHostThatEnforcesSELinuxIsToldThatPodsAreUnconfined(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "enforce")
+	for _, c := range []struct {
+		mode    string
+		runtime config.Runtime
+		want    int
+	}{{"1", config.Runtime{}, 1}, {"0", config.Runtime{}, 0}, {"1", config.Runtime{Unconfined: true}, 0}, {"1", config.Runtime{Socket: "/s"}, 0}} {
+		if err := os.WriteFile(file, []byte(c.mode), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if got := Unconfined(c.runtime, file); len(got) != c.want {
+			t.Errorf("%+v: %v", c, got)
 		}
 	}
 }

@@ -100,7 +100,7 @@ func (e exam) kernelFeatures(context.Context) (findings []health.Finding) {
 		}
 		findings = append(findings, health.Finding{
 			Problem: health.New(codeKernel, "the kernel lacks %s, which is needed for %s", f.module, f.purpose).
-				Fix("load the module; if there is none, install the modules of Linux %s, or reboot into a kernel that has them", release),
+				Fix("load the module; if there is none, install %s, or reboot into a kernel that has it", sysctl.ModulePackage(release)),
 			Evidence: []string{f.missing}, Commands: []string{"modprobe " + f.module},
 		})
 	}

@@ -45,6 +45,8 @@ type Process[S any] struct {
 	Spec *latest.Value[S]
 	// Env returns additions to the child's environment. It may be nil.
 	Env func(S) []string
+	// Shown, if it is set, makes the child look like the program of its Name, with these arguments.
+	Shown []string
 	// Reached is told of each stage that the child reports. It may be nil.
 	Reached func(Stage)
 	// BeforeStop is called while the child still runs, and must be quick. It may be nil.
@@ -126,6 +128,10 @@ func (p Process[S]) runOnce(ctx context.Context, spec S, output io.Writer) (*hea
 	// /proc/self/exe is this very version, even after the file was swapped for another.
 	cmd := exec.CommandContext(ctx, "/proc/self/exe")
 	cmd.Args = []string{"skerry", Command, p.Name}
+	if p.Shown != nil {
+		cmd.Args[0] += "/" + p.Name
+		cmd.Args = append(cmd.Args, p.Shown...)
+	}
 	cmd.Env = slices.DeleteFunc(os.Environ(), parentOnly)
 	if p.Env != nil {
 		cmd.Env = append(cmd.Env, p.Env(spec)...)

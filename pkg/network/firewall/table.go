@@ -39,7 +39,8 @@ func tableOf(s state) nft.Table {
 
 // keepPodSources takes Tailscale's mark for masquerading off packets from one pod to another.
 func keepPodSources(s state) nft.Chain {
-	const subnetRouteMark, beforeNAT = 0x40000, -150
+	// Up to 1.98, Tailscale swaps the mark's bytes in nftables mode.
+	const subnetRouteMark, beforeNAT = 0x40000 | 0x400, -150
 	chain := nft.Chain{Name: "tailscale", Hook: nft.Filter(nft.Postrouting, beforeNAT)}
 	for _, f := range s.families {
 		if f.pods.IsValid() {

@@ -97,6 +97,11 @@ func annotate(in Inputs, p *Plan) ([]health.Problem, error) {
 	p.Annotations = map[string]string{}
 	nodemeta.InternalIPs.Write(p.Annotations, p.Internal...)
 	nodemeta.ExternalIPs.Write(p.Annotations, p.External...)
+	nodemeta.InternalDNS.Write(p.Annotations, in.Config.Node.InternalDNS)
+	nodemeta.ExternalDNS.Write(p.Annotations, in.Config.Node.ExternalDNS)
+	if p.Cluster.DisableCloudController && in.Config.Node.AsksForCloud() {
+		nodemeta.CloudProvider.Write(p.Annotations, "external")
+	}
 	nodemeta.WantedSite.Write(p.Annotations, cmp.Or(in.Config.Node.Site, nodemeta.AnySite))
 	nodemeta.IPTablesMode.Write(p.Annotations, p.Firewall.iptablesName())
 	nodemeta.ProxyMode.Write(p.Annotations, string(p.Firewall.Proxy))

@@ -18,9 +18,13 @@ func NodeOf(object *corev1.Node) Node {
 		Name: object.Name, Server: object.Labels[ControlPlaneLabel] == "true",
 		Labels: object.Labels, Annotations: nodemeta.Own(object.Annotations),
 	}
+	node.Internal, node.External = AddrsIn(object.Status.Addresses)
 	// A Node has no such record until the first server is upgraded.
 	if nodemeta.Accepted.Read(node.Annotations) != "" {
 		claimed, accepted := nodemeta.Claimed(node.Annotations), nodemeta.Decode[nodemeta.Claims](nodemeta.Accepted, node.Annotations)
+		if len(accepted.Internal) > 0 {
+			node.Internal, node.External = accepted.Internal, accepted.External
+		}
 		if claimed.WireGuardKey != accepted.WireGuardKey {
 			delete(node.Annotations, string(nodemeta.WireGuard))
 		}
@@ -28,16 +32,6 @@ func NodeOf(object *corev1.Node) Node {
 			if !slices.Contains(accepted.Addrs, addr) {
 				node.Unaccepted = append(node.Unaccepted, addr)
 			}
-		}
-	}
-	for _, address := range object.Status.Addresses {
-		addr, err := netip.ParseAddr(address.Address)
-		switch {
-		case err != nil:
-		case address.Type == corev1.NodeInternalIP:
-			node.Internal = append(node.Internal, addr)
-		case address.Type == corev1.NodeExternalIP:
-			node.External = append(node.External, addr)
 		}
 	}
 	for _, text := range object.Spec.PodCIDRs {
@@ -52,3 +46,31 @@ func NodeOf(object *corev1.Node) Node {
 	}
 	return node
 }
+
+// AddrsIn returns the IP addresses among a Node's.
+func AddrsIn(addresses []corev1.NodeAddress) (internal, external []netip.Addr) {
+	for _, address := range addresses {
+		addr, err := netip.ParseAddr(address.Address)
+		switch {
+		case err != nil:
+		case address.Type == corev1.NodeInternalIP:
+			internal = append(internal, addr)
+		case address.Type == corev1.NodeExternalIP:
+			external = append(external, addr)
+		}
+	}
+	return internal, external
+}
+
+// IsUninitialized picks the taint with which a kubelet registers, and which keeps pods off until its Node is complete.
+func IsUninitialized(taint corev1.Taint) bool {
+	return taint.Key == "node.cloudprovider.kubernetes.io/uninitialized"
+}
+
+// Uninitialized reports whether a Node still has that taint.
+func Uninitialized(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, IsUninitialized)
+}
+
+// LeftToCloud reports whether a Node asks that a cloud's controller complete it.
+func LeftToCloud(node *corev1.Node) bool { return nodemeta.CloudProvider.Read(node.Annotations) != "" }

@@ -58,11 +58,22 @@ func Ensure(key Key, value string) error {
 	}
 	if current == "" {
 		return health.New("sysctl", "the kernel has no %s, which must be %s", key, value).
-			Fix("on the host, load its module and run `sysctl -w %s=%s`", key, value)
+			Fix("on the host, load its module, which may be in %s, and run `sysctl -w %s=%s`", ModulePackage(Get("kernel/osrelease")), key, value)
 	}
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
 	return health.New("sysctl", "%s is %s and must be %s, but cannot be set from here (%v)", key, current, value, err).
 		Fix("on the host, run `sysctl -w %s=%s`", key, value)
+}
+
+// ModulePackage names the package of a kernel's rarer modules, which some distributions' images leave out.
+func ModulePackage(release string) string {
+	switch {
+	case strings.Contains(release, ".el") || strings.Contains(release, ".fc"):
+		return "the package kernel-modules-extra-" + release
+	case strings.HasSuffix(release, "-raspi") || strings.HasSuffix(release, "-generic"):
+		return "the package linux-modules-extra-" + release
+	}
+	return "a package of Linux " + release
 }

@@ -8,6 +8,7 @@ import (
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/localpath"
 	"skerry/pkg/network/policy"
+	"skerry/pkg/server/egress"
 	"skerry/pkg/server/helmcharts"
 	"skerry/pkg/server/manifests"
 	"skerry/pkg/server/outcomes"
@@ -61,6 +62,7 @@ func (c *Controllers) runVolumes(ctx context.Context) error {
 func (c *Controllers) runHelm(ctx context.Context) error {
 	options := helmcharts.Options{
 		Admin: c.Admin, StaticDir: c.Dir.Server("static"), Log: c.Log, Problems: c.Problems,
+		Cluster: helm.Cluster{Domain: c.Cluster.Domain, Egress: egress.Socket}, GatewayAPI: c.Cluster.Enabled(config.GatewayAPI),
 		// This process is told to use no proxy at all, and charts come from outside.
 		Helm: helm.Runner{Env: []string{"NO_PROXY=" + c.NoProxy, "no_proxy=" + c.NoProxy}, Log: os.Stderr},
 	}

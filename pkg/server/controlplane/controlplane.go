@@ -22,6 +22,7 @@ import (
 	"skerry/pkg/lifecycle/idle"
 	"skerry/pkg/pki"
 	"skerry/pkg/server/controllers"
+	"skerry/pkg/server/egress"
 	"skerry/pkg/server/join"
 	"skerry/pkg/server/portmux"
 	"skerry/pkg/socket"
@@ -137,7 +138,7 @@ func Main(spec Spec, parent *child.Parent) error {
 	if p.controllers, err = controllers.New(p.controllerOptions()); err != nil {
 		return err
 	}
-	egressSocket, err := socket.ListenPrivate(egressSocketPath)
+	egressSocket, err := socket.ListenPrivate(egress.Socket)
 	if err := errors.Join(err, spec.adopt(cluster, joinAPI), joinAPI.Present(ids.serving)); err != nil {
 		return err
 	}

@@ -10,16 +10,15 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"skerry/pkg/config"
-	"skerry/pkg/datadir"
 	"skerry/pkg/ignored"
 	"skerry/pkg/network/ipfamily"
+	"skerry/pkg/server/egress"
 	"skerry/pkg/upstream/cmdline"
 	upstream "skerry/pkg/upstream/controlplane"
 )
 
 const (
-	egressSocketPath = datadir.RunDir + "/egress/egress.sock"
-	egressConfig     = `apiVersion: apiserver.k8s.io/v1beta1
+	egressConfig = `apiVersion: apiserver.k8s.io/v1beta1
 kind: EgressSelectorConfiguration
 egressSelections:
   - name: cluster
@@ -27,7 +26,7 @@ egressSelections:
       proxyProtocol: HTTPConnect
       transport:
         uds:
-          udsName: ` + egressSocketPath + "\n"
+          udsName: ` + egress.Socket + "\n"
 )
 
 func (s Spec) egressConfigFile() string { return s.Dir.Server("etc", "egress-selector-config.yaml") }

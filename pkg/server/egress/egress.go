@@ -14,8 +14,12 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"skerry/pkg/config"
+	"skerry/pkg/datadir"
 	"skerry/pkg/tunnel"
 )
+
+// Socket is where the egress takes CONNECT requests.
+const Socket = datadir.RunDir + "/egress/egress.sock"
 
 // Egress is the server's end of the apiserver's connections into the cluster.
 type Egress struct {

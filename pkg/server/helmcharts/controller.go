@@ -43,8 +43,11 @@ type Options struct {
 	Helm  helm.Runner
 	// StaticDir holds the archives that charts name under /static/.
 	StaticDir string
-	Log       *slog.Logger
-	Problems  *health.Tracker
+	Cluster   helm.Cluster
+	// GatewayAPI has its CRDs come with Traefik.
+	GatewayAPI bool
+	Log        *slog.Logger
+	Problems   *health.Tracker
 }
 
 type controller struct {

@@ -28,6 +28,8 @@ type inputs struct {
 	core   typedcorev1.CoreV1Interface
 	chart  helmChart
 	config tuning
+	// gatewayAPI says that its CRDs come with Traefik.
+	gatewayAPI bool
 	// jobFields are those about k3s's Job that the chart has. They are no part of the digest.
 	jobFields []string
 	// versions stand in the digest for the Secrets' content, which a status must not give away.
@@ -89,6 +91,9 @@ func (in *inputs) task(ctx context.Context) (helm.Task, error) {
 	task.CreateNamespace, task.TakeOwnership, task.Reinstall = spec.CreateNamespace, spec.TakeOwnership, in.policy() == reinstall
 	task.ForceConflicts = *cmp.Or(in.config.ForceConflicts, spec.ForceConflicts, new(true))
 	task.AsOnK3s = in.chart.Namespace == metav1.NamespaceSystem && in.chart.Name == "traefik" && spec.Chart == "traefik"
+	if task.GatewayAPI = task.AsOnK3s && in.gatewayAPI; task.GatewayAPI {
+		in.versions = append(in.versions, helm.GatewayAPI())
+	}
 	task.ServerSide = in.serverSide()
 	if !slices.Contains([]string{"true", "false", "auto"}, task.ServerSide) {
 		return task, fmt.Errorf("serverSide is %.40q; write true, false or auto", task.ServerSide)

@@ -54,7 +54,7 @@ func (c *controller) reconcile(ctx context.Context, name cache.ObjectName) (agai
 	if err != nil {
 		outcome.Message = err.Error()
 	} else {
-		task.Source.StaticDir = c.StaticDir
+		task.Source.StaticDir, task.Cluster = c.StaticDir, c.Cluster
 		if outcome, err = c.deploy(ctx, in, task); err != nil {
 			return 0, err
 		}
@@ -84,7 +84,7 @@ func (c *controller) read(ctx context.Context, name cache.ObjectName) (*inputs, 
 	if err != nil {
 		return nil, err
 	}
-	in := &inputs{core: c.core}
+	in := &inputs{core: c.core, gatewayAPI: c.GatewayAPI}
 	if in.chart, err = decode[helmChart](object); err != nil {
 		return nil, err
 	}

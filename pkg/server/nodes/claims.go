@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
@@ -46,7 +47,10 @@ func (j Judge) Register(ctx context.Context, nodes wranglercore.NodeController) 
 			return nil, err
 		}
 		accepted, rejections := j.accept(node, all)
-		j.tell(nodes, node, rejections)
+		if j.tell(nodes, node, rejections); j.leftToCloud(node) {
+			listed, _ := j.addresses(node, all) // The leader tells of those.
+			accepted.Internal, accepted.External = plan.AddrsIn(listed)
+		}
 		record := nodemeta.Accepted.Read(nodemeta.Encode(nodemeta.Accepted, accepted))
 		if record == nodemeta.Accepted.Read(node.Annotations) {
 			return node, nil
@@ -62,6 +66,10 @@ func (j Judge) tell(nodes wranglercore.NodeController, node *corev1.Node, reject
 		j.Warn(node, rejections[0])
 		nodes.EnqueueAfter(node.Name, askAgain)
 	}
+}
+
+func (j Judge) leftToCloud(node *corev1.Node) bool {
+	return j.Cluster().DisableCloudController && plan.LeftToCloud(node)
 }
 
 func acceptedOf(node *corev1.Node) nodemeta.Claims {
@@ -108,7 +116,8 @@ func (j Judge) mayHave(node *corev1.Node, addr netip.Addr) bool {
 }
 
 func has(node *corev1.Node, addr netip.Addr) bool {
-	return slices.ContainsFunc(node.Status.Addresses, func(own corev1.NodeAddress) bool { return own.Address == addr.String() })
+	return slices.ContainsFunc(node.Status.Addresses, func(own corev1.NodeAddress) bool { return own.Address == addr.String() }) ||
+		plan.LeftToCloud(node) && slices.Contains(plan.NodeOf(node).Addrs(), addr)
 }
 
 func isReady(node *corev1.Node) bool {
@@ -129,7 +138,7 @@ func isNeighbours(node *corev1.Node, addr netip.Addr, all []*corev1.Node) bool {
 func (j Judge) ownerOf(node *corev1.Node, addr netip.Addr, all []*corev1.Node) string {
 	cluster := j.Cluster()
 	flat := !cluster.FlannelExternalIP && (cluster.Backend == config.BackendVXLAN || cluster.Backend == config.BackendHostGW)
-	if has(node, addr) || !plan.IsPublic(addr) && (!flat || node.Spec.ProviderID == "") {
+	if has(node, addr) || !plan.IsPublic(addr) && (!flat || plan.Uninitialized(node)) {
 		return ""
 	}
 	for _, other := range all {
@@ -166,7 +175,19 @@ func (j Judge) addresses(node *corev1.Node, all []*corev1.Node) (listed []corev1
 	}
 	add(corev1.NodeInternalIP, internal, known.Internal)
 	add(corev1.NodeExternalIP, external, known.External)
-	return append(listed, corev1.NodeAddress{Type: corev1.NodeHostName, Address: node.Name}), rejections
+	listed = append(listed, corev1.NodeAddress{Type: corev1.NodeHostName, Address: node.Name})
+	return slices.Concat(listed, names(node, corev1.NodeInternalDNS, nodemeta.InternalDNS), names(node, corev1.NodeExternalDNS, nodemeta.ExternalDNS)), rejections
+}
+
+// names are only shown: nothing of skerry's dials them, and no certificate has them.
+func names(node *corev1.Node, kind corev1.NodeAddressType, key nodemeta.NameList) (listed []corev1.NodeAddress) {
+	for _, name := range key.Read(node.Annotations) {
+		address := corev1.NodeAddress{Type: kind, Address: name}
+		if len(listed) < config.MaxDNSNames && len(validation.IsDNS1123Subdomain(name)) == 0 && !slices.Contains(listed, address) {
+			listed = append(listed, address)
+		}
+	}
+	return listed
 }
 
 func rejectionOf(addr netip.Addr, owner string) health.Problem {

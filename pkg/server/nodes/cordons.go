@@ -2,12 +2,12 @@ package nodes
 
 import (
 	"context"
-	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"skerry/pkg/health"
+	"skerry/pkg/network/plan"
 )
 
 // Cordons are those of deleted Nodes, which a running machine registers again.
@@ -38,7 +38,7 @@ func (w *cordonWatch) follow(ctx context.Context, cordons Cordons, name string, 
 
 // returnsCordoned is asked before a Node takes pods.
 func (c Controller) returnsCordoned(ctx context.Context, node *corev1.Node) (bool, error) {
-	if !slices.ContainsFunc(node.Spec.Taints, isUninitialized) {
+	if !plan.Uninitialized(node) {
 		return false, nil
 	}
 	return c.Cordons.HasCordon(ctx, node.Name, node.Status.NodeInfo.MachineID)

@@ -3,6 +3,7 @@
 package nodes
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -21,8 +22,7 @@ import (
 )
 
 const (
-	uninitializedTaint = "node.cloudprovider.kubernetes.io/uninitialized"
-	etcdLabel          = "node-role.kubernetes.io/etcd"
+	etcdLabel = "node-role.kubernetes.io/etcd"
 	// egressLabel only informs: the tunnel goes by what each agent says when it connects.
 	egressLabel = "egress.skerry.io/cluster"
 )
@@ -57,7 +57,8 @@ func (c Controller) Register(ctx context.Context, nodes wranglercore.NodeControl
 		addresses, rejections := c.addresses(node, all)
 		c.tell(nodes, node, rejections)
 		asked := len(nodemeta.InternalIPs.Read(node.Annotations)) > 0
-		if !slices.Equal(addresses, node.Status.Addresses) && (asked || len(rejections) > 0) {
+		clouds := c.leftToCloud(node) && !plan.Uninitialized(node)
+		if !clouds && !slices.Equal(addresses, node.Status.Addresses) && (asked || len(rejections) > 0) {
 			wanted := node.DeepCopy()
 			wanted.Status.Addresses = addresses
 			if node, err = nodes.UpdateStatus(wanted); err != nil {
@@ -66,7 +67,7 @@ func (c Controller) Register(ctx context.Context, nodes wranglercore.NodeControl
 			c.Contests.Wrote(time.Now(), "node/"+name, fmt.Sprint(node.UID, addresses))
 		}
 		// kube-proxy waits for the addresses that its node has asked for, so pods would find no Service.
-		if !asked || len(rejections) > 0 && slices.ContainsFunc(node.Spec.Taints, isUninitialized) {
+		if !asked || len(rejections) > 0 && plan.Uninitialized(node) {
 			return node, nil
 		}
 		return c.initialize(ctx, nodes, node)
@@ -88,8 +89,12 @@ func (c Controller) initialize(ctx context.Context, nodes wranglercore.NodeContr
 
 func (c Controller) initialized(node *corev1.Node) *corev1.Node {
 	node = node.DeepCopy()
-	if node.Labels[corev1.LabelInstanceTypeStable] == "" {
-		metav1.SetMetaDataLabel(&node.ObjectMeta, corev1.LabelInstanceTypeStable, "skerry")
+	// Neither can be changed later, so they are left for a cloud's controller that may yet come.
+	if !c.Cluster().DisableCloudController {
+		metav1.SetMetaDataLabel(&node.ObjectMeta, corev1.LabelInstanceTypeStable, cmp.Or(node.Labels[corev1.LabelInstanceTypeStable], "skerry"))
+		node.Spec.ProviderID = cmp.Or(node.Spec.ProviderID, "skerry://"+node.Name)
+	} else if node.Labels == nil {
+		node.Labels = map[string]string{}
 	}
 	if c.IsServer(node.Name) {
 		node.Labels[plan.ControlPlaneLabel] = "true"
@@ -100,16 +105,13 @@ func (c Controller) initialized(node *corev1.Node) *corev1.Node {
 			delete(node.Labels, etcdLabel)
 		}
 	}
-	if node.Spec.ProviderID == "" {
-		node.Spec.ProviderID = "skerry://" + node.Name
-	}
 	if c.Egress == config.EgressPod || c.Egress == config.EgressCluster {
 		node.Labels[egressLabel] = "true"
 	} else {
 		delete(node.Labels, egressLabel)
 	}
-	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isUninitialized)
+	if !c.leftToCloud(node) {
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, plan.IsUninitialized)
+	}
 	return node
 }
-
-func isUninitialized(taint corev1.Taint) bool { return taint.Key == uninitializedTaint }

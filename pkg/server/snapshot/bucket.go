@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -55,11 +56,18 @@ func (b bucket) transport() (*http.Transport, error) {
 	return transport, nil
 }
 
+func (b bucket) remedy() string {
+	if b.Proxy == "" && cmp.Or(os.Getenv("HTTPS_PROXY"), os.Getenv("https_proxy")) != "" {
+		return "check the etcd-s3 keys; HTTPS_PROXY does not count here, so set etcd-s3-proxy if the bucket is behind it"
+	}
+	return "check the etcd-s3 keys"
+}
+
 // exchange runs use with a client, within the timeout.
 func (b bucket) exchange(ctx context.Context, use func(context.Context, *minio.Client) error) (err error) {
 	defer func() {
 		if _, explained := health.As(err); err != nil && !explained {
-			err = health.New("s3-failed", "the bucket %s at %s cannot be used: %v", b.Bucket, b.Endpoint, err).Fix("check the etcd-s3 keys")
+			err = health.New("s3-failed", "the bucket %s at %s cannot be used: %v", b.Bucket, b.Endpoint, err).Fix("%s", b.remedy())
 		}
 	}()
 	transport, err := b.transport()

@@ -139,7 +139,7 @@ func TestEachFileThatIsNotReadIsNamed(t *testing.T) {
 		{manifest + "sub/a.ymal", "", `named \*.yaml`},
 		{manifest + "traefik.skip", "", "to traefik.yaml.skip"},
 		{manifest + "a.yaml.skip", "", "to a.JSON.skip"},
-		{images + "list.txt", "", "crictl pull"},
+		{images + "list.csv", "", "a list is named"},
 		{images + "sub/a.tar.xz", "", "repack"},
 		{runtimeEtc + "config-v3.toml.tmpl", "", `config.toml.d/\*.toml`},
 		{runtimeEtc + "conf.d", "", `config.toml.d/\*.toml`},
@@ -207,12 +207,12 @@ func TestARunningNodeNoticesNewAndChangedFiles(t *testing.T) {
 	w := Watch(t.Context(), m.load(t), tracker)
 	// The machine that runs the test may have files of its own in /etc.
 	before := lookedAt(w, tracker, nil)
-	m.write(t, images+"list.txt", "")
+	m.write(t, images+"list.csv", "")
 	m.write(t, etc+"config.yaml", "disable: coredns")
 	m.write(t, runtimeEtc+"config.toml.d/b.toml", "")
 	m.write(t, kubeletEtc+"a.conf", kubeletHeader)
 	mustReport(t, "changes", lookedAt(w, tracker, before),
-		"list.txt", "change to disable is", "change to .*b.toml, .*a.conf is")
+		"list.csv", "change to disable is", "change to .*b.toml, .*a.conf is")
 }
 
 // lookedAt returns the problems that are new. Unlike Check, it waits on a slow machine too.

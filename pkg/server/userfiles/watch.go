@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	interval = 30 * time.Second
+	// interval is for the log and the Node's condition: status and doctor have the files looked at.
+	interval = 3 * time.Minute
 	// checkLimit keeps a disk that hangs from holding up `skerry status`.
 	checkLimit = 200 * time.Millisecond
 )

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/containerd/containerd/v2/client"
@@ -91,6 +92,23 @@ func (s *ImageStore) Import(ctx context.Context, source, version string, archive
 		if err := s.label(ctx, image, "pinned", source, version); err != nil {
 			return err
 		}
+	}
+	return s.Unpin(ctx, source, version)
+}
+
+// Pin pins those of the named images that are in the store, unless another source has. With only, it unpins the
+// source's others.
+func (s *ImageStore) Pin(ctx context.Context, source, version string, names []string, only bool) error {
+	ctx = namespaces.WithNamespace(ctx, CRINamespace)
+	all, err := s.client.ImageService().List(ctx)
+	for _, image := range all {
+		from := image.Labels[sourceLabel]
+		if slices.Contains(names, image.Name) && (from == "" || from == source && image.Labels[versionLabel] != version) {
+			err = errors.Join(err, s.label(ctx, image, "pinned", source, version))
+		}
+	}
+	if err != nil || !only {
+		return err
 	}
 	return s.Unpin(ctx, source, version)
 }

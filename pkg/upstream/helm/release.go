@@ -126,6 +126,7 @@ func (o operation) deploy(ctx context.Context, last *release.Release) Outcome {
 	if err != nil {
 		return failure(InvalidInput, err)
 	}
+	o.Source.services = &services{o.Cluster, o.Access.REST(), o.Owner}
 	if o.archive, err = o.Source.fetch(ctx); err != nil {
 		return failure(ChartUnavailable, err)
 	}
@@ -142,6 +143,9 @@ func (o operation) deploy(ctx context.Context, last *release.Release) Outcome {
 		}
 	}
 	if last, err = o.recover(ctx, last); err != nil {
+		return failure(ReleaseFailed, err)
+	}
+	if err := o.renewDefinitions(ctx, last, loaded); err != nil {
 		return failure(ReleaseFailed, err)
 	}
 	if last == nil {

@@ -37,6 +37,8 @@ type Source struct {
 	Chart, Repo, Version string
 	// StaticDir holds what k3s serves under /static/.
 	StaticDir string
+	// services is nil where no host names one.
+	services *services
 
 	CA                  []byte
 	Insecure, PlainHTTP bool
@@ -171,6 +173,9 @@ func (s Source) transport() (*http.Transport, error) {
 	// Some servers label an archive as compressed in transit, and it would arrive unpacked.
 	transport.DisableCompression, transport.ResponseHeaderTimeout = true, time.Minute
 	transport.TLSClientConfig = &tls.Config{InsecureSkipVerify: s.Insecure}
+	if s.services != nil {
+		s.services.divert(transport)
+	}
 	if len(s.CA) == 0 {
 		return transport, nil
 	}

@@ -36,7 +36,8 @@ type Task struct {
 	Timeout   time.Duration
 	Uninstall bool
 
-	Source Source
+	Source  Source
+	Cluster Cluster
 	// Values are YAML documents, the weakest first. Set comes after them.
 	Values []Values
 	Set    []Assignment
@@ -50,8 +51,10 @@ type Task struct {
 	Hooks string
 	// Reinstall allows removing a release whose upgrade has failed.
 	Reinstall bool
-	// AsOnK3s takes the values that k3s's patched chart of Traefik takes.
+	// AsOnK3s takes the values that k3s's patched chart of Traefik takes, and upgrades the chart's CRDs.
 	AsOnK3s bool
+	// GatewayAPI has the Gateway API's CRDs installed before the chart.
+	GatewayAPI bool
 }
 
 // Values is one YAML document, and where the user wrote it.

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -61,18 +62,22 @@ type Member struct {
 	uncounted atomic.Int64
 }
 
+// An SD card or a slow link can hold up a leader for seconds. An election comes after up to twice electionMillis, and
+// must end within the 10 s in which Kubernetes's components renew their Leases, or they exit.
+const heartbeatMillis, electionMillis = 200, 3000
+
 // baseConfig returns the settings of a lone member that listens nowhere.
 func baseConfig(name, dir string, addr netip.AddrPort, args []config.Arg) (*embed.Config, error) {
 	cfg, flags := embed.NewConfig(), flag.NewFlagSet("etcd", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	cfg.AddFlags(flags)
-	cfg.LogLevel, cfg.QuotaBackendBytes = "warn", 2<<30
+	cfg.LogLevel, cfg.QuotaBackendBytes, cfg.TickMs, cfg.ElectionMs = "warn", 2<<30, 0, electionMillis
 	for _, arg := range args {
 		if err := flags.Set(arg.Name, arg.Value); err != nil {
 			return nil, badEtcdArgument(fmt.Errorf("%s: %w", arg, err))
 		}
 	}
-	cfg.Name, cfg.Dir = name, dir
+	cfg.Name, cfg.Dir, cfg.TickMs = name, dir, cmp.Or(cfg.TickMs, min(heartbeatMillis, cfg.ElectionMs/5))
 	cfg.ListenPeerUrls, cfg.ListenClientUrls, cfg.AdvertiseClientUrls = nil, nil, nil
 	cfg.AdvertisePeerUrls = []url.URL{{Scheme: "https", Host: addr.String()}}
 	cfg.InitialCluster, cfg.InitialClusterToken = name+"="+peerURL(addr), rand.Text()

@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"skerry/pkg/config"
+
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
@@ -32,7 +34,7 @@ var offlineAddr = netip.MustParseAddrPort("127.0.0.1:2380")
 
 // offline runs use against a lone member on dir that listens nowhere.
 func offline(ctx context.Context, dir string, use func(*Member) error) error {
-	cfg, err := baseConfig(offlineName, dir, offlineAddr, nil)
+	cfg, err := baseConfig(offlineName, dir, offlineAddr, []config.Arg{{Name: "election-timeout", Value: "500"}})
 	if err != nil {
 		return err
 	}

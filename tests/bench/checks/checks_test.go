@@ -17,7 +17,7 @@ import (
 const (
 	budgetMiB, budgetCPU = 2, 0.2
 	// Two like servers differ by about 1 MiB.
-	pairs = 5
+	pairs = 9
 	// The runtime collects at least every two minutes, so the window holds a whole cycle.
 	warmUp, window, interval = time.Minute, 2 * time.Minute, 4 * time.Second
 )
@@ -34,7 +34,7 @@ var chart = lab.Chart{Name: "idle", Version: "1.0.0", Files: map[string]string{"
 
 var processes = []struct{ name, pattern string }{
 	{"all", ""}, {"supervisor", "^skerry server"}, {"control plane", "^skerry internal control-plane"},
-	{"kubelet", "^skerry internal kubelet"}, {"containerd", "^skerry internal containerd"},
+	{"kubelet", "^skerry/kubelet"}, {"containerd", "^skerry internal containerd"},
 }
 
 // start gives the server what a default one has: a HelmChart, and a LoadBalancer with a pod.

@@ -26,7 +26,7 @@ type idle struct {
 var processes = [...]struct{ name, pattern string }{
 	{"supervisor", `^skerry (server|agent)`},
 	{"control-plane", `^(skerry internal control-plane|etcd|kube-(apiserver|controller-manager|scheduler))`},
-	{"kubelet", `^(skerry internal kubelet|kubelet|kube-proxy)`},
+	{"kubelet", `^(skerry/kubelet|kubelet|kube-proxy)`},
 	{"containerd", `^(skerry internal )?containerd( |$)`},
 	{"pods", `containerd-shim|pause$|^probe serve|^/coredns`},
 }
