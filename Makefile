@@ -1,4 +1,4 @@
-.PHONY: install release test-vm build demo test test-unit test-long test-race test-matrix test-tailscale test-release test-datastores test-recovery test-compat soak conformance lint bench clean
+.PHONY: install release test-vm build demo test test-unit test-long test-race test-matrix test-tailscale test-release test-datastores test-ecosystem test-recovery test-compat soak conformance lint bench clean
 
 build:
 	@scripts/deps build
@@ -41,6 +41,9 @@ test-release:
 test-datastores:
 	@scripts/test datastores
 
+test-ecosystem:
+	@scripts/test ecosystem
+
 test-recovery:
 	@scripts/test recovery
 
@@ -60,4 +63,4 @@ bench:
 	@scripts/test bench $(ARGS)
 
 clean:
-	rm -rf dist .build pkg/payload/embedded/*.zst
+	rm -rf dist .build pkg/payload/embedded/*.zst pkg/upstream/helm/embedded/*.zst

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"skerry/tests/lab"
 )
 
@@ -204,4 +206,22 @@ func (a *addonSite) testDeletedHelmKinds(t *testing.T) {
 	a.await(t, helmChartAt("default", "steady"), "the CRD of HelmChartConfig was deleted")
 	a.Kubectl(t, "delete", "crd", "helmcharts.helm.cattle.io", "--timeout=1m")
 	mustMention(t, a.read(t, configMapAt("default", "steady")), `"a":"config"`)
+}
+
+func (a *addonSite) testRepositoryInTheCluster(t *testing.T) {
+	ns := a.Namespace(t)
+	ns.Pod(t, "museum", a.Agent, func(pod *corev1.Pod) {
+		archive := base64.StdEncoding.EncodeToString(noteChart("1.0.0").Archive(t))
+		pod.Spec.TerminationGracePeriodSeconds = new(int64(0))
+		pod.Spec.Containers[0].Command = []string{"sh", "-c", "echo " + archive + " | base64 -d >/note.tgz; httpd -f -p 8080 -h /"}
+	})
+	ns.Service(t, "museum", corev1.ServiceTypeClusterIP, 80)
+	hosts := map[string]string{"full": "museum." + ns.Name + ".svc.cluster.local", "short": "museum." + ns.Name, "none": "other." + ns.Name + ".svc"}
+	for name, host := range hosts {
+		a.apply(t, ns.Name, helmChart(name, `chart: "http://`+host+`/note.tgz"`))
+	}
+	a.await(t, helmChartAt(ns.Name, "full"), isDeployed)
+	a.await(t, helmChartAt(ns.Name, "short"), isDeployed)
+	a.await(t, helmChartAt(ns.Name, "none"), `services \\"other\\" not found`)
+	a.Kubectl(t, "delete", "--namespace", ns.Name, "helmchart/none")
 }

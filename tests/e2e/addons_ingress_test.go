@@ -19,13 +19,16 @@ const (
 	traefikImage          = "lab.test/traefik:1"
 	// traefikProgram is put there by scripts/fetch-program.
 	traefikProgram = "../../.build/lab/traefik"
+
+	definitionsAt = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/"
 )
 
 const traefikTemplate = `
 {apiVersion: v1, kind: ServiceAccount, metadata: {name: traefik}}
 ---
 {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: traefik}, rules: [
-  {apiGroups: ["", discovery.k8s.io, networking.k8s.io, traefik.io], resources: ["*"], verbs: [get, list, watch]}]}
+  {apiGroups: ["", discovery.k8s.io, networking.k8s.io, traefik.io], resources: ["*"], verbs: [get, list, watch]},
+  {apiGroups: [gateway.networking.k8s.io], resources: ["*"], verbs: [get, list, watch, update]}]}
 ---
 {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: traefik},
  roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: traefik},
@@ -44,7 +47,8 @@ spec:
       image: {{ .Values.image.registry | default "docker.io" }}/{{ .Values.image.repository }}
       imagePullPolicy: Never
       args: [--entrypoints.web.address=:8000, --entrypoints.websecure.address=:8443, --entrypoints.websecure.http.tls,
-        --providers.kubernetesingress, --providers.kubernetescrd, --global.checknewversion=false, --log.level=INFO]
+        --providers.kubernetesingress, --providers.kubernetescrd, --global.checknewversion=false, --log.level=INFO,
+        "--providers.kubernetesgateway={{ dig "kubernetesGateway" "enabled" false .Values.providers }}"]
 ---
 apiVersion: v1
 kind: Service
@@ -86,8 +90,7 @@ func (a *addonSite) testIngress(t *testing.T) {
 
 	_, missing := os.Stat(traefikProgram)
 	if missing == nil {
-		a.Agent.WriteFile(t, "/var/lib/traefik.tar", lab.ProgramImage(t, traefikImage, traefikProgram))
-		a.Agent.Run(t, "skerry ctr images import /var/lib/traefik.tar; rm /var/lib/traefik.tar")
+		a.importProgram(t, traefikImage, "traefik")
 	}
 	a.Server.WriteFile(t, "/etc/ssl/certs/lab.pem", string(a.chartsCA.Cert))
 	a.Server.Run(t, fmt.Sprintf("echo %s %s >>/etc/hosts", a.charts.IP(), traefikRepositoryHost))
@@ -103,8 +106,15 @@ func (a *addonSite) testIngress(t *testing.T) {
 	a.Kubectl(t, "delete", "--namespace", "kube-system", "service", "traefik")
 	a.await(t, "/api/v1/namespaces/default/events?fieldSelector=reason=ComponentUnhealthy",
 		"Service kube-system/traefik of the HelmChart .* annotate --overwrite helmchart traefik skerry.io/redeploy=")
+	t.Log("An upgrade applies the chart's CRDs, and none of the Gateway API's once one is the user's")
+	a.await(t, definitionsAt+"httproutes.gateway.networking.k8s.io", `bundle-version":"v1\.`)
+	a.Kubectl(t, "delete", "crd", "tlsstores.traefik.io", "tcproutes.gateway.networking.k8s.io")
+	a.apply(t, "default", strings.Replace(definition("gateway.networking.k8s.io", "TCPRoute", "tcproutes", "v9"),
+		"metadata: {", "metadata: {annotations: {api-approved.kubernetes.io: unapproved}, ", 1))
 	a.Kubectl(t, "annotate", "--namespace", "kube-system", "helmchart", "traefik", "skerry.io/redeploy=1")
 	a.await(t, "/api/v1/namespaces/kube-system/services/traefik", `"type":"LoadBalancer"`)
+	mustMention(t, a.read(t, definitionsAt+"tlsstores.traefik.io"), `"Established"`)
+	mustMention(t, a.read(t, definitionsAt+"tcproutes.gateway.networking.k8s.io"), `"storedVersions":\["v9"\]`)
 }
 
 func (a *addonSite) testAllowList(t *testing.T) {

@@ -38,6 +38,7 @@ func TestAddons(t *testing.T) {
 		"manifests keep data": a.testManifestsKeepData, "charts keep data": a.testChartsKeepData,
 		"values from Secrets":      a.testValuesStayInTheirNamespace,
 		"chart inputs that vanish": a.testVanishedChartInputs, "charts converge": a.testChartsConverge,
+		"a second disk": a.testSecondDisk, "a repository in the cluster": a.testRepositoryInTheCluster,
 	})
 	if a.guarded.web == nil || a.volume == "" {
 		t.FailNow()
@@ -55,7 +56,7 @@ func startAddonSite(t *testing.T) *addonSite {
 	server := a.Lab.Host(t, "server", a.Home)
 	server.WriteFile(t, manifestsDir+"dns.yaml", customDNS)
 	a.Cluster = lab.StartServer(t, server, lab.Options{Config: dualStack + "kube-controller-manager-arg: horizontal-pod-autoscaler-sync-period=2s"})
-	a.Agent = a.Join(t, a.Lab.Host(t, "agent", a.Home), lab.Options{})
+	a.Agent = a.Join(t, a.Lab.Host(t, "agent", a.Home), lab.Options{Config: "local-storage-paths: /var/lib/hdd"})
 	a.charts, a.VPNClient = a.Lab.Host(t, "charts", a.Home), a.Lab.Host(t, "vpn-client")
 	a.serveCharts(t, lab.ChartRepository(t, "me", "hunter2", noteChart("1.0.0"), noteChart("2.0.0"), a.traefikChart(t)))
 	a.WaitReady(t)
@@ -161,13 +162,14 @@ func (a *addonSite) testDisabling(t *testing.T) {
 	a.await(t, helmChartAt("default", "lasting"), isDeployed)
 
 	a.Server.Options.Config = dualStack + `
-disable: [coredns, traefik, local-storage, metrics-server, dns]
+disable: [coredns, traefik, local-storage, metrics-server, dns, gateway-api-crd]
 disable-network-policy: true
 disable-helm-controller: true`
 	a.Server.Restart(t)
 	for _, path := range made {
 		a.await(t, path, gone)
 	}
+	mustMention(t, a.read(t, definitionsAt+"httproutes.gateway.networking.k8s.io"), `"Established"`)
 	mustShow(t, a.Server.Host, "nft list tables", "skerry-policy", false)
 	if a.Server.ReadFile(t, manifestsDir+"dns.yaml") != customDNS {
 		t.Error("the disabled manifest's file has changed")

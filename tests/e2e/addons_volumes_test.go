@@ -81,3 +81,28 @@ func (a *addonSite) testVolumes(t *testing.T) {
 	a.await(t, "/api/v1/namespaces/"+ns.Name+"/events?fieldSelector=reason=ProvisioningFailed", "use ReadWriteOnce")
 	a.volume = dirs["lasting"]
 }
+
+const byClaim = "{{ .PVC.Namespace }}/{{ .PVC.Name }}"
+
+func diskClass(name, path, pattern string) string {
+	return fmt.Sprintf(`---
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: %s}, provisioner: rancher.io/local-path,
+ volumeBindingMode: WaitForFirstConsumer, parameters: {nodePath: %q, pathPattern: %q}}
+`, name, path, pattern)
+}
+
+func (a *addonSite) testSecondDisk(t *testing.T) {
+	ns := a.Namespace(t)
+	a.Agent.Run(t, "mkdir /var/lib/hdd")
+	objects := diskClass("plain", "/var/lib/hdd", "") + diskClass("named", "/var/lib/hdd", byClaim) + diskClass("outside", "/etc", "")
+	for _, name := range []string{"plain", "named", "outside"} {
+		objects += claim(name, "accessModes: [ReadWriteOnce], storageClassName: "+name)
+	}
+	a.apply(t, ns.Name, objects)
+	ns.StartPod(t, "stray", nil, writingTo("outside"))
+	ns.Pod(t, "writer", nil, writingTo("plain", "named"))
+	mustShow(t, a.Agent.Host, "cd /var/lib/hdd; cat pvc-*_plain/starts "+ns.Name+"/named/starts; stat -c %a .", "^started\nstarted\n700\n$", true)
+	a.await(t, "/api/v1/namespaces/"+ns.Name+"/events?fieldSelector=reason=ProvisioningFailed", "does not allow volumes in /etc; add that to local-storage-paths")
+	a.Kubectl(t, "delete", "--namespace", ns.Name, "--timeout=1m", "pod/writer", "pvc/plain", "pvc/named")
+	mustShow(t, a.Agent.Host, "find /var/lib/hdd", "plain|named", false)
+}

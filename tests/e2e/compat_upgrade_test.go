@@ -200,7 +200,7 @@ func TestCompatUpgradeByTheInstaller(t *testing.T) {
 	install := func(binary, dir string, args ...string) {
 		command := []string{"env", "INSTALL_SKERRY_SOURCE=" + binary, "sh", filepath.Join(dir, "install.sh")}
 		succeed(host.Exec(append(command, args...)...))(t)
-		succeed(host.Exec("sh", "-c", `cmp "$0" "/proc/$(pgrep -f '^skerry internal kubelet')/exe"`, binary))(t)
+		succeed(host.Exec("sh", "-c", `cmp "$0" "/proc/$(pgrep -f '^skerry[/a-z]* internal kubelet')/exe"`, binary))(t)
 	}
 	install(released, *releasedDir, "server", "--node-label", "from=installer", "--tls-san", "api.lab.test")
 	objects := awaitLegacy(t, host, client)

@@ -45,7 +45,7 @@ func TestCertificatesRenewWhileRunning(t *testing.T) {
 	server.Run(t, "skerry token delete "+cluster.Token)
 	sleeper.Skerry.Stop(t)
 	web := lab.Through(t, server).Namespace(t).Pod(t, "web", agent)
-	const processes = "pgrep -f '^skerry internal (etcd|control-plane|containerd|kubelet)|^[^ ]*probe serve' | xargs"
+	const processes = "pgrep -f '^skerry[/a-z]* internal (etcd|control-plane|containerd|kubelet)|^[^ ]*probe serve' | xargs"
 	before := server.Run(t, processes) + agent.Run(t, processes)
 
 	for _, node := range []*lab.Node{server, agent} {

@@ -48,7 +48,7 @@ var keptFiles = []keptFile{
 	{inData + `data/.*`, copiesRound, comesBack},
 	{inData + `logs/.*|/var/log/(pods|containers)/.*`, copiesRound, selfHeals},
 	{inData + `agent/etc/.*`, copiesRound, comesBack},
-	{inData + `agent/(cluster|nodes|network-policy)\.json`, copiesRound, selfHeals},
+	{inData + `agent/(cluster|nodes|network-policy|network-policy-pods)\.json`, copiesRound, selfHeals},
 	{inData + `agent/pki/[\w-]+\.(crt|kubeconfig)`, copiesRound, selfHeals},
 	{inData + `agent/pki/[\w-]+\.key`, blobsRound, selfHeals},
 	{inData + `agent/overlay/wireguard\.key`, blobsRound, selfHeals},

@@ -12,7 +12,7 @@ import (
 
 func (c clinic) testIgnoredFiles(t *testing.T) {
 	const (
-		list   = lab.DataDir + "/agent/images/list.txt"
+		list   = lab.DataDir + "/agent/images/list.csv"
 		k3s    = "/etc/rancher/k3s/registries.yaml"
 		dropIn = lab.ConfigFile + ".d/late.yaml"
 	)

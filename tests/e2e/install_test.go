@@ -99,6 +99,7 @@ func (i *installation) rejections(t *testing.T) {
 	i.release.Put("/packed/sha256sums.txt", fmt.Appendf(nil, "%s%s.xz\n", sums, strings.TrimSpace(string(sums))))
 	i.release.Put(i.release.Asset("packed")+".xz", []byte("of a later xz"))
 	i.host.Run(t, "mkdir /run/noexec; mount -t tmpfs -o noexec none /run/noexec")
+	defer i.host.Run(t, "umount /run/noexec; rmdir /run/noexec")
 	for _, c := range [][3]string{
 		{"INSTALL_SKERRY_VERSION=packed", "", "cannot unpack(?s:.*)it is the plain one"},
 		{"INSTALL_SKERRY_VERSION=packed TMPDIR=/run/noexec", "", "does not let programs run; set TMPDIR"},

@@ -25,13 +25,17 @@ const (
 // guest is the emulated machine, on a LAN of the lab.
 type guest struct {
 	// terminal is a host from which its shell is reached.
-	terminal   *lab.Host
-	hypervisor *lab.Host
-	emulator   *lab.Process
-	image      string
+	terminal      *lab.Host
+	hypervisor    *lab.Host
+	emulator      *lab.Process
+	image, kernel string
 }
 
 func boot(t *testing.T, l *lab.Lab, lan *lab.LAN, terminal *lab.Host) *guest {
+	return bootKernel(t, l, lan, terminal, "6.1")
+}
+
+func bootKernel(t *testing.T, l *lab.Lab, lan *lab.LAN, terminal *lab.Host, kernel string) *guest {
 	image := os.Getenv("SKERRY_VM_IMAGE")
 	if image == "" {
 		t.Fatal("SKERRY_VM_IMAGE is not set: run this through `make test-vm`")
@@ -39,7 +43,7 @@ func boot(t *testing.T, l *lab.Lab, lan *lab.LAN, terminal *lab.Host) *guest {
 	hypervisor := l.Host(t, "hypervisor", lan)
 	hypervisor.Run(t, `ip tuntap add tap0 mode tap; ip link add br0 up type bridge; ip link set tap0 up master br0; ip link set eth0 master br0
 		qemu-img create -q -f qcow2 -F raw -b '`+image+`/root.img' /var/lib/disk.qcow2`)
-	g := &guest{terminal: terminal, hypervisor: hypervisor, image: image}
+	g := &guest{terminal: terminal, hypervisor: hypervisor, image: image, kernel: kernel}
 	g.powerOn(t)
 	return g
 }
@@ -51,7 +55,7 @@ func (g *guest) powerOn(t *testing.T) {
 	// An older CPU and a trusted TSC are much faster to emulate.
 	g.emulator = g.hypervisor.Start(t, "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", "Nehalem",
 		"-smp", "2", "-m", "3072", "-display", "none",
-		"-kernel", g.image+"/vmlinuz", "-initrd", g.image+"/initrd",
+		"-kernel", g.image+"/vmlinuz-"+g.kernel, "-initrd", g.image+"/initrd-"+g.kernel,
 		"-append", "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off tsc=reliable clocksource=tsc systemd.journald.forward_to_console=1",
 		"-drive", "file=/var/lib/disk.qcow2,if=virtio,cache=unsafe", "-serial", "file:/var/log/console.log",
 		"-nic", "tap,ifname=tap0,script=no,downscript=no,model=virtio-net-pci")
