@@ -116,8 +116,10 @@ func (i *installation) rejections(t *testing.T) {
 func (i *installation) firstInstall(t *testing.T) {
 	i.host.WriteFile(t, "/var/lib/elsewhere/agent/images/probe.tar", lab.ImageArchive(t, lab.Image))
 	i.host.WriteFile(t, "/var/lib/elsewhere/agent/images/careful.tar", lab.StopSignalImage(t, carefulImage, "SIGUSR1"))
+	i.host.Run(t, "mount --make-rprivate /; echo 'Defaults secure_path=/usr/sbin:/usr/bin' >/etc/sudoers")
 	i.mustInstall(t, "K3S_TOKEN=0123456789 CONTAINERD_NOTE='a $b `c`' INSTALL_K3S_EXEC='--data-dir /var/lib/elsewhere'",
-		"server --node-label a=b", "Kubernetes API", "server server is ready")
+		"server --node-label a=b", "sudo does not search /usr/local/bin", "Kubernetes API", "server server is ready")
+	mustMention(t, i.host.Run(t, "findmnt --noheadings --output PROPAGATION --target /var/lib/kubelet"), "^shared")
 	mustMention(t, i.host.Run(t, "kubectl get nodes --show-labels; stat -c %a /etc/skerry/config.yaml.d/*; rc-update show"), " Ready .*a=b", "(?m)^600$", `skerry \|\s+default`)
 	mustMention(t, i.host.Run(t, `tr '\0' '\n' </proc/$(pgrep -x containerd)/environ`), "(?m)^NOTE=a \\$b `c`$")
 	if leaks := i.host.Run(t, "ps -eww e | grep '[0]123456789' || true; grep '[0]123456789' /etc/init.d/skerry /var/log/skerry.log || true"); leaks != "" {

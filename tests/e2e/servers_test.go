@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -265,6 +266,27 @@ func TestAServerThatStopsHandsOver(t *testing.T) {
 		t.Errorf("it still holds %v", held)
 	}
 	putMark(t, other, "after", "the handover")
+}
+
+func TestALeaderThatStallsForTwoSecondsStaysTheLeader(t *testing.T) {
+	onlyInTheLongRun(t)
+	l := lab.New(t)
+	lan := l.LAN(t, "192.168.1.0/24")
+	cluster := lab.StartServer(t, l.Host(t, "one", lan), lab.Options{Config: withoutAddons + "cluster-init: true"})
+	cluster.WaitReady(t)
+	for _, name := range []string{"two", "three"} {
+		cluster.JoinServer(t, l.Host(t, name, lan), lab.Options{Config: withoutAddons})
+	}
+	cluster.WaitReady(t)
+	awaitMembers(t, cluster.Nodes...)
+	etcd := cluster.Server.PID(t, "internal etcd")
+	for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGCONT} {
+		if err := syscall.Kill(etcd, signal); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(2 * time.Second)
+	}
+	mustMention(t, cluster.Nodes[1].Run(t, "skerry member list || true"), `(?m)^one .*leader`)
 }
 
 const dropEtcd = `nft -f - <<END

@@ -169,7 +169,8 @@ func TestClientsThatANodeMasquerades(t *testing.T) {
 	s.Agent.Run(t, `ip link add docker0 up type bridge; ip link set veth-guest master docker0
 		ip address add 172.17.0.1/16 dev docker0; ip address add fd00:17::1/64 dev docker0 nodad
 		nft 'add table inet docker; add chain inet docker out { type nat hook postrouting priority 100; }
-		add rule inet docker out iifname docker0 masquerade'`)
+		add rule inet docker out ip saddr 172.17.0.0/16 oifname != docker0 masquerade
+		add rule inet docker out ip6 saddr fd00:17::/64 oifname != docker0 masquerade'`)
 	defer s.Agent.Run(t, "ip link delete docker0; ip link delete veth-guest; nft delete table inet docker")
 	ns, client := s.Namespace(t), probe.Client{Dial: guest.DialContext}
 	backends := map[string]*lab.Node{"beside": s.Agent, "far": s.Server, "on-host": s.Agent}

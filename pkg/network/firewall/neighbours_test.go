@@ -230,3 +230,18 @@ func TestKernelReadOnlySysctls(t *testing.T) {
 		r.wantProblem(t, "")
 	})
 }
+
+func TestKernelNoReleaseOfTailscaleMasqueradesBetweenPods(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.changePlan(func(p *plan.Plan) { p.Overlay.Backend = plan.BackendTailscale })
+		r.start(t)
+		for _, mark := range []string{"0x40000", "0x400"} {
+			r.node.Run(t, `nft 'add table inet ts; flush table inet ts
+				add chain inet ts through { type filter hook forward priority 0; }; add chain inet ts out { type nat hook postrouting priority 100; }
+				add rule inet ts through meta mark set `+mark+"; add rule inet ts out meta mark "+mark+" masquerade'")
+			for i := range podBIPs {
+				wantAnswer(t, r.podA, podBIPs[i], servingPort, "b", podAIPs[i])
+			}
+		}
+	})
+}
