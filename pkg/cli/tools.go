@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"skerry/pkg/agent/containerd"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
@@ -74,6 +76,9 @@ func runCrictl(_ context.Context, args []string) error {
 	if os.Getenv("CRI_CONFIG_FILE") == "" {
 		setDefault("CRI_CONFIG_FILE", os.DevNull)
 		sockets := containerd.PublishedSockets()
+		if os.Getenv("CONTAINER_RUNTIME_ENDPOINT") == "" && errors.Is(unix.Access(sockets.Runtime, unix.W_OK), fs.ErrPermission) {
+			return errors.New("you may not use the container runtime's socket; use sudo")
+		}
 		if sockets.Images != "" && os.Getenv("CONTAINER_RUNTIME_ENDPOINT") == "" {
 			setDefault("IMAGE_SERVICE_ENDPOINT", "unix://"+sockets.Images)
 		}

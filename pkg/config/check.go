@@ -7,9 +7,12 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+
+	"sigs.k8s.io/yaml"
 
 	"skerry/pkg/health"
 	"skerry/pkg/ignored"
@@ -84,18 +87,25 @@ func (l *loader) addNodeID() {
 	node.Name += id
 }
 
-// checkCredentialProviders leaves the kubelet none unless both of their paths exist: it would not start.
+// checkCredentialProviders leaves the kubelet none unless all of their files exist: it would not start.
 func (l *loader) checkCredentialProviders() {
 	const configKey, binKey = "image-credential-provider-config", "image-credential-provider-bin-dir"
 	providers := &l.config.Node.CredentialProviders
-	missing := ignored.Where([]string{providers.Config, providers.BinDir}, func(path string) bool {
+	var listed struct{ Providers []struct{ Name string } }
+	content, _ := ignored.Read(providers.Config)
+	_ = yaml.Unmarshal(content, &listed) // The kubelet says what is wrong with it.
+	paths := []string{providers.Config, providers.BinDir}
+	for _, provider := range listed.Providers {
+		paths = append(paths, filepath.Join(providers.BinDir, provider.Name))
+	}
+	missing := ignored.Where(paths, func(path string) bool {
 		_, err := os.Stat(path)
 		return errors.Is(err, fs.ErrNotExist)
 	})
 	if len(missing) == 0 {
 		return
 	}
-	if len(missing) == 1 || l.isSet(configKey) || l.isSet(binKey) {
+	if len(missing) < len(paths) || l.isSet(configKey) || l.isSet(binKey) {
 		l.warn(l.where(configKey, binKey), health.New(codeUnused, "no credential provider is used: there is no %s", strings.Join(missing, " and no ")).
 			Fix("put the files there and restart skerry, or set %s and %s", configKey, binKey))
 	}

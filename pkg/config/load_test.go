@@ -422,3 +422,14 @@ func TestANodesIDIsChosenOnceAndKept(t *testing.T) {
 		}
 	}
 }
+
+func TestAMissingCredentialProviderIsNamedAndKeptFromTheKubelet(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.WriteFile(dir+"/config.yaml", []byte("providers: [{name: ecr}]"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	l := &loader{config: Config{Node: Node{CredentialProviders: CredentialProviders{dir + "/config.yaml", dir}}}}
+	if l.checkCredentialProviders(); l.config.Node.CredentialProviders.Config != "" || !strings.Contains(fmt.Sprint(located(l.warnings)), dir+"/ecr") {
+		t.Errorf("%+v, %v", l.config.Node, l.warnings)
+	}
+}

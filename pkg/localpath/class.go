@@ -93,8 +93,8 @@ func expand(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) 
 func checkApart(volume *corev1.PersistentVolume, others []corev1.PersistentVolume) error {
 	for _, other := range others {
 		if other.Name != volume.Name && isOurs(&other) && overlap(volume.Spec.Local.Path, other.Spec.Local.Path) {
-			return fmt.Errorf("%s would share files with %s in %s; if that one is released and retained, `kubectl delete pv %s` "+
-				"hands them on", volume.Spec.Local.Path, describe(&other), other.Spec.Local.Path, other.Name)
+			return fmt.Errorf("%s would share files with %s in %s; if that one is Released, `kubectl delete pv %s` "+
+				"keeps its files and lets this claim have them", volume.Spec.Local.Path, describe(&other), other.Spec.Local.Path, other.Name)
 		}
 	}
 	return nil

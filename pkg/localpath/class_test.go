@@ -85,7 +85,11 @@ func TestNothingIsMadeWhereTheNodeDoesNotAllowIt(t *testing.T) {
 		"remove the link":     func(r *rig, hdd string) { must(t, os.Symlink(t.TempDir(), hdd+"/ns")) },
 		"local-storage-paths": func(r *rig, _ string) { r.setStorage(newStorage("", r.storage.dataDir)) },
 		"mount its disk":      func(_ *rig, hdd string) { must(t, os.Remove(hdd)) },
-		"leaves it alone":     func(r *rig, _ string) { r.volume.Annotations[dirAnnotation] = "../beside" },
+		"nothing is mounted": func(r *rig, hdd string) {
+			r.fstab = hdd + ".fstab"
+			must(t, os.WriteFile(r.fstab, []byte("# a b\nLABEL=hdd "+hdd+"/ ext4 nofail 0 2\n"), 0o600))
+		},
+		"leaves it alone": func(r *rig, _ string) { r.volume.Annotations[dirAnnotation] = "../beside" },
 	} {
 		r := newRig(t)
 		change(r, r.onDisk(byName))

@@ -8,12 +8,14 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"skerry/pkg/atomicfile"
+	"skerry/pkg/datadir"
 )
 
 // volumeMode opens a volume to every user of a pod. The storage directory keeps the host's users out.
@@ -123,6 +125,26 @@ func mountOf(path string) (string, error) {
 		}
 	}
 	return "", err
+}
+
+// awaitedMount returns the bare mount point that fstab lists at or above dir, or "".
+func awaitedMount(fstab, dir string) string {
+	content, _ := os.ReadFile(fstab) // A container has none.
+	for line := range strings.Lines(string(content)) {
+		fields := strings.Fields(line)
+		if len(fields) < 2 || strings.HasPrefix(fields[0], "#") {
+			continue
+		}
+		at := filepath.Clean(strings.ReplaceAll(fields[1], `\040`, " "))
+		if !datadir.Within(at, dir) {
+			continue
+		}
+		mounted, _ := mountinfo.Mounted(at)                 // One that is missing is not.
+		if files, _ := holdsFiles(at); !mounted && !files { // With files, it is in use as it is.
+			return at
+		}
+	}
+	return ""
 }
 
 // makeDir leaves a directory that holds files as it is.

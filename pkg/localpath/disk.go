@@ -29,6 +29,7 @@ type disk struct {
 	log     *slog.Logger
 	started time.Time
 	pause   time.Duration
+	fstab   string
 
 	mu      sync.Mutex
 	storage storage
@@ -43,7 +44,7 @@ func openDisk(s storage, log *slog.Logger) *disk {
 		log.Warn("the record of this node's volumes is written anew; their files are not touched", "error", err)
 	}
 	return &disk{
-		log: log, started: time.Now(), pause: copyPause, storage: s, ledger: remembered, waiting: map[string]bool{},
+		log: log, started: time.Now(), pause: copyPause, fstab: "/etc/fstab", storage: s, ledger: remembered, waiting: map[string]bool{},
 	}
 }
 
@@ -119,7 +120,11 @@ func (d *disk) isNew(volume *corev1.PersistentVolume) bool {
 func (d *disk) diskIsThere(volume *corev1.PersistentVolume) error {
 	root := d.storage.rootOf(volume)
 	if root != d.storage.root && absent(root) {
-		return health.New(unusable, "%s is not made while there is no %s", describe(volume), root).Fix("mount its disk, or make the directory")
+		return health.New(unusable, "%s waits, because %s does not exist", describe(volume), root).Fix("mount its disk, or make the directory")
+	}
+	if at := awaitedMount(d.fstab, root); at != "" {
+		return health.New(unusable, "%s is not made while nothing is mounted at %s, which %s lists", describe(volume), at, d.fstab).
+			Fix("mount that disk, or remove its line")
 	}
 	for _, other := range d.ledger.Volumes {
 		if other.Gone.IsZero() && datadir.Within(root, other.Path) && other.unmounted() {

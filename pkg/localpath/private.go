@@ -83,5 +83,5 @@ func checkEnclosed(path string) error {
 	if info, err := os.Stat(path); err == nil && info.Mode().Perm()&0o002 == 0 {
 		return nil // It was there before, with its owner's mode.
 	}
-	return errors.New("its pathPattern leads through no closed directory")
+	return errors.New("every directory above it is open to them")
 }

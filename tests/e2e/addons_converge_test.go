@@ -23,7 +23,10 @@ metadata:
 spec:
   restartPolicy: Never
   containers: [{name: fill, image: "` + lab.Image + `", imagePullPolicy: Never, command: [sh, -c, "true"]}]
-  volumes: [{name: store, persistentVolumeClaim: {claimName: store}}]`}}
+  volumes: [{name: store, persistentVolumeClaim: {claimName: store}}]
+---
+{apiVersion: v1, kind: Pod, metadata: {name: last, annotations: {helm.sh/hook: pre-delete}}, spec: {restartPolicy: Never,
+  containers: [{name: last, image: "` + lab.Image + `", imagePullPolicy: Never, command: [sleep, "6"]}]}}`}}
 
 func (a *addonSite) testChartsConverge(t *testing.T) {
 	ns := a.Namespace(t).Name
@@ -50,6 +53,9 @@ func (a *addonSite) testChartsConverge(t *testing.T) {
 	a.apply(t, ns, store("local-path"))
 	a.await(t, helmChartAt(ns, "store"), isDeployed)
 	a.await(t, "/api/v1/namespaces/"+ns+"/pods/fill", `"phase":"Succeeded"`)
+
+	a.Kubectl(t, "delete", "--namespace", ns, "helmchart", "store", "--wait=false")
+	a.await(t, helmChartAt(ns, "store"), `uninstalling the release[^}]*"reason":"Progressing"`)
 
 	t.Log("A release that was removed by hand comes back")
 	a.await(t, configMapAt(ns, "note"), `"a":"two"`)

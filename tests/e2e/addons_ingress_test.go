@@ -97,6 +97,7 @@ func (a *addonSite) testIngress(t *testing.T) {
 	values := fmt.Sprintf("valuesContent: '{node: agent, image: {repository: %q}, ports: {retired: 1}}'", traefikImage)
 	a.apply(t, "kube-system", helmChartConfig("traefik", values))
 	a.await(t, chart, isDeployed, `retired[^}]*"reason":"FieldIgnored"`)
+	awaitFindings(t, a.Server.Host, "field-ignored: .*a value of the HelmChart kube-system/traefik")
 	t.Run("an allow-list sees the client through either node", func(t *testing.T) {
 		if missing != nil {
 			t.Skip("this needs the real Traefik: install micromamba, or put a static traefik on the PATH")

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -98,8 +99,18 @@ var causes = map[health.Code][]health.Code{
 	codePeerPort:             {codePortsClosed},
 }
 
-// bearsOn is false for the trouble of other nodes than peer.
-func bearsOn(cause health.Finding, peer string) bool {
+var objectName = regexp.MustCompile(`[a-z0-9-]+/[a-z0-9.-]+`)
+
+// bearsOn is false for the trouble of another node or workload than the effect is about.
+func bearsOn(cause, effect health.Finding) bool {
+	if workload := objectName.FindString(cause.Cause); cause.Code == codeComponent {
+		service := objectName.FindString(effect.Cause)
+		if effect.Code != "no-backend" || service == "kube-system/kube-dns" {
+			return strings.HasPrefix(workload, "kube-system/coredns")
+		}
+		return workload != "" && strings.HasPrefix(service, workload)
+	}
+	peer := effect.Peer
 	if peer == "" || cause.Code != codePeer && cause.Code != "server-unhealthy" {
 		return true
 	}
@@ -112,7 +123,7 @@ func fold(findings []health.Finding) []health.Finding {
 		for range findings {
 			next := -1
 			for _, cause := range causes[findings[i].Code] {
-				if next = slices.IndexFunc(findings, func(f health.Finding) bool { return f.Code == cause && bearsOn(f, findings[i].Peer) }); next >= 0 {
+				if next = slices.IndexFunc(findings, func(f health.Finding) bool { return f.Code == cause && bearsOn(f, findings[i]) }); next >= 0 {
 					break
 				}
 			}

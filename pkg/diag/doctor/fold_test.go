@@ -61,3 +61,16 @@ func TestATunnelFoldsOnlyUnderTheTroubleOfItsOwnPeer(t *testing.T) {
 		}
 	}
 }
+
+func TestAServiceFoldsOnlyUnderItsOwnWorkload(t *testing.T) {
+	finding := func(code health.Code, cause string) health.Finding {
+		return health.Finding{Problem: health.New(code, "%s", cause)}
+	}
+	roots := fold([]health.Finding{
+		finding(codeComponent, "Deployment kube-system/traefik has no pod"), finding(codeComponent, "Deployment dns/pihole has no pod"),
+		finding("no-backend", "Service dns/pihole-web: port 80/TCP has no endpoint"), finding(codeDNS, "it does not resolve"),
+	})
+	if len(roots) != 3 || len(roots[0].Consequences) != 0 || len(roots[1].Consequences) != 1 {
+		t.Errorf("%v", roots)
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -42,7 +43,7 @@ func (c *controller) deploy(ctx context.Context, in *inputs, task helm.Task) (he
 	select {
 	case outcome = <-ended:
 	case <-time.After(showAfter):
-		c.showProgress(ctx, in)
+		c.showProgress(ctx, in, task)
 		outcome = <-ended
 	}
 	if err := context.Cause(running); outcome.Reason != "" && err != nil {
@@ -52,15 +53,18 @@ func (c *controller) deploy(ctx context.Context, in *inputs, task helm.Task) (he
 }
 
 // showProgress leaves the failure of an earlier try with the same inputs in view.
-func (c *controller) showProgress(ctx context.Context, in *inputs) {
-	status := in.chart.Status
-	if status.Inputs == in.digest() && status.reason() != deployed {
+func (c *controller) showProgress(ctx context.Context, in *inputs, task helm.Task) {
+	status, doing := in.chart.Status, "fetching the chart"
+	if task.Uninstall {
+		doing = "uninstalling the release"
+	}
+	if status.reason() != deployed && status.Inputs == in.digest() && (!task.Uninstall || strings.HasPrefix(status.message(), uninstalling)) {
 		return
 	}
 	status.Conditions = slices.Clone(status.Conditions)
 	meta.SetStatusCondition(&status.Conditions, metav1.Condition{
 		Type: readyCondition, Status: metav1.ConditionFalse, Reason: "Progressing", ObservedGeneration: in.chart.Generation,
-		Message: "Helm is fetching the chart, or waits for a hook, which `kubectl get jobs,pods` shows",
+		Message: "Helm is " + doing + ", or waits for a hook, which `kubectl -n " + task.Namespace + " get jobs,pods` shows",
 	})
 	if errors.Is(c.report(ctx, in, status), errUnfinished) {
 		in.chart.Status, _ = withNotes(in, status)

@@ -111,8 +111,10 @@ func (c *controller) uninstall(ctx context.Context, name cache.ObjectName, in *i
 	}
 	task := in.release()
 	task.Uninstall = true
-	if outcome := c.run(ctx, in.chart, task); outcome.Reason != "" {
-		outcome.Message = "uninstalling: " + outcome.Message
+	if outcome, err := c.deploy(ctx, in, task); err != nil {
+		return err
+	} else if outcome.Reason != "" {
+		outcome.Message = uninstalling + outcome.Message
 		return errors.Join(errUnfinished, c.report(ctx, in, statusAfter(in, task.Namespace, outcome)))
 	}
 	return c.hold(ctx, name, false)

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"skerry/pkg/upstream/helm"
 )
@@ -19,6 +20,9 @@ const (
 	deployed = "Deployed"
 	aborted  = "Aborted"
 
+	// uninstalling begins the message of an uninstall that has failed.
+	uninstalling = "uninstalling: "
+
 	defaultBackOffLimit = 1000
 	maxMessage          = 2000
 )
@@ -28,6 +32,10 @@ func (s chartStatus) reason() string {
 		return ready.Reason
 	}
 	return ""
+}
+
+func (s chartStatus) message() string {
+	return ptr.Deref(meta.FindStatusCondition(s.Conditions, readyCondition), metav1.Condition{}).Message
 }
 
 // finished reports whether nothing more is to be tried with these inputs.

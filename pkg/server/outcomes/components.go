@@ -24,6 +24,7 @@ import (
 	"skerry/pkg/apicache"
 	"skerry/pkg/config"
 	"skerry/pkg/health"
+	"skerry/pkg/ignored"
 	"skerry/pkg/reconcile"
 )
 
@@ -137,6 +138,10 @@ func (j *judge) problems(
 		if reason := failureOf(chart); reason != "" && lasted("HelmChart "+name) >= chartGrace {
 			problems = append(problems, health.New("chart-failed", "the HelmChart %s has failed (%s)", name, reason).
 				Fix("`kubectl -n %s describe helmchart %s` says why", chart.GetNamespace(), chart.GetName()))
+		}
+		if unknown, _, _ := unstructured.NestedString(chart.Object, "status", "unknownValues"); unknown != "" { // Most have none.
+			problems = append(problems, ignored.Field("a value of the HelmChart "+name, "its chart does not know it").
+				Fix("`kubectl -n %s describe helmchart %s` names it", chart.GetNamespace(), chart.GetName()))
 		}
 		if lost := lostBy(chart, present); lost != "" && lasted("the objects of "+name) >= downGrace {
 			problems = append(problems, health.New("component-unhealthy", "%s of the HelmChart %s has been deleted", lost, name).

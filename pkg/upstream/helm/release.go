@@ -135,6 +135,7 @@ func (o operation) deploy(ctx context.Context, last *release.Release) Outcome {
 		return failure(InvalidInput, err)
 	}
 	if o.AsOnK3s {
+		followMoves(loaded, values)
 		*o.unknown = outsideSchema(loaded, values)
 	}
 	if last != nil && last.Info.Status != common.StatusUninstalled {
@@ -160,6 +161,9 @@ func (o operation) deploy(ctx context.Context, last *release.Release) Outcome {
 	values, err = o.mergedValues()
 	if err := errors.Join(loadErr, err); err != nil {
 		return failure(InvalidInput, err)
+	}
+	if o.AsOnK3s {
+		followMoves(loaded, values)
 	}
 	if err := o.uninstall(ctx); err != nil {
 		return failure(ReleaseFailed, err)
