@@ -274,7 +274,7 @@ func TestALeaderThatStallsForTwoSecondsStaysTheLeader(t *testing.T) {
 	lan := l.LAN(t, "192.168.1.0/24")
 	cluster := lab.StartServer(t, l.Host(t, "one", lan), lab.Options{Config: withoutAddons + "cluster-init: true"})
 	cluster.WaitReady(t)
-	for _, name := range []string{"two", "three"} {
+	for _, name := range []string{"three", "two"} {
 		cluster.JoinServer(t, l.Host(t, name, lan), lab.Options{Config: withoutAddons})
 	}
 	cluster.WaitReady(t)

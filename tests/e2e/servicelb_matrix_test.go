@@ -166,12 +166,13 @@ func TestClientsThatANodeMasquerades(t *testing.T) {
 	netns.Veth(t, netns.End{NS: guest, Name: "eth0", Addrs: []string{"172.17.0.2/16", "fd00:17::2/64"}},
 		netns.End{NS: s.Agent.Net(), Name: "veth-guest"})
 	guest.Run(t, "ip route add default via 172.17.0.1; ip route add default via fd00:17::1")
+	masquerade := func(change string) string {
+		return fmt.Sprintf("iptables-nft %[1]s 172.17.0.0/16; ip6tables-nft %[1]s fd00:17::/64", "-t nat "+change+" POSTROUTING ! -o docker0 -j MASQUERADE -s")
+	}
 	s.Agent.Run(t, `ip link add docker0 up type bridge; ip link set veth-guest master docker0
 		ip address add 172.17.0.1/16 dev docker0; ip address add fd00:17::1/64 dev docker0 nodad
-		nft 'add table inet docker; add chain inet docker out { type nat hook postrouting priority 100; }
-		add rule inet docker out ip saddr 172.17.0.0/16 oifname != docker0 masquerade
-		add rule inet docker out ip6 saddr fd00:17::/64 oifname != docker0 masquerade'`)
-	defer s.Agent.Run(t, "ip link delete docker0; ip link delete veth-guest; nft delete table inet docker")
+		`+masquerade("-A"))
+	defer s.Agent.Run(t, "ip link delete docker0; ip link delete veth-guest; "+masquerade("-D"))
 	ns, client := s.Namespace(t), probe.Client{Dial: guest.DialContext}
 	backends := map[string]*lab.Node{"beside": s.Agent, "far": s.Server, "on-host": s.Agent}
 	ports, nodePorts := map[string]int32{"beside": 7110, "far": 7111, "on-host": 7112}, map[string]int32{}

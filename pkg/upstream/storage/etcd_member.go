@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"go.etcd.io/etcd/client/pkg/v3/logutil"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
@@ -25,6 +26,7 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/health"
+	"skerry/pkg/lifecycle"
 )
 
 const (
@@ -209,6 +211,8 @@ func (m *Member) BecomeVoter(ctx context.Context) error {
 		if _, err := server.PromoteMember(ctx, uint64(self.ID)); err != nil {
 			return fmt.Errorf("become a voter: %w", err)
 		}
+		// The leader answers before this member has heard, and a learner refuses its clients.
+		return lifecycle.Poll(ctx, 20*time.Millisecond, func() bool { return !server.IsLearner() })
 	}
 	return nil
 }
