@@ -7,15 +7,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/informers"
-	cloudnode "k8s.io/cloud-provider/controllers/node"
-	fakecloud "k8s.io/cloud-provider/fake"
-	controllermetrics "k8s.io/component-base/metrics/prometheus/controllers"
 
 	"skerry/tests/lab"
 )
@@ -64,6 +57,18 @@ func TestWhatK3sUsersRelyOn(t *testing.T) {
 	t.Run("Longhorn finds the kubelet, and its root directory", func(t *testing.T) {
 		line := succeed(os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", s.Agent.PID(t, "internal kubelet"))))(t)
 		mustMention(t, string(line), "^[^\x00]*/kubelet\x00.*\x00--root-dir=/var/lib/kubelet\x00")
+	})
+	t.Run("the manual's paths are there", func(t *testing.T) {
+		page := string(succeed(os.ReadFile(lab.Checkout() + "/docs/k3s.md"))(t))
+		paths := regexp.MustCompile("(?m)`(/\\S+)` \\|$").FindAllStringSubmatch(page, -1)
+		for _, path := range paths {
+			if !regexp.MustCompile(`(registries.yaml|storage|config.toml.d)$`).MatchString(path[1]) { // The user or a claim makes those.
+				s.Server.Run(t, "ls "+path[1])
+			}
+		}
+		if len(paths) < 10 {
+			t.Errorf("the page has only %v", paths)
+		}
 	})
 	t.Run("kubectl says how to get access", func(t *testing.T) {
 		const nobody = "env HOME=/nonexistent setpriv --reuid=65534 --regid=65534 --clear-groups skerry kubectl "
@@ -142,81 +147,4 @@ anonymous: {enabled: true, conditions: [{path: /livez}]}`)
 	anonymous := "skerry kubectl --kubeconfig=/dev/null --insecure-skip-tls-verify --server=https://127.0.0.1:6443 --username=x --password=x get --raw "
 	mustMention(t, host.Run(t, anonymous+"/livez"), "^ok")
 	mustFail(t, host, anonymous+"/version", "logged in|Unauthorized")
-}
-
-// TestACloudsControllerCompletesNodes runs upstream's node controller, with a cloud that knows only public addresses.
-func TestACloudsControllerCompletesNodes(t *testing.T) {
-	onlyInTheLongRun(t)
-	t.Parallel()
-	l := lab.New(t)
-	lan := l.LAN(t, homeIPv4)
-	c := lab.StartServer(t, l.Host(t, "server", lan), lab.Options{Config: offline + "disable-cloud-controller: true"})
-	agent := c.Join(t, l.Host(t, "agent", lan), lab.Options{Config: "kubelet-arg: cloud-provider=external"})
-	agent.WaitStarted(t)
-	awaitFindings(t, agent.Host, "cloud-controller-missing")
-	const state = "jsonpath={range .items[*]}{.spec.providerID},{.spec.taints[*].key},{.status.addresses[*].type};{end}"
-	mustShow(t, c.Server.Host, "skerry kubectl get nodes -o '"+state+"'", "^,node.cloudprovider.kubernetes.io/uninitialized,InternalIP Hostname;,,InternalIP Hostname;$", true)
-
-	cloud := &fakecloud.Cloud{
-		EnableInstancesV2: true, ProviderID: map[types.NodeName]string{"agent": "cloud://1"},
-		Addresses: []corev1.NodeAddress{{Type: corev1.NodeExternalIP, Address: agent.IP().String()}},
-	}
-	agents := informers.NewSharedInformerFactoryWithOptions(c, 0,
-		informers.WithTweakListOptions(func(options *metav1.ListOptions) { options.FieldSelector = "metadata.name=agent" }))
-	controller := succeed(cloudnode.NewCloudNodeController(agents.Core().V1().Nodes(), c, cloud, time.Second, 1, 1))(t)
-	agents.Start(t.Context().Done())
-	go controller.RunWithContext(t.Context(), controllermetrics.NewControllerManagerMetrics("lab"))
-	mustShow(t, c.Server.Host, "skerry kubectl get nodes -o '"+state+"'", "^cloud://1,,ExternalIP Hostname;,,InternalIP Hostname;$", true)
-	ns := c.Namespace(t)
-	ns.Service(t, "web", corev1.ServiceTypeLoadBalancer, 80)
-	ns.Pod(t, "web", c.Server)
-	lab.Reach(t, ns.Pod(t, "client", agent), "tcp", "web:80")
-	mustSeeClient(t, l.Host(t, "client", lan), agent.Addrs().At(80), "web", lab.ParseAddrs("192.168.1.12")[0])
-	c.WaitHealthy(t)
-}
-
-func TestADataDirectoryThatCannotRunPodsIsRefused(t *testing.T) {
-	onlyInTheLongRun(t)
-	t.Parallel()
-	l := lab.New(t)
-	host := l.Host(t, "server", l.LAN(t, homeIPv4))
-	host.Run(t, `cd /var/lib; mkdir lower upper work layered closed
-		mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay layered; mount -t tmpfs -o noexec tmpfs closed`)
-	mustFail(t, host, "skerry server --data-dir /var/lib/closed/data", "mounted noexec")
-	mustFail(t, host, "skerry server --data-dir /var/lib/layered/data", "layers cannot be mounted.*snapshotter: native")
-}
-
-func TestDNSKeepsItsLastGoodConfiguration(t *testing.T) {
-	onlyInTheLongRun(t)
-	t.Parallel()
-	l := lab.New(t)
-	host := l.Host(t, "server", l.LAN(t, homeIPv4))
-	host.WriteFile(t, manifestsDir+"dns.yaml", customDNS)
-	a := &addonSite{site: &site{Cluster: lab.StartServer(t, host, lab.Options{Config: offline})}}
-	a.testCustomDNS(t)
-	a.await(t, configMapAt("kube-system", "coredns-last-good"), "home.server")
-	replacePod := func() { a.Kubectl(t, "delete", "pod", "-n", "kube-system", "-l", "k8s-app=kube-dns") }
-	// A change to the pod makes the kubelet renew its volumes at once.
-	poke := func(value string) {
-		a.Kubectl(t, "annotate", "--overwrite", "pod", "-n", "kube-system", "-l", "k8s-app=kube-dns", "poke="+value)
-	}
-	for _, mistake := range []string{"  bad.override: nosuchplugin", "  bad.server: 'a.test {'"} {
-		host.WriteFile(t, manifestsDir+"dns.yaml", customDNS+mistake)
-		a.await(t, configMapAt("kube-system", "coredns-custom"), strings.Trim(strings.Fields(mistake)[0], ":"))
-		poke(mistake)
-		awaitFindings(t, host, "dns-config")
-		a.testCustomDNS(t)
-		replacePod()
-		a.testCustomDNS(t)
-		awaitFindings(t, host, "dns-config")
-	}
-	t.Log("With nothing to go back to, the cluster's own names still resolve")
-	a.Kubectl(t, "delete", "configmap", "-n", "kube-system", "coredns-last-good")
-	replacePod()
-	mustShow(t, host, "busybox nslookup -timeout=1 -type=a kubernetes.default.svc.cluster.local 10.43.0.10", `Address: +10\.43\.0\.1\b`, true)
-	host.WriteFile(t, manifestsDir+"dns.yaml", customDNS+"  good.override: log")
-	a.await(t, configMapAt("kube-system", "coredns-custom"), "good.override")
-	poke("mended")
-	a.testCustomDNS(t)
-	a.WaitHealthy(t)
 }

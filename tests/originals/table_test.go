@@ -20,6 +20,11 @@ const (
 
 // originals holds, for each of skerry's files, what it relies on. For a new hash write "?", and the failure gives it.
 var originals = map[string][]original{
+	"pkg/upstream/tools/tools.go": {
+		decl("k8s.io/kubectl", "pkg/cmd/cmd.go", "defaultConfigFlags", "049a776a"),
+		decl("k8s.io/kubectl", "pkg/cmd/cmd.go", "NewDefaultKubectlCommand", "71b0d51a"),
+	},
+	"cmd/coredns/serve.go": {decl(coreDNS, "coremain/run.go", "Run", "e3477e5a"), decl(coreDNS, "plugin/reload/reload.go", "hook", "191ae834")},
 	"pkg/upstream/controlplane/apiserver.go": {
 		decl(kubernetes, "cmd/kube-apiserver/app/server.go", "Run", "710fff8a"),
 		decl(kubernetes, "cmd/kube-apiserver/app/server.go", "CreateServerChain", "7fd392ae"),

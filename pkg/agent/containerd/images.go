@@ -48,7 +48,7 @@ func KeepImages(ctx context.Context, spec Spec, problems *health.Tracker, ready 
 	if err != nil {
 		return err
 	}
-	defer func() { _ = store.Close() }() // No call is in flight.
+	defer func() { _ = store.Close() }() // The node is stopping.
 	if err := os.MkdirAll(spec.Dir.Agent(), 0o755); err != nil {
 		return err
 	}
