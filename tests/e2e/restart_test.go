@@ -63,7 +63,7 @@ func (v survivor) mustBeAdopted(t *testing.T, round string) {
 
 func skerryProcesses(host *lab.Host) map[int]string {
 	processes := host.Processes()
-	maps.DeleteFunc(processes, func(_ int, line string) bool { return !strings.HasPrefix(line, "skerry ") })
+	maps.DeleteFunc(processes, func(_ int, line string) bool { return !strings.HasPrefix(line, "skerry ") && !strings.HasPrefix(line, "skerry/") })
 	return processes
 }
 
@@ -129,7 +129,7 @@ func TestKillLosesNoWriteAndRestartsNoPod(t *testing.T) {
 	pod := startSurvivor(t, s)
 	for _, victim := range []string{"internal containerd", "internal kubelet", "internal control-plane", "server"} {
 		round := strings.TrimPrefix(victim, "internal ")
-		pid := s.Server.PID(t, "skerry "+victim)
+		pid := s.Server.PID(t, strings.Replace(victim, "server", "skerry server", 1))
 		stopWriting := keepWriting(t, s, pod.Namespace, round)
 		if err := syscall.Kill(pid, syscall.SIGKILL); err != nil {
 			t.Fatal(err)
