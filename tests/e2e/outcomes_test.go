@@ -70,6 +70,9 @@ func (c clinic) testOutcomes(t *testing.T) {
 	c.Server.Run(t, "mkdir -p "+orphan+"; echo rows >"+orphan+"/table")
 	c.Server.WriteFile(t, "/run/broken.yaml", brokenObjects)
 	c.Kubectl(t, "apply", "-f", "/run/broken.yaml")
+	// CoreDNS fails only if it has nothing to fall back on.
+	c.Server.Run(t, `export kubectl="skerry kubectl --namespace=kube-system"; $kubectl get configmap coredns -o json >/run/corefile.json
+		$kubectl delete configmap coredns-last-good; sed 's/loadbalance/nonsense/' /run/corefile.json | $kubectl replace -f -`)
 	c.Kubectl(t, "delete", "pod", "--namespace=kube-system", "--selector=k8s-app=kube-dns", "--grace-period=1", "--wait=false")
 	tcp := only(corev1.ProtocolTCP)
 	c.ns.Service(t, "empty", corev1.ServiceTypeLoadBalancer, 8093, tcp, func(s *corev1.Service) { s.Spec.Selector = nil })
@@ -135,6 +138,7 @@ func (c clinic) testOutcomes(t *testing.T) {
 	c.Kubectl(t, "delete", "--namespace", c.ns.Name, "service/empty", "service/astray", "service/thief",
 		"service/contested", "service/beside", "pod/stuck")
 	c.Kubectl(t, "delete", "-f", "/run/broken.yaml")
+	c.Kubectl(t, "replace", "--force", "-f", "/run/corefile.json")
 	c.Kubectl(t, "delete", "pod", "--namespace=kube-system", "--selector=k8s-app=kube-dns", "--grace-period=1", "--wait=false")
 	c.Server.Run(t, "rm -r "+orphan)
 	c.WaitHealthy(t)

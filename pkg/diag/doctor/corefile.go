@@ -38,7 +38,7 @@ func (e exam) corefile(context.Context) []health.Finding {
 	}
 	return []health.Finding{{
 		Evidence: []string{fmt.Sprintf("%.400s", rejection)},
-		Problem: health.New(codeDNSConfig, "CoreDNS refuses its configuration, and serves the last one that loaded").
+		Problem: health.New(codeDNSConfig, "CoreDNS refuses its configuration, and serves the last one that loaded, if there is any").
 			Fix("mend it with `kubectl -n kube-system edit configmap coredns-custom`"),
 	}}
 }

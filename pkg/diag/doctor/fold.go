@@ -99,16 +99,17 @@ var causes = map[health.Code][]health.Code{
 	codePeerPort:             {codePortsClosed},
 }
 
-var objectName = regexp.MustCompile(`[a-z0-9-]+/[a-z0-9.-]+`)
+// application matches an object's namespace and the first word of its name, which a workload, its pods and its Services mostly share.
+var application = regexp.MustCompile(`[a-z0-9-]+/[a-z0-9]+`)
 
-// bearsOn is false for the trouble of another node or workload than the effect is about.
+// bearsOn is false for the trouble of another node or application than the effect is about.
 func bearsOn(cause, effect health.Finding) bool {
-	if workload := objectName.FindString(cause.Cause); cause.Code == codeComponent {
-		service := objectName.FindString(effect.Cause)
-		if effect.Code != "no-backend" || service == "kube-system/kube-dns" {
-			return strings.HasPrefix(workload, "kube-system/coredns")
+	if cause.Code == codeComponent || cause.Code == codeSandbox {
+		about := application.FindString(effect.Cause)
+		if effect.Code == codeDNS || effect.Code == codeOutsideDNS || strings.Contains(effect.Cause, "kube-system/kube-dns") {
+			about = "kube-system/coredns"
 		}
-		return workload != "" && strings.HasPrefix(service, workload)
+		return slices.Contains(application.FindAllString(cause.Cause, -1), about)
 	}
 	peer := effect.Peer
 	if peer == "" || cause.Code != codePeer && cause.Code != "server-unhealthy" {
