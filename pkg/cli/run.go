@@ -77,7 +77,6 @@ func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer 
 	}
 	// Out of memory, the kernel is to end pods before what runs them. Children inherit this, and pods get their own.
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-999"), 0) // A container may not allow it.
-	idle.TrimEagerly()
 	idle.WhenIdle()
 	idle.SkipHeapProfile() // The supervisor serves no profiles.
 	env := newEnv(cfg, started, installer)

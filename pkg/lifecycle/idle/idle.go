@@ -20,7 +20,7 @@ import (
 func WhenIdle() {
 	threads, heap := os.Getenv("GOMAXPROCS") == "", os.Getenv("GOGC") == ""
 	go func() {
-		p := pace{eager: eager.Load()}
+		var p pace
 		var slow bool
 		for started := time.Now(); ; {
 			p.observe(watch(slow && gathering.Load(), cpuTime))
@@ -72,11 +72,6 @@ func PackTightly() {
 const packingGCPercent, usualGCPercent, longestStart = 30, 100, 20 * time.Second
 
 var packing atomic.Bool
-
-// TrimEagerly, before WhenIdle, is for a process whose heap is so small that a collection costs next to nothing.
-func TrimEagerly() { eager.Store(true) }
-
-var eager atomic.Bool
 
 // SkipHeapProfile is for a process that serves no profiles. The runtime's samples take up to 2 MiB.
 func SkipHeapProfile() { runtime.MemProfileRate = 0 }

@@ -14,8 +14,6 @@ const (
 	firstTrims = 3
 	// Later trims are at least trimIntervals apart, and wait for a twentieth more than the last one left.
 	trimIntervals, growthDivisor = 20, 20
-	// smallGrowth is enough in a process that trims eagerly.
-	smallGrowth = 256 << 10
 )
 
 // pace decides when the process is idle and when to trim.
@@ -25,7 +23,6 @@ type pace struct {
 	owed      int
 	sinceTrim int
 	floor     uint64
-	eager     bool
 }
 
 // observe takes the share of a core that the last interval used.
@@ -47,7 +44,7 @@ func (p *pace) shouldTrim(held uint64) bool {
 		switch {
 		case held > p.floor+p.floor/2: // The start, or another burst of work.
 			p.owed = firstTrims
-		case held > p.floor+p.floor/growthDivisor, p.eager && held > p.floor+smallGrowth:
+		case held > p.floor+p.floor/growthDivisor:
 			p.owed = 1
 		}
 	}
