@@ -63,7 +63,9 @@ func (v survivor) mustBeAdopted(t *testing.T, round string) {
 
 func skerryProcesses(host *lab.Host) map[int]string {
 	processes := host.Processes()
-	maps.DeleteFunc(processes, func(_ int, line string) bool { return !strings.HasPrefix(line, "skerry ") && !strings.HasPrefix(line, "skerry/") })
+	maps.DeleteFunc(processes, func(_ int, line string) bool {
+		return !strings.HasPrefix(line, "skerry ") && !strings.HasPrefix(line, "skerry/")
+	})
 	return processes
 }
 
