@@ -139,8 +139,10 @@ func awaitedMount(fstab, dir string) string {
 		if !datadir.Within(at, dir) {
 			continue
 		}
-		mounted, _ := mountinfo.Mounted(at)                 // One that is missing is not.
-		if files, _ := holdsFiles(at); !mounted && !files { // With files, it is in use as it is.
+		if mounted, _ := mountinfo.Mounted(at); mounted { // One that is missing is not.
+			continue
+		}
+		if files, _ := holdsFiles(at); !files { // With files, it is in use as it is.
 			return at
 		}
 	}
