@@ -3,10 +3,14 @@ package joinapi
 import (
 	"context"
 	"encoding/base64"
+	"errors"
 	"io"
 	"net/http"
+	"strconv"
 	"time"
 
+	"skerry/pkg/health"
+	"skerry/pkg/reconcile"
 	"skerry/pkg/release"
 )
 
@@ -16,16 +20,14 @@ const (
 	// ReleasePath, followed by an architecture, serves the binary of the upgrade that is under way. StoredReleasePath
 	// does so only if that server has it already.
 	ReleasePath, StoredReleasePath = "/v1/release/", "/v1/stored-release/"
-	// SignatureHeader holds the binary's signature, in base64.
-	SignatureHeader = "Skerry-Signature"
+	// SignatureHeader holds the binary's signature, in base64, and SizeHeader its size, since it travels compressed.
+	SignatureHeader, SizeHeader = "Skerry-Signature", "Skerry-Size"
 )
 
 // UpgradeReport is where a node stands.
 type UpgradeReport struct {
 	Node    string `json:"node"`
 	Version string `json:"version"`
-	// OnTrial says that the node may yet go back from Version.
-	OnTrial bool `json:"onTrial,omitempty"`
 	// Roll is the upgrade that Staged and Failure are about.
 	Roll    string `json:"roll,omitempty"`
 	Staged  bool   `json:"staged,omitempty"`
@@ -64,5 +66,21 @@ func (c *Client) Release(ctx context.Context, address, path string) (Download, e
 	if err != nil {
 		_ = response.Body.Close()
 	}
-	return Download{ReadCloser: response.Body, Size: response.ContentLength, Signature: signature}, err
+	size, _ := strconv.ParseInt(response.Header.Get(SizeHeader), 10, 64) // It only serves to check for room.
+	return Download{ReadCloser: response.Body, Size: size, Signature: signature}, err
+}
+
+// RetryDownload calls fetch until it succeeds, is refused, has failed too often, or ctx ends. A server that is busy,
+// or still fetching itself, counts as no failure.
+func RetryDownload(ctx context.Context, fetch func() error) (err error) {
+	const tries = 15
+	failures := 0
+	ended := reconcile.Retry(ctx, reconcile.Backoff(time.Second, 4*time.Second), func() bool {
+		if err = fetch(); !errors.Is(err, ErrStarting) {
+			failures++
+		}
+		_, refused := health.As(err)
+		return err == nil || refused || failures == tries
+	})
+	return errors.Join(err, ended)
 }

@@ -165,7 +165,7 @@ func baseSpec(cfg config.Config) (controlplane.Spec, error) {
 	agentToken, err := pki.LoadToken(cfg.Control.AgentToken, cfg.Control.AgentTokenFile)
 	return controlplane.Spec{
 		Dir: datadir.Dir(cfg.DataDir), Node: cfg.Node.Name, Logging: cfg.Logging, Control: cfg.Control, Cluster: cfg.Cluster,
-		Datastore: datastore.KindOf(cfg), CAs: controlplane.ReadyFor(datadir.Dir(cfg.DataDir)),
+		Datastore: datastore.KindOf(cfg), CAs: datastore.ReadyFor(datadir.Dir(cfg.DataDir)),
 		Token: token, AgentToken: agentToken, Bind: cfg.Network.BindAddress, Kubelet: kubelet.LocalAddr(cfg),
 		NoProxy: cmp.Or(os.Getenv("NO_PROXY"), os.Getenv("no_proxy")),
 	}, err

@@ -24,8 +24,8 @@ const (
 	reportInterval = time.Second
 	// steadyTime is how long a new binary must be healthy without a break.
 	steadyTime = 10 * time.Second
-	// A download may fail fetchTries times. fetchLimit also bounds the wait for a server that is fetching, or busy.
-	fetchTries, fetchLimit = 20, time.Hour
+	// fetchLimit also bounds the wait for a server that is fetching, or busy.
+	fetchLimit = time.Hour
 )
 
 // vital are the problems that make a new binary unhealthy, unless the node had them before. Others may be a newer
@@ -137,7 +137,7 @@ func (f *Follower) obey(ctx context.Context, order joinapi.UpgradeOrder) error {
 }
 
 // fetch tries until the release is staged or refused, or the upgrade has ended.
-func (f *Follower) fetch(ctx context.Context, order joinapi.UpgradeOrder) (err error) {
+func (f *Follower) fetch(ctx context.Context, order joinapi.UpgradeOrder) error {
 	ctx, cancel := context.WithTimeout(ctx, fetchLimit)
 	defer cancel()
 	go func() {
@@ -151,15 +151,7 @@ func (f *Follower) fetch(ctx context.Context, order joinapi.UpgradeOrder) (err e
 			}
 		}
 	}()
-	failures := 0
-	_ = reconcile.Retry(ctx, reconcile.Backoff(reportInterval, 3*reportInterval), func() bool { // err says more.
-		if err = f.stage(ctx, order); !errors.Is(err, joinapi.ErrStarting) {
-			failures++
-		}
-		_, refused := health.As(err)
-		return err == nil || refused || failures == fetchTries
-	})
-	return errors.Join(err, ctx.Err())
+	return joinapi.RetryDownload(ctx, func() error { return f.stage(ctx, order) })
 }
 
 // discard removes a staged binary that no trial needs.

@@ -105,7 +105,7 @@ func (t *Target) Fail(why string) {
 func (r Roll) Hear(report joinapi.UpgradeReport) Roll {
 	return r.With(report.Node, func(node *Target) {
 		switch own := report.Roll == r.ID; {
-		case report.Version == r.Version && !report.OnTrial:
+		case report.Version == r.Version:
 			node.Step, node.Failure = Done, ""
 		case node.Step == Done || node.Step == Failed:
 		case own && report.Failure != "":

@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"compress/gzip"
 	"encoding/json"
+	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -9,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"skerry/tests/lab"
 )
@@ -145,6 +149,30 @@ func TestTheReleasedBuildsFilesOpen(t *testing.T) {
 		lab.StartServer(t, host, lab.Options{Config: "disable-agent: true"})
 		mustHaveLegacyObjects(t, host, objects)
 	})
+	t.Run("a snapshot of a much older Kubernetes", func(t *testing.T) {
+		host := s.lab.Host(t, "heir", s.lan)
+		host.WriteFile(t, "/var/lib/old.snapshot", aged(t, readFixture(t, "cluster.snapshot")))
+		restore := "skerry snapshot restore --token " + token + " /var/lib/old.snapshot"
+		mustFail(t, host, restore, `v1\.24\.0.*podsecuritypolicy/open \(a PodSecurityPolicy of policy/v1beta1\)`, "--skip-unreadable")
+		mustMention(t, host.Run(t, restore+" --skip-unreadable"), "Left out: podsecuritypolicy/open")
+		lab.StartServer(t, host, lab.Options{Config: "disable-agent: true"})
+		mustHaveLegacyObjects(t, host, objects)
+	})
+}
+
+// aged gives a snapshot of format 1 the version 1.24, and in place of an Event an object of a kind that has gone since.
+func aged(t *testing.T, snapshot string) string {
+	text := succeed(io.ReadAll(succeed(gzip.NewReader(strings.NewReader(snapshot)))(t)))(t)
+	lines := strings.SplitAfter(string(text), "\n")
+	lines[0] = regexp.MustCompile(`v1\.\d+\.\d+`).ReplaceAllString(lines[0], "v1.24.0")
+	gone := succeed((&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "policy/v1beta1", Kind: "PodSecurityPolicy"}}).Marshal())(t)
+	entry := succeed(json.Marshal(map[string]any{"key": "/registry/podsecuritypolicy/open", "value": append([]byte("k8s\x00"), gone...)}))(t)
+	lines[slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, `"/registry/events/`) })] = string(entry) + "\n"
+	var out strings.Builder
+	packed := gzip.NewWriter(&out)
+	succeed(io.WriteString(packed, strings.Join(lines, "")))(t)
+	succeed(0, packed.Close())(t)
+	return out.String()
 }
 
 func (s fixtureSite) testOutputs(t *testing.T) {

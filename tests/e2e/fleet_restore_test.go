@@ -20,7 +20,15 @@ func TestARestoreLetsNobodyBackIn(t *testing.T) {
 	restore := "skerry snapshot restore " + strings.Fields(server.Run(t, "skerry snapshot save"))[1]
 	mustRun(t, server.Host, 0, "skerry node remove --yes --no-drain sold")
 	mustRun(t, server.Host, 0, "skerry certificate rotate-ca")
-	mustRun(t, server.Host, 0, "skerry certificate rotate-ca --finish", "are dropped")
+	step(t, "a stage that cannot end says so", func(t *testing.T) {
+		const snapshots = lab.DataDir + "/server/db/snapshots"
+		server.Run(t, "mount --bind -o ro "+snapshots+" "+snapshots)
+		finish := server.Start(t, "skerry", "certificate", "rotate-ca", "--finish")
+		mustShowWithin(t, fleetLimit, server.Host, "skerry doctor -o json || true", "rotation-stuck")
+		server.Run(t, "umount "+snapshots)
+		awaitExit(t, finish)
+		mustMention(t, finish.Output(), "are dropped")
+	})
 	const readToken = "cat " + lab.DataDir + "/server/token"
 	token := server.Run(t, readToken)
 
@@ -40,7 +48,12 @@ func TestARestoreLetsNobodyBackIn(t *testing.T) {
 	})
 	step(t, "on one that knows no better", func(t *testing.T) {
 		server.Skerry.Stop(t)
-		server.Run(t, "rm "+lab.DataDir+"/server/cred/trust.json; "+restore)
+		const trust, epoch = lab.DataDir + "/server/cred/trust.json", lab.DataDir + "/server/ca-epoch"
+		server.Run(t, "truncate -s 100 "+trust)
+		mustFail(t, server.Host, restore, "trust.json is damaged")
+		server.Run(t, "rm "+trust)
+		mustFail(t, server.Host, restore, "trust.json is missing", "delete "+epoch)
+		server.Run(t, "rm "+epoch+"; "+restore)
 		server.Up(t)
 		server.WaitStarted(t)
 		mustShow(t, agent.Host, "skerry doctor -o json || true", "server-foreign", true)

@@ -178,3 +178,50 @@ func TestAClusterLeavesAnEmulatedKubernetes(t *testing.T) {
 	mustHaveMark(t, cluster, mark)
 	cluster.WaitHealthy(t)
 }
+
+func TestAnUpgradeIsSteered(t *testing.T) {
+	onlyInTheLongRun(t)
+	t.Parallel()
+	l := lab.New(t)
+	p, built, lan := l.NewPublisher(t), lab.Version(t), l.LAN(t, "192.168.1.0/24")
+	next, nextMinor := built, built
+	next.Release++
+	nextMinor.Minor++
+	const betaAPI = "resource.k8s.io/v1beta1" // The next minor drops it.
+	cluster := lab.StartServer(t, installBinary(t, l.Host(t, "server", lan)),
+		asService(p.Config()+offline+"\nkube-apiserver-arg: runtime-config="+betaAPI+"=true"))
+	join := func(name, config string) *lab.Node {
+		return cluster.Join(t, installBinary(t, l.Host(t, name, lan)), asService(p.Config()+config))
+	}
+	server, agent, aloof := cluster.Server, join("agent", ""), join("aloof", "disable-upgrades: true\nnode-label: by=hand")
+	cluster.WaitReady(t)
+	const chosen = "skerry upgrade --selector by!=hand "
+
+	t.Run("an API in use that the release drops", func(t *testing.T) {
+		file := p.Script(t, "minor", nextMinor, "")
+		mustRun(t, server.Host, 0, chosen+"--dry-run "+file, "passed every check")
+		server.Run(t, "skerry kubectl get --raw /apis/"+betaAPI+"/deviceclasses")
+		mustRun(t, server.Host, 1, chosen+"--dry-run "+file, "clients have used deviceclasses in "+betaAPI)
+		mustRun(t, server.Host, 0, chosen+"--dry-run --ignore-dropped-apis "+file, "passed every check")
+	})
+	step(t, "a node that opts out stops it before any restart", func(t *testing.T) {
+		mustRun(t, server.Host, 1, "skerry upgrade "+p.Script(t, "any", next, ""), "aloof: it has disable-upgrades")
+		mustHaveInstalled(t, built, cluster.Nodes...)
+	})
+	step(t, "a pause lets a turn end, and begins no other", func(t *testing.T) {
+		server.Start(t, "sh", "-c", chosen+p.Real(t, next))
+		mustShow(t, server.Host, "cat /etc/skerry/node/upgrade.json", `"trouble"`, true)
+		mustShow(t, server.Host, "skerry upgrade pause", "paused", true)
+		mustShowWithin(t, fleetLimit, server.Host, "skerry upgrade status", "paused: 1 of 2")
+		time.Sleep(15 * time.Second)
+		mustMention(t, server.Run(t, "skerry upgrade status"), `\nagent +false .* checked\n`)
+		mustRun(t, server.Host, 0, "skerry upgrade resume", "2 of 2 nodes run")
+		mustHaveInstalled(t, next, server, agent)
+		mustHaveInstalled(t, built, aloof)
+	})
+	t.Run("an agent that is swapped ahead of its server says so", func(t *testing.T) {
+		aloof.Run(t, "install "+p.Real(t, nextMinor)+" "+installed+"; pkill -f '^"+installed+" agent'")
+		mustShow(t, aloof.Host, "skerry doctor -o json || true", "version-skew", true)
+		mustShow(t, server.Host, "skerry node list", `\naloof +agent .*(ahead|newer)`, true)
+	})
+}

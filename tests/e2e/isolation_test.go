@@ -18,7 +18,7 @@ import (
 	"skerry/tests/lab"
 )
 
-const apiAddress = "192.168.1.100"
+const apiAddress, keyFile = "192.168.1.100", lab.DataDir + "/agent/overlay/wireguard.key"
 
 // neighbours are a server, an honest agent, and an agent whose owner wants more than its share.
 type neighbours struct {
@@ -119,7 +119,6 @@ func (n *neighbours) testPorts(t *testing.T) {
 }
 
 func (n *neighbours) testToken(t *testing.T) {
-	const keyFile = lab.DataDir + "/agent/overlay/wireguard.key"
 	host := n.Lab.Host(t, "greedy", n.Home)
 	n.Token = strings.TrimSpace(n.Server.ReadFile(t, lab.DataDir+"/server/agent-token"))
 	n.greedy = n.Join(t, host, lab.Options{Config: "node-name: server"})
@@ -151,6 +150,13 @@ func (n *neighbours) testCordon(t *testing.T) {
 }
 
 func (n *neighbours) testRemoval(t *testing.T) {
+	n.greedy.Run(t, "rm "+keyFile)
+	n.greedy.Options.Config = "node-name: greedy"
+	n.greedy.Restart(t)
+	lab.Reach(t, n.greedy, "tcp", n.web.Addrs.At(lab.Port))
+	const tunnels, itsTunnel = "skerry kubectl get --raw /metrics | grep ^skerry_tunnel_connected", `{node="greedy"} 1`
+	mustShow(t, n.Server.Host, tunnels, itsTunnel, true)
+	n.greedy.Run(t, "busybox ping -c1 -W5 "+n.web.Addrs[0].String())
 	old := identities(t, n.site, n.greedy)
 	mustBeEnded := func() {
 		t.Helper()
@@ -169,7 +175,12 @@ func (n *neighbours) testRemoval(t *testing.T) {
 	known := n.Agent.Run(t, gossipKey)
 	open := succeed(old["skerry:node:greedy"].CoreV1().Services("").Watch(t.Context(), metav1.ListOptions{}))(t)
 	mustMention(t, n.Server.Run(t, "echo y | skerry node remove greedy"), "Draining greedy", "Removed greedy", "joined with the agents' token")
-	lab.Within(t, 10*time.Second, "its watch and its gossip key to end", func() error {
+	lab.Within(t, 10*time.Second, "its watch, its tunnel and its keys to end", func() error {
+		if _, err := n.greedy.Exec("busybox", "ping", "-c1", "-W1", n.web.Addrs[0].String()); err == nil {
+			return errors.New("a peer takes its packets")
+		} else if strings.Contains(n.Server.Run(t, tunnels), itsTunnel) {
+			return errors.New("its tunnel is open")
+		}
 		for {
 			select {
 			case _, running := <-open.ResultChan():
@@ -182,6 +193,7 @@ func (n *neighbours) testRemoval(t *testing.T) {
 		}
 	})
 	mustBeEnded()
+	mustMention(t, n.greedy.Run(t, "ip route get "+n.web.Addrs[0].String()), "dev flannel-wg") // So it is the peer that refuses.
 	if keys := n.greedy.Run(t, "sleep 6; "+gossipKey); keys == n.Agent.Run(t, gossipKey) {
 		t.Error("its token has got it the new gossip key")
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -75,13 +76,19 @@ func (r Rotator) status(ctx context.Context, cluster datastore.Cluster) (Status,
 	for _, node := range nodes.Items {
 		switch {
 		case slices.Contains(status.Waiting, node.Name), pki.Epoch(nodemeta.CAEpoch.Read(node.Annotations)) == rotation.Epoch():
-		case plan.IsReady(&node) && (rotation.Stage != pki.Reissued || time.Since(rotation.Trusted) < followLimit):
+		case plan.IsReady(&node) && !passedOver(&node, rotation) && (rotation.Stage != pki.Reissued || time.Since(rotation.Trusted) < followLimit):
 			status.Waiting = append(status.Waiting, node.Name)
 		default:
 			status.Off = append(status.Off, node.Name)
 		}
 	}
 	return status, nil
+}
+
+// passedOver reports whether the first stage has waited for a node in vain, so that no later one need.
+func passedOver(node *corev1.Node, rotation pki.Rotation) bool {
+	return rotation.Stage != pki.Trusting && !strings.HasPrefix(nodemeta.CAEpoch.Read(node.Annotations), rotation.ID) &&
+		plan.Condition(node, corev1.NodeReady).LastTransitionTime.Add(followLimit).Before(rotation.Trusted)
 }
 
 // Status also lists the old pods.

@@ -10,9 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skerry/pkg/config"
-	"skerry/pkg/joinapi"
 	"skerry/pkg/network/plan"
-	"skerry/pkg/pki"
 	"skerry/pkg/release"
 	"skerry/pkg/server/admin"
 )
@@ -51,9 +49,7 @@ func (c *Controllers) ListNodes(ctx context.Context) ([]admin.Node, error) {
 			all[lease.Name] = entry
 		}
 	}
-	client := joinapi.NewClient(c.Admin.CA, pki.Token{}, nil)
-	defer client.Close()
-	reached := c.reachOthers(ctx, client)
+	reached := c.reachOthersOnce(ctx)
 	for _, server := range shared.Servers {
 		entry := all[server.Name]
 		if entry.Role = config.RoleServer; entry.Version == "" {

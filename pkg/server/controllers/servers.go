@@ -113,15 +113,19 @@ func (c *Controllers) liveServers(ctx context.Context, client *joinapi.Client) [
 
 // AbsentServers names those that do not answer.
 func (c *Controllers) AbsentServers(ctx context.Context) (names []string) {
-	client := joinapi.NewClient(c.Admin.CA, pki.Token{}, nil)
-	defer client.Close()
-	for name, addr := range c.reachOthers(ctx, client) {
+	for name, addr := range c.reachOthersOnce(ctx) {
 		if !addr.IsValid() {
 			names = append(names, name)
 		}
 	}
 	slices.Sort(names)
 	return names
+}
+
+func (c *Controllers) reachOthersOnce(ctx context.Context) map[string]netip.AddrPort {
+	client := joinapi.NewClient(c.Admin.CA, pki.Token{}, nil)
+	defer client.Close()
+	return c.reachOthers(ctx, client)
 }
 
 // reachOthers returns, by name, where each of the other servers answers.

@@ -22,13 +22,11 @@ func (c *Controllers) asServer() *joinapi.Client {
 }
 
 func (c *Controllers) leadUpgrades(ctx context.Context) error {
-	client := joinapi.NewClient(c.Admin.CA, pki.Token{}, nil)
-	defer client.Close()
 	leader := upgrades.Leader{
 		Survey: upgrades.Survey{
 			Self: c.Node, API: c.admin, Admin: c.Admin, Nodes: c.nodes,
 			Reach: func(ctx context.Context) map[string]netip.AddrPort {
-				reached := c.reachOthers(ctx, client)
+				reached := c.reachOthersOnce(ctx)
 				reached[c.Node] = netip.MustParseAddrPort(c.Admin.URL[len("https://"):])
 				return reached
 			},

@@ -2,9 +2,7 @@ package controlplane
 
 import (
 	"context"
-	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"skerry/pkg/atomicfile"
@@ -18,12 +16,6 @@ import (
 	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/etcd"
 )
-
-// ReadyFor returns the stage of a rotation for which the server's files have been readied.
-func ReadyFor(dir datadir.Dir) pki.Epoch {
-	content, _ := os.ReadFile(datastore.EpochFile(dir)) // Most clusters have had none.
-	return pki.Epoch(strings.TrimSpace(string(content)))
-}
 
 // followRotation has the whole server restart for each stage of a rotation of the CAs, after those before it by name.
 func (p *process) followRotation(ctx context.Context, parent *child.Parent) error {

@@ -80,6 +80,12 @@ func HandedOver(dir datadir.Dir, encrypted []byte) (pki.Token, bool) {
 // EpochFile holds the stage of a rotation of the CAs for which the server's files have been readied.
 func EpochFile(dir datadir.Dir) string { return dir.Server("ca-epoch") }
 
+// ReadyFor returns what EpochFile holds.
+func ReadyFor(dir datadir.Dir) pki.Epoch {
+	content, _ := os.ReadFile(EpochFile(dir)) // Most clusters have had no rotation.
+	return pki.Epoch(strings.TrimSpace(string(content)))
+}
+
 // HasRotated reports whether the server has been through a rotation of the CAs.
 func HasRotated(dir datadir.Dir) bool { return exists(EpochFile(dir)) }
 

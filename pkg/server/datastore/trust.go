@@ -4,6 +4,7 @@ import (
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
+	"skerry/pkg/health"
 	"skerry/pkg/pki"
 )
 
@@ -27,13 +28,21 @@ func KeepTrust(dir datadir.Dir, cluster Cluster) error {
 	return atomicfile.WriteJSON(trustFile(dir), Trust{cluster.Bundle, cluster.Token.Password.Reveal(), cluster.Removed})
 }
 
-// KeptTrust returns the copy if it is of the same cluster as bundle, and otherwise the zero Trust.
-func KeptTrust(dir datadir.Dir, bundle pki.Bundle) Trust {
+// KeptTrust returns the copy if it is of the same cluster as bundle, and otherwise the zero Trust. It fails if there
+// should be one that cannot be read.
+func KeptTrust(dir datadir.Dir, bundle pki.Bundle) (Trust, error) {
+	const remedy = "copy that file from another server; or delete %s, and the snapshot's CAs and nodes are trusted again"
 	kept, err := atomicfile.ReadJSON[Trust](trustFile(dir))
-	if err != nil || kept.Bundle.ClusterID() != bundle.ClusterID() {
-		return Trust{}
+	switch epoch := ReadyFor(dir); {
+	case exists(trustFile(dir)) && (err != nil || kept.Bundle.Client.Cert == nil):
+		return Trust{}, health.New("trust-lost", "%s is damaged, and says whom the cluster has shut out", trustFile(dir)).Fix(remedy, "it")
+	case !exists(trustFile(dir)) && epoch != "" && epoch != bundle.Rotation.Epoch():
+		return Trust{}, health.New("trust-lost", "this server has had other CAs than the snapshot, and their copy %s is missing", trustFile(dir)).
+			Fix(remedy, EpochFile(dir))
+	case err != nil || kept.Bundle.ClusterID() != bundle.ClusterID():
+		return Trust{}, nil
 	}
-	return kept
+	return kept, nil
 }
 
 // NextClusterID returns the ClusterID that a rotation under way leads to, or "".

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/klauspost/compress/gzip"
+
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/release"
@@ -56,9 +58,13 @@ func (s *Server) serveRelease(mayFetch bool) func(http.ResponseWriter, *http.Req
 		}
 		defer func() { _ = download.Close() }() // It is only read.
 		w.Header().Set(joinapi.SignatureHeader, base64.StdEncoding.EncodeToString(download.Signature.Text))
-		w.Header().Set("Content-Length", strconv.FormatInt(download.Size, 10))
+		w.Header().Set(joinapi.SizeHeader, strconv.FormatInt(download.Size, 10))
+		w.Header().Set("Content-Encoding", "gzip")                                        // A node's line may be slow.
 		w.Header().Set("Connection", "close")                                             // The deadline would outlast the request.
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(downloadLimit)) // Keep-alives end a dead connection too.
-		_, _ = io.Copy(w, download)                                                       // The node notices.
+		packed, _ := gzip.NewWriterLevel(w, gzip.BestSpeed)                               // The level is valid.
+		if _, err := io.Copy(packed, download); err == nil {
+			_ = packed.Close() // The node notices.
+		}
 	}
 }

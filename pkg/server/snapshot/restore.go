@@ -116,7 +116,11 @@ type source struct {
 
 // write keeps out whom the cluster has shut out since the snapshot.
 func (a Archive) write(ctx context.Context, from source, settings config.Restored, to Target) (Restored, error) {
-	c, kept := from.contents, datastore.KeptTrust(a.Dir, from.opened.bundle)
+	c := from.contents
+	kept, err := datastore.KeptTrust(a.Dir, from.opened.bundle)
+	if err != nil {
+		return Restored{}, err
+	}
 	now, rotated := from.opened.withLaterCAs(kept)
 	removed := mergeRemovals(c.removed, kept.Removed)
 	restored := Restored{Taken: c.Taken, Notes: a.notes(now, to.Token, settings)}

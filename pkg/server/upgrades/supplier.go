@@ -23,7 +23,7 @@ import (
 	"skerry/pkg/upgrade"
 )
 
-const fetchTries, fetchLimit = 10, 45 * time.Minute
+const fetchLimit = 45 * time.Minute
 
 // Supplier is what one server does for the nodes that ask it.
 type Supplier struct {
@@ -104,15 +104,7 @@ func (s *Supplier) fetch(roll upgrade.Roll, arch release.Arch) error {
 	defer stop()
 	ctx, cancel := context.WithTimeout(ctx, fetchLimit)
 	defer cancel()
-	var err error
-	failures := 0
-	_ = reconcile.Retry(ctx, reconcile.Backoff(time.Second, 5*time.Second), func() bool { // err says more.
-		if err = s.fetchOnce(ctx, roll, arch); !errors.Is(err, joinapi.ErrStarting) {
-			failures++
-		}
-		_, refused := health.As(err)
-		return err == nil || refused || failures == fetchTries
-	})
+	err := joinapi.RetryDownload(ctx, func() error { return s.fetchOnce(ctx, roll, arch) })
 	if _, refused := health.As(err); err != nil && !refused {
 		return health.New(release.Refused, "the server %s cannot fetch the release: %v", s.Self, err).Fix("`skerry doctor` there may say why")
 	}
