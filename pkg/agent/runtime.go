@@ -10,7 +10,6 @@ import (
 	"skerry/pkg/agent/containerd"
 	"skerry/pkg/agent/cri"
 	"skerry/pkg/agent/preflight"
-	"skerry/pkg/agent/teardown"
 	"skerry/pkg/config"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle/child"
@@ -54,11 +53,6 @@ func (n *Node) runRuntime(ctx context.Context, ready func()) error {
 		Probe: cri.Probe(containerd.SocketsOf(n.cfg.Runtime).Runtime),
 		Logs:  n.env.Logs, Log: n.env.Log, Problems: n.env.Problems,
 	}.Run(ctx)
-}
-
-// ContainerdMain is the main function of the child process that holds containerd.
-func ContainerdMain(spec containerd.Spec, parent *child.Parent) error {
-	return containerd.Main(spec, parent, teardown.EndContainers)
 }
 
 // keepImages fills any containerd with the built-in images. Another runtime brings its own pause

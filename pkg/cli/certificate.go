@@ -11,13 +11,14 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"skerry/pkg/agent/bootstrap"
+	"skerry/pkg/agent/lastrun"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/pki"
-	"skerry/pkg/server/controlplane"
 	"skerry/pkg/server/etcd"
+	"skerry/pkg/server/launch"
 )
 
 const rotationLimit = 30 * time.Second
@@ -37,8 +38,8 @@ func certificateCommand() *cli.Command {
 }
 
 func certificateDirectories(cmd *cli.Command) (datadir.Dir, []pki.Directory, error) {
-	dir := cmp.Or(datadir.Dir(cmd.String("data-dir")), currentDataDir())
-	directories := slices.DeleteFunc([]pki.Directory{controlplane.Certificates(dir), etcd.Certificates(dir), bootstrap.Certificates(dir)},
+	dir := cmp.Or(datadir.Dir(cmd.String("data-dir")), lastrun.DataDir())
+	directories := slices.DeleteFunc([]pki.Directory{launch.Certificates(dir), etcd.Certificates(dir), bootstrap.Certificates(dir)},
 		func(directory pki.Directory) bool { return atomicfile.Missing(string(directory)) })
 	switch {
 	case os.Geteuid() != 0:

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 
@@ -14,53 +12,27 @@ import (
 
 	"skerry/pkg/config"
 	"skerry/pkg/config/command"
-	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/version"
 )
 
-// Main runs the command that args name, and returns the exit status.
-func Main(args []string) int {
-	if err := dispatch(context.Background(), args); err != nil {
-		if status, only := errors.AsType[exitStatus](err); only {
-			return int(status)
-		}
-		if err.Error() != "" {
-			fmt.Fprintln(os.Stderr, "error:", err)
-		}
-		return 1
-	}
-	return 0
-}
+// storedCheck returns what tells a stored object that this Kubernetes cannot read. Only a restore pays for making it.
+type storedCheck = func() func(value []byte) error
 
-// dispatch hands the tools their arguments unparsed, whether skerry was called by a link of their
-// name or with it as the first argument.
-func dispatch(ctx context.Context, args []string) error {
-	for _, t := range builtinTools {
-		if filepath.Base(args[0]) == t.name {
-			return t.run(ctx, args[1:])
-		}
-		if len(args) > 1 && args[1] == t.name {
-			return t.run(ctx, args[2:])
-		}
-	}
-	if len(args) > 2 && args[1] == child.Command {
-		return runChild(args[2], args[3:])
-	}
+// Main runs a command of skerry's own.
+func Main(args []string, check storedCheck) error {
 	// The copy is needed: the originals are the memory that ps shows, and secrets are blanked there.
 	args = hideSecrets(args)
-	return rootCommand(slices.Clone(args)).Run(ctx, command.CommandFirst(args, "server", "agent", "install"))
+	return rootCommand(slices.Clone(args), check).Run(context.Background(), command.CommandFirst(args, "server", "agent", "install"))
 }
 
-func rootCommand(args []string) *cli.Command {
+func rootCommand(args []string, check storedCheck) *cli.Command {
 	commands := []*cli.Command{
-		runCommand(config.RoleServer, args), runCommand(config.RoleAgent, args), command.New(configProbes),
+		runCommand(config.RoleServer, args, check), runCommand(config.RoleAgent, args, check), command.New(configProbes),
 		installCommand(), upgradeCommand(), killallCommand(), uninstallCommand(),
 		statusCommand(), doctorCommand(), traceCommand(), uiCommand(),
 	}
-	commands = append(commands, snapshotCommand(), tokenCommand(), certificateCommand(), secretsEncryptCommand(), memberCommand(), nodeCommand())
-	for _, t := range builtinTools {
-		commands = append(commands, &cli.Command{Name: t.name, Usage: t.usage, SkipFlagParsing: true})
-	}
+	commands = append(commands, snapshotCommand(check), tokenCommand(), certificateCommand(), secretsEncryptCommand(), memberCommand(), nodeCommand())
+	commands = append(commands, toolCommands()...)
 	printVersion := func(_ context.Context, cmd *cli.Command) error {
 		_, err := fmt.Fprintf(cmd.Root().Writer, "skerry version %s (%s)\ngo version %s\n", version.String(), version.Commit(), runtime.Version())
 		return err
@@ -110,4 +82,13 @@ func refuseEmpty(cmd *cli.Command, flags ...string) error {
 		}
 	}
 	return nil
+}
+
+// toolCommands serve only the help: main runs the tools itself.
+func toolCommands() []*cli.Command {
+	return []*cli.Command{
+		{Name: "kubectl", Usage: "Run kubectl", SkipFlagParsing: true},
+		{Name: "crictl", Usage: "Run crictl, the client of the container runtime", SkipFlagParsing: true},
+		{Name: "ctr", Usage: "Run ctr, containerd's own client", SkipFlagParsing: true},
+	}
 }

@@ -53,7 +53,7 @@ func TestAMistakeIsRefusedInOneLineThatRepeatsNoToken(t *testing.T) {
 		"snapshot restore":       "write skerry snapshot restore [OPTIONS] FILE|NAME",
 		"snapshot list --dir=":   "--etcd-snapshot-dir is empty",
 	} {
-		printed, err := run(t, rootCommand(nil), line)
+		printed, err := run(t, rootCommand(nil, nil), line)
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "s3cret") ||
 			printed != "" {
 			t.Errorf("%s: %v, after %q", line, err, printed)
@@ -77,7 +77,7 @@ func TestNoTwoFlagsOfACommandShareAName(t *testing.T) {
 			check(sub)
 		}
 	}
-	check(rootCommand(nil))
+	check(rootCommand(nil, nil))
 }
 
 func TestAListIsATableOrAJSONArray(t *testing.T) {

@@ -8,13 +8,13 @@ import (
 	"skerry/pkg/network/host"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/server/userfiles"
-	"skerry/pkg/upstream/tools"
+	"skerry/pkg/upstream/cmdline"
 )
 
 var configProbes = command.Probes{
-	IPv6Only: host.IPv6Only, FlagNames: tools.FlagNames, LastRun: lastrun.Read,
+	IPv6Only: host.IPv6Only, FlagNames: cmdline.FlagNames, LastRun: lastrun.Read,
 	Surroundings: checkSurroundings,
-	WasServer:    func() bool { return lastrun.ServerName(currentDataDir()) != "" },
+	WasServer:    func() bool { return lastrun.ServerName(lastrun.DataDir()) != "" },
 }
 
 func checkSurroundings(result config.Result) (refusals, warnings []health.Problem) {

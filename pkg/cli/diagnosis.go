@@ -12,6 +12,8 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"skerry/pkg/agent"
+	"skerry/pkg/agent/lastrun"
+	"skerry/pkg/cli/environ"
 	"skerry/pkg/config"
 	"skerry/pkg/config/command"
 	"skerry/pkg/diag"
@@ -23,15 +25,15 @@ import (
 	"skerry/pkg/server/userfiles"
 )
 
-// exitStatus ends a command that has already said why. Any other error exits with 1.
-type exitStatus int
+// ExitStatus ends a command that has already said why. Any other error exits with 1.
+type ExitStatus int
 
 const (
-	foundTrouble exitStatus = 2
-	cannotTell   exitStatus = 3
+	foundTrouble ExitStatus = 2
+	cannotTell   ExitStatus = 3
 )
 
-func (exitStatus) Error() string { return "" }
+func (ExitStatus) Error() string { return "" }
 
 // printReport prints a report's JSON form, or has show print the one for people.
 func printReport[Report any](cmd *cli.Command, report Report, show func(screen.Screen, Report)) error {
@@ -101,7 +103,7 @@ func (s stoppedNode) Status(context.Context, time.Duration) (node nodeapi.Status
 		return node, err
 	}
 	if !s.cmd.IsSet("data-dir") {
-		result.Config.DataDir = string(currentDataDir())
+		result.Config.DataDir = string(lastrun.DataDir())
 	}
 	if !invalid {
 		result.Warnings = slices.Concat(result.Warnings, userfiles.Refused(result), userfiles.Unread(result))
@@ -118,7 +120,7 @@ func configOnDisk(cmd *cli.Command) (config.Result, error) {
 		return config.Result{}, err
 	}
 	if record.ConfigFile != "" {
-		setDefault("SKERRY_CONFIG_FILE", record.ConfigFile)
+		environ.SetDefault("SKERRY_CONFIG_FILE", record.ConfigFile)
 	}
 	in, err := command.Input(cmd, "", configProbes)
 	if err != nil {

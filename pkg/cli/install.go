@@ -29,8 +29,8 @@ func runInstall(ctx context.Context, cmd *cli.Command) error {
 	installer := install.Installer{
 		Options: options, Input: input, Environ: os.Environ(), Warnings: append(unused, repeated...), Out: cmd.Root().Writer,
 	}
-	for _, t := range builtinTools {
-		installer.Tools = append(installer.Tools, t.name)
+	for _, tool := range toolCommands() {
+		installer.Tools = append(installer.Tools, tool.Name)
 	}
 	return installer.Run(ctx)
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/urfave/cli/v3"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"skerry/pkg/cli/environ"
 	"skerry/pkg/diag/cluster"
 	"skerry/pkg/health"
 )
@@ -26,7 +27,7 @@ func kubeconfigFlags() []cli.Flag {
 // connect finds a kubeconfig as `skerry kubectl` does, and also returns its namespace.
 func connect(cmd *cli.Command) (client cluster.Client, namespace string, _ error) {
 	if !cmd.IsSet("kubeconfig") && os.Getenv("KUBECONFIG") == "" {
-		if err := useAdminKubeconfig(); err != nil {
+		if err := environ.UseAdminKubeconfig(); err != nil {
 			return client, "", health.New("no-kubeconfig", "this needs a kubeconfig").Fix("%v", err)
 		}
 	}

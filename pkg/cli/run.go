@@ -15,9 +15,6 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"skerry/pkg/agent"
-	"skerry/pkg/agent/containerd"
-	"skerry/pkg/agent/kubelet"
-	"skerry/pkg/agent/teardown"
 	"skerry/pkg/config"
 	"skerry/pkg/config/command"
 	"skerry/pkg/datadir"
@@ -25,21 +22,15 @@ import (
 	"skerry/pkg/install"
 	"skerry/pkg/install/trial"
 	"skerry/pkg/lifecycle"
-	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/lifecycle/idle"
 	"skerry/pkg/logging"
-	"skerry/pkg/network/overlay/wireguard"
 	"skerry/pkg/server"
-	"skerry/pkg/server/controlplane"
-	"skerry/pkg/server/etcd"
 	"skerry/pkg/server/userfiles"
-	upstream "skerry/pkg/upstream/containerd"
-	"skerry/pkg/upstream/helm"
 	"skerry/pkg/version"
 )
 
 // args are the process's own, with their secrets.
-func runCommand(role config.Role, args []string) *cli.Command {
+func runCommand(role config.Role, args []string, check storedCheck) *cli.Command {
 	usage := "Run a node that joins a cluster"
 	if role == config.RoleServer {
 		usage = "Run a cluster's control plane, and a node"
@@ -52,7 +43,7 @@ func runCommand(role config.Role, args []string) *cli.Command {
 			}
 			_ = os.WriteFile("/proc/self/comm", []byte(filepath.Base(args[0])), 0) // After an exec it is another file's.
 			installer := install.FindAudience()
-			err := runNode(ctx, cmd, role, installer)
+			err := runNode(ctx, cmd, role, installer, check)
 			if errors.Is(err, lifecycle.ErrRestart) {
 				// This very binary, even if the file was swapped. It hands over to a trial, as at any start.
 				return syscall.Exec("/proc/self/exe", args, os.Environ())
@@ -65,7 +56,7 @@ func runCommand(role config.Role, args []string) *cli.Command {
 	}
 }
 
-func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer *install.Audience) error {
+func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer *install.Audience, check storedCheck) error {
 	started := time.Now()
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
@@ -82,7 +73,7 @@ func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer 
 	}
 	cfg := loaded.Config
 	if cfg.Control.Datastore.Reset {
-		lines, err := server.Reset(ctx, cfg)
+		lines, err := server.Reset(ctx, cfg, check())
 		return say(cmd, err, lines...)
 	}
 	if err := findFirewallTools(); err != nil {
@@ -148,28 +139,4 @@ func newEnv(cfg config.Config, started time.Time, installer *install.Audience) a
 			_, _ = daemon.SdNotify(false, daemon.SdNotifyReady) // systemd reports a start that it never hears of.
 		},
 	}
-}
-
-func runChild(name string, args []string) error {
-	switch name {
-	case controlplane.Name:
-		return child.Serve(name, controlplane.Main)
-	case etcd.Name:
-		return child.Serve(name, etcd.Main)
-	case kubelet.Name:
-		return child.Serve(name, kubelet.Main)
-	case containerd.Name:
-		return child.Serve(name, agent.ContainerdMain)
-	case teardown.ContainerdName:
-		return child.Serve(name, teardown.ContainerdMain)
-	case "plain-containerd": // stands in for a host's own in the lab
-		return upstream.Run(context.Background(), "/etc/containerd/config.toml")
-	case trial.WatcherName:
-		return trial.Watch()
-	case helm.CommandName:
-		return helm.Main()
-	case wireguard.CommandName:
-		return wireguard.Main(args)
-	}
-	return fmt.Errorf("there is no internal command %.40q", name)
 }

@@ -19,7 +19,7 @@ import (
 	"skerry/pkg/server/snapshot"
 )
 
-func snapshotCommand() *cli.Command {
+func snapshotCommand(check storedCheck) *cli.Command {
 	name := func() cli.Flag {
 		return &cli.StringFlag{Name: "name", Value: snapshot.OnDemand, Usage: "first part of the snapshots' `NAME`", Validator: func(text string) error {
 			_, err := config.ParseSnapshotName(text)
@@ -34,8 +34,9 @@ func snapshotCommand() *cli.Command {
 			{Name: "prune", Usage: "Remove this server's snapshots of one name beyond the retention", Flags: snapshotFlags(name()), Action: pruneSnapshots},
 			{Name: "delete", ArgsUsage: "NAME...", Usage: "Remove snapshots", Flags: snapshotFlags(), Action: deleteSnapshots},
 			{
-				Name: "restore", ArgsUsage: "FILE|NAME", Usage: "Replace a stopped server's datastore with a snapshot", Action: restoreSnapshot,
-				Flags: snapshotFlags(&cli.BoolFlag{Name: "skip-unreadable", Usage: "leave out the objects that this Kubernetes cannot read"}),
+				Name: "restore", ArgsUsage: "FILE|NAME", Usage: "Replace a stopped server's datastore with a snapshot",
+				Action: func(ctx context.Context, cmd *cli.Command) error { return restoreSnapshot(ctx, cmd, check) },
+				Flags:  snapshotFlags(&cli.BoolFlag{Name: "skip-unreadable", Usage: "leave out the objects that this Kubernetes cannot read"}),
 			},
 		},
 	}
@@ -161,11 +162,11 @@ func deleteSnapshots(ctx context.Context, cmd *cli.Command) error {
 	return err
 }
 
-func restoreSnapshot(ctx context.Context, cmd *cli.Command) error {
+func restoreSnapshot(ctx context.Context, cmd *cli.Command, check storedCheck) error {
 	loaded, err := snapshotConfig(cmd, 1, 1)
 	if err != nil {
 		return err
 	}
-	lines, err := server.Restore(ctx, loaded.Config, cmd.Args().First(), cmd.Bool("skip-unreadable"))
+	lines, err := server.Restore(ctx, loaded.Config, cmd.Args().First(), check(), cmd.Bool("skip-unreadable"))
 	return say(cmd, err, lines...)
 }

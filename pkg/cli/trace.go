@@ -14,6 +14,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"skerry/pkg/agent/bootstrap"
+	"skerry/pkg/agent/lastrun"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config/command"
 	"skerry/pkg/datadir"
@@ -98,7 +99,7 @@ func runTrace(ctx context.Context, cmd *cli.Command) error {
 func tracesItself() bool {
 	home, _ := os.UserHomeDir() // Without a home, there is no file of the user's own.
 	hasKubeconfig := os.Getenv("KUBECONFIG") != "" || atomicfile.Exists(filepath.Join(home, ".kube", "config"))
-	isNode := atomicfile.Exists(nodeapi.Socket) || atomicfile.Exists(bootstrap.Proof(currentDataDir()))
+	isNode := atomicfile.Exists(nodeapi.Socket) || atomicfile.Exists(bootstrap.Proof(lastrun.DataDir()))
 	return !hasKubeconfig || isNode && os.Geteuid() == 0
 }
 

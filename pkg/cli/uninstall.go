@@ -10,6 +10,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"skerry/pkg/agent/lastrun"
 	"skerry/pkg/agent/teardown"
 	"skerry/pkg/config"
 	"skerry/pkg/config/command"
@@ -57,7 +58,7 @@ func runKillall(ctx context.Context, cmd *cli.Command) error {
 		if !install.ShuttingDown(ctx) {
 			return nil
 		}
-		dir := cmp.Or(datadir.Dir(cmd.String("data-dir")), currentDataDir())
+		dir := cmp.Or(datadir.Dir(cmd.String("data-dir")), lastrun.DataDir())
 		return teardown.Leave(ctx, dir, logging.New(cmd.Root().Writer, false))
 	}
 	found, err := findInstallation(cmd)

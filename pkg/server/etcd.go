@@ -23,7 +23,6 @@ import (
 	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/etcd"
 	"skerry/pkg/server/snapshot"
-	upstream "skerry/pkg/upstream/controlplane"
 )
 
 // etcdUnit runs the server's member of embedded etcd, and restarts it when its address changes. It
@@ -68,7 +67,7 @@ func Archive(cfg config.Config) snapshot.Archive {
 }
 
 // Restore replaces a stopped server's datastore with a snapshot, and returns what to tell the user.
-func Restore(ctx context.Context, cfg config.Config, name string, skipUnreadable bool) ([]string, error) {
+func Restore(ctx context.Context, cfg config.Config, name string, checkStored func([]byte) error, skipUnreadable bool) ([]string, error) {
 	token, err := loadToken(cfg)
 	if err != nil {
 		return nil, err
@@ -76,7 +75,7 @@ func Restore(ctx context.Context, cfg config.Config, name string, skipUnreadable
 	logging.QuietLibraries()
 	kind := datastore.KindOf(cfg)
 	restored, err := Archive(cfg).Restore(ctx, name, snapshot.Target{
-		Kind: kind, Token: token, Config: cfg, CheckStored: upstream.CheckStored, SkipUnreadable: skipUnreadable,
+		Kind: kind, Token: token, Config: cfg, CheckStored: checkStored, SkipUnreadable: skipUnreadable,
 	})
 	if err != nil {
 		return nil, err
@@ -93,13 +92,13 @@ func Restore(ctx context.Context, cfg config.Config, name string, skipUnreadable
 }
 
 // Reset carries out cluster-reset on a stopped server, and returns what to tell the user.
-func Reset(ctx context.Context, cfg config.Config) ([]string, error) {
+func Reset(ctx context.Context, cfg config.Config, checkStored func([]byte) error) ([]string, error) {
 	// An init system would restart a server that has the key in its configuration, without end.
 	marker, done := resetMarker(cfg), []byte(cfg.Control.Datastore.RestorePath+"\n")
 	if last, _ := os.ReadFile(marker); bytes.Equal(last, done) { // Usually there is none.
 		return nil, health.New("reset-done", "this cluster-reset has been carried out already").Fix("start the server without it")
 	}
-	lines, err := reset(ctx, cfg)
+	lines, err := reset(ctx, cfg, checkStored)
 	if err != nil {
 		return nil, err
 	}
@@ -111,9 +110,9 @@ func resetMarker(cfg config.Config) string {
 	return datadir.Dir(cfg.DataDir).Server("db", "reset-done")
 }
 
-func reset(ctx context.Context, cfg config.Config) ([]string, error) {
+func reset(ctx context.Context, cfg config.Config, checkStored func([]byte) error) ([]string, error) {
 	if name := cfg.Control.Datastore.RestorePath; name != "" {
-		return Restore(ctx, cfg, name, false)
+		return Restore(ctx, cfg, name, checkStored, false)
 	}
 	lock, err := datadir.Inspect(datadir.Dir(cfg.DataDir))
 	if err != nil {

@@ -24,8 +24,8 @@ import (
 	"skerry/pkg/pki"
 	"skerry/pkg/server/admin"
 	"skerry/pkg/server/apiaddress"
-	"skerry/pkg/server/controlplane"
 	"skerry/pkg/server/datastore"
+	"skerry/pkg/server/launch"
 	"skerry/pkg/socket/unixhttp"
 	"skerry/pkg/version"
 )
@@ -74,12 +74,12 @@ func Run(ctx context.Context, cfg config.Config, env agent.Env) error {
 	return lifecycle.Run(ctx, env.Log, env.Started, units(ctx, cfg, env, spec, node))
 }
 
-func units(ctx context.Context, cfg config.Config, env agent.Env, spec controlplane.Spec, node *agent.Node) []lifecycle.Unit {
+func units(ctx context.Context, cfg config.Config, env agent.Env, spec launch.Spec, node *agent.Node) []lifecycle.Unit {
 	stage, etcdStarts, restart := &latest.Value[child.Stage]{}, &latest.Value[int]{}, &latest.Value[bool]{}
 	units := []lifecycle.Unit{
 		{Name: agent.DatastoreUnit, Phase: "datastore and CAs", Run: func(ctx context.Context, ready func()) error {
 			return runControlPlane(ctx, spec, node.Plan(), etcdStarts, env, func(reached child.Stage) {
-				if reached == controlplane.RestartAll {
+				if reached == launch.RestartAll {
 					restart.Set(true)
 					return
 				}
@@ -94,11 +94,11 @@ func units(ctx context.Context, cfg config.Config, env agent.Env, spec controlpl
 			return nil
 		}},
 		{Name: agent.ListeningUnit, Needs: []string{agent.DatastoreUnit}, Run: func(ctx context.Context, _ func()) error {
-			_, err := stage.Await(ctx, func(s child.Stage) bool { return s != controlplane.Opened })
+			_, err := stage.Await(ctx, func(s child.Stage) bool { return s != launch.Opened })
 			return err
 		}},
 		{Name: agent.APIUnit, Needs: []string{agent.DatastoreUnit}, Phase: "Kubernetes API", Run: func(ctx context.Context, _ func()) error {
-			_, err := stage.Await(ctx, func(s child.Stage) bool { return s == controlplane.Serving })
+			_, err := stage.Await(ctx, func(s child.Stage) bool { return s == launch.Serving })
 			return err
 		}},
 		{Name: "restart", Run: lifecycle.Background(func(ctx context.Context) error {
@@ -129,7 +129,7 @@ func units(ctx context.Context, cfg config.Config, env agent.Env, spec controlpl
 
 // newNode checks the server's port, and returns its own node.
 func newNode(ctx context.Context, cfg config.Config, env agent.Env) (*agent.Node, error) {
-	mux, portErr := controlplane.OpenPort(cfg.Network.BindAddress, cfg.Control.Port)
+	mux, portErr := launch.OpenPort(cfg.Network.BindAddress, cfg.Control.Port)
 	if problem, _ := health.As(portErr); portErr == nil {
 		mux.Close()
 	} else if problem.Code == "port-taken" {
@@ -157,13 +157,13 @@ func loadToken(cfg config.Config) (pki.Token, error) {
 	return pki.LoadJoinToken(cfg.Join, datadir.Dir(cfg.DataDir).Server("token"))
 }
 
-func baseSpec(cfg config.Config) (controlplane.Spec, error) {
+func baseSpec(cfg config.Config) (launch.Spec, error) {
 	token, err := loadToken(cfg)
 	if err != nil {
-		return controlplane.Spec{}, err
+		return launch.Spec{}, err
 	}
 	agentToken, err := pki.LoadToken(cfg.Control.AgentToken, cfg.Control.AgentTokenFile)
-	return controlplane.Spec{
+	return launch.Spec{
 		Dir: datadir.Dir(cfg.DataDir), Node: cfg.Node.Name, Logging: cfg.Logging, Control: cfg.Control, Cluster: cfg.Cluster,
 		Datastore: datastore.KindOf(cfg), CAs: datastore.ReadyFor(datadir.Dir(cfg.DataDir)),
 		Token: token, AgentToken: agentToken, Bind: cfg.Network.BindAddress, Kubelet: kubelet.LocalAddr(cfg),
@@ -172,24 +172,24 @@ func baseSpec(cfg config.Config) (controlplane.Spec, error) {
 }
 
 // runControlPlane restarts the control plane when the addresses in its certificate change.
-func runControlPlane(ctx context.Context, base controlplane.Spec, plans *latest.Value[plan.Plan], etcdStarts *latest.Value[int], env agent.Env, reached func(child.Stage)) error {
+func runControlPlane(ctx context.Context, base launch.Spec, plans *latest.Value[plan.Plan], etcdStarts *latest.Value[int], env agent.Env, reached func(child.Stage)) error {
 	data := guard.Data{Dir: base.Dir, Version: version.Build()}
 	minor := latest.Of(data.ActingMinor())
-	placed := latest.Map2(ctx, plans, etcdStarts, func(p plan.Plan, starts int) controlplane.Spec {
+	placed := latest.Map2(ctx, plans, etcdStarts, func(p plan.Plan, starts int) launch.Spec {
 		spec := base
 		spec.EtcdStarts = starts
 		spec.Addrs, spec.Advertise, spec.APIAddrs = slices.Concat(p.Internal, p.External), p.Advertise, p.APIAddrs
 		return spec
 	})
-	spec := latest.Map2(ctx, placed, minor, func(spec controlplane.Spec, minor uint) controlplane.Spec {
+	spec := latest.Map2(ctx, placed, minor, func(spec launch.Spec, minor uint) launch.Spec {
 		spec.Minor = minor
 		return spec
 	})
-	process := child.Process[controlplane.Spec]{
-		Name: controlplane.Name, Spec: spec, Logs: env.Logs, Log: env.Log, Problems: env.Problems,
+	process := child.Process[launch.Spec]{
+		Name: launch.Name, Spec: spec, Logs: env.Logs, Log: env.Log, Problems: env.Problems,
 		Reached: func(stage child.Stage) {
 			switch stage {
-			case controlplane.Outdated:
+			case launch.Outdated:
 				minor.Set(data.ActingMinor())
 			default:
 				reached(stage)
@@ -197,7 +197,7 @@ func runControlPlane(ctx context.Context, base controlplane.Spec, plans *latest.
 		},
 		Probe: child.HTTPProbe(unixhttp.Transport(datadir.AdminSocket), unixhttp.URL),
 		// The apiserver would send its connections to kubelets and webhooks to a proxy.
-		Env: func(controlplane.Spec) []string { return []string{"NO_PROXY=*", "no_proxy=*"} },
+		Env: func(launch.Spec) []string { return []string{"NO_PROXY=*", "no_proxy=*"} },
 	}
 	if base.Datastore.Shared() {
 		process.BeforeStop = admin.StepDown

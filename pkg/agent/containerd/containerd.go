@@ -48,9 +48,9 @@ func (s Spec) Env() []string {
 	return append([]string{path}, registries.Env(os.Environ(), s.Internal)...)
 }
 
-// Main runs containerd until it is signalled. The relays for rewrites run beside it, so that they
+// Serve prepares containerd's files, and calls run. The relays for rewrites run beside it, so that they
 // share its life and its proxy variables.
-func Main(spec Spec, parent *child.Parent, end EndContainers) error {
+func Serve(spec Spec, parent *child.Parent, end EndContainers, run func(configFile string, dropIns []string) error) error {
 	dropIns, err := DropIns(spec.Dir)
 	if err != nil {
 		return err
@@ -65,8 +65,7 @@ func Main(spec Spec, parent *child.Parent, end EndContainers) error {
 		return err
 	}
 	defer applied.Close()
-	problems := parent.Tracker()
-	problems.Set("registries", applied.Warnings...)
+	parent.Tracker().Set("registries", applied.Warnings...)
 	content, err := spec.render(dropIns, applied.Logins)
 	if err != nil {
 		return err
@@ -79,11 +78,10 @@ func Main(spec Spec, parent *child.Parent, end EndContainers) error {
 	if err := atomicfile.Write(file, withChecksum(content), 0o600); err != nil {
 		return err
 	}
-	reportUnknownKeys(spec.Dir, dropIns, problems)
 	if err := spec.repairStore(context.Background(), file, end, parent.Logger(false)); err != nil {
 		return fmt.Errorf("prepare containerd's files: %w", err)
 	}
-	return upstream.Run(context.Background(), file)
+	return run(file, dropIns)
 }
 
 // checkOverlay tries a mount, unless a drop-in may have chosen another snapshotter or place.

@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	codeDropIn    health.Code = "containerd-drop-in"
+	// CodeDropIn is for a drop-in that does not work as it is written.
+	CodeDropIn    health.Code = "containerd-drop-in"
 	maxDropInSize             = 1 << 20
 )
 
@@ -31,13 +32,13 @@ func DropIns(dir datadir.Dir) ([]string, error) {
 	directory := etc(dir, "config.toml.d")
 	for _, name := range k3sNames {
 		if atomicfile.Exists(etc(dir, name)) {
-			return nil, health.New(codeDropIn, "%s is for k3s, and skerry does not read it", etc(dir, name)).
+			return nil, health.New(CodeDropIn, "%s is for k3s, and skerry does not read it", etc(dir, name)).
 				Fix("move the settings that you added to %s/NAME.toml, and remove it", directory)
 		}
 	}
 	names, err := atomicfile.Names(directory)
 	if err != nil {
-		return nil, health.New(codeDropIn, "%v", err).Fix("make it a directory that root can read")
+		return nil, health.New(CodeDropIn, "%v", err).Fix("make it a directory that root can read")
 	}
 	files := []string{}
 	for _, name := range names {
@@ -67,11 +68,11 @@ func isDropIn(name string) bool {
 
 func checkDropIn(file string) error {
 	if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() || info.Size() > maxDropInSize {
-		return health.New(codeDropIn, "%s is not a file of at most 1 MiB", file).Fix("correct or remove it")
+		return health.New(CodeDropIn, "%s is not a file of at most 1 MiB", file).Fix("correct or remove it")
 	}
 	content, err := os.ReadFile(file)
 	if err != nil {
-		return health.New(codeDropIn, "%v", err).Fix("let root read it, or remove it")
+		return health.New(CodeDropIn, "%v", err).Fix("let root read it, or remove it")
 	}
 	if err := toml.Unmarshal(content, new(map[string]any)); err != nil {
 		line := 1
@@ -79,7 +80,7 @@ func checkDropIn(file string) error {
 			line, _ = located.Position()
 		}
 		// The parser's own message may quote a password.
-		return health.New(codeDropIn, "%s:%d: invalid TOML", file, line).
+		return health.New(CodeDropIn, "%s:%d: invalid TOML", file, line).
 			Fix("put text in quotes, give each key and table once, and save the file as UTF-8 without a byte order mark")
 	}
 	return nil

@@ -2,23 +2,17 @@ package containerd
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/sha256"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
-
-	"github.com/pelletier/go-toml/v2"
 
 	"skerry/pkg/config"
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/ignored"
-	upstream "skerry/pkg/upstream/containerd"
 )
 
 // checksumMark begins the last line of config.toml. A file that was cut short lacks it, and so is not taken as edited.
@@ -91,46 +85,4 @@ func unreadConfiguration(dir datadir.Dir, runtime config.Runtime) []health.Probl
 func imported(path string, dropIns []string) bool {
 	name := filepath.Base(path)
 	return !slices.Contains(k3sNames, name) && mention(dropIns, regexp.QuoteMeta("/"+name))
-}
-
-// reportUnknownKeys reports what the containerd that is about to run in this process passes over in the drop-ins.
-func reportUnknownKeys(dir datadir.Dir, dropIns []string, tracker *health.Tracker) {
-	if len(dropIns) == 0 {
-		return
-	}
-	problems := unknownPlugins(dropIns, upstream.Plugins())
-	tracker.Set("containerd keys", problems...)
-	var mu sync.Mutex
-	upstream.OnUnknownKey(func(unknown upstream.UnknownKey) {
-		mu.Lock()
-		defer mu.Unlock()
-		key := unknown.Key
-		if unknown.Plugin != "" {
-			key = fmt.Sprintf("plugins.%q.%s", unknown.Plugin, key)
-		}
-		problem := health.New(codeDropIn, "%s: containerd ignores the unknown key %.200s",
-			cmp.Or(unknown.File, etc(dir, "config.toml.d")), key).Fix("correct or remove it, and restart skerry")
-		if !slices.Contains(problems, problem) && len(problems) < ignored.MaxNotes {
-			problems = append(problems, problem)
-			tracker.Set("containerd keys", problems...)
-		}
-	})
-}
-
-// unknownPlugins passes over short names, which containerd translates from its first format.
-func unknownPlugins(dropIns, known []string) (problems []health.Problem) {
-	for _, file := range dropIns {
-		var parsed struct{ Plugins map[string]any }
-		content, _ := ignored.Read(file)
-		_ = toml.Unmarshal(content, &parsed) // DropIns has checked the syntax, and containerd refuses another shape.
-		for _, id := range slices.Sorted(maps.Keys(parsed.Plugins)) {
-			if slices.Contains(known, id) || id != "io" && !strings.Contains(id, ".") {
-				continue
-			}
-			problem := health.New(codeDropIn, "%s: skerry's containerd has no plugin %.80q, and ignores its table", file, id).
-				Fix(`remove it, or correct the name, which goes in quotes as in [plugins."io.containerd.cri.v1.runtime"]`)
-			problems = append(problems, problem)
-		}
-	}
-	return problems
 }

@@ -6,7 +6,6 @@ import (
 
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/datadir"
-	upstream "skerry/pkg/upstream/containerd"
 )
 
 func write(t *testing.T, path, content string) {
@@ -24,19 +23,6 @@ func TestAnEditIsToldFromDamage(t *testing.T) {
 	} {
 		if write(t, file, content); isEdited(file) != want {
 			t.Errorf("%q is edited: want %t", content, want)
-		}
-	}
-}
-
-func TestATableForNoPluginIsReported(t *testing.T) {
-	file := t.TempDir() + "/a.toml"
-	for table, want := range map[string]int{
-		`"io.containerd.cri.v1.runtime".containerd`: 0, `"io.containerd.grpc.v1.cri"`: 0, `cri`: 0,
-		`"io.containerd.cri.v1.runtimes"`: 1, `io.containerd.cri.v1.runtime`: 1,
-	} {
-		write(t, file, "[plugins."+table+"]\na = 1\n")
-		if problems := unknownPlugins([]string{file}, upstream.Plugins()); len(problems) != want {
-			t.Errorf("%s: got %v", table, problems)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-// Package kubelet is the child process that holds the kubelet and kube-proxy. Neither can be
+// Package kubelet configures the child process that holds the kubelet and kube-proxy. Neither can be
 // stopped in-process, so a change of their settings restarts it.
 package kubelet
 
@@ -15,9 +15,6 @@ import (
 	"strings"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-
 	"skerry/pkg/agent/containerd"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
@@ -29,7 +26,6 @@ import (
 	"skerry/pkg/network/plan"
 	"skerry/pkg/pki"
 	"skerry/pkg/upstream/cmdline"
-	"skerry/pkg/upstream/node"
 )
 
 // Name is the process's name.
@@ -62,8 +58,22 @@ type Spec struct {
 	ServingCert, ServingKey, ClientCA string
 }
 
+// DefaultRootDir is the kubelet's own.
+const DefaultRootDir = "/var/lib/kubelet"
+
+// RootDir returns where the kubelet keeps its pods' files.
+func RootDir(node config.Node) string {
+	if dir, given := config.LastArg(node.KubeletArgs, "root-dir"); given {
+		return dir
+	}
+	return DefaultRootDir
+}
+
 // LocalAddr returns where this machine can connect to its own kubelet.
 func LocalAddr(cfg config.Config) netip.AddrPort { return localAddr(cfg.Network.BindAddress, cfg.Node) }
+
+// LocalAddr is as the function of that name.
+func (s Spec) LocalAddr() netip.AddrPort { return localAddr(s.Bind, s.Node) }
 
 func localAddr(addr netip.Addr, node config.Node) netip.AddrPort {
 	port := uint16(defaultPort)
@@ -77,8 +87,6 @@ func localAddr(addr netip.Addr, node config.Node) netip.AddrPort {
 	}
 	return netip.AddrPortFrom(addr, port)
 }
-
-const listenLimit = 30 * time.Second
 
 // AwaitListening returns once the kubelet takes connections at its LocalAddr.
 func AwaitListening(ctx context.Context, at netip.AddrPort) error {
@@ -101,37 +109,14 @@ func (s Spec) Env() []string {
 	return []string{child.Path(s.Path...), "NO_PROXY=*", "no_proxy=*"}
 }
 
-// Main runs the kubelet and kube-proxy until one of them stops.
-func Main(spec Spec, parent *child.Parent) error {
-	ctx := context.Background()
-	if err := errors.Join(
-		spec.setAsideDamagedCheckpoints(parent.Logger(false)),
-		spec.writeConfig(),
-		writeKubeconfig(spec.kubeconfig("kubelet"), spec.Kubelet),
-		localpath.InstallGate(spec.kubeconfig("kubelet")),
-		writeKubeconfig(spec.kubeconfig("kube-proxy"), spec.Proxy),
-	); err != nil {
-		return err
-	}
-	client, err := kubernetes.NewForConfig(spec.Proxy.REST())
-	if err != nil {
-		return err
-	}
-	node.UseContainerd(spec.Runtime.Runtime)
-	if spec.ProxyMode != "" {
-		widenTracking()
-	}
-	return node.RunKubelet(ctx, spec.kubeletArgs(), spec.proxyArgs(), func() {
-		// A starting kubelet sets up klog, which client-go reads with no lock.
-		starting, cancel := context.WithTimeout(ctx, listenLimit)
-		defer cancel()
-		_ = AwaitListening(starting, localAddr(spec.Bind, spec.Node)) // A drop-in may have moved its port.
-		// kube-proxy exits if the Node is missing or its addresses change, so it waits for both.
-		_ = lifecycle.Poll(ctx, 200*time.Millisecond, func() bool { // It fails only when ctx ends.
-			node, err := client.CoreV1().Nodes().Get(ctx, spec.Node.Name, metav1.GetOptions{})
-			return err == nil && slices.Equal(plan.NodeOf(node).Internal, spec.Internal)
-		})
-	})
+// WriteFiles writes the configuration and the kubeconfigs that the arguments name.
+func (s Spec) WriteFiles() error {
+	return errors.Join(
+		s.writeConfig(),
+		writeKubeconfig(s.kubeconfig("kubelet"), s.Kubelet),
+		localpath.InstallGate(s.kubeconfig("kubelet")),
+		writeKubeconfig(s.kubeconfig("kube-proxy"), s.Proxy),
+	)
 }
 
 func (s Spec) kubeconfig(component string) string { return s.Dir.Agent("pki", component+".kubeconfig") }
@@ -144,7 +129,8 @@ func writeKubeconfig(path string, access pki.Access) error {
 	return atomicfile.Write(path, content, 0o600)
 }
 
-func (s Spec) kubeletArgs() []string {
+// KubeletArgs returns the kubelet's command line.
+func (s Spec) KubeletArgs() []string {
 	flags := cmdline.Flags{
 		// Without a base file the kubelet keeps its old defaults, an open read-only port among them.
 		"config":            s.defaultsFile(),
@@ -196,7 +182,8 @@ func Labels(node config.Node) map[string]string {
 	return labels
 }
 
-func (s Spec) proxyArgs() []string {
+// ProxyArgs returns kube-proxy's command line, or nil if it is off.
+func (s Spec) ProxyArgs() []string {
 	if s.ProxyMode == "" {
 		return nil
 	}

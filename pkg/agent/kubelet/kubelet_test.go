@@ -12,7 +12,7 @@ func TestAnArgumentAddsToSkerrysThresholdsOrReplacesThem(t *testing.T) {
 	const own = "--eviction-hard=imagefs.available<5%,nodefs.available<5%"
 	for merge, kept := range map[config.Merge]bool{config.Append: true, config.Replace: false} {
 		arg := config.Arg{Name: "eviction-hard", Merge: merge, Value: "memory.available<1Gi"}
-		line := strings.Join(Spec{Node: config.Node{KubeletArgs: []config.Arg{arg}}}.kubeletArgs(), " ")
+		line := strings.Join(Spec{Node: config.Node{KubeletArgs: []config.Arg{arg}}}.KubeletArgs(), " ")
 		if strings.Contains(line, own) != kept || !strings.Contains(line, "--eviction-hard="+arg.Value) {
 			t.Errorf("%v gives %s", arg, line)
 		}

@@ -19,7 +19,7 @@ import (
 	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/ignored"
-	"skerry/pkg/upstream/node"
+	"skerry/pkg/upstream/podrefs"
 )
 
 // The rest of a parser's message may quote a value.
@@ -86,7 +86,7 @@ func UnreadFiles(dir datadir.Dir, node config.Node) []health.Problem {
 }
 
 func needsAPI(pod *corev1.Pod) bool {
-	secrets, configMaps := node.References(pod)
+	secrets, configMaps := podrefs.Of(pod)
 	return len(secrets)+len(configMaps) > 0 || pod.Spec.ServiceAccountName != "" ||
 		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil })
 }

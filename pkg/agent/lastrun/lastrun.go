@@ -82,3 +82,11 @@ func certifiedName(dir datadir.Dir) string {
 	}
 	return names[i+1]
 }
+
+// DataDir prefers the directory that was last in use, which a flag may have named.
+func DataDir() datadir.Dir {
+	if running, err := os.Readlink(datadir.RunningLink); err == nil {
+		return datadir.Dir(running)
+	}
+	return datadir.Dir(config.DataDirOnly(os.Getenv))
+}

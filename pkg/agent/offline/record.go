@@ -19,7 +19,7 @@ import (
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
 	"skerry/pkg/reconcile"
-	"skerry/pkg/upstream/node"
+	"skerry/pkg/upstream/podrefs"
 )
 
 const (
@@ -147,7 +147,7 @@ func (r *recorder) subjects(ctx context.Context, own []*corev1.Pod) (wanted map[
 		want(subject{resource: resource})
 	}
 	for _, pod := range own {
-		secretNames, configMapNames := node.References(pod)
+		secretNames, configMapNames := podrefs.Of(pod)
 		for resource, names := range map[resource][]string{secrets: secretNames, configMaps: configMapNames} {
 			for _, name := range names {
 				want(subject{resource: resource, namespace: pod.Namespace, name: name})

@@ -15,7 +15,6 @@ import (
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/logging"
 	"skerry/pkg/payload"
-	upstream "skerry/pkg/upstream/containerd"
 )
 
 const (
@@ -23,11 +22,6 @@ const (
 	ContainerdName = "last-containerd"
 	startLimit     = time.Minute
 )
-
-// ContainerdMain is that child's main function.
-func ContainerdMain(configFile string, _ *child.Parent) error {
-	return upstream.Run(context.Background(), configFile)
-}
 
 // stopContainers starts containerd once more, as it last ran. Only it knows the containers' hooks and
 // signals, and without it one that logs while it stops would block on a full pipe.

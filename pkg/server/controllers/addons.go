@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"skerry/pkg/config"
+	"skerry/pkg/helmtask"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/localpath"
 	"skerry/pkg/network/policy"
@@ -12,7 +13,6 @@ import (
 	"skerry/pkg/server/helmcharts"
 	"skerry/pkg/server/manifests"
 	"skerry/pkg/server/outcomes"
-	"skerry/pkg/upstream/helm"
 	"skerry/pkg/warnings"
 )
 
@@ -62,9 +62,9 @@ func (c *Controllers) runVolumes(ctx context.Context) error {
 func (c *Controllers) runHelm(ctx context.Context) error {
 	options := helmcharts.Options{
 		Admin: c.Admin, StaticDir: c.Dir.Server("static"), Log: c.Log, Problems: c.Problems,
-		Cluster: helm.Cluster{Domain: c.Cluster.Domain, Egress: egress.Socket}, GatewayAPI: c.Cluster.Enabled(config.GatewayAPI),
+		Cluster: helmtask.Cluster{Domain: c.Cluster.Domain, Egress: egress.Socket}, GatewayAPI: c.Cluster.Enabled(config.GatewayAPI),
 		// This process is told to use no proxy at all, and charts come from outside.
-		Helm: helm.Runner{Env: []string{"NO_PROXY=" + c.NoProxy, "no_proxy=" + c.NoProxy}, Log: os.Stderr},
+		Helm: helmtask.Runner{Env: []string{"NO_PROXY=" + c.NoProxy, "no_proxy=" + c.NoProxy}, Log: os.Stderr},
 	}
 	if c.Cluster.DisableHelm {
 		return c.retry(ctx, "the Helm controller cannot be retired", func(ctx context.Context) error {

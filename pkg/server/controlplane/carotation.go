@@ -15,6 +15,7 @@ import (
 	"skerry/pkg/server/carotation"
 	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/etcd"
+	"skerry/pkg/server/launch"
 )
 
 // followRotation has the whole server restart for each stage of a rotation of the CAs, after those before it by name.
@@ -34,7 +35,7 @@ func (p *process) followRotation(ctx context.Context, parent *child.Parent) erro
 		}
 		if err = p.spec.readyFor(cluster.Bundle.Rotation); err == nil {
 			p.log.Info("the cluster's CAs are being replaced, so skerry restarts; pods keep running")
-			parent.Reached(RestartAll)
+			parent.Reached(launch.RestartAll)
 			break
 		}
 		p.problems.Set("rotation", health.New(datadir.Unusable, "this server cannot follow the rotation of the CAs: %v", err).

@@ -7,73 +7,27 @@ import (
 	"errors"
 	"log/slog"
 	"net"
-	"net/netip"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"skerry/pkg/config"
-	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/joinapi"
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/lifecycle/idle"
-	"skerry/pkg/pki"
 	"skerry/pkg/server/controllers"
 	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/egress"
 	"skerry/pkg/server/join"
-	"skerry/pkg/server/portmux"
+	"skerry/pkg/server/launch"
 	"skerry/pkg/socket"
 	upstream "skerry/pkg/upstream/controlplane"
 )
 
-// Name is the process's name.
-const Name = "control-plane"
-
-// The stages of its start.
-const (
-	// Opened means that the token is right and on disk, and that the join API answers.
-	Opened child.Stage = "opened"
-	// Listening means that the apiserver has done the busiest part of its start.
-	Listening child.Stage = "listening"
-	// Serving means that the API is ready and holds the built-in objects.
-	Serving child.Stage = "serving"
-	// Outdated asks for a restart, as the Kubernetes that the data's guard now names.
-	Outdated child.Stage = "outdated"
-	// RestartAll asks for a restart of the whole server.
-	RestartAll child.Stage = "restart-all"
-)
-
 // Spec is all that the control plane is told.
-type Spec struct {
-	Dir               datadir.Dir
-	Node              string
-	Logging           config.Logging
-	Control           config.Control
-	Cluster           config.Cluster
-	Token, AgentToken pki.Token
-	NodePassword      config.Secret
-	Bind              netip.Addr
-	Datastore         config.DatastoreKind
-	// EtcdStarts restarts the control plane with embedded etcd, whose clients would back off for minutes.
-	EtcdStarts int
-	// Minor is the Kubernetes to act as: the binary's, or during an upgrade the one before.
-	Minor uint
-	// CAs is the stage of their rotation that the whole server has started with.
-	CAs pki.Epoch
-	// Addrs are the node's internal and external addresses.
-	Addrs     []netip.Addr
-	Advertise netip.AddrPort
-	// APIAddrs are where nodes may find this server.
-	APIAddrs []netip.AddrPort
-	// Kubelet is where this machine's kubelet listens.
-	Kubelet netip.AddrPort
-	// NoProxy is the user's NO_PROXY, which this process's own environment lacks.
-	NoProxy string
-}
+type Spec launch.Spec
 
 // process is the running control plane.
 type process struct {
@@ -93,7 +47,7 @@ func (p *process) controllerOptions() controllers.Options {
 		Dir:  s.Dir, Node: s.Node, Advertise: s.Advertise, Kubelet: s.Kubelet, NodePassword: s.NodePassword,
 		Cluster: s.Cluster, NoProxy: s.NoProxy, Admin: p.ids.admin, Controller: p.ids.controller, JoinAPI: p.joinAPI,
 		Datastore: s.Datastore, Store: p.store.Store, Records: p.store.records, Members: p.store.members, Archive: s.archive(),
-		Log: p.log, LogFile: filepath.Join(s.Dir.Logs(), Name+".log"), Problems: p.problems,
+		Log: p.log, LogFile: filepath.Join(s.Dir.Logs(), launch.Name+".log"), Problems: p.problems,
 	}
 	if s.runsTypeChecker() {
 		opts.TypeChecker = upstream.RunTypeChecker
@@ -114,7 +68,7 @@ func Main(spec Spec, parent *child.Parent) error {
 		return err
 	}
 	kube.ServeMetrics = spec.Cluster.Enabled(config.MetricsServer)
-	mux, err := OpenPort(spec.Bind, spec.Control.Port, spec.Cluster.APIAddrs...)
+	mux, err := launch.OpenPort(spec.Bind, spec.Control.Port, spec.Cluster.APIAddrs...)
 	if err != nil {
 		return err
 	}
@@ -160,10 +114,10 @@ func Main(spec Spec, parent *child.Parent) error {
 	if err != nil {
 		return err
 	}
-	parent.Reached(Opened)
+	parent.Reached(launch.Opened)
 	// Before the first answer to a client: from then on the data may hold writes that must be kept.
 	api := &firstUse{Listener: mux.API, before: func() error {
-		parent.Reached(Listening)
+		parent.Reached(launch.Listening)
 		data := spec.data()
 		if err := data.Served(); err != nil {
 			return err
@@ -193,7 +147,7 @@ func (p *process) units(
 		// Upstream's other components give up on an API that is slow to start, so they come after.
 		forever("controller manager", []string{"access"}, kube.RunControllerManager),
 		{Name: "controllers", Needs: []string{"access"}, Run: func(ctx context.Context, _ func()) error {
-			return p.controllers.Run(ctx, func() { parent.Reached(Serving) })
+			return p.controllers.Run(ctx, func() { parent.Reached(launch.Serving) })
 		}},
 	}
 	if !p.spec.Control.DisableScheduler {
@@ -230,19 +184,6 @@ func (l *firstUse) Accept() (net.Conn, error) {
 		l.before = nil
 	}
 	return l.Listener.Accept()
-}
-
-// OpenPort takes the server's port, or explains why it cannot.
-func OpenPort(bind netip.Addr, port uint16, floating ...netip.Addr) (*portmux.Mux, error) {
-	mux, err := socket.AwaitPort(func() (*portmux.Mux, error) { return portmux.Open(bind, port, floating...) })
-	switch {
-	case errors.Is(err, syscall.EADDRINUSE):
-		return nil, health.New("port-taken", "port %d is taken by another program", port).
-			Fix("find it with `ss -ltnp sport = :%d` and stop it, or choose another port with https-listen-port", port)
-	case err != nil:
-		return nil, health.New("port-unusable", "cannot listen: %v", err).Fix("check bind-address and https-listen-port")
-	}
-	return mux, nil
 }
 
 func (s Spec) self() joinapi.Server { return joinapi.Server{Name: s.Node, Addrs: s.APIAddrs} }

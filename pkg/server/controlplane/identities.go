@@ -18,6 +18,7 @@ import (
 	"skerry/pkg/pki"
 	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/join"
+	"skerry/pkg/server/launch"
 )
 
 // Names of the files under server/tls. They are copies, made anew from the datastore at each start.
@@ -122,7 +123,7 @@ func (s Spec) issueIdentities(ctx context.Context, records *datastore.Records, n
 	if err := s.writeAdminKubeconfig(local); err != nil || !newKeys {
 		return ids, err
 	}
-	return ids, Certificates(s.Dir).Rotated()
+	return ids, launch.Certificates(s.Dir).Rotated()
 }
 
 // raiseAdmin ends the copies of the admin's kubeconfig if a rotation is asked for. They stay ended after a restore
@@ -133,7 +134,7 @@ func (s Spec) raiseAdmin(ctx context.Context, records *datastore.Records) error 
 	if cert, err := pki.ParseCert(content); err == nil {
 		least = max(least, pki.GenerationOf(cert.Subject.Organization))
 	}
-	if Certificates(s.Dir).RotationRequested() {
+	if launch.Certificates(s.Dir).RotationRequested() {
 		least++
 	}
 	return records.RaiseAdmin(ctx, least)

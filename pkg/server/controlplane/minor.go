@@ -15,6 +15,7 @@ import (
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/server/datastore"
+	"skerry/pkg/server/launch"
 	"skerry/pkg/version"
 )
 
@@ -68,7 +69,7 @@ func (s Spec) restartAs(ctx context.Context, minor uint, parent *child.Parent) e
 	if err := s.data().ActAs(minor); err != nil {
 		return err
 	}
-	parent.Reached(Outdated)
+	parent.Reached(launch.Outdated)
 	<-ctx.Done()
 	return nil
 }

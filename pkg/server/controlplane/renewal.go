@@ -5,10 +5,10 @@ import (
 	"errors"
 	"time"
 
-	"skerry/pkg/datadir"
 	"skerry/pkg/health"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/pki"
+	"skerry/pkg/server/launch"
 )
 
 // The apiserver makes itself a certificate at its start, valid from an hour before for three years,
@@ -18,12 +18,9 @@ const (
 	furthestBack = -time.Hour
 )
 
-// Certificates returns the directory of a control plane's certificates.
-func Certificates(dir datadir.Dir) pki.Directory { return pki.Directory(dir.Server("tls")) }
-
 // renew replaces the certificates in their files, which every component reads again by itself.
 func (p *process) renew(ctx context.Context, _ func()) error {
-	directory, current := Certificates(p.spec.Dir), p.ids
+	directory, current := launch.Certificates(p.spec.Dir), p.ids
 	for lifecycle.Sleep(ctx, pki.RenewalCheckInterval) {
 		// Another server may have ended the admin's certificate.
 		newKeys := directory.RotationRequested() || p.store.records.Current.Get().Admin != current.generation

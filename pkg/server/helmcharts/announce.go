@@ -8,13 +8,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skerry/pkg/health"
+	"skerry/pkg/helmtask"
 	"skerry/pkg/prune"
-	"skerry/pkg/upstream/helm"
 )
 
 // run does a task, and tells of what it deleted and what it kept. The HelmChart may be about to go, so
 // its status is not enough.
-func (c *controller) run(ctx context.Context, chart helmChart, task helm.Task) helm.Outcome {
+func (c *controller) run(ctx context.Context, chart helmChart, task helmtask.Task) helmtask.Outcome {
 	task.Access = c.Admin
 	outcome := c.Helm.Run(ctx, task)
 	name := "the HelmChart " + chart.Namespace + "/" + chart.Name

@@ -22,8 +22,8 @@ import (
 
 	"skerry/pkg/apicache"
 	"skerry/pkg/health"
+	"skerry/pkg/helmtask"
 	"skerry/pkg/pki"
-	"skerry/pkg/upstream/helm"
 )
 
 const (
@@ -40,10 +40,10 @@ const (
 // Options configures the controller.
 type Options struct {
 	Admin pki.Access
-	Helm  helm.Runner
+	Helm  helmtask.Runner
 	// StaticDir holds the archives that charts name under /static/.
 	StaticDir string
-	Cluster   helm.Cluster
+	Cluster   helmtask.Cluster
 	// GatewayAPI has its CRDs come with Traefik.
 	GatewayAPI bool
 	Log        *slog.Logger

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"skerry/pkg/health"
+	"skerry/pkg/helmtask"
 	"skerry/pkg/ignored"
-	"skerry/pkg/upstream/helm"
 )
 
 const (
@@ -81,15 +81,15 @@ func (in *inputs) notes(status chartStatus) []health.Problem {
 
 func (in *inputs) sourceNotes(status chartStatus) (notes []health.Problem) {
 	spec := in.chart.Spec
-	source := helm.Source{
+	source := helmtask.Source{
 		Content: spec.ChartContent, Chart: strings.TrimSpace(spec.Chart), Version: strings.TrimSpace(spec.Version),
 	}
 	origin := source.Origin()
-	local := origin == helm.Inline || origin == helm.Static
-	fixed := local || origin == helm.Archive
+	local := origin == helmtask.Inline || origin == helmtask.Static
+	fixed := local || origin == helmtask.Archive
 	unused := map[string]bool{
-		"chart":                 spec.Chart != "" && origin == helm.Inline,
-		"repo":                  spec.Repo != "" && origin != helm.Repository,
+		"chart":                 spec.Chart != "" && origin == helmtask.Inline,
+		"repo":                  spec.Repo != "" && origin != helmtask.Repository,
 		"version":               fixed && status.reason() == deployed && !source.Admits(status.Chart),
 		"plainHTTP":             fixed && spec.PlainHTTP,
 		"dockerRegistrySecret":  fixed && spec.DockerRegistrySecret.Name != "",
@@ -112,9 +112,9 @@ func (in *inputs) sourceNotes(status chartStatus) (notes []health.Problem) {
 
 func (in *inputs) metadataNotes() []health.Problem {
 	annotations := in.chart.Annotations
-	notes := ignored.Keys{Annotations: []string{helm.TrustAnnotation, redeployAnnotation}}.Unknown(&in.chart)
-	if !slices.Contains([]string{"", "true", "false"}, annotations[helm.TrustAnnotation]) {
-		notes = append(notes, ignored.Field("annotation "+helm.TrustAnnotation, "it is no switch").
+	notes := ignored.Keys{Annotations: []string{helmtask.TrustAnnotation, redeployAnnotation}}.Unknown(&in.chart)
+	if !slices.Contains([]string{"", "true", "false"}, annotations[helmtask.TrustAnnotation]) {
+		notes = append(notes, ignored.Field("annotation "+helmtask.TrustAnnotation, "it is no switch").
 			Fix(`write "true" or "false"`))
 	}
 	if by := annotations[managedByAnnotation]; by != "" && by != "helm-controller" {

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
-	"skerry/pkg/upstream/helm"
+	"skerry/pkg/helmtask"
 )
 
 // deployedWith returns the inputs of a chart whose release has my-note-1.2.0-rc.1.
@@ -30,7 +30,7 @@ func deployedWith(t *testing.T, text string) *inputs {
 		t.Fatal(err)
 	}
 	in.jobFields = jobFieldsOf(object)
-	in.chart.Status = statusAfter(in, "ns", helm.Outcome{Chart: "my-note-1.2.0-rc.1"})
+	in.chart.Status = statusAfter(in, "ns", helmtask.Outcome{Chart: "my-note-1.2.0-rc.1"})
 	return in
 }
 

@@ -18,7 +18,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"skerry/pkg/upstream/helm"
+	"skerry/pkg/helmtask"
+	"skerry/pkg/upstream/helm/embedded"
 )
 
 const defaultTimeout = 5 * time.Minute
@@ -57,7 +58,7 @@ func (in *inputs) readsSecrets() bool {
 
 // confined is false in kube-system, whose Secrets make their editors cluster-admin in any case.
 func (in *inputs) confined() bool {
-	return in.readsSecrets() && in.chart.Namespace != metav1.NamespaceSystem && in.chart.Annotations[helm.TrustAnnotation] != "true"
+	return in.readsSecrets() && in.chart.Namespace != metav1.NamespaceSystem && in.chart.Annotations[helmtask.TrustAnnotation] != "true"
 }
 
 // digest changes when the release should.
@@ -67,9 +68,9 @@ func (in *inputs) digest() string {
 }
 
 // release is all that an uninstall needs. A timeout that cannot be read must not stand in its way.
-func (in *inputs) release() helm.Task {
+func (in *inputs) release() helmtask.Task {
 	chart := in.chart
-	task := helm.Task{
+	task := helmtask.Task{
 		Name: chart.Name, Owner: chart.Namespace, Driver: chart.Spec.Driver, Timeout: defaultTimeout, Hooks: chart.Status.Hooks,
 		Namespace: cmp.Or(chart.Status.Namespace, chart.Spec.TargetNamespace, chart.Namespace),
 	}
@@ -80,7 +81,7 @@ func (in *inputs) release() helm.Task {
 }
 
 // task is complete but for its Source.
-func (in *inputs) task(ctx context.Context) (helm.Task, error) {
+func (in *inputs) task(ctx context.Context) (helmtask.Task, error) {
 	spec, task := in.chart.Spec, in.release()
 	if timeout, err := time.ParseDuration(spec.Timeout); spec.Timeout != "" && (err != nil || timeout < 0) {
 		return task, fmt.Errorf("timeout is %.40q; write a duration such as 90s or 10m", spec.Timeout)
@@ -92,7 +93,7 @@ func (in *inputs) task(ctx context.Context) (helm.Task, error) {
 	task.ForceConflicts = *cmp.Or(in.config.ForceConflicts, spec.ForceConflicts, new(true))
 	task.AsOnK3s = in.chart.Namespace == metav1.NamespaceSystem && in.chart.Name == "traefik" && spec.Chart == "traefik"
 	if task.GatewayAPI = task.AsOnK3s && in.gatewayAPI; task.GatewayAPI {
-		in.versions = append(in.versions, helm.GatewayAPI())
+		in.versions = append(in.versions, embedded.GatewayAPI())
 	}
 	task.ServerSide = in.serverSide()
 	if !slices.Contains([]string{"true", "false", "auto"}, task.ServerSide) {
@@ -107,8 +108,8 @@ func (in *inputs) task(ctx context.Context) (helm.Task, error) {
 	return task, errors.Join(ownErr, configErr, setErr)
 }
 
-func (in *inputs) values(ctx context.Context, kind string, from tuning) ([]helm.Values, error) {
-	documents := []helm.Values{
+func (in *inputs) values(ctx context.Context, kind string, from tuning) ([]helmtask.Values, error) {
+	documents := []helmtask.Values{
 		{Origin: "the " + kind + "'s valuesContent", YAML: from.ValuesContent},
 		{Origin: "the " + kind + "'s values", YAML: string(from.Values)},
 	}
@@ -132,7 +133,7 @@ func (in *inputs) values(ctx context.Context, kind string, from tuning) ([]helm.
 			} else {
 				in.vacant = append(in.vacant, name)
 			}
-			documents = append(documents, helm.Values{Origin: "key " + key + " of the Secret " + wanted.Name, YAML: string(content), Secret: true})
+			documents = append(documents, helmtask.Values{Origin: "key " + key + " of the Secret " + wanted.Name, YAML: string(content), Secret: true})
 		}
 	}
 	return documents, nil
@@ -150,15 +151,15 @@ func (in *inputs) checkSecrets() error {
 }
 
 // assignments follows k3s: text stays text, but for true, false and null.
-func assignments(set map[string]any) ([]helm.Assignment, error) {
-	var list []helm.Assignment
+func assignments(set map[string]any) ([]helmtask.Assignment, error) {
+	var list []helmtask.Assignment
 	for _, key := range slices.Sorted(maps.Keys(set)) {
 		switch value := set[key].(type) {
 		case string:
 			typed := slices.Contains([]string{"true", "false", "null"}, strings.ToLower(value))
-			list = append(list, helm.Assignment{Key: key, Value: value, Text: !typed})
+			list = append(list, helmtask.Assignment{Key: key, Value: value, Text: !typed})
 		case json.Number, bool:
-			list = append(list, helm.Assignment{Key: key, Value: fmt.Sprint(value)})
+			list = append(list, helmtask.Assignment{Key: key, Value: fmt.Sprint(value)})
 		default:
 			return nil, fmt.Errorf("set %q is neither text nor a number; put lists and maps in values", key)
 		}
@@ -167,9 +168,9 @@ func assignments(set map[string]any) ([]helm.Assignment, error) {
 }
 
 // source reads credentials only when they are about to be used: changing them upgrades nothing.
-func (in *inputs) source(ctx context.Context) (helm.Source, error) {
+func (in *inputs) source(ctx context.Context) (helmtask.Source, error) {
 	spec, secrets := in.chart.Spec, in.core.Secrets(in.chart.Namespace)
-	source := helm.Source{
+	source := helmtask.Source{
 		Content: spec.ChartContent, Chart: strings.TrimSpace(spec.Chart), Repo: strings.TrimSpace(spec.Repo), Version: strings.TrimSpace(spec.Version),
 		CA: []byte(spec.RepoCA), Insecure: spec.InsecureSkipTLSVerify, PlainHTTP: spec.PlainHTTP, PassCredentials: spec.AuthPassCredentials,
 	}

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"skerry/pkg/upstream/helm"
+	"skerry/pkg/helmtask"
 )
 
 // Most tasks end within moments, and are neither shown nor interrupted.
@@ -30,16 +30,16 @@ func (r *runningTasks) interrupt(name cache.ObjectName) {
 }
 
 // deploy runs a task, and shows that it does. It fails if a change of the chart has ended it, as one that waits for a hook.
-func (c *controller) deploy(ctx context.Context, in *inputs, task helm.Task) (helm.Outcome, error) {
+func (c *controller) deploy(ctx context.Context, in *inputs, task helmtask.Task) (helmtask.Outcome, error) {
 	running, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	name, earliest := cache.MetaObjectToName(&in.chart), time.Now().Add(interruptAfter)
 	c.running.interrupters.Store(name, func() { time.AfterFunc(time.Until(earliest), func() { cancel(errInterrupted) }) })
 	defer c.running.interrupters.Delete(name)
 
-	ended := make(chan helm.Outcome, 1)
+	ended := make(chan helmtask.Outcome, 1)
 	go func(chart helmChart) { ended <- c.run(running, chart, task) }(in.chart)
-	var outcome helm.Outcome
+	var outcome helmtask.Outcome
 	select {
 	case outcome = <-ended:
 	case <-time.After(showAfter):
@@ -53,7 +53,7 @@ func (c *controller) deploy(ctx context.Context, in *inputs, task helm.Task) (he
 }
 
 // showProgress leaves the failure of an earlier try with the same inputs in view.
-func (c *controller) showProgress(ctx context.Context, in *inputs, task helm.Task) {
+func (c *controller) showProgress(ctx context.Context, in *inputs, task helmtask.Task) {
 	status, doing := in.chart.Status, "fetching the chart"
 	if task.Uninstall {
 		doing = "uninstalling the release"
@@ -72,10 +72,10 @@ func (c *controller) showProgress(ctx context.Context, in *inputs, task helm.Tas
 }
 
 var cures = map[string]string{
-	string(helm.ChartUnavailable): "check its source, and the server's way there",
-	string(helm.InvalidInput):     "correct its fields or its values",
-	string(helm.ReleaseFailed):    "correct its values, or what its hooks need",
-	aborted:                       "change it or its values, for it is not tried again",
+	string(helmtask.ChartUnavailable): "check its source, and the server's way there",
+	string(helmtask.InvalidInput):     "correct its fields or its values",
+	string(helmtask.ReleaseFailed):    "correct its values, or what its hooks need",
+	aborted:                           "change it or its values, for it is not tried again",
 }
 
 // tellOfFailure leaves the cause to the status: it may quote values, and more people may read Events.

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/retry"
 
-	"skerry/pkg/upstream/helm"
+	"skerry/pkg/helmtask"
 )
 
 var errUnfinished = errors.New("the release is not as the HelmChart has it")
@@ -50,7 +50,7 @@ func (c *controller) reconcile(ctx context.Context, name cache.ObjectName) (agai
 	if err == nil {
 		task.Source, err = in.source(ctx)
 	}
-	outcome := helm.Outcome{Reason: helm.InvalidInput}
+	outcome := helmtask.Outcome{Reason: helmtask.InvalidInput}
 	if err != nil {
 		outcome.Message = err.Error()
 	} else {

@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"skerry/pkg/upstream/helm"
+	"skerry/pkg/helmtask"
 )
 
 const (
@@ -44,7 +44,7 @@ func (s chartStatus) finished(digest string) bool {
 }
 
 // statusAfter returns the chart's status once a task for these inputs has had this outcome.
-func statusAfter(in *inputs, namespace string, outcome helm.Outcome) chartStatus {
+func statusAfter(in *inputs, namespace string, outcome helmtask.Outcome) chartStatus {
 	status := in.chart.Status
 	if digest := in.digest(); digest != status.Inputs {
 		status.Inputs, status.Failures = digest, 0
@@ -58,9 +58,9 @@ func statusAfter(in *inputs, namespace string, outcome helm.Outcome) chartStatus
 		status.Chart, status.Failures, status.SecretKeys = outcome.Chart, 0, in.filled
 		status.Objects, status.UnknownValues, status.GatewayKinds = outcome.Vital, outcome.Unknown, outcome.GatewayKinds
 		reason, message = deployed, fmt.Sprintf("%s is deployed in %s", outcome.Chart, namespace)
-	case helm.ChartUnavailable:
+	case helmtask.ChartUnavailable:
 		message = "waiting for the chart, which this server cannot fetch: " + message
-	case helm.ReleaseFailed:
+	case helmtask.ReleaseFailed:
 		status.Failures++
 		limit := *cmp.Or(in.chart.Spec.BackOffLimit, new(defaultBackOffLimit))
 		if in.chart.DeletionTimestamp == nil && (in.policy() == abort || status.Failures > limit) {

@@ -24,9 +24,9 @@ import (
 	"skerry/pkg/apicache"
 	"skerry/pkg/config"
 	"skerry/pkg/health"
+	"skerry/pkg/helmtask"
 	"skerry/pkg/ignored"
 	"skerry/pkg/reconcile"
-	"skerry/pkg/upstream/helm"
 )
 
 const (
@@ -122,7 +122,7 @@ func followCharts(ctx context.Context, charts dynamic.ResourceInterface) *apicac
 func mayHave(chart *unstructured.Unstructured, kind string) bool {
 	namespace, _, _ := unstructured.NestedString(chart.Object, "status", "namespace") // It has none before its release.
 	made, _, _ := unstructured.NestedStringSlice(chart.Object, "status", "objects")   // Nor has it these.
-	unlisted := namespace != "" && len(made) == 0 || len(made) >= helm.MaxVital
+	unlisted := namespace != "" && len(made) == 0 || len(made) >= helmtask.MaxVital
 	return unlisted || slices.ContainsFunc(made, func(name string) bool { return strings.HasPrefix(name, kind+" ") })
 }
 

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	"skerry/pkg/helmtask"
+
 	"helm.sh/helm/v4/pkg/action"
 	"helm.sh/helm/v4/pkg/chart/common"
 	"helm.sh/helm/v4/pkg/chart/common/util"
@@ -29,9 +31,6 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/component-helpers/auth/rbac/validation"
 )
-
-// TrustAnnotation on a HelmChart gives its valuesSecrets all the rights that the HelmChart has.
-const TrustAnnotation = "skerry.io/trust-values-secrets"
 
 // confinedClients hides all but one namespace from a template's lookup, which values can often call through tpl.
 type confinedClients struct {
@@ -100,7 +99,7 @@ func (c confinement) Run(rendered *bytes.Buffer) (*bytes.Buffer, error) {
 			why = "comes from a chart that does not render without the values of valuesSecrets"
 		}
 		return nil, fmt.Errorf("%s %s, which have only the rights of the role edit in %s; move those values into the HelmChart, "+
-			"or annotate it with %s=true if all who may edit the Secrets may be cluster-admin", name, why, c.Owner, TrustAnnotation)
+			"or annotate it with %s=true if all who may edit the Secrets may be cluster-admin", name, why, c.Owner, helmtask.TrustAnnotation)
 	}
 	return rendered, nil
 }
@@ -143,8 +142,8 @@ func (o operation) beyond(editable func(*resource.Info) bool, manifest io.Reader
 
 func (c confinement) renderWithoutSecrets() (string, error) {
 	task := c.Task
-	task.Values = slices.DeleteFunc(slices.Clone(task.Values), func(v Values) bool { return v.Secret })
-	values, valuesErr := task.mergedValues()
+	task.Values = slices.DeleteFunc(slices.Clone(task.Values), func(v helmtask.Values) bool { return v.Secret })
+	values, valuesErr := mergedValues(task)
 	chart, loadErr := load(c.archive)
 	config, configErr := c.config.RESTClientGetter.ToRESTConfig()
 	if err := errors.Join(valuesErr, loadErr, configErr); err != nil {

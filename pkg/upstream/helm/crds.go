@@ -4,14 +4,14 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"embed"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"slices"
 	"strings"
 	"time"
+
+	"skerry/pkg/upstream/helm/embedded"
 
 	"github.com/klauspost/compress/zstd"
 	chartv2 "helm.sh/helm/v4/pkg/chart/v2"
@@ -27,9 +27,6 @@ import (
 	"skerry/pkg/lifecycle"
 )
 
-//go:embed embedded
-var embedded embed.FS
-
 const (
 	gatewayManager = "skerry-gateway-api"
 	bundleVersion  = "gateway.networking.k8s.io/bundle-version"
@@ -37,12 +34,6 @@ const (
 )
 
 var definitions = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
-
-// GatewayAPI names the release of the Gateway API that this binary carries.
-func GatewayAPI() string {
-	files, _ := fs.Glob(embedded, "embedded/*.zst") // The pattern is valid.
-	return strings.Join(files, "")
-}
 
 // renewDefinitions applies a built-in chart's CRDs in place of Helm, whose install would replace the user's own, and
 // whose upgrade applies none.
@@ -82,7 +73,7 @@ func (o operation) renewDefinitions(ctx context.Context, loaded *chartv2.Chart) 
 
 // installGatewayAPI leaves all of them alone if any is the user's, since they must be of one release.
 func installGatewayAPI(ctx context.Context, api dynamic.ResourceInterface) error {
-	packed, err := embedded.ReadFile(GatewayAPI())
+	packed, err := embedded.Files.ReadFile(embedded.GatewayAPI())
 	if err != nil {
 		return errors.New("this binary lacks them: build it with scripts/build")
 	}

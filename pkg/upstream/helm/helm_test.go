@@ -10,13 +10,15 @@ import (
 	"strings"
 	"testing"
 
+	"skerry/pkg/helmtask"
+
 	chartv2 "helm.sh/helm/v4/pkg/chart/v2"
 )
 
 func TestSetValuesStayOneValueEach(t *testing.T) {
-	values, err := Task{
-		Values: []Values{{YAML: "a: {b: 1, c: 1}"}, {}, {YAML: `{"a": {"c": 2}}`}},
-		Set:    []Assignment{{"a.b", "x,admin=true", true}, {"escaped", `x\,y`, true}, {"text", "7", true}, {"number", "1000000", false}, {"on", "true", false}},
+	values, err := helmtask.Task{
+		Values: []helmtask.Values{{YAML: "a: {b: 1, c: 1}"}, {}, {YAML: `{"a": {"c": 2}}`}},
+		Set:    []helmtask.Assignment{{"a.b", "x,admin=true", true}, {"escaped", `x\,y`, true}, {"text", "7", true}, {"number", "1000000", false}, {"on", "true", false}},
 	}.mergedValues()
 	const want = `{"a":{"b":"x,admin=true","c":2},"escaped":"x,y","number":1000000,"on":true,"text":"7"}`
 	if got, encodeErr := json.Marshal(values); err != nil || string(got) != want {
@@ -25,7 +27,7 @@ func TestSetValuesStayOneValueEach(t *testing.T) {
 }
 
 func TestABrokenSecretIsNotQuoted(t *testing.T) {
-	_, err := Task{Values: []Values{{Origin: "the Secret", YAML: "password: *hunter2", Secret: true}}}.mergedValues()
+	_, err := helmtask.Task{Values: []helmtask.Values{{Origin: "the Secret", YAML: "password: *hunter2", Secret: true}}}.mergedValues()
 	if err == nil || strings.Contains(err.Error(), "hunter2") {
 		t.Error(err)
 	}
@@ -48,15 +50,15 @@ func TestALoginGoesOnlyToTheRepository(t *testing.T) {
 		}
 	}))
 	defer home.Close()
-	for want, source := range map[string]Source{
+	for want, from := range map[string]helmtask.Source{
 		`/a.tgz as ""`:            {User: "me"},
 		`/a.tgz as "me"`:          {User: "me", PassCredentials: true},
 		`/charts/moved.tgz as ""`: {User: "me", Version: "^1"},
 		`no chart "a" in version`: {User: "me", Version: "3.0.0"},
 		"401":                     {},
 	} {
-		source.Repo, source.Chart = home.URL+"/charts", "a"
-		if got, err := source.fetch(t.Context()); !strings.Contains(fmt.Sprint(string(got), err), want) {
+		from.Repo, from.Chart = home.URL+"/charts", "a"
+		if got, err := (source{Source: from}).fetch(t.Context()); !strings.Contains(fmt.Sprint(string(got), err), want) {
 			t.Errorf("got %s, %v; want %s", got, err, want)
 		}
 	}
@@ -65,19 +67,19 @@ func TestALoginGoesOnlyToTheRepository(t *testing.T) {
 func TestAnOlderChartMustBeAskedFor(t *testing.T) {
 	fetched, installed := &chartv2.Metadata{Name: "a", Version: "1.9.0"}, &chartv2.Metadata{Name: "a", Version: "1.10.0"}
 	for _, c := range []struct {
-		source Source
+		source helmtask.Source
 		asked  bool
 	}{
-		{Source{Chart: "a"}, false},
-		{Source{Chart: staticPrefix + "a.tgz", Version: "1.10.0"}, false},
-		{Source{Chart: staticPrefix + "a-1.9.0.tgz"}, true},
-		{Source{Chart: "a", Version: "~1.9"}, true},
-		{Source{Content: "archive"}, true},
+		{helmtask.Source{Chart: "a"}, false},
+		{helmtask.Source{Chart: helmtask.StaticPrefix + "a.tgz", Version: "1.10.0"}, false},
+		{helmtask.Source{Chart: helmtask.StaticPrefix + "a-1.9.0.tgz"}, true},
+		{helmtask.Source{Chart: "a", Version: "~1.9"}, true},
+		{helmtask.Source{Content: "archive"}, true},
 	} {
-		if err := c.source.checkNotStale(fetched, installed); (err == nil) != c.asked {
+		if err := (source{Source: c.source}).checkNotStale(fetched, installed); (err == nil) != c.asked {
 			t.Errorf("%+v: %v", c.source, err)
 		}
-		if err := c.source.checkNotStale(installed, fetched); err != nil {
+		if err := (source{Source: c.source}).checkNotStale(installed, fetched); err != nil {
 			t.Errorf("an upgrade from %+v: %v", c.source, err)
 		}
 	}
@@ -89,9 +91,9 @@ func TestAChartIsNeverAPathOnTheServer(t *testing.T) {
 		t.Fatal(err)
 	}
 	for chart, readable := range map[string]bool{
-		staticPrefix + "a.tgz": true, staticPrefix + "../other": false, staticPrefix + dir + "/other": false, dir + "/other": false, "file://" + dir + "/other": false,
+		helmtask.StaticPrefix + "a.tgz": true, helmtask.StaticPrefix + "../other": false, helmtask.StaticPrefix + dir + "/other": false, dir + "/other": false, "file://" + dir + "/other": false,
 	} {
-		if _, err := (Source{Chart: chart, StaticDir: dir + "/static"}).fetch(t.Context()); (err == nil) != readable {
+		if _, err := (source{Source: helmtask.Source{Chart: chart, StaticDir: dir + "/static"}}).fetch(t.Context()); (err == nil) != readable {
 			t.Errorf("%s: %v", chart, err)
 		}
 	}

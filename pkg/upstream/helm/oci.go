@@ -9,6 +9,8 @@ import (
 	"net/url"
 	"strings"
 
+	"skerry/pkg/helmtask"
+
 	"helm.sh/helm/v4/pkg/registry"
 	"oras.land/oras-go/v2/registry/remote/auth"
 )
@@ -16,7 +18,7 @@ import (
 // noCredentialsFile keeps Helm from reading the logins of the host's root.
 const noCredentialsFile = "/proc/self/none.json"
 
-func (s Source) pull(reference string) ([]byte, error) {
+func (s source) pull(reference string) ([]byte, error) {
 	address, err := url.Parse(reference)
 	if err != nil || address.User != nil {
 		return nil, errors.New("the chart's address is not of the form oci://HOST/PATH")
@@ -29,7 +31,7 @@ func (s Source) pull(reference string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	plain := &http.Client{Transport: transport, Timeout: fetchTimeout}
+	plain := &http.Client{Transport: transport, Timeout: helmtask.FetchTimeout}
 	options := []registry.ClientOption{
 		registry.ClientOptHTTPClient(plain), registry.ClientOptCredentialsFile(noCredentialsFile),
 		registry.ClientOptAuthorizer(auth.Client{Client: plain, Credential: func(_ context.Context, host string) (auth.Credential, error) {
@@ -57,7 +59,7 @@ func (s Source) pull(reference string) ([]byte, error) {
 }
 
 // registryLogin prefers the host's entry in dockerRegistrySecret to authSecret.
-func (s Source) registryLogin(host string) (auth.Credential, error) {
+func (s source) registryLogin(host string) (auth.Credential, error) {
 	var config struct {
 		Auths map[string]struct{ Username, Password, Auth, IdentityToken string }
 	}

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"skerry/pkg/helmtask"
+
 	"helm.sh/helm/v4/pkg/action"
 	"helm.sh/helm/v4/pkg/chart"
 	chartv2 "helm.sh/helm/v4/pkg/chart/v2"
@@ -25,15 +27,13 @@ import (
 const (
 	ownerLabel = "skerry.io/helmchart-namespace"
 	maxHistory = 10
-	// MaxVital is where Outcome.Vital is cut off.
-	MaxVital = 100
 )
 
 var vitalKinds = []string{"v1 Service", "apps/v1 Deployment", "apps/v1 DaemonSet", "apps/v1 StatefulSet"}
 
 // operation is a task at work on the cluster.
 type operation struct {
-	Task
+	helmtask.Task
 	config *action.Configuration
 	// archive is the chart, once it has been fetched.
 	archive []byte
@@ -43,12 +43,12 @@ type operation struct {
 	unknown *string
 }
 
-func (t Task) perform(ctx context.Context) Outcome {
+func perform(ctx context.Context, t helmtask.Task) helmtask.Outcome {
 	// The helm command's name, so that either may take over from the other without conflicts.
 	kube.ManagedFieldsManager = "helm"
 	o := operation{Task: t, config: action.NewConfiguration(), hooks: new(t.Hooks), unknown: new(string)}
 	if err := o.config.Init(newClients(t.Access.REST(), t.Namespace), t.Namespace, t.Driver); err != nil {
-		return failure(InvalidInput, err)
+		return helmtask.Failure(helmtask.InvalidInput, err)
 	}
 	client := &keeper{Client: o.config.KubeClient.(*kube.Client), ctx: ctx, config: t.Access.REST(), release: t.Name}
 	client.Namespace = t.Namespace
@@ -61,31 +61,31 @@ func (t Task) perform(ctx context.Context) Outcome {
 	return outcome
 }
 
-func (o operation) run(ctx context.Context) Outcome {
+func (o operation) run(ctx context.Context) helmtask.Outcome {
 	t := o.Task
 	last, err := o.last()
 	switch {
 	case err != nil:
-		return failure(ReleaseFailed, err)
+		return helmtask.Failure(helmtask.ReleaseFailed, err)
 	case last != nil && last.Labels[ownerLabel] != "" && last.Labels[ownerLabel] != t.Owner:
 		if t.Uninstall {
-			return Outcome{}
+			return helmtask.Outcome{}
 		}
-		return failure(InvalidInput, fmt.Errorf("the release %s in %s belongs to the HelmChart in the namespace %s; choose another name",
+		return helmtask.Failure(helmtask.InvalidInput, fmt.Errorf("the release %s in %s belongs to the HelmChart in the namespace %s; choose another name",
 			t.Name, t.Namespace, last.Labels[ownerLabel]))
 	case t.Uninstall:
 		// A release that this HelmChart never came to manage is someone else's.
 		if last != nil && last.Labels[ownerLabel] == t.Owner {
 			if err := o.uninstall(ctx); err != nil {
-				return failure(ReleaseFailed, err)
+				return helmtask.Failure(helmtask.ReleaseFailed, err)
 			}
 		}
-		return Outcome{}
+		return helmtask.Outcome{}
 	}
 	outcome := o.deploy(ctx, last)
 	if last, err = o.last(); err != nil && outcome.Reason == "" {
 		// Without the revision, the HelmChart would not note where its release is.
-		return failure(ReleaseFailed, err)
+		return helmtask.Failure(helmtask.ReleaseFailed, err)
 	}
 	if last != nil && last.Labels[ownerLabel] == t.Owner {
 		if outcome.Revision = last.Version; outcome.Reason == "" {
@@ -107,7 +107,7 @@ func vitalObjects(r *release.Release) (names []string) {
 		}
 	}
 	slices.Sort(names)
-	return names[:min(len(names), MaxVital)]
+	return names[:min(len(names), helmtask.MaxVital)]
 }
 
 // last returns the newest revision, or nil if there is no release.
@@ -125,64 +125,64 @@ func (o operation) last() (*release.Release, error) {
 	return last, nil
 }
 
-func (o operation) deploy(ctx context.Context, last *release.Release) Outcome {
-	values, err := o.mergedValues()
+func (o operation) deploy(ctx context.Context, last *release.Release) helmtask.Outcome {
+	values, err := mergedValues(o.Task)
 	if err != nil {
-		return failure(InvalidInput, err)
+		return helmtask.Failure(helmtask.InvalidInput, err)
 	}
-	o.Source.services = &services{o.Cluster, o.Access.REST(), o.Owner}
-	if o.archive, err = o.Source.fetch(ctx); err != nil {
-		return failure(ChartUnavailable, err)
+	from := source{o.Source, &services{o.Cluster, o.Access.REST(), o.Owner}}
+	if o.archive, err = from.fetch(ctx); err != nil {
+		return helmtask.Failure(helmtask.ChartUnavailable, err)
 	}
 	loaded, err := o.chartFor(values)
 	if err != nil {
-		return failure(InvalidInput, err)
+		return helmtask.Failure(helmtask.InvalidInput, err)
 	}
 	if o.AsOnK3s {
 		*o.unknown = outsideSchema(loaded, values)
 	}
 	if last != nil && last.Info.Status != common.StatusUninstalled {
-		if err := o.Source.checkNotStale(loaded.Metadata, last.Chart.Metadata); err != nil {
-			return failure(InvalidInput, err)
+		if err := from.checkNotStale(loaded.Metadata, last.Chart.Metadata); err != nil {
+			return helmtask.Failure(helmtask.InvalidInput, err)
 		}
 	}
 	if last, err = o.recover(ctx, last); err != nil {
-		return failure(ReleaseFailed, err)
+		return helmtask.Failure(helmtask.ReleaseFailed, err)
 	}
 	if err := o.renewDefinitions(ctx, loaded); err != nil {
-		return failure(ReleaseFailed, err)
+		return helmtask.Failure(helmtask.ReleaseFailed, err)
 	}
 	if last == nil {
 		return o.judge(0, o.install(ctx, loaded, values))
 	}
 	outcome := o.judge(last.Version, o.advance(ctx, last, loaded, values))
-	if outcome.Reason != ReleaseFailed || !o.Reinstall {
+	if outcome.Reason != helmtask.ReleaseFailed || !o.Reinstall {
 		return outcome
 	}
 	// The upgrade has changed the chart and the values that it was given.
-	if values, err = o.mergedValues(); err == nil {
+	if values, err = mergedValues(o.Task); err == nil {
 		loaded, err = o.chartFor(values)
 	}
 	if err != nil {
-		return failure(InvalidInput, err)
+		return helmtask.Failure(helmtask.InvalidInput, err)
 	}
 	if err := o.uninstall(ctx); err != nil {
-		return failure(ReleaseFailed, err)
+		return helmtask.Failure(helmtask.ReleaseFailed, err)
 	}
 	return o.judge(0, o.install(ctx, loaded, values))
 }
 
 // judge tells a chart that Helm refused, and so recorded no revision of, from one that failed in
 // the cluster.
-func (o operation) judge(revisionBefore int, err error) Outcome {
+func (o operation) judge(revisionBefore int, err error) helmtask.Outcome {
 	if err == nil {
-		return Outcome{}
+		return helmtask.Outcome{}
 	}
 	// A failure that cannot be judged must not lead to a reinstall.
 	if last, lastErr := o.last(); last == nil || last.Version == revisionBefore {
-		return failure(InvalidInput, errors.Join(err, lastErr))
+		return helmtask.Failure(helmtask.InvalidInput, errors.Join(err, lastErr))
 	}
-	return failure(ReleaseFailed, err)
+	return helmtask.Failure(helmtask.ReleaseFailed, err)
 }
 
 // recover clears what an interrupted run has left, on which Helm would refuse to work.

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 
+	"skerry/pkg/helmtask"
+
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,16 +23,9 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// Cluster lets a chart's address name a Service, as it could in a pod.
-type Cluster struct {
-	Domain string
-	// Egress is the socket through which the apiserver reaches pods.
-	Egress string
-}
-
 // services finds and dials the Services that hosts name.
 type services struct {
-	Cluster
+	helmtask.Cluster
 	api *rest.Config
 	// namespace is that of a name with no dot.
 	namespace string

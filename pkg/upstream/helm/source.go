@@ -16,6 +16,8 @@ import (
 	"strings"
 	"time"
 
+	"skerry/pkg/helmtask"
+
 	chartv2 "helm.sh/helm/v4/pkg/chart/v2"
 	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
 	"helm.sh/helm/v4/pkg/registry"
@@ -24,51 +26,36 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-const (
-	fetchTimeout = 5 * time.Minute
-	maxDownload  = 128 << 20
-	staticPrefix = "https://%{KUBERNETES_API}%/static/"
-)
+const maxDownload = 128 << 20
 
-// Source is where a chart comes from.
-type Source struct {
-	// Content is a base64 archive, and beats the rest.
-	Content              string
-	Chart, Repo, Version string
-	// StaticDir holds what k3s serves under /static/.
-	StaticDir string
+// source fetches a chart.
+type source struct {
+	helmtask.Source
 	// services is nil where no host names one.
 	services *services
-
-	CA                  []byte
-	Insecure, PlainHTTP bool
-	User, Password      string
-	// PassCredentials sends the login to other hosts than the one that the user named.
-	PassCredentials bool
-	DockerConfig    []byte
 }
 
 // fetch returns the chart's archive. It never takes a name for a path on the server, as the helm
 // command would.
-func (s Source) fetch(ctx context.Context) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+func (s source) fetch(ctx context.Context) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, helmtask.FetchTimeout)
 	defer cancel()
 	switch origin := s.Origin(); {
-	case origin == Inline:
+	case origin == helmtask.Inline:
 		archive, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(s.Content), ""))
 		if err != nil {
 			return nil, fmt.Errorf("chartContent is not base64: %w", err)
 		}
 		return archive, nil
-	case origin == Static:
-		return s.readStatic(strings.TrimPrefix(s.Chart, staticPrefix))
-	case origin == Registry:
+	case origin == helmtask.Static:
+		return s.readStatic(strings.TrimPrefix(s.Chart, helmtask.StaticPrefix))
+	case origin == helmtask.Registry:
 		return s.pull(s.Chart)
-	case origin == Archive:
+	case origin == helmtask.Archive:
 		return s.get(ctx, s.Chart, s.Chart)
 	case s.Chart != "" && registry.IsOCI(s.Repo):
 		return s.pull(strings.TrimSuffix(s.Repo, "/") + "/" + s.Chart)
-	case s.Chart != "" && isHTTP(s.Repo):
+	case s.Chart != "" && helmtask.IsHTTP(s.Repo):
 		return s.fromRepository(ctx)
 	}
 	return nil, errors.New("no chart is named: give chartContent, or chart as an https:// or oci:// address, or chart and repo")
@@ -76,7 +63,7 @@ func (s Source) fetch(ctx context.Context) ([]byte, error) {
 
 // checkNotStale rejects a chart that is older than the release's, as from another server's copy of a file
 // or a mirror that lags, unless the source asks for it.
-func (s Source) checkNotStale(fetched, installed *chartv2.Metadata) error {
+func (s source) checkNotStale(fetched, installed *chartv2.Metadata) error {
 	version, err := utilversion.ParseSemantic(fetched.Version)
 	before, beforeErr := utilversion.ParseSemantic(installed.Version)
 	older := err == nil && beforeErr == nil && fetched.Name == installed.Name && version.LessThan(before)
@@ -89,11 +76,7 @@ func (s Source) checkNotStale(fetched, installed *chartv2.Metadata) error {
 		"provide the later chart, or set version: %[1]s to go back", fetched.Version, installed.Version)
 }
 
-func isHTTP(address string) bool {
-	return strings.HasPrefix(address, "https://") || strings.HasPrefix(address, "http://")
-}
-
-func (s Source) readStatic(name string) ([]byte, error) {
+func (s source) readStatic(name string) ([]byte, error) {
 	file, err := os.OpenInRoot(s.StaticDir, name)
 	if err != nil {
 		return nil, err
@@ -102,7 +85,7 @@ func (s Source) readStatic(name string) ([]byte, error) {
 	return readLimited(file)
 }
 
-func (s Source) fromRepository(ctx context.Context) ([]byte, error) {
+func (s source) fromRepository(ctx context.Context) ([]byte, error) {
 	address, err := repo.ResolveReferenceURL(s.Repo, "index.yaml")
 	if err != nil {
 		return nil, errors.New("repo is not a valid address")
@@ -136,7 +119,7 @@ func (s Source) fromRepository(ctx context.Context) ([]byte, error) {
 }
 
 // get sends the login only to the scheme, host and port of home, also across redirects.
-func (s Source) get(ctx context.Context, address, home string) ([]byte, error) {
+func (s source) get(ctx context.Context, address, home string) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	homeURL, homeErr := url.Parse(home)
 	if err != nil || homeErr != nil {
@@ -168,7 +151,7 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-func (s Source) transport() (*http.Transport, error) {
+func (s source) transport() (*http.Transport, error) {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	// Some servers label an archive as compressed in transit, and it would arrive unpacked.
 	transport.DisableCompression, transport.ResponseHeaderTimeout = true, time.Minute

@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"strings"
 
+	"skerry/pkg/helmtask"
+
 	"helm.sh/helm/v4/pkg/chart/v2/loader"
 	"helm.sh/helm/v4/pkg/strvals"
 )
@@ -15,7 +17,7 @@ var (
 )
 
 // mergedValues does what Helm's -f and --set flags do.
-func (t Task) mergedValues() (map[string]any, error) {
+func mergedValues(t helmtask.Task) (map[string]any, error) {
 	merged := map[string]any{}
 	for _, document := range t.Values {
 		values, err := loader.LoadValues(strings.NewReader(document.YAML))

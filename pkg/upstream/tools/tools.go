@@ -1,4 +1,4 @@
-// Package tools holds upstream's command-line clients, and the names of its components' flags.
+// Package tools holds upstream's command-line clients.
 package tools
 
 import (

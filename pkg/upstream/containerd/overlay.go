@@ -1,23 +1,14 @@
-// Package containerd runs containerd, and loads images into it. It keeps process-wide state, so the daemon
-// runs in a child of skerry.
+// Package containerd loads images into containerd, and tries what it needs of the host.
 package containerd
 
 import (
-	"context"
 	"errors"
 	"os"
 	"slices"
 
-	_ "github.com/containerd/containerd/v2/cmd/containerd/builtins" // containerd's plugins
-	"github.com/containerd/containerd/v2/cmd/containerd/command"
 	"github.com/containerd/containerd/v2/plugins/snapshots/overlay/overlayutils"
 	"golang.org/x/sys/unix"
 )
-
-// Run runs containerd until it is signalled.
-func Run(ctx context.Context, configFile string) error {
-	return command.App().Run(ctx, []string{"containerd", "--config", configFile})
-}
 
 // TryOverlay returns why the kernel will never mount layers that lie in root. Trouble that may pass, such as a full
 // disk, is left to containerd.

@@ -1,9 +1,9 @@
-// Package helm installs, upgrades and uninstalls one release through Helm's SDK.
+// Package helmtask describes what should become of one release, and has a child process carry that out.
 //
 // Each task runs in a short-lived child process. A chart is a program: its templates may loop or
 // use up the stack, and a repository's index may take hundreds of MiB to read. None of that should
 // reach the control plane, and an uninstall cannot be cancelled in any other way.
-package helm
+package helmtask
 
 import (
 	"bytes"
@@ -14,7 +14,6 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
-	"strings"
 	"syscall"
 	"time"
 
@@ -23,8 +22,16 @@ import (
 	"skerry/pkg/prune"
 )
 
-// CommandName is the child's internal command.
-const CommandName = "helm"
+const (
+	// CommandName is the child's internal command.
+	CommandName = "helm"
+	// TrustAnnotation on a HelmChart gives its valuesSecrets all the rights that the HelmChart has.
+	TrustAnnotation = "skerry.io/trust-values-secrets"
+	// MaxVital is where Outcome.Vital is cut off.
+	MaxVital = 100
+	// FetchTimeout is how long a chart may take to arrive.
+	FetchTimeout = 5 * time.Minute
+)
 
 // Task is what should become of one release.
 type Task struct {
@@ -100,7 +107,8 @@ const (
 	ReleaseFailed    Reason = "ReleaseFailed"
 )
 
-func failure(reason Reason, err error) Outcome { return Outcome{Reason: reason, Message: err.Error()} }
+// Failure is the outcome of an error.
+func Failure(reason Reason, err error) Outcome { return Outcome{Reason: reason, Message: err.Error()} }
 
 // Runner starts the children.
 type Runner struct {
@@ -112,12 +120,12 @@ type Runner struct {
 // Run does a task, and ends it early if ctx ends.
 func (r Runner) Run(ctx context.Context, task Task) Outcome {
 	// Helm's timeout is for each wait: hooks before, hooks after, and both again for a reinstall.
-	limit := 4*task.Timeout + fetchTimeout
+	limit := 4*task.Timeout + FetchTimeout
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it took over %s", limit))
 	defer cancel()
 	input, err := json.Marshal(task)
 	if err != nil {
-		return failure(InvalidInput, err)
+		return Failure(InvalidInput, err)
 	}
 	cmd := exec.CommandContext(ctx, "/proc/self/exe")
 	cmd.Args, cmd.Env = []string{"skerry", child.Command, CommandName}, append(os.Environ(), r.Env...)
@@ -134,23 +142,7 @@ func (r Runner) Run(ctx context.Context, task Task) Outcome {
 		err = context.Cause(ctx)
 	}
 	if err != nil {
-		return failure(ReleaseFailed, fmt.Errorf("the process that ran Helm ended early: %w; the server's control-plane.log may say why", err))
+		return Failure(ReleaseFailed, fmt.Errorf("the process that ran Helm ended early: %w; the server's control-plane.log may say why", err))
 	}
 	return outcome
-}
-
-// Main is the child.
-func Main() error {
-	_ = os.WriteFile("/proc/self/comm", []byte(CommandName), 0) // It only names the process in ps.
-	// If a chart uses up the memory, the kernel should end this process and no other.
-	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0) // The task can do without it.
-	var task Task
-	if err := json.NewDecoder(os.Stdin).Decode(&task); err != nil {
-		return fmt.Errorf("only skerry itself starts this command: read its task: %w", err)
-	}
-	answer := os.Stdout
-	os.Stdout = os.Stderr
-	outcome := task.perform(context.Background())
-	outcome.Message = strings.TrimPrefix(strings.TrimSpace(outcome.Message), "error while running post render on files: ")
-	return json.NewEncoder(answer).Encode(outcome)
 }

@@ -1,6 +1,13 @@
 package tools
 
 import (
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
 	"github.com/spf13/pflag"
 	apiserveroptions "k8s.io/kubernetes/cmd/kube-apiserver/app/options"
 	controllermanager "k8s.io/kubernetes/cmd/kube-controller-manager/app"
@@ -8,11 +15,30 @@ import (
 	scheduler "k8s.io/kubernetes/cmd/kube-scheduler/app"
 	kubeletoptions "k8s.io/kubernetes/cmd/kubelet/app/options"
 
+	"skerry/pkg/upstream/cmdline"
+
 	"skerry/pkg/upstream/controlplane"
 )
 
-// FlagNames returns the flags that a Kubernetes component takes, or nil for an unknown component.
-func FlagNames(component string) []string {
+var rewrite = flag.Bool("rewrite", false, "write the list of flags anew")
+
+func TestTheListedFlagsAreUpstreams(t *testing.T) {
+	var list strings.Builder
+	for _, component := range []string{"kube-apiserver", "kube-controller-manager", "kube-proxy", "kube-scheduler", "kubelet"} {
+		names := flagNames(component)
+		if !*rewrite && !slices.Equal(cmdline.FlagNames(component), names) {
+			t.Errorf("%s has other flags: run this test with -rewrite", component)
+		}
+		fmt.Fprintln(&list, component, strings.Join(names, " "))
+	}
+	if *rewrite {
+		if err := os.WriteFile("../cmdline/flagnames.txt", []byte(list.String()), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func flagNames(component string) []string {
 	flags := pflag.NewFlagSet(component, pflag.ContinueOnError)
 	switch component {
 	case "kubelet":

@@ -1,4 +1,4 @@
-package kubelet
+package process
 
 import (
 	"errors"
@@ -8,11 +8,10 @@ import (
 	"os"
 	"path/filepath"
 
-	"skerry/pkg/config"
+	"skerry/pkg/agent/kubelet"
+
 	"skerry/pkg/upstream/node"
 )
-
-const defaultRootDir = "/var/lib/kubelet"
 
 // checkpoints are the files in which the kubelet notes what it has given to pods. It works each out
 // anew if it is missing, but exits over most if they are damaged.
@@ -21,17 +20,9 @@ var checkpoints = []string{"*_state", "pods/*/userns"}
 // deviceCheckpoint stays in the default directory whatever root-dir says.
 const deviceCheckpoint = "device-plugins/kubelet_internal_checkpoint"
 
-// RootDir returns where the kubelet keeps its pods' files.
-func RootDir(node config.Node) string {
-	if dir, given := config.LastArg(node.KubeletArgs, "root-dir"); given {
-		return dir
-	}
-	return defaultRootDir
-}
-
-func (s Spec) setAsideDamagedCheckpoints(log *slog.Logger) error {
-	return errors.Join(setAsideDamaged(RootDir(s.Node), checkpoints, log),
-		setAsideDamaged(defaultRootDir, []string{deviceCheckpoint}, log))
+func setAsideDamagedCheckpoints(s kubelet.Spec, log *slog.Logger) error {
+	return errors.Join(setAsideDamaged(kubelet.RootDir(s.Node), checkpoints, log),
+		setAsideDamaged(kubelet.DefaultRootDir, []string{deviceCheckpoint}, log))
 }
 
 func setAsideDamaged(root string, patterns []string, log *slog.Logger) error {

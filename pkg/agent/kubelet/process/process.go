@@ -1,0 +1,47 @@
+// Package process is the child that holds the kubelet and kube-proxy.
+package process
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"skerry/pkg/agent/kubelet"
+	"skerry/pkg/lifecycle"
+	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/network/plan"
+	"skerry/pkg/upstream/node"
+)
+
+const listenLimit = 30 * time.Second
+
+// Main runs the kubelet and kube-proxy until one of them stops.
+func Main(spec kubelet.Spec, parent *child.Parent) error {
+	ctx := context.Background()
+	if err := errors.Join(setAsideDamagedCheckpoints(spec, parent.Logger(false)), spec.WriteFiles()); err != nil {
+		return err
+	}
+	client, err := kubernetes.NewForConfig(spec.Proxy.REST())
+	if err != nil {
+		return err
+	}
+	node.UseContainerd(spec.Runtime.Runtime)
+	if spec.ProxyMode != "" {
+		widenTracking()
+	}
+	return node.RunKubelet(ctx, spec.KubeletArgs(), spec.ProxyArgs(), func() {
+		// A starting kubelet sets up klog, which client-go reads with no lock.
+		starting, cancel := context.WithTimeout(ctx, listenLimit)
+		defer cancel()
+		_ = kubelet.AwaitListening(starting, spec.LocalAddr()) // A drop-in may have moved its port.
+		// kube-proxy exits if the Node is missing or its addresses change, so it waits for both.
+		_ = lifecycle.Poll(ctx, 200*time.Millisecond, func() bool { // It fails only when ctx ends.
+			node, err := client.CoreV1().Nodes().Get(ctx, spec.Node.Name, metav1.GetOptions{})
+			return err == nil && slices.Equal(plan.NodeOf(node).Internal, spec.Internal)
+		})
+	})
+}
