@@ -136,6 +136,7 @@ linters:
             - skerry/pkg/latest
             - skerry/pkg/lifecycle
             - skerry/pkg/logging
+            - skerry/pkg/memory
             - skerry/pkg/payload
             - skerry/pkg/reconcile
             - skerry/pkg/socket
@@ -159,6 +160,7 @@ linters:
             - "**/pkg/latest/**"
             - "**/pkg/lifecycle/**"
             - "**/pkg/logging/**"
+            - "**/pkg/memory/**"
             - "**/pkg/payload/**"
             - "**/pkg/reconcile/**"
             - "**/pkg/socket/**"
@@ -172,6 +174,7 @@ linters:
             - skerry/pkg/latest
             - skerry/pkg/lifecycle
             - skerry/pkg/logging
+            - skerry/pkg/memory
             - skerry/pkg/payload
             - skerry/pkg/reconcile
             - skerry/pkg/socket

@@ -69,4 +69,4 @@ bench:
 	@scripts/test bench $(ARGS)
 
 clean:
-	rm -rf dist .build pkg/payload/embedded/*.zst pkg/upstream/helm/embedded/*.zst
+	rm -rf dist .build cmd/skerry/imports/imports.txt pkg/payload/embedded/*.zst pkg/payload/embedded/index pkg/upstream/helm/embedded/*.zst

@@ -153,9 +153,14 @@ spec:
             initialDelaySeconds: 60
             timeoutSeconds: 5
             failureThreshold: 5
+          # It asks often only until the first answer, and waits for the API for as long as that takes.
+          startupProbe:
+            httpGet: {path: /ready, port: 8181}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 1000000
           readinessProbe:
             httpGet: {path: /ready, port: 8181}
-            periodSeconds: 2
             timeoutSeconds: 5
           volumeMounts:
             - {name: config, mountPath: /etc/coredns, readOnly: true}

@@ -71,7 +71,7 @@ func (n *Node) kubeletSpec(p plan.Plan, restarts int) kubelet.Spec {
 		Runtime: containerd.SocketsOf(n.cfg.Runtime), Path: []string{toolsDir}, Restarts: restarts, NFTables: p.Firewall.NFTables,
 		Kubelet: n.access(joinapi.KubeletClient), Proxy: n.access(joinapi.KubeProxy),
 		ServingCert: n.bootstrap.CertFile(joinapi.KubeletServing), ServingKey: n.bootstrap.KeyFile(joinapi.KubeletServing),
-		ClientCA: n.bootstrap.ClientCAFile(),
+		ClientCA: n.bootstrap.ClientCAFile(), OnServer: n.onServer(),
 	}
 	if !p.Cluster.DisableKubeProxy {
 		spec.ProxyMode = p.Firewall.Proxy

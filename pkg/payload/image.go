@@ -10,7 +10,6 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"path"
 	"path/filepath"
 	"runtime"
 
@@ -36,7 +35,7 @@ func (i Image) Name() string { return "skerry.local/" + string(i) + ":builtin" }
 // Version changes when the program does.
 func (i Image) Version() string {
 	if p, ok := i.program(); ok {
-		return path.Base(p.file)
+		return p.id
 	}
 	return ""
 }

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -129,7 +130,7 @@ func isVersion(path string) bool {
 func versionOf(programs []program) string {
 	var files []string
 	for _, p := range programs {
-		files = append(files, p.file)
+		files = append(files, p.id)
 	}
 	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(strings.Join(files, "\n"))))
 }
@@ -140,18 +141,24 @@ func unpackAll(programs []program, target string) error {
 	if err := errors.Join(os.RemoveAll(target), os.RemoveAll(partial), os.MkdirAll(partial, 0o755)); err != nil {
 		return err
 	}
-	err := forEach(programs, func(p program) error { return p.write(filepath.Join(partial, p.name())) })
+	bundles := map[string][]program{}
+	for _, p := range programs {
+		bundles[p.bundle] = append(bundles[p.bundle], p)
+	}
+	err := forEach(slices.Collect(maps.Values(bundles)), func(bundle []program) error {
+		return writeAll(bundle, func(p program) string { return filepath.Join(partial, p.name()) })
+	})
 	if err := errors.Join(err, atomicfile.SyncDir(partial)); err != nil {
 		return err
 	}
 	return os.Rename(partial, target)
 }
 
-func forEach(programs []program, do func(program) error) error {
+func forEach[T any](items []T, do func(T) error) error {
 	var group errgroup.Group
 	group.SetLimit(2)
-	for _, p := range programs {
-		group.Go(func() error { return do(p) })
+	for _, item := range items {
+		group.Go(func() error { return do(item) })
 	}
 	return group.Wait()
 }

@@ -32,11 +32,12 @@ func start(t *testing.T, dir datadir.Dir) string {
 	t.Helper()
 	encoder, err := zstd.NewWriter(nil)
 	must(t, err)
-	files := fstest.MapFS{}
+	var index, bundle []byte
 	for _, name := range []string{"bridge", "runc"} {
-		file := fmt.Sprintf("embedded/%s.%.8x.zst", name, sha256.Sum256(contentOf(name)))
-		files[file] = &fstest.MapFile{Data: encoder.EncodeAll(contentOf(name), nil)}
+		index = fmt.Appendf(index, "%s.%.8x all.zst %d %d\n", name, sha256.Sum256(contentOf(name)), len(bundle), len(contentOf(name)))
+		bundle = append(bundle, contentOf(name)...)
 	}
+	files := fstest.MapFS{"embedded/index": {Data: index}, "embedded/all.zst": {Data: encoder.EncodeAll(bundle, nil)}}
 	var log bytes.Buffer
 	must(t, unpack(programsIn(files), dir, logging.New(&log, false)))
 	for _, path := range []string{filepath.Join(CNIDir(dir), "bridge"), filepath.Join(BinDir(dir), "runc")} {

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
-	"path"
 	"path/filepath"
 	"strings"
 
@@ -18,23 +17,28 @@ import (
 
 const programMode fs.FileMode = 0o755
 
-// program is one compressed file, named NAME.SUM.zst after the start of its content's SHA-256.
+// program lies in a bundle with others, which compress to half the size together.
 type program struct {
 	from fs.FS
-	file string
+	// id is its name, a dot, and the start of its SHA-256.
+	id, bundle   string
+	offset, size int64
 }
 
-func programsIn(from fs.FS) []program {
-	files, _ := fs.Glob(from, "embedded/*.zst") // Only a bad pattern fails.
-	var programs []program
-	for _, file := range files {
-		programs = append(programs, program{from: from, file: file})
+// programsIn returns them in the order in which they lie in their bundles.
+func programsIn(from fs.FS) (programs []program) {
+	index, _ := fs.ReadFile(from, "embedded/index") // A plain `go build` has none.
+	for line := range strings.Lines(string(index)) {
+		p := program{from: from}
+		if _, err := fmt.Sscan(line, &p.id, &p.bundle, &p.offset, &p.size); err == nil {
+			programs = append(programs, p)
+		}
 	}
 	return programs
 }
 
 func (p program) name() string {
-	name, _, _ := strings.Cut(path.Base(p.file), ".")
+	name, _, _ := strings.Cut(p.id, ".")
 	return name
 }
 
@@ -50,7 +54,7 @@ func (p program) verify(target string) error {
 		return fmt.Errorf("its mode is %v", info.Mode())
 	}
 	sum, err := atomicfile.Digest(target)
-	if err == nil && path.Base(p.file) != fmt.Sprintf("%s.%.16s.zst", p.name(), sum) {
+	if err == nil && p.id != fmt.Sprintf("%s.%.16s", p.name(), sum) {
 		return fmt.Errorf("its %d bytes have the wrong checksum", info.Size())
 	}
 	return err
@@ -65,7 +69,7 @@ func (p program) repair(target string, log *slog.Logger) error {
 	log.Warn(fmt.Sprintf("%s is damaged (%v), and is unpacked again", target, damage))
 	dir := filepath.Dir(target)
 	temp := filepath.Join(dir, "."+p.name()+".new")
-	if err := p.write(temp); err != nil {
+	if err := writeAll([]program{p}, func(program) string { return temp }); err != nil {
 		return errors.Join(err, os.RemoveAll(temp))
 	}
 	if err := os.RemoveAll(target); err != nil {
@@ -74,8 +78,9 @@ func (p program) repair(target string, log *slog.Logger) error {
 	return errors.Join(os.Rename(temp, target), atomicfile.SyncDir(dir))
 }
 
-func (p program) write(target string) error {
-	compressed, err := p.from.Open(p.file)
+// writeAll unpacks programs of one bundle, in one pass.
+func writeAll(programs []program, target func(program) string) error {
+	compressed, err := programs[0].from.Open("embedded/" + programs[0].bundle)
 	if err != nil {
 		return err
 	}
@@ -85,10 +90,20 @@ func (p program) write(target string) error {
 		return err
 	}
 	defer content.Close()
-	out, err := os.OpenFile(target, os.O_CREATE|os.O_WRONLY|os.O_TRUNC, programMode)
-	if err != nil {
-		return err
+	var at int64
+	for _, p := range programs {
+		if _, err := io.CopyN(io.Discard, content, p.offset-at); err != nil {
+			return err
+		}
+		out, err := os.OpenFile(target(p), os.O_CREATE|os.O_WRONLY|os.O_TRUNC, programMode)
+		if err != nil {
+			return err
+		}
+		_, err = io.CopyN(out, content, p.size)
+		if err := errors.Join(err, out.Chmod(programMode), out.Sync(), out.Close()); err != nil {
+			return err
+		}
+		at = p.offset + p.size
 	}
-	_, err = io.Copy(out, content)
-	return errors.Join(err, out.Chmod(programMode), out.Sync(), out.Close())
+	return nil
 }

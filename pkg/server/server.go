@@ -197,7 +197,10 @@ func runControlPlane(ctx context.Context, base launch.Spec, plans *latest.Value[
 		},
 		Probe: child.HTTPProbe(unixhttp.Transport(datadir.AdminSocket), unixhttp.URL),
 		// The apiserver would send its connections to kubelets and webhooks to a proxy.
-		Env: func(launch.Spec) []string { return []string{"NO_PROXY=*", "no_proxy=*"} },
+		// Most of its thousands of goroutines sleep, and Go would start each with a stack of the average size.
+		Env: func(launch.Spec) []string {
+			return []string{"NO_PROXY=*", "no_proxy=*", "GODEBUG=adaptivestackstart=0," + os.Getenv("GODEBUG")}
+		},
 	}
 	if base.Datastore.Shared() {
 		process.BeforeStop = admin.StepDown

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"testing"
@@ -18,7 +19,7 @@ const fleetLimit = 8 * time.Minute
 func mustHaveInstalled(t *testing.T, version release.Version, nodes ...*lab.Node) {
 	t.Helper()
 	for _, node := range nodes {
-		mustMention(t, node.Run(t, installed+" version; ls -A /opt/bin"), `^skerry version `+strings.ReplaceAll(version.String(), "+", `\+`)+` .*\n.*\nskerry\n$`)
+		mustShow(t, node.Host, installed+" version; ls -A /opt/bin", `^skerry version `+regexp.QuoteMeta(version.String())+` .*\n.*\nskerry\n$`, true)
 	}
 }
 

@@ -154,7 +154,7 @@ func (n *neighbours) testRemoval(t *testing.T) {
 	n.greedy.Options.Config = "node-name: greedy"
 	n.greedy.Restart(t)
 	lab.Reach(t, n.greedy, "tcp", n.web.Addrs.At(lab.Port))
-	const tunnels, itsTunnel = "skerry kubectl get --raw /metrics | grep ^skerry_tunnel_connected", `{node="greedy"} 1`
+	const tunnels, itsTunnel = "skerry kubectl get --raw /metrics | grep -a ^skerry_tunnel_connected", `{node="greedy"} 1`
 	mustShow(t, n.Server.Host, tunnels, itsTunnel, true)
 	n.greedy.Run(t, "busybox ping -c1 -W5 "+n.web.Addrs[0].String())
 	old := identities(t, n.site, n.greedy)

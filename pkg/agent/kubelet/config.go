@@ -28,16 +28,14 @@ func (s Spec) defaultsFile() string { return s.Dir.Agent("etc", "kubelet.conf") 
 func isConfigSource(arg config.Arg) bool { return arg.Name == "config" || arg.Name == "config-dir" }
 
 func (s Spec) writeConfig() error {
+	if err := errors.Join(os.MkdirAll(s.configDir(), 0o755), os.MkdirAll(s.Dir.Agent("pod-manifests"), 0o700), s.linkUserConfig()); err != nil {
+		return err
+	}
 	content, err := json.MarshalIndent(s.defaults(), "", "  ")
 	if err != nil {
 		return err
 	}
-	return errors.Join(
-		atomicfile.Write(s.defaultsFile(), content, 0o600),
-		os.MkdirAll(s.configDir(), 0o755),
-		os.MkdirAll(s.Dir.Agent("pod-manifests"), 0o700),
-		s.linkUserConfig(),
-	)
+	return atomicfile.Write(s.defaultsFile(), content, 0o600)
 }
 
 func (s Spec) defaults() kubeletconfig.KubeletConfiguration {
@@ -65,6 +63,9 @@ func (s Spec) defaults() kubeletconfig.KubeletConfiguration {
 		SerializeImagePulls:    new(false),
 		EvictionHard:           map[string]string{"imagefs.available": "5%", "nodefs.available": "5%"},
 		EvictionMinimumReclaim: map[string]string{"imagefs.available": "10%", "nodefs.available": "10%"},
+	}
+	if !s.userReserves() {
+		defaults.KubeReserved, defaults.SystemReserved = s.Memory.reserves(s.OnServer)
 	}
 	for _, addr := range s.DNS {
 		defaults.ClusterDNS = append(defaults.ClusterDNS, addr.String())

@@ -40,6 +40,10 @@ type Spec struct {
 	Logging config.Logging
 	Bind    netip.Addr
 	Runtime containerd.Sockets
+	// OnServer says that a control plane shares the machine.
+	OnServer bool
+	// Memory is filled in by the process itself.
+	Memory Memory
 
 	// From the plan.
 	Internal  []netip.Addr
@@ -149,11 +153,12 @@ func (s Spec) KubeletArgs() []string {
 	}
 	// A flag replaces the file's whole map, so an argument that is to add to one needs skerry's part as a flag too.
 	defaults := s.defaults()
+	pairs := map[string]string{
+		"eviction-hard": joinPairs(defaults.EvictionHard, "<"), "eviction-minimum-reclaim": joinPairs(defaults.EvictionMinimumReclaim, "="),
+	}
 	for _, arg := range s.Node.KubeletArgs {
-		if arg.Merge != config.Replace && arg.Name == "eviction-hard" {
-			flags[arg.Name] = joinPairs(defaults.EvictionHard, "<")
-		} else if arg.Merge != config.Replace && arg.Name == "eviction-minimum-reclaim" {
-			flags[arg.Name] = joinPairs(defaults.EvictionMinimumReclaim, "=")
+		if own := pairs[arg.Name]; arg.Merge != config.Replace && own != "" {
+			flags[arg.Name] = own
 		}
 	}
 	taken := func(arg config.Arg) bool { return isConfigSource(arg) || arg.Name == "node-labels" }

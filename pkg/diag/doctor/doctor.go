@@ -42,7 +42,7 @@ type check struct {
 // vitalChecks need neither the host's facts nor its rules, and cost next to nothing.
 var vitalChecks = []check{
 	{"the disks", exam.disks}, {"the Node", exam.nodeConditions}, {"the pods", exam.sandboxes}, {"the cluster's DNS", exam.insideNames},
-	{"CoreDNS's configuration", exam.corefile},
+	{"CoreDNS's configuration", exam.corefile}, {"the memory", exam.memory},
 }
 
 const rulesSubject = "the host's rules"

@@ -38,6 +38,7 @@ const (
 	codeForeign          health.Code = "server-foreign"
 	codeRemoved          health.Code = "node-removed"
 	codeDisk             health.Code = "disk-full"
+	codeMemory           health.Code = "memory-short"
 	codeNotReady         health.Code = "node-not-ready"
 	codePressure         health.Code = "node-pressure"
 	codeSandbox          health.Code = "pods-cannot-start"

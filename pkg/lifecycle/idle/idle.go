@@ -12,12 +12,21 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"skerry/pkg/memory"
 )
 
 // WhenIdle watches this process for as long as it runs. GOMAXPROCS and GOGC, where a user has set
 // them, each turn their half off.
 func WhenIdle() {
 	threads, heap := os.Getenv("GOMAXPROCS") == "", os.Getenv("GOGC") == ""
+	usualGCPercent := gcPercent(memory.Read().Usable)
+	// What a start builds stays for good, and Go never moves it, so garbage made in between leaves holes that cannot be
+	// given back.
+	packing := heap
+	if packing {
+		debug.SetGCPercent(min(packingGCPercent, usualGCPercent))
+	}
 	go func() {
 		var p pace
 		var slow bool
@@ -30,7 +39,8 @@ func WhenIdle() {
 				slow = calm
 				slowDown(slow)
 			}
-			if heap && (p.resting || time.Since(started) > longestStart) && packing.Swap(false) {
+			if packing && (p.resting || time.Since(started) > longestStart) {
+				packing = false
 				debug.SetGCPercent(usualGCPercent)
 			}
 			if trim {
@@ -61,18 +71,12 @@ func watch(alert bool, cpuTime func() time.Duration) float64 {
 	return float64(total) / float64(interval)
 }
 
-// PackTightly collects more often until the process is first idle. What a start builds stays for good,
-// and Go never moves it, so garbage made in between leaves holes that cannot be given back.
-func PackTightly() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(packingGCPercent)
-		packing.Store(true)
-	}
+const packingGCPercent, longestStart = 30, 20 * time.Second
+
+// gcPercent is how far a busy heap may grow. On a small machine, garbage would push the programs' own pages out.
+func gcPercent(usable memory.Bytes) int {
+	return int(min(100, max(20, usable/(20*memory.MiB))))
 }
-
-const packingGCPercent, usualGCPercent, longestStart = 30, 100, 20 * time.Second
-
-var packing atomic.Bool
 
 // SkipHeapProfile is for a process that serves no profiles. The runtime's samples take up to 2 MiB.
 func SkipHeapProfile() { runtime.MemProfileRate = 0 }

@@ -58,7 +58,6 @@ func (p *process) controllerOptions() controllers.Options {
 // Main runs the control plane until the process is ended.
 func Main(spec Spec, parent *child.Parent) error {
 	ctx, log, started := context.Background(), parent.Logger(spec.Logging.Debug), time.Now()
-	idle.PackTightly() // So that what the start keeps lies in fewer pages.
 	if !spec.mayProfile() {
 		idle.SkipHeapProfile()
 	}
@@ -67,7 +66,7 @@ func Main(spec Spec, parent *child.Parent) error {
 	if err != nil {
 		return err
 	}
-	kube.ServeMetrics = spec.Cluster.Enabled(config.MetricsServer)
+	kube.ServeMetrics, kube.Alone = spec.Cluster.Enabled(config.MetricsServer), !spec.Datastore.Shared()
 	mux, err := launch.OpenPort(spec.Bind, spec.Control.Port, spec.Cluster.APIAddrs...)
 	if err != nil {
 		return err

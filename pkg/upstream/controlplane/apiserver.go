@@ -3,6 +3,9 @@ package controlplane
 import (
 	"context"
 	"errors"
+	"time"
+
+	identity "k8s.io/kubernetes/pkg/controlplane/apiserver"
 
 	"k8s.io/apiserver/pkg/admission"
 	genericapiserver "k8s.io/apiserver/pkg/server"
@@ -18,9 +21,15 @@ func (c *ControlPlane) runAPIServer(ctx context.Context, options apiserveroption
 	if options.InformerName, err = cache.NewInformerName("kube-apiserver"); err != nil {
 		return err
 	}
+	connect = shareConnections(connect)
+	// Upstream renews both every 10 s, which on an idle cluster is two writes of three. The first lasts an hour.
+	identity.IdentityLeaseRenewIntervalPeriod = 5 * time.Minute
 	config, err := apiserver.NewConfig(options)
 	if err != nil {
 		return err
+	}
+	if c.Alone {
+		config.KubeAPIs.ControlPlane.PeerEndpointReconcileInterval = 24 * time.Hour
 	}
 	generic := config.KubeAPIs.ControlPlane.Generic
 	generic.SkipOpenAPIInstallation = true
@@ -44,6 +53,7 @@ func (c *ControlPlane) runAPIServer(ctx context.Context, options apiserveroption
 	if !ok {
 		return errors.New("the aggregator does not delegate to the Kubernetes API")
 	}
+	forgetPatterns(kube.Handler.GoRestfulContainer)
 	for root, handler := range c.Paths {
 		chain.GenericAPIServer.Handler.NonGoRestfulMux.UnlistedHandle(root, handler)
 		chain.GenericAPIServer.Handler.NonGoRestfulMux.UnlistedHandlePrefix(root+"/", handler)

@@ -31,7 +31,9 @@ import (
 type ControlPlane struct {
 	// ServeMetrics adds metrics.k8s.io to the API.
 	ServeMetrics bool
-	Revoked      Revoked
+	// Alone says that no other apiserver shares the datastore, and so none needs this one's address.
+	Alone   bool
+	Revoked Revoked
 	// Ahead, unless it is nil, tells a resource version from before a restore that has set them back.
 	Ahead func(context.Context, int64) bool
 	// Paths are further trees of URLs, each by its root. Callers are authenticated and authorised like those of /metrics.

@@ -36,3 +36,26 @@ func VerifyKubeletCheckpoint(name string, content []byte) error {
 	}
 	return checkpoint.VerifyChecksum()
 }
+
+// RequestedMemory returns the bytes that the pods in the kubelet's file allocated_pods_state have requested, or a little more.
+func RequestedMemory(content []byte) (total int64) {
+	var checkpoint allocation.Checkpoint
+	if checkpoint.UnmarshalCheckpoint(content) != nil {
+		return 0
+	}
+	pods, err := checkpoint.GetPodResourceCheckpointInfo()
+	if err != nil {
+		return 0
+	}
+	for _, pod := range pods.Entries {
+		var containers, whole int64
+		for _, container := range pod.ContainerResources {
+			containers += container.Requests.Memory().Value()
+		}
+		if pod.PodLevelResources != nil {
+			whole = pod.PodLevelResources.Requests.Memory().Value()
+		}
+		total += max(containers, whole)
+	}
+	return total
+}

@@ -17,8 +17,9 @@ import (
 
 const (
 	// The apiserver picks the etcd features that it uses by this version.
-	emulatedEtcd     = "3.6.11"
-	progressInterval = 5 * time.Second
+	emulatedEtcd = "3.6.11"
+	// Each kind's watch is told the revision this often, unasked. The apiserver asks whenever it needs to know.
+	progressInterval = 30 * time.Second
 	maxRequestBytes  = 2 << 20
 	keptRevisions    = 1000
 	compactionBatch  = 1000

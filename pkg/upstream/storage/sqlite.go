@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	modernc "modernc.org/sqlite"
+
 	"github.com/k3s-io/kine/pkg/drivers/generic"
 	"github.com/k3s-io/kine/pkg/drivers/sqlite"
 	"github.com/k3s-io/kine/pkg/logstructured"
@@ -79,7 +81,13 @@ func openFile(ctx context.Context, path string) (*SQLite, error) {
 	}
 	ctx, s.stop = context.WithCancel(ctx)
 	config := kineConfig((&url.URL{Path: path}).EscapedPath() + "?" + sqliteOptions)
-	_, dialect, err := sqlite.NewVariant(ctx, &s.stopped, "sqlite3", config)
+	var dialect *generic.Generic
+	if s.seen.Size() == 0 {
+		err = setPageSize(ctx, path)
+	}
+	if err == nil {
+		_, dialect, err = sqlite.NewVariant(ctx, &s.stopped, "sqlite3", config)
+	}
 	if err != nil {
 		s.Close()
 		return nil, fmt.Errorf("open %s: %w", path, err)
@@ -97,6 +105,17 @@ func openFile(ctx context.Context, path string) (*SQLite, error) {
 	backend := logstructured.New(sqllog.New(gathering{dialect, &s.writers}, &s.stopped, config))
 	s.backend, s.dialect = queued{Backend: backend, file: s}, dialect
 	return s, nil
+}
+
+// setPageSize halves that of a new database. Each write logs a whole page of the table and of each of kine's six indexes.
+func setPageSize(ctx context.Context, path string) error {
+	connector, err := modernc.NewConnector((&url.URL{Scheme: "file", Path: path}).String())
+	if err != nil {
+		return err
+	}
+	db := sql.OpenDB(connector)
+	_, err = db.ExecContext(ctx, "PRAGMA page_size=2048; PRAGMA journal_mode=WAL")
+	return errors.Join(err, db.Close())
 }
 
 // createPrivate makes the database's file first, because SQLite gives its log the same mode.

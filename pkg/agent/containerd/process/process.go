@@ -7,12 +7,16 @@ import (
 	"skerry/pkg/agent/containerd"
 	"skerry/pkg/agent/teardown"
 	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/lifecycle/idle"
 	"skerry/pkg/upstream/containerd/daemon"
 )
 
 // Main runs a node's containerd until it is signalled.
 func Main(spec containerd.Spec, parent *child.Parent) error {
 	return containerd.Serve(spec, parent, teardown.EndContainers, func(configFile string, dropIns []string) error {
+		if len(dropIns) == 0 { // Only one of them can turn its profiles on.
+			idle.SkipHeapProfile()
+		}
 		reportUnknownKeys(configFile, dropIns, parent.Tracker())
 		return AsConfigured(configFile, parent)
 	})

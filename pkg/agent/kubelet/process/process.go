@@ -4,6 +4,8 @@ package process
 import (
 	"context"
 	"errors"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -13,6 +15,7 @@ import (
 	"skerry/pkg/agent/kubelet"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/memory"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/upstream/node"
 )
@@ -22,6 +25,8 @@ const listenLimit = 30 * time.Second
 // Main runs the kubelet and kube-proxy until one of them stops.
 func Main(spec kubelet.Spec, parent *child.Parent) error {
 	ctx := context.Background()
+	allocated, _ := os.ReadFile(filepath.Join(kubelet.RootDir(spec.Node), "allocated_pods_state")) // A new node has none.
+	spec.Memory = kubelet.Memory{Machine: memory.Read(), Promised: memory.Bytes(node.RequestedMemory(allocated))}
 	if err := errors.Join(setAsideDamagedCheckpoints(spec, parent.Logger(false)), spec.WriteFiles()); err != nil {
 		return err
 	}

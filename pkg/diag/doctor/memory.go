@@ -1,0 +1,47 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+
+	"skerry/pkg/config"
+	"skerry/pkg/health"
+	"skerry/pkg/memory"
+)
+
+// These are a little under the least that the benchmarks give each role.
+const leastForAgent, leastForServer = 180 * memory.MiB, 310 * memory.MiB
+
+// thrashing is the share of the last minute, in percent, in which all work waited for memory.
+const thrashing = 20
+
+var stalled = regexp.MustCompile(`(?m)^full .*avg60=([\d.]+)`)
+
+func (e exam) memory(context.Context) []health.Finding {
+	pressure, _ := os.ReadFile("/proc/pressure/memory") // Some kernels do not count it.
+	return judgeMemory(memory.Read().Usable, e.Role, pressure)
+}
+
+func judgeMemory(usable memory.Bytes, role config.Role, pressure []byte) []health.Finding {
+	least := leastForAgent
+	if role == config.RoleServer {
+		least = leastForServer
+	}
+	if usable < least {
+		return []health.Finding{{Problem: health.New(codeMemory, "this machine has %d MiB of memory, and as %s it needs %d before any pod of yours",
+			usable/memory.MiB, role, least/memory.MiB).Fix("give it more; an agent needs %d MiB", leastForAgent/memory.MiB)}}
+	}
+	if match := stalled.FindSubmatch(pressure); match != nil {
+		if share, err := strconv.ParseFloat(string(match[1]), 64); err == nil && share >= thrashing {
+			return []health.Finding{{
+				Problem: health.New(codeMemory, "this machine is short of memory, and spends its time reading programs back from the disk").
+					Fix("`skerry kubectl top pods -A` shows what takes it; give those pods limits, move them, or add memory"),
+				Evidence: []string{fmt.Sprintf("all work waited for memory during %.0f %% of the last minute", share)},
+			}}
+		}
+	}
+	return nil
+}
