@@ -75,7 +75,7 @@ linters:
         gobgp-stays-in-its-program:
           files: ["$all", "!**/cmd/skerry-bgp/**"]
           deny:
-            - {pkg: github.com/osrg/gobgp/, desc: "every process would initialise it: only cmd/skerry-bgp may"}
+            - {pkg: github.com/osrg/gobgp/, desc: "every node would map it: only cmd/skerry-bgp may"}
         only-main-imports-cli:
           files: ["$all", "!**/cmd/skerry/**", "!**/pkg/cli/**"]
           deny:

@@ -40,12 +40,14 @@ import (
 
 	"skerry/pkg/diag/netcheck"
 	"skerry/pkg/lifecycle/idle"
+	"skerry/pkg/memory"
 )
 
 func main() {
 	if len(os.Args) > 1 && os.Args[1] == netcheck.Command {
 		os.Exit(netcheck.Main(os.Args[2:]))
 	}
-	idle.WhenIdle()
+	memory.ReadSparingly() // A pod's limit counts its program's pages too.
+	idle.WhenIdle(memory.Read().Installed)
 	serve()
 }

@@ -17,6 +17,7 @@ import (
 	"skerry/pkg/helmtask"
 	"skerry/pkg/install/trial"
 	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/memory"
 	"skerry/pkg/network/overlay/wireguard"
 	"skerry/pkg/server/controlplane"
 	"skerry/pkg/server/etcd"
@@ -26,6 +27,7 @@ import (
 )
 
 func main() {
+	ready(memory.ReadSparingly)()
 	err := run(os.Args)
 	if status, only := errors.AsType[cli.ExitStatus](err); only {
 		os.Exit(int(status))

@@ -24,6 +24,7 @@ import (
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/lifecycle/idle"
 	"skerry/pkg/logging"
+	"skerry/pkg/memory"
 	"skerry/pkg/server"
 	"skerry/pkg/server/userfiles"
 	"skerry/pkg/version"
@@ -81,7 +82,7 @@ func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer 
 	}
 	// Out of memory, the kernel is to end pods before what runs them. Children inherit this, and pods get their own.
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-999"), 0) // A container may not allow it.
-	idle.WhenIdle()
+	idle.WhenIdle(memory.Read().Usable)
 	idle.SkipHeapProfile() // The supervisor serves no profiles.
 	env := newEnv(cfg, started, installer)
 	env.Ports, env.Settings, env.WentBack = ports, loaded.Settings, wentBack

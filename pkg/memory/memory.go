@@ -2,6 +2,8 @@
 package memory
 
 import (
+	"cmp"
+	"fmt"
 	"io/fs"
 	"os"
 	"strconv"
@@ -19,6 +21,8 @@ const MiB Bytes = 1 << 20
 type Machine struct {
 	// Installed is what the kernel counts. Usable is less in a container with a limit.
 	Installed, Usable Bytes
+	// Available is what the kernel could free of Installed just now.
+	Available Bytes
 }
 
 // Read looks at this machine.
@@ -31,12 +35,16 @@ func Read() Machine {
 func read(installed Bytes, root fs.FS) Machine {
 	// A container may be shown less, and the kubelet goes by that.
 	info, _ := fs.ReadFile(root, "proc/meminfo") // Without it, the kernel's own count holds.
-	if words := strings.Fields(string(info)); len(words) > 1 && words[0] == "MemTotal:" {
-		if kib, err := strconv.ParseInt(words[1], 10, 64); err == nil {
-			installed = Bytes(kib) << 10
+	counted := map[string]Bytes{}
+	for line := range strings.Lines(string(info)) {
+		var name string
+		var kib Bytes
+		if _, err := fmt.Sscan(line, &name, &kib); err == nil {
+			counted[name] = kib << 10
 		}
 	}
-	m := Machine{installed, installed}
+	installed = cmp.Or(counted["MemTotal:"], installed)
+	m := Machine{installed, installed, counted["MemAvailable:"]}
 	// The root of the cgroups that are in sight holds the pods too.
 	for _, file := range []string{"sys/fs/cgroup/memory.max", "sys/fs/cgroup/memory/memory.limit_in_bytes"} {
 		text, _ := fs.ReadFile(root, file) // A host has at most one of them.

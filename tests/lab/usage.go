@@ -60,6 +60,17 @@ func (h *Host) CPUTime(t T) time.Duration {
 	return 0
 }
 
+var writtenBytes = regexp.MustCompile(`(?m)^write_bytes: (\d+)`)
+
+// WrittenKiB is what the host's processes, and the children that they have waited for, have sent to disks.
+func (h *Host) WrittenKiB() (total float64) {
+	for pid := range h.Processes() {
+		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/io", pid)) // It may have ended.
+		total += numberIn(text, writtenBytes) / 1024
+	}
+	return total
+}
+
 // OwnCPUTime is what the one process whose command line has text has used, without its children.
 func (h *Host) OwnCPUTime(t T, text string) time.Duration {
 	t.Helper()

@@ -35,7 +35,13 @@ var originals = map[string][]original{
 		text(goBGP, "pkg/server/fsm.go", `"hold-timer-expired"`),
 	},
 	"cmd/coredns/serve.go": {decl(coreDNS, "coremain/run.go", "Run", "e3477e5a"), decl(coreDNS, "plugin/reload/reload.go", "hook", "191ae834")},
+	"pkg/upstream/controlplane/connection.go": {
+		text(apiserver, "pkg/storage/storagebackend/factory/etcd3.go", "newETCD3Client = func(c storagebackend.TransportConfig) (*kubernetes.Client, error)"),
+		decl(apiserver, "pkg/storage/storagebackend/factory/etcd3.go", "newETCD3Storage", "683412ac"),
+		decl(apiserver, "pkg/storage/etcd3/store.go", "New", "959dd56b"),
+	},
 	"pkg/upstream/controlplane/apiserver.go": {
+		text(kubernetes, "pkg/controlplane/apiserver/server.go", "IdentityLeaseDurationSeconds = 3600"),
 		decl(kubernetes, "cmd/kube-apiserver/app/server.go", "Run", "710fff8a"),
 		decl(kubernetes, "cmd/kube-apiserver/app/server.go", "CreateServerChain", "7fd392ae"),
 	},

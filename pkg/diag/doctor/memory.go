@@ -22,11 +22,11 @@ var stalled = regexp.MustCompile(`(?m)^full .*avg60=([\d.]+)`)
 
 func (e exam) memory(context.Context) []health.Finding {
 	pressure, _ := os.ReadFile("/proc/pressure/memory") // Some kernels do not count it.
-	return judgeMemory(memory.Read().Usable, e.Role, pressure)
+	return judgeMemory(memory.Read(), e.Role, pressure)
 }
 
-func judgeMemory(usable memory.Bytes, role config.Role, pressure []byte) []health.Finding {
-	least := leastForAgent
+func judgeMemory(machine memory.Machine, role config.Role, pressure []byte) []health.Finding {
+	usable, least := machine.Usable, leastForAgent
 	if role == config.RoleServer {
 		least = leastForServer
 	}
@@ -34,7 +34,8 @@ func judgeMemory(usable memory.Bytes, role config.Role, pressure []byte) []healt
 		return []health.Finding{{Problem: health.New(codeMemory, "this machine has %d MiB of memory, and as %s it needs %d before any pod of yours",
 			usable/memory.MiB, role, least/memory.MiB).Fix("give it more; an agent needs %d MiB", leastForAgent/memory.MiB)}}
 	}
-	if match := stalled.FindSubmatch(pressure); match != nil {
+	// On a machine with room, it is one pod that waits, at its own limit.
+	if match := stalled.FindSubmatch(pressure); match != nil && machine.Available < machine.Installed/3 {
 		if share, err := strconv.ParseFloat(string(match[1]), 64); err == nil && share >= thrashing {
 			return []health.Finding{{
 				Problem: health.New(codeMemory, "this machine is short of memory, and spends its time reading programs back from the disk").

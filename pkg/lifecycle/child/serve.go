@@ -14,6 +14,7 @@ import (
 	"skerry/pkg/health"
 	"skerry/pkg/lifecycle/idle"
 	"skerry/pkg/logging"
+	"skerry/pkg/memory"
 )
 
 // reportsFD is the first descriptor after the standard three.
@@ -55,7 +56,7 @@ func Serve[S any](name string, run func(spec S, parent *Parent) error) error {
 		return fmt.Errorf("only skerry itself starts this command: read its settings: %w", err)
 	}
 	parent := &Parent{encoder: json.NewEncoder(os.NewFile(reportsFD, "reports"))}
-	idle.WhenIdle()
+	idle.WhenIdle(memory.Read().Usable)
 	err := run(spec, parent)
 	if problem, ok := health.As(err); ok {
 		parent.send(report{PermanentError: &problem})

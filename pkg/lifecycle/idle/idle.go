@@ -18,9 +18,9 @@ import (
 
 // WhenIdle watches this process for as long as it runs. GOMAXPROCS and GOGC, where a user has set
 // them, each turn their half off.
-func WhenIdle() {
+func WhenIdle(usable memory.Bytes) {
 	threads, heap := os.Getenv("GOMAXPROCS") == "", os.Getenv("GOGC") == ""
-	usualGCPercent := gcPercent(memory.Read().Usable)
+	usualGCPercent := gcPercent(usable)
 	// What a start builds stays for good, and Go never moves it, so garbage made in between leaves holes that cannot be
 	// given back.
 	packing := heap

@@ -3,7 +3,7 @@
 // Go initialises every package in a binary before main, and skerry's processes share one. Importing this package holds
 // back all but the standard library, until Run is called. Only a main package may import it.
 //
-// It reads the runtime's own list of that work, so its test must pass with each new Go. It imports nothing that has
+// It reads the runtime's own list of that work, and a test in tests/originals fails if a new Go changes that. It imports nothing that has
 // anything to initialise, which puts it before every package that it holds back.
 package inits
 

@@ -16,8 +16,6 @@ import (
 	kubectl "k8s.io/kubectl/pkg/cmd"
 	"k8s.io/kubectl/pkg/cmd/plugin"
 	kubectlutil "k8s.io/kubectl/pkg/cmd/util"
-
-	_ "skerry/pkg/upstream/untranslated" // a quicker start
 )
 
 // Ctr runs containerd's command-line client.

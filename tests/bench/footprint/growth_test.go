@@ -91,38 +91,58 @@ func BenchmarkPods(b *testing.B) {
 	})
 }
 
-// BenchmarkServices uses the costliest kind: each has a ClusterIP, and a port of the load balancer's.
 func BenchmarkServices(b *testing.B) {
-	const firstPort = 20000
-	growth(b, 100, func(s site, from, to int) {
-		backend := must(s.client.CoreV1().Pods(metav1.NamespaceDefault).Get(b.Context(), "web", metav1.GetOptions{})).Status.PodIP
-		inParallel(b, 8, to-from, func(i int) error {
-			name := fmt.Sprint("many-", from+i)
-			must(s.client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Create(b.Context(), &discoveryv1.EndpointSlice{
-				ObjectMeta:  metav1.ObjectMeta{Name: name, Labels: map[string]string{discoveryv1.LabelServiceName: name}},
-				AddressType: discoveryv1.AddressTypeIPv4, Ports: []discoveryv1.EndpointPort{{Port: new(int32(lab.Port))}},
-				Endpoints: []discoveryv1.Endpoint{{Addresses: []string{backend}}},
-			}, metav1.CreateOptions{}))
-			_, err := s.client.CoreV1().Services(metav1.NamespaceDefault).Create(b.Context(), &corev1.Service{
-				ObjectMeta: metav1.ObjectMeta{Name: name},
-				Spec: corev1.ServiceSpec{
-					Type: corev1.ServiceTypeLoadBalancer, AllocateLoadBalancerNodePorts: new(false),
-					Ports: []corev1.ServicePort{{Port: int32(firstPort + from + i)}},
-				},
-			}, metav1.CreateOptions{})
+	growth(b, 100, func(s site, from, to int) { addServices(b, s, from, to) }, nil)
+}
+
+// BenchmarkAfterABurst shows how much of the control plane's memory comes back.
+func BenchmarkAfterABurst(b *testing.B) {
+	const count, controlPlane = 1000, "internal control-plane"
+	s := newSite(b, lab.New(b), 0)
+	time.Sleep(warmUp)
+	before := s.host.Memory(controlPlane).Anonymous
+	addServices(b, s, 0, count)
+	inParallel(b, 8, count, func(i int) error {
+		name := fmt.Sprint("many-", i)
+		if err := s.client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Delete(b.Context(), name, metav1.DeleteOptions{}); err != nil {
 			return err
-		})
-		for i := from; i < to; i++ {
-			var service *corev1.Service
-			poll(b, "an address", func() error {
-				service = must(s.client.CoreV1().Services(metav1.NamespaceDefault).Get(b.Context(), fmt.Sprint("many-", i), metav1.GetOptions{}))
-				return lab.Expect(len(service.Status.LoadBalancer.Ingress) > 0, "%s has none", service.Name)
-			})
-			for _, addr := range lab.ParseAddrs(service.Spec.ClusterIP, service.Status.LoadBalancer.Ingress[0].IP) {
-				poll(b, "an answer", func() error { return connect(s.host, lab.At(addr, int32(firstPort+i))) })
-			}
 		}
-	}, nil)
+		return s.client.CoreV1().Services(metav1.NamespaceDefault).Delete(b.Context(), name, metav1.DeleteOptions{})
+	})
+	time.Sleep(10 * time.Minute)
+	figure.Compare(b, "control plane, of before", "MiB", []float64{s.host.Memory(controlPlane).Anonymous}, []float64{before})
+}
+
+// addServices uses the costliest kind: each has a ClusterIP, and a port of the load balancer's.
+func addServices(b *testing.B, s site, from, to int) {
+	const firstPort = 20000
+	backend := must(s.client.CoreV1().Pods(metav1.NamespaceDefault).Get(b.Context(), "web", metav1.GetOptions{})).Status.PodIP
+	inParallel(b, 8, to-from, func(i int) error {
+		name := fmt.Sprint("many-", from+i)
+		must(s.client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Create(b.Context(), &discoveryv1.EndpointSlice{
+			ObjectMeta:  metav1.ObjectMeta{Name: name, Labels: map[string]string{discoveryv1.LabelServiceName: name}},
+			AddressType: discoveryv1.AddressTypeIPv4, Ports: []discoveryv1.EndpointPort{{Port: new(int32(lab.Port))}},
+			Endpoints: []discoveryv1.Endpoint{{Addresses: []string{backend}}},
+		}, metav1.CreateOptions{}))
+		_, err := s.client.CoreV1().Services(metav1.NamespaceDefault).Create(b.Context(), &corev1.Service{
+			ObjectMeta: metav1.ObjectMeta{Name: name},
+			Spec: corev1.ServiceSpec{
+				Type: corev1.ServiceTypeLoadBalancer, AllocateLoadBalancerNodePorts: new(false),
+				Ports: []corev1.ServicePort{{Port: int32(firstPort + from + i)}},
+			},
+		}, metav1.CreateOptions{})
+		return err
+	})
+	for i := from; i < to; i++ {
+		var service *corev1.Service
+		poll(b, "an address", func() error {
+			service = must(s.client.CoreV1().Services(metav1.NamespaceDefault).Get(b.Context(), fmt.Sprint("many-", i), metav1.GetOptions{}))
+			return lab.Expect(len(service.Status.LoadBalancer.Ingress) > 0, "%s has none", service.Name)
+		})
+		for _, addr := range lab.ParseAddrs(service.Spec.ClusterIP, service.Status.LoadBalancer.Ingress[0].IP) {
+			poll(b, "an answer", func() error { return connect(s.host, lab.At(addr, int32(firstPort+i))) })
+		}
+	}
 }
 
 // BenchmarkNodes adds Nodes that no machine stands behind. The overlay and the load balancer route to each.

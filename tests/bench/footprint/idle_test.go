@@ -18,6 +18,8 @@ type idle struct {
 	anonymous float64
 	// cpu is in percent of one core.
 	cpu float64
+	// written is in KiB a second.
+	written float64
 	// parts has the anonymous memory of each of processes.
 	parts [len(processes)]float64
 }
@@ -36,7 +38,7 @@ func watchIdle(b *testing.B, hosts []*lab.Host) []idle {
 	time.Sleep(warmUp)
 	uses, before, started := make([]idle, len(hosts)), make([]time.Duration, len(hosts)), time.Now()
 	for i, host := range hosts {
-		before[i] = host.CPUTime(b)
+		before[i], uses[i].written = host.CPUTime(b), host.WrittenKiB()
 	}
 	for range int(count) {
 		time.Sleep(interval)
@@ -49,6 +51,7 @@ func watchIdle(b *testing.B, hosts []*lab.Host) []idle {
 	}
 	for i, host := range hosts {
 		uses[i].cpu = 100 * float64(host.CPUTime(b)-before[i]) / float64(time.Since(started))
+		uses[i].written = (host.WrittenKiB() - uses[i].written) / time.Since(started).Seconds()
 	}
 	return uses
 }
@@ -91,6 +94,8 @@ func BenchmarkIdle(b *testing.B) {
 	anonymous, cpu := func(use idle) float64 { return use.anonymous }, func(use idle) float64 { return use.cpu }
 	figure.Compare(b, "one node/anonymous memory", "MiB", each(ours, anonymous), each(theirs, anonymous))
 	figure.Compare(b, "one node/CPU", "%core", each(ours, cpu), each(theirs, cpu))
+	written := func(use idle) float64 { return use.written }
+	figure.Compare(b, "one node/writes", "KiB/s", each(ours, written), each(theirs, written))
 	reportParts(b, "one node/by process", ours)
 	reportParts(b, "baseline/by process", theirs)
 	figure.Report(b, "agent/anonymous memory", "MiB", each(agent, anonymous))

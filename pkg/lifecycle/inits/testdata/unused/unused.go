@@ -1,0 +1,5 @@
+package unused
+
+import "fmt"
+
+func init() { fmt.Print("unused ") }
