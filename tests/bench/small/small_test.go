@@ -22,8 +22,9 @@ import (
 
 var span = flag.Duration("span", 30*time.Minute, "how long the machines serve; they rest in the last fifth")
 
-// A machine that rests, and rereads more than this in a second, is thrashing.
-const thrashingKiB = 100
+// A machine at rest is thrashing if it rereads thrashingKiB more in a second than a server with ampleMiB. Some hosts drop
+// idle pages whatever room there is.
+const thrashingKiB, ampleMiB = 100, 760
 
 const app = `
 {apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: %d, selector: {matchLabels: {app: web}},
@@ -69,6 +70,7 @@ type machine struct {
 func BenchmarkSmallMachines(b *testing.B) {
 	l, t := lab.New(b), lab.WithTimeout(b, 5*time.Minute)
 	var machines []*machine
+	var ample *lab.Host
 	for _, c := range []struct {
 		name string
 		mib  int
@@ -82,7 +84,9 @@ func BenchmarkSmallMachines(b *testing.B) {
 			config, kind = "", "ClusterIP"
 		}
 		if c.name == "agent" {
-			m.cluster, replicas = lab.StartServer(t, l.Host(b, "large", lan), lab.Options{Config: config}), 5
+			ample = l.Host(b, "ample", lan)
+			ample.LimitMemory(b, ampleMiB)
+			m.cluster, replicas = lab.StartServer(t, ample, lab.Options{Config: config}), 5
 			m.cluster.WaitReady(t)
 			m.Node = m.cluster.Join(t, host, lab.Options{})
 		} else {
@@ -107,10 +111,16 @@ func BenchmarkSmallMachines(b *testing.B) {
 	for _, m := range machines {
 		before = append(before, m.Paging(b))
 	}
+	ampleBefore := ample.Paging(b)
 	time.Sleep(*span / 5)
+	anyway := rereadRate(ampleBefore, ample.Paging(b))
 	for i, m := range machines {
-		m.report(b, before[i])
+		m.report(b, before[i], anyway)
 	}
+}
+
+func rereadRate(before, after lab.Paging) (kibPerSecond float64) {
+	return (after.RereadMiB - before.RereadMiB) * 1024 / (span.Seconds() / 5)
 }
 
 func serveTraefik(b *testing.B, from, to *lab.Host) {
@@ -183,16 +193,17 @@ func (m *machine) callFrom(b *testing.B, t lab.T, host *lab.Host) {
 	}()
 }
 
-func (m *machine) report(b *testing.B, before lab.Paging) {
+func (m *machine) report(b *testing.B, before lab.Paging, anyway float64) {
 	now := m.Paging(b)
-	reread := (now.RereadMiB - before.RereadMiB) * 1024 / (span.Seconds() / 5)
+	reread := rereadRate(before, now)
 	restarts := m.cluster.Kubectl(b, "get", "pods", "-A", "-o", "jsonpath={..restartCount}")
 	b.Run(m.Name, func(b *testing.B) {
 		b.ReportMetric(0, "ns/op")
 		b.ReportMetric(float64(m.asked.Load()), "requests")
 		b.ReportMetric(reread, "KiB/s-reread-at-rest")
+		b.ReportMetric(anyway, "KiB/s-with-ample-memory")
 		b.ReportMetric(m.Memory("").Anonymous, "MiB-anonymous")
-		if failed := m.failed.Load(); failed > 0 || now.Kills > 0 || reread > thrashingKiB || strings.Trim(restarts, "0 ") != "" {
+		if failed := m.failed.Load(); failed > 0 || now.Kills > 0 || reread > anyway+thrashingKiB || strings.Trim(restarts, "0 ") != "" {
 			b.Errorf("%d requests failed, %.0f processes were killed, containers restarted %s times, and %.0f KiB/s are reread at rest, with %.0f MiB anonymous",
 				failed, now.Kills, restarts, reread, m.Memory("").Anonymous)
 		}
