@@ -1,4 +1,4 @@
-.PHONY: install release test-vm build demo test test-unit test-long test-race test-matrix test-tailscale test-release test-datastores test-ecosystem test-page screenshot test-recovery test-compat soak conformance lint bench clean
+.PHONY: install release test-vm test-arm64 build demo test test-unit test-long test-race test-matrix test-tailscale test-release test-datastores test-ecosystem test-page screenshot test-recovery test-compat soak conformance lint bench clean
 
 build:
 	@scripts/deps build
@@ -31,6 +31,9 @@ test-matrix:
 
 test-vm:
 	@scripts/test vm
+
+test-arm64:
+	@scripts/test arm64
 
 test-tailscale:
 	@scripts/test tailscale

@@ -70,14 +70,14 @@ func TestAResetIsCarriedOutOnce(t *testing.T) {
 	cfg := config.Config{DataDir: t.TempDir()}
 	cfg.Control.Datastore.RestorePath = filepath.Join(cfg.DataDir, "first")
 	write(t, resetMarker(cfg), cfg.Control.Datastore.RestorePath+"\n")
-	_, err := Reset(t.Context(), cfg)
+	_, err := Reset(t.Context(), cfg, nil)
 	if problem, _ := health.As(err); problem.Code != "reset-done" {
 		t.Errorf("the same again: %v", err)
 	}
 	// Another snapshot is a new request, and one that fails may be repeated.
 	cfg.Control.Datastore.RestorePath = filepath.Join(cfg.DataDir, "missing")
 	for range 2 {
-		_, err := Reset(t.Context(), cfg)
+		_, err := Reset(t.Context(), cfg, nil)
 		if problem, _ := health.As(err); err == nil || problem.Code == "reset-done" {
 			t.Errorf("another: %v", err)
 		}

@@ -36,7 +36,7 @@ var originals = map[string][]original{
 	},
 	"cmd/coredns/serve.go": {decl(coreDNS, "coremain/run.go", "Run", "e3477e5a"), decl(coreDNS, "plugin/reload/reload.go", "hook", "191ae834")},
 	"pkg/upstream/controlplane/connection.go": {
-		text(apiserver, "pkg/storage/storagebackend/factory/etcd3.go", "newETCD3Client = func(c storagebackend.TransportConfig) (*kubernetes.Client, error)"),
+		decl(apiserver, "pkg/storage/storagebackend/factory/etcd3.go", "newETCD3Client", "3d55a614"),
 		decl(apiserver, "pkg/storage/storagebackend/factory/etcd3.go", "newETCD3Storage", "683412ac"),
 		decl(apiserver, "pkg/storage/etcd3/store.go", "New", "959dd56b"),
 	},

@@ -35,7 +35,7 @@ func TestAnAgentInAnUnprivilegedContainer(t *testing.T) {
 	release := client.ServeRelease(t)
 	release.Put("/probe.tar", []byte(lab.ImageArchive(t, lab.Image)))
 	c := lab.StartServer(t, l.Host(t, "server", home), lab.Options{Config: "disable: traefik,metrics-server"})
-	g := bootKernel(t, l, home, client, "6.12")
+	g := bootKernel(t, l, home, client, "6.12", ampleMiB)
 	c.WaitReady(t)
 	g.run(t, "cat /sys/module/apparmor/parameters/enabled; command -v apparmor_parser", "^Y\n/")
 	g.run(t, "cat >/run/box.conf <<END"+container+`END

@@ -20,6 +20,7 @@ const (
 	// guestAddr is set in the image.
 	guestAddr   = "192.168.1.50"
 	scriptLimit = 10 * time.Minute
+	ampleMiB    = 3072
 )
 
 // guest is the emulated machine, on a LAN of the lab.
@@ -31,23 +32,29 @@ type guest struct {
 	image, kernel string
 	// addr is where its shell listens.
 	addr string
+	mib  int
 }
 
 func boot(t *testing.T, l *lab.Lab, lan *lab.LAN, terminal *lab.Host) *guest {
-	return bootKernel(t, l, lan, terminal, "6.1")
+	return bootKernel(t, l, lan, terminal, "6.1", ampleMiB)
 }
 
-func bootKernel(t *testing.T, l *lab.Lab, lan *lab.LAN, terminal *lab.Host, kernel string) *guest {
+func bootKernel(t *testing.T, l *lab.Lab, lan *lab.LAN, terminal *lab.Host, kernel string, mib int) *guest {
+	g := newGuest(t, l, lan, terminal)
+	g.kernel, g.mib = kernel, mib
+	g.hypervisor.Run(t, "qemu-img create -q -f qcow2 -F raw -b '"+g.image+"/root.img' /var/lib/disk.qcow2")
+	g.powerOn(t)
+	return g
+}
+
+func newGuest(t *testing.T, l *lab.Lab, lan *lab.LAN, terminal *lab.Host) *guest {
 	image := os.Getenv("SKERRY_VM_IMAGE")
 	if image == "" {
 		t.Fatal("SKERRY_VM_IMAGE is not set: run this through `make test-vm`")
 	}
 	hypervisor := l.Host(t, "hypervisor", lan)
-	hypervisor.Run(t, `ip tuntap add tap0 mode tap; ip link add br0 up type bridge; ip link set tap0 up master br0; ip link set eth0 master br0
-		qemu-img create -q -f qcow2 -F raw -b '`+image+`/root.img' /var/lib/disk.qcow2`)
-	g := &guest{terminal: terminal, hypervisor: hypervisor, image: image, kernel: kernel, addr: guestAddr}
-	g.powerOn(t)
-	return g
+	hypervisor.Run(t, "ip tuntap add tap0 mode tap; ip link add br0 up type bridge; ip link set tap0 up master br0; ip link set eth0 master br0")
+	return &guest{terminal: terminal, hypervisor: hypervisor, image: image, addr: guestAddr}
 }
 
 // cutPower loses all that the machine has not yet sent to its disk.
@@ -56,11 +63,15 @@ func (g *guest) cutPower(t *testing.T) { g.emulator.Kill(t) }
 func (g *guest) powerOn(t *testing.T) {
 	// An older CPU and a trusted TSC are much faster to emulate.
 	g.emulator = g.hypervisor.Start(t, "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", "Nehalem",
-		"-smp", "2", "-m", "3072", "-display", "none",
+		"-smp", "2", "-m", fmt.Sprint(g.mib), "-display", "none",
 		"-kernel", g.image+"/vmlinuz-"+g.kernel, "-initrd", g.image+"/initrd-"+g.kernel,
 		"-append", "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off tsc=reliable clocksource=tsc systemd.journald.forward_to_console=1",
 		"-drive", "file=/var/lib/disk.qcow2,if=virtio,cache=unsafe", "-serial", "file:/var/log/console.log",
 		"-nic", "tap,ifname=tap0,script=no,downscript=no,model=virtio-net-pci")
+	g.awaitBoot(t)
+}
+
+func (g *guest) awaitBoot(t *testing.T) {
 	lab.Eventually(t, "the machine to boot", func() error {
 		_, err := g.exec(t, "true")
 		return err

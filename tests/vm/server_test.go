@@ -12,7 +12,7 @@ import (
 func TestAServerThatAUserInstalls(t *testing.T) {
 	l := lab.New(t)
 	home := l.LAN(t, "192.168.1.0/24")
-	g := bootKernel(t, l, home, l.Host(t, "client", home), "6.12")
+	g := bootKernel(t, l, home, l.Host(t, "client", home), "6.12", ampleMiB)
 	release := g.terminal.ServeRelease(t)
 	release.Put("/probe.tar", []byte(lab.ImageArchive(t, lab.Image)))
 	asUser := func(script string) string { return "su - user -c '" + script + "'" }

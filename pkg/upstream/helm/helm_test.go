@@ -16,10 +16,16 @@ import (
 )
 
 func TestSetValuesStayOneValueEach(t *testing.T) {
-	values, err := helmtask.Task{
+	values, err := mergedValues(helmtask.Task{
 		Values: []helmtask.Values{{YAML: "a: {b: 1, c: 1}"}, {}, {YAML: `{"a": {"c": 2}}`}},
-		Set:    []helmtask.Assignment{{"a.b", "x,admin=true", true}, {"escaped", `x\,y`, true}, {"text", "7", true}, {"number", "1000000", false}, {"on", "true", false}},
-	}.mergedValues()
+		Set: []helmtask.Assignment{
+			{Key: "a.b", Value: "x,admin=true", Text: true},
+			{Key: "escaped", Value: `x\,y`, Text: true},
+			{Key: "text", Value: "7", Text: true},
+			{Key: "number", Value: "1000000"},
+			{Key: "on", Value: "true"},
+		},
+	})
 	const want = `{"a":{"b":"x,admin=true","c":2},"escaped":"x,y","number":1000000,"on":true,"text":"7"}`
 	if got, encodeErr := json.Marshal(values); err != nil || string(got) != want {
 		t.Errorf("%s, %v, %v", got, err, encodeErr)
@@ -27,7 +33,7 @@ func TestSetValuesStayOneValueEach(t *testing.T) {
 }
 
 func TestABrokenSecretIsNotQuoted(t *testing.T) {
-	_, err := helmtask.Task{Values: []helmtask.Values{{Origin: "the Secret", YAML: "password: *hunter2", Secret: true}}}.mergedValues()
+	_, err := mergedValues(helmtask.Task{Values: []helmtask.Values{{Origin: "the Secret", YAML: "password: *hunter2", Secret: true}}})
 	if err == nil || strings.Contains(err.Error(), "hunter2") {
 		t.Error(err)
 	}
