@@ -141,7 +141,7 @@ spec:
             - {name: dns-tcp, containerPort: 53, protocol: TCP}
             - {name: metrics, containerPort: 9153, protocol: TCP}
           resources:
-            requests: {cpu: 100m, memory: 70Mi}
+            requests: {cpu: 100m, memory: 20Mi}
             limits: {memory: 170Mi}
           securityContext:
             allowPrivilegeEscalation: false

@@ -18,6 +18,7 @@ import (
 	"skerry/pkg/config"
 	"skerry/pkg/config/command"
 	"skerry/pkg/datadir"
+	"skerry/pkg/diag/doctor"
 	"skerry/pkg/health"
 	"skerry/pkg/install"
 	"skerry/pkg/install/trial"
@@ -91,6 +92,7 @@ func runNode(ctx context.Context, cmd *cli.Command, role config.Role, installer 
 		env.Log.Warn(keptName(cfg))
 	}
 	env.Problems.Set("config", loaded.Warnings...)
+	env.Problems.Set("memory", doctor.TooLittleMemory(memory.Read(), role)...)
 	env.CheckFiles = userfiles.Watch(ctx, loaded, env.Problems).Check
 	if err := install.PrepareShutdown(ctx); err != nil {
 		env.Log.Warn(fmt.Sprintf("pods may be cut short at a shutdown: %v; `skerry install` renews the service", err))

@@ -129,7 +129,7 @@ func (f *Follower) obey(ctx context.Context, order joinapi.UpgradeOrder) error {
 			return lifecycle.ErrRestart
 		}
 	}
-	if err != nil && ctx.Err() == nil {
+	if err != nil && ctx.Err() == nil && !errors.Is(err, context.Canceled) { // The upgrade has ended meanwhile.
 		f.report.Failure = err.Error()
 		f.Log.Warn("this node does not upgrade to " + order.Version + ": " + err.Error())
 	}

@@ -16,7 +16,7 @@ func TestANodeSizesItselfFromItsMemory(t *testing.T) {
 	lan := l.LAN(t, "192.168.1.0/24")
 	cluster, host := lab.StartServer(t, l.Host(t, "server", lan), lab.Options{Config: withoutAddons}), l.Host(t, "agent", lan)
 	host.LimitMemory(t, 512)
-	agent := cluster.Join(t, host, lab.Options{})
+	agent := cluster.Join(t, host, lab.Options{Config: "kubelet-arg: [kube-reserved=cpu=100m, system-reserved=cpu=100m]"})
 	cluster.WaitReady(t)
 	mustOffer := func(t *testing.T, mib int64) {
 		t.Helper()
@@ -25,7 +25,7 @@ func TestANodeSizesItselfFromItsMemory(t *testing.T) {
 			return lab.Expect(offered >= mib && offered <= mib+2, "it offers %d MiB", offered)
 		})
 	}
-	mustOffer(t, 512-96-16)
+	mustOffer(t, 512-128-16)
 
 	ns := cluster.Namespace(t)
 	step(t, "a pod that takes too much ends, and no other", func(t *testing.T) {
@@ -47,12 +47,27 @@ func TestANodeSizesItselfFromItsMemory(t *testing.T) {
 		agent.Options.Config = "debug: false"
 		agent.Restart(t)
 		mustOffer(t, 450)
+		mustMention(t, agent.Skerry.Output(), "keeps less than it needs")
 		mustExecThrough(t, large, cluster.Server)
+	})
+	t.Run("the smallest server answers beside pods that take all they may", func(t *testing.T) {
+		host := l.Host(t, "small", lan)
+		host.LimitMemory(t, 330)
+		small := lab.StartServer(t, host, lab.Options{Config: offline})
+		small.WaitReady(t)
+		ns := small.Namespace(t)
+		ns.StartPod(t, "growing", small.Server, func(pod *corev1.Pod) {
+			pod.Spec.RestartPolicy = corev1.RestartPolicyNever
+			pod.Spec.Containers[0].Command = []string{"busybox", "dd", "if=/dev/zero", "of=/dev/null", "bs=100M"}
+		})
+		mustShow(t, host, "skerry kubectl -n "+ns.Name+" get pod growing", "OOMKilled", true)
+		small.WaitReady(t)
 	})
 	t.Run("too little is reported", func(t *testing.T) {
 		tiny := l.Host(t, "tiny", lan)
 		tiny.LimitMemory(t, 256)
 		tiny.WriteFile(t, lab.ConfigFile, withoutAddons)
 		mustShow(t, tiny, "skerry doctor || true", "has 256 MiB of memory, and as server it needs 310", true)
+		tiny.Start(t, "skerry", "server").WaitFor(t, "memory-short")
 	})
 }

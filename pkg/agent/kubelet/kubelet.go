@@ -162,7 +162,7 @@ func (s Spec) KubeletArgs() []string {
 		}
 	}
 	taken := func(arg config.Arg) bool { return isConfigSource(arg) || arg.Name == "node-labels" }
-	return flags.Logging(s.Logging).With(slices.DeleteFunc(slices.Clone(s.Node.KubeletArgs), taken))
+	return flags.Logging(s.Logging).With(slices.DeleteFunc(slices.Concat(s.Node.KubeletArgs, s.reserveArgs()), taken))
 }
 
 func joinPairs(pairs map[string]string, sign string) string {

@@ -15,11 +15,12 @@ func TestReservesFollowTheMachineAndSpareItsPods(t *testing.T) {
 		server                      bool
 		kube, system                string
 	}{
-		{470, 470, 70, true, "282Mi", ""},
-		{4096, 4096, 0, true, "416Mi", ""},
-		{4096, 4096, 0, false, "224Mi", ""},
-		{65536, 65536, 0, false, "1120Mi", ""},
-		{8192, 1024, 0, false, "128Mi", "7168Mi"},
+		{470, 470, 20, true, "334Mi", ""},
+		{330, 330, 20, true, "282Mi", ""},
+		{4096, 4096, 0, true, "448Mi", ""},
+		{4096, 4096, 0, false, "256Mi", ""},
+		{65536, 65536, 0, false, "1152Mi", ""},
+		{8192, 1024, 0, false, "160Mi", "7168Mi"},
 		{1024, 1024, 900, true, "124Mi", ""},
 		{1024, 1024, 1100, true, "", ""},
 		{8192, 1024, 2048, false, "", "6144Mi"},
@@ -33,8 +34,9 @@ func TestReservesFollowTheMachineAndSpareItsPods(t *testing.T) {
 
 func TestAUsersOwnReservesReplaceSkerrys(t *testing.T) {
 	for text, own := range map[string]bool{
-		"maxPods: 20\n": false, "# kubeReserved: {memory: 1Gi}\n": false, "evictionHard: {nodefs.available: 1%}\n": false,
-		"systemReserved:\r\n  memory: 1Gi\r\n": true, `{"evictionHard": {"memory.available": "1Gi"}}`: true,
+		"maxPods: 20\n": false, "kubeReserved: {cpu: 100m}\n": false,
+		"# kubeReserved: {memory: 1Gi}\n": false, "evictionHard: {nodefs.available: 1%}\n": false,
+		"\ufeffsystemReserved:\r\n  memory: 1Gi\r\n": true, `{"evictionHard": {"memory.available": "1Gi"}}`: true,
 	} {
 		s := Spec{Dir: datadir.Dir(t.TempDir()), Memory: Memory{Machine: memory.Machine{Installed: 1 << 32, Usable: 1 << 32}}}
 		if err := atomicfile.Write(s.configDir()+"/a.conf", []byte(text), 0o600); err != nil {

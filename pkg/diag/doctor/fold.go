@@ -76,6 +76,7 @@ var causes = map[health.Code][]health.Code{
 	codeServer:              {codeRemoved, codeForeign, codeClock, codeReversePath},
 	codePressure:            {codeDisk},
 	codeExited:              {codeRemoved, codeDisk},
+	codeProcess:             {codeMemory},
 	codeNotReady:            {codeRemoved, codeProcess, codeExited, "runtime-unreachable", codeServer, "datastore-unwritable", "pod-bridge", codeDisk},
 	codeSandbox:             {codeProcess, codeExited, codeDisk, codeNotReady},
 	codeComponent:           {codeSandbox, codeNotReady, codePressure, codePeer},

@@ -25,14 +25,22 @@ func (e exam) memory(context.Context) []health.Finding {
 	return judgeMemory(memory.Read(), e.Role, pressure)
 }
 
-func judgeMemory(machine memory.Machine, role config.Role, pressure []byte) []health.Finding {
-	usable, least := machine.Usable, leastForAgent
+// TooLittleMemory returns the problem of a machine that is too small for its role.
+func TooLittleMemory(machine memory.Machine, role config.Role) []health.Problem {
+	least := leastForAgent
 	if role == config.RoleServer {
 		least = leastForServer
 	}
-	if usable < least {
-		return []health.Finding{{Problem: health.New(codeMemory, "this machine has %d MiB of memory, and as %s it needs %d before any pod of yours",
-			usable/memory.MiB, role, least/memory.MiB).Fix("give it more; an agent needs %d MiB", leastForAgent/memory.MiB)}}
+	if machine.Usable >= least {
+		return nil
+	}
+	return []health.Problem{health.New(codeMemory, "this machine has %d MiB of memory, and as %s it needs %d before any pod of yours",
+		machine.Usable/memory.MiB, role, least/memory.MiB).Fix("give it more; an agent needs %d MiB", leastForAgent/memory.MiB)}
+}
+
+func judgeMemory(machine memory.Machine, role config.Role, pressure []byte) []health.Finding {
+	if problems := TooLittleMemory(machine, role); problems != nil {
+		return []health.Finding{{Problem: problems[0]}}
 	}
 	// On a machine with room, it is one pod that waits, at its own limit.
 	if match := stalled.FindSubmatch(pressure); match != nil && machine.Available < machine.Installed/3 {

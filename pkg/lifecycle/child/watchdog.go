@@ -68,7 +68,7 @@ func (p Process[S]) watch(ctx context.Context, process *os.Process) (stop func()
 	ctx, cancel := context.WithCancel(ctx)
 	w := watchdog{probe: p.Probe, stopped: func() bool { return isStopped(process.Pid) }, report: func(overdue bool) {
 		p.Problems.SetIf(p.Name+"'s answers", overdue, health.New(Unresponsive, "%s does not answer", p.Name).
-			Fix("look at the machine's load and disk, and read %s; skerry replaces it after %s",
+			Fix("look at the machine's load, memory and disk, and read %s; skerry replaces it after %s",
 				p.Logs.Path(p.Name), replaceAfter))
 	}}
 	verdict := make(chan error, 1)

@@ -31,7 +31,8 @@ func KeepTrust(dir datadir.Dir, cluster Cluster) error {
 // KeptTrust returns the copy if it is of the same cluster as bundle, and otherwise the zero Trust. It fails if there
 // should be one that cannot be read.
 func KeptTrust(dir datadir.Dir, bundle pki.Bundle) (Trust, error) {
-	const remedy = "copy that file from another server; or delete %s, and the snapshot's CAs and nodes are trusted again"
+	const remedy = "start this server once, which writes it again, or copy it from another server; " +
+		"if neither can be done, delete %s, and the snapshot's CAs and removed nodes are trusted again"
 	kept, err := atomicfile.ReadJSON[Trust](trustFile(dir))
 	switch epoch := ReadyFor(dir); {
 	case exists(trustFile(dir)) && (err != nil || kept.Bundle.Client.Cert == nil):

@@ -30,6 +30,10 @@ func Main(spec kubelet.Spec, parent *child.Parent) error {
 	if err := errors.Join(setAsideDamagedCheckpoints(spec, parent.Logger(false)), spec.WriteFiles()); err != nil {
 		return err
 	}
+	if spec.Squeezed() {
+		parent.Logger(false).Warn("this node's pods have requested so much memory that it keeps less than it needs for itself; " +
+			"move some or lower their requests, and then restart skerry")
+	}
 	client, err := kubernetes.NewForConfig(spec.Proxy.REST())
 	if err != nil {
 		return err
