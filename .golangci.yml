@@ -86,12 +86,12 @@ linters:
           deny:
             - {pkg: skerry/pkg/server, desc: pass in what the node needs}
         below-layer-5:
-          files: ["$all", "!**/pkg/cli/**", "!**/pkg/server/**", "!**/pkg/agent/**", "!**/tests/bench/cluster/**"]
+          files: ["$all", "!**/cmd/skerry/**", "!**/pkg/cli/**", "!**/pkg/server/**", "!**/pkg/agent/**", "!**/tests/bench/cluster/**"]
           deny:
             - {pkg: skerry/pkg/server, desc: it is in a higher layer}
             - {pkg: skerry/pkg/agent, desc: it is in a higher layer}
         only-layers-5-and-6-use-upstream:
-          files: ["$all", "!**/pkg/cli/**", "!**/pkg/server/**", "!**/pkg/agent/**", "!**/pkg/upstream/**"]
+          files: ["$all", "!**/cmd/skerry/**", "!**/pkg/cli/**", "!**/pkg/server/**", "!**/pkg/agent/**", "!**/pkg/upstream/**"]
           deny:
             - {pkg: skerry/pkg/upstream, desc: "only cli, server and agent may"}
         below-layer-4:

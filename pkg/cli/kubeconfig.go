@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"github.com/urfave/cli/v3"
+	_ "k8s.io/client-go/plugin/pkg/client/auth" // The kubeconfig may be any that kubectl takes.
 	"k8s.io/client-go/tools/clientcmd"
 
 	"skerry/pkg/cli/environ"

@@ -40,7 +40,7 @@ func KeptTrust(dir datadir.Dir, bundle pki.Bundle) (Trust, error) {
 	case !exists(trustFile(dir)) && epoch != "" && epoch != bundle.Rotation.Epoch():
 		return Trust{}, health.New("trust-lost", "this server has had other CAs than the snapshot, and their copy %s is missing", trustFile(dir)).
 			Fix(remedy, EpochFile(dir))
-	case err != nil || kept.Bundle.ClusterID() != bundle.ClusterID():
+	case kept.Bundle.Client.Cert == nil || kept.Bundle.ClusterID() != bundle.ClusterID():
 		return Trust{}, nil
 	}
 	return kept, nil

@@ -4,6 +4,10 @@ package node
 import (
 	"context"
 
+	_ "k8s.io/component-base/logs/json/register"          // as upstream's main
+	_ "k8s.io/component-base/metrics/prometheus/clientgo" // as above
+	_ "k8s.io/component-base/metrics/prometheus/version"  // as above
+
 	cadvisor "github.com/google/cadvisor/lib/container/containerd"
 	"k8s.io/apiserver/pkg/util/feature"
 	logsapi "k8s.io/component-base/logs/api/v1"
