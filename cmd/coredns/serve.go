@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"flag"
+	"io"
 	"log"
 	"os"
 	"syscall"
@@ -29,7 +30,7 @@ func serve() {
 	flag.Parse()
 	var loaded latest.Value[files]
 	go keepLoaded(&loaded)
-	clog.SetOutput(os.Stdout)
+	clog.SetOutput(withoutNoise{os.Stdout})
 	log.SetFlags(0)
 	wanted, err := caddy.LoadCaddyfile("dns")
 	if err != nil {
@@ -60,6 +61,16 @@ func serve() {
 		log.Printf("[ERROR] serving %s, because: %s", fallback, os.Getenv(causeVariable))
 	}
 	instance.Wait()
+}
+
+// withoutNoise drops the warning that the user has added nothing, which each look for a change would write again.
+type withoutNoise struct{ io.Writer }
+
+func (w withoutNoise) Write(line []byte) (int, error) {
+	if bytes.Contains(line, []byte("No files matching import glob pattern: "+customDir)) {
+		return len(line), nil
+	}
+	return w.Writer.Write(line)
 }
 
 // startAgain replaces the process, in which plugins that have started keep their ports. It returns if nothing is left to try.

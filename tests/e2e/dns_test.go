@@ -16,6 +16,7 @@ func TestDNSKeepsItsLastGoodConfiguration(t *testing.T) {
 	a := &addonSite{site: &site{Cluster: lab.StartServer(t, host, lab.Options{Config: offline})}}
 	a.testCustomDNS(t)
 	a.await(t, configMapAt("kube-system", "coredns-last-good"), "home.server")
+	mustShow(t, host, "skerry kubectl logs -n kube-system -l k8s-app=kube-dns", "No files matching", false)
 	replacePod := func() { a.Kubectl(t, "delete", "pod", "-n", "kube-system", "-l", "k8s-app=kube-dns") }
 	// A change to the pod makes the kubelet renew its volumes at once.
 	poke := func(value string) {

@@ -18,8 +18,6 @@ type idle struct {
 	anonymous float64
 	// cpu is in percent of one core.
 	cpu float64
-	// written is in KiB a second.
-	written float64
 	// parts has the anonymous memory of each of processes.
 	parts [len(processes)]float64
 }
@@ -38,7 +36,7 @@ func watchIdle(b *testing.B, hosts []*lab.Host) []idle {
 	time.Sleep(warmUp)
 	uses, before, started := make([]idle, len(hosts)), make([]time.Duration, len(hosts)), time.Now()
 	for i, host := range hosts {
-		before[i], uses[i].written = host.CPUTime(b), host.WrittenKiB()
+		before[i] = host.CPUTime(b)
 	}
 	for range int(count) {
 		time.Sleep(interval)
@@ -51,7 +49,6 @@ func watchIdle(b *testing.B, hosts []*lab.Host) []idle {
 	}
 	for i, host := range hosts {
 		uses[i].cpu = 100 * float64(host.CPUTime(b)-before[i]) / float64(time.Since(started))
-		uses[i].written = (host.WrittenKiB() - uses[i].written) / time.Since(started).Seconds()
 	}
 	return uses
 }
@@ -94,8 +91,6 @@ func BenchmarkIdle(b *testing.B) {
 	anonymous, cpu := func(use idle) float64 { return use.anonymous }, func(use idle) float64 { return use.cpu }
 	figure.Compare(b, "one node/anonymous memory", "MiB", each(ours, anonymous), each(theirs, anonymous))
 	figure.Compare(b, "one node/CPU", "%core", each(ours, cpu), each(theirs, cpu))
-	written := func(use idle) float64 { return use.written }
-	figure.Compare(b, "one node/writes", "KiB/s", each(ours, written), each(theirs, written))
 	reportParts(b, "one node/by process", ours)
 	reportParts(b, "baseline/by process", theirs)
 	figure.Report(b, "agent/anonymous memory", "MiB", each(agent, anonymous))
@@ -107,4 +102,19 @@ func BenchmarkIdle(b *testing.B) {
 		host.PowerOff(b)
 	}
 	figure.Compare(b, "one node/PSS", "MiB", []float64{sides[0][0].Memory("").PSS}, []float64{sides[1][0].Memory("").PSS})
+}
+
+// BenchmarkWritesAtRest lasts long enough to hold the datastores' checkpoints.
+func BenchmarkWritesAtRest(b *testing.B) {
+	const span = 20 * time.Minute
+	l := lab.New(b)
+	hosts := [2]*lab.Host{newSite(b, l, 0).host, newSite(b, l, 1).host}
+	time.Sleep(warmUp)
+	before := [2]float64{hosts[0].WrittenKiB(), hosts[1].WrittenKiB()}
+	time.Sleep(span)
+	var rates samples
+	for side, host := range hosts {
+		rates.add(side, (host.WrittenKiB()-before[side])/span.Seconds())
+	}
+	figure.Compare(b, "one node", "KiB/s", rates[0], rates[1])
 }
