@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"strings"
 	"sync"
@@ -62,13 +61,10 @@ func (r *Release) Publish(version string, binary []byte) {
 // NextBinary returns the binary with another version, and with another CoreDNS as far as it can tell.
 func (r *Release) NextBinary() []byte {
 	binary := r.Get(r.Asset("v1+lab.1"))
-	coreDNS := regexp.MustCompile(`^embedded/coredns\.[0-9a-f]{16}`)
 	binary = bytes.ReplaceAll(binary, []byte("+skerry.1"), []byte("+skerry.2"))
-	for rest := binary; bytes.Contains(rest, []byte("embedded/coredns.")); rest = rest[1:] {
-		if rest = rest[bytes.Index(rest, []byte("embedded/coredns.")):]; coreDNS.Match(rest[:40]) {
-			copy(rest, "embedded/coredns.0000000000000000")
-		}
-	}
+	const sum = "0000000000000000" // It comes before its bundle's name, in the payload's index.
+	end := bytes.Index(binary, []byte(" coredns.zst 0 "))
+	copy(binary[end-len(sum):], sum)
 	return binary
 }
 
