@@ -19,7 +19,7 @@ func TestARestoreLetsNobodyBackIn(t *testing.T) {
 	server.Run(t, "skerry token create; skerry kubectl create secret generic early --from-literal=a=b; cp "+lab.Kubeconfig+" /etc/leaked.yaml")
 	restore := "skerry snapshot restore " + strings.Fields(server.Run(t, "skerry snapshot save"))[1]
 	mustRun(t, server.Host, 0, "skerry node remove --yes --no-drain sold")
-	mustRun(t, server.Host, 0, "skerry certificate rotate-ca")
+	mustRun(t, server.Host, 0, "sh -c 'until skerry certificate rotate-ca; do sleep 1; done'") // A server that has only just started refuses.
 	step(t, "a stage that cannot end says so", func(t *testing.T) {
 		const snapshots = lab.DataDir + "/server/db/snapshots"
 		server.Run(t, "mount --bind -o ro "+snapshots+" "+snapshots)
