@@ -54,7 +54,7 @@ func (s *Server) issueCertificates(w http.ResponseWriter, r *http.Request, from 
 	known, err := passwords.Knows(r.Context(), certRequest.Node)
 	if err = errors.Join(err, sansErr); err == nil && !known && from.onlyNode == "" {
 		caller, _ := netip.ParseAddrPort(r.RemoteAddr) // A TCP connection has one.
-		err = s.checkNewName(certRequest.Node, sans, from.server && caller.Addr().IsLoopback())
+		err = s.checkNewName(certRequest.Node, sans, from.server && s.isServerAt(certRequest.Node, caller.Addr()))
 	}
 	if err == nil {
 		err = passwords.Verify(r.Context(), certRequest.Node, certRequest.Password, from.token)
@@ -103,14 +103,24 @@ func (s *Server) check(e joinapi.CertRequest, from caller) (map[joinapi.Credenti
 }
 
 // checkNewName keeps the names of servers, also those with no node, for the servers themselves.
-func (s *Server) checkNewName(name string, sans []string, fromThisServer bool) error {
-	if name == s.Self.Name && fromThisServer {
+func (s *Server) checkNewName(name string, sans []string, fromThatServer bool) error {
+	if fromThatServer {
 		return nil
 	}
 	if s.isServer(name) || slices.ContainsFunc(sans, func(san string) bool { return strings.EqualFold(san, name) }) {
 		return health.New(joinapi.BadCertRequest, "the node name %q is a server's, or in its tls-san", name).Fix("choose another with node-name")
 	}
 	return nil
+}
+
+// isServerAt also knows the other servers, whose nodes ask here while their own is still starting.
+func (s *Server) isServerAt(name string, caller netip.Addr) bool {
+	if name == s.Self.Name {
+		return caller.IsLoopback()
+	}
+	return slices.ContainsFunc(s.Shared.Get().Servers, func(server joinapi.Server) bool {
+		return server.Name == name && slices.ContainsFunc(server.Addrs, func(at netip.AddrPort) bool { return at.Addr() == caller.Unmap() })
+	})
 }
 
 func (s *Server) isServer(name string) bool {

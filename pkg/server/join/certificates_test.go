@@ -80,3 +80,15 @@ func FuzzACertificateRequest(f *testing.F) {
 		}
 	})
 }
+
+func TestAServersNodeMayAskAnotherServer(t *testing.T) {
+	s := testServer()
+	s.Shared.Set(Shared{Servers: []joinapi.Server{{Name: "other", Addrs: []netip.AddrPort{netip.MustParseAddrPort("192.168.1.11:6443")}}}})
+	for asker, own := range map[string]bool{
+		"other ::ffff:192.168.1.11": true, "other 192.168.1.12": false, "other 127.0.0.1": false, "server 127.0.0.1": true, "server 192.168.1.11": false,
+	} {
+		if name, addr, _ := strings.Cut(asker, " "); s.isServerAt(name, netip.MustParseAddr(addr)) != own {
+			t.Errorf("%s: want %t", asker, own)
+		}
+	}
+}
