@@ -26,8 +26,8 @@ func TestAServerWith512MB(t *testing.T) {
 	g.run(t, "curl -fsS "+g.terminal.ServeRelease(t).URL+"/install.sh | sh -s - server --disable traefik", "server vm is ready")
 	g.mustServeDNS(t)
 	g.run(t, "skerry snapshot save; systemctl restart skerry")
-	lab.Eventually(t, "doctor to find nothing", func() error {
-		_, err := g.exec(t, "skerry doctor")
+	lab.Eventually(t, "the API to answer, and doctor to find nothing", func() error {
+		_, err := g.exec(t, "kubectl get --raw /readyz; skerry doctor")
 		return err
 	})
 	t.Log(g.run(t, "free -m; grep oom_kill /proc/vmstat; kubectl get node vm -o jsonpath={.status.allocatable.memory}", "oom_kill 0\n", `\n1\d{5}Ki$`))
