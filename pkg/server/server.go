@@ -20,6 +20,7 @@ import (
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/lifecycle/child"
+	"skerry/pkg/memory"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/pki"
 	"skerry/pkg/server/admin"
@@ -197,9 +198,12 @@ func runControlPlane(ctx context.Context, base launch.Spec, plans *latest.Value[
 		},
 		Probe: child.HTTPProbe(unixhttp.Transport(datadir.AdminSocket), unixhttp.URL),
 		// The apiserver would send its connections to kubelets and webhooks to a proxy.
-		// Most of its thousands of goroutines sleep, and Go would start each with a stack of the average size.
 		Env: func(launch.Spec) []string {
-			return []string{"NO_PROXY=*", "no_proxy=*", "GODEBUG=adaptivestackstart=0," + os.Getenv("GODEBUG")}
+			env := []string{"NO_PROXY=*", "no_proxy=*"}
+			if memory.Read().Scarce() { // The smallest stacks save 5 MiB, and cost a tenth of the rate of writes.
+				env = append(env, "GODEBUG=adaptivestackstart=0,"+os.Getenv("GODEBUG"))
+			}
+			return env
 		},
 	}
 	if base.Datastore.Shared() {
