@@ -7,13 +7,13 @@ import (
 	"syscall"
 )
 
-// Scarce reports whether there is so little that the programs' pages compete with each other.
-func (m Machine) Scarce() bool { return m.Usable < 768*MiB }
+// scarce is the memory below which the programs' pages compete with each other.
+const scarce = 768 * MiB
 
 // ReadSparingly has a machine with little memory read only those pages of this program that it runs. The kernel would
 // read hundreds of KiB around each, nearly all of which this process never uses, and drop useful pages for them.
 func ReadSparingly() {
-	if !Read().Scarce() {
+	if Read().Usable >= scarce {
 		return
 	}
 	maps, _ := os.ReadFile("/proc/self/maps") // It is only a hint.

@@ -20,7 +20,6 @@ import (
 	"skerry/pkg/latest"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/lifecycle/child"
-	"skerry/pkg/memory"
 	"skerry/pkg/network/plan"
 	"skerry/pkg/pki"
 	"skerry/pkg/server/admin"
@@ -198,13 +197,7 @@ func runControlPlane(ctx context.Context, base launch.Spec, plans *latest.Value[
 		},
 		Probe: child.HTTPProbe(unixhttp.Transport(datadir.AdminSocket), unixhttp.URL),
 		// The apiserver would send its connections to kubelets and webhooks to a proxy.
-		Env: func(launch.Spec) []string {
-			env := []string{"NO_PROXY=*", "no_proxy=*"}
-			if memory.Read().Scarce() { // The smallest stacks save 5 MiB, and cost a tenth of the rate of writes.
-				env = append(env, "GODEBUG=adaptivestackstart=0,"+os.Getenv("GODEBUG"))
-			}
-			return env
-		},
+		Env: func(launch.Spec) []string { return []string{"NO_PROXY=*", "no_proxy=*"} },
 	}
 	if base.Datastore.Shared() {
 		process.BeforeStop = admin.StepDown
