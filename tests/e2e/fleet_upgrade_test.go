@@ -209,9 +209,15 @@ func TestAnUpgradeIsSteered(t *testing.T) {
 		mustRun(t, server.Host, 1, "skerry upgrade "+p.Script(t, "any", next, ""), "aloof: it has disable-upgrades")
 		mustHaveInstalled(t, built, cluster.Nodes...)
 	})
-	step(t, "a pause lets a turn end, and begins no other", func(t *testing.T) {
+	step(t, "a second start and a pause let a turn end, and the pause begins no other", func(t *testing.T) {
 		server.Start(t, "sh", "-c", chosen+p.Real(t, next))
 		mustShow(t, server.Host, "cat /etc/skerry/node/upgrade.json", `"trouble"`, true)
+		const trialsProcess = `grep '"pid"' /etc/skerry/node/upgrade.json`
+		first := server.Run(t, trialsProcess)
+		mustFail(t, server.Host, installed+" server", "another skerry is using the data directory")
+		if now := server.Run(t, trialsProcess); now != first {
+			t.Errorf("a second start has taken the trial from %s to %s", first, now)
+		}
 		mustShow(t, server.Host, "skerry upgrade pause", "paused", true)
 		mustShowWithin(t, fleetLimit, server.Host, "skerry upgrade status", "paused: 1 of 2")
 		time.Sleep(15 * time.Second)

@@ -14,6 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
 	"skerry/tests/lab"
 )
@@ -149,6 +152,28 @@ func (n *neighbours) testCordon(t *testing.T) {
 	mustShow(t, n.Server.Host, "skerry kubectl get events --field-selector reason=NodeReturned", "skerry node remove greedy", true)
 }
 
+// podsClient has the token of a new pod on the node, and may read its namespace.
+func (n *neighbours) podsClient(t *testing.T, node *lab.Node) kubernetes.Interface {
+	n.ns.Pod(t, "tenant", node)
+	n.kubectl(t, "create", "rolebinding", "tenant", "--clusterrole=view", "--serviceaccount="+n.ns.Name+":default")
+	config := rest.AnonymousClientConfig(n.Config)
+	config.BearerToken = strings.TrimSpace(n.Kubectl(t, "-n", n.ns.Name, "create", "token", "default", "--bound-object-kind=Pod", "--bound-object-name=tenant"))
+	return kubernetes.NewForConfigOrDie(config)
+}
+
+func hasEnded(w watch.Interface) bool {
+	for {
+		select {
+		case _, running := <-w.ResultChan():
+			if !running {
+				return true
+			}
+		default:
+			return false
+		}
+	}
+}
+
 func (n *neighbours) testRemoval(t *testing.T) {
 	n.greedy.Run(t, "rm "+keyFile)
 	n.greedy.Options.Config = "node-name: greedy"
@@ -173,24 +198,23 @@ func (n *neighbours) testRemoval(t *testing.T) {
 	mustMention(t, n.Server.Run(t, "skerry node list"), `\ngreedy +agent +Ready +v1\S+ +\d+s ago`)
 	const gossipKey = "grep gossipKey " + lab.DataDir + "/agent/cluster.json"
 	known := n.Agent.Run(t, gossipKey)
-	open := succeed(old["skerry:node:greedy"].CoreV1().Services("").Watch(t.Context(), metav1.ListOptions{}))(t)
+	open := map[string]watch.Interface{
+		"the node's": succeed(old["skerry:node:greedy"].CoreV1().Services("").Watch(t.Context(), metav1.ListOptions{}))(t),
+		"its pod's":  succeed(n.podsClient(t, n.greedy).CoreV1().ConfigMaps(n.ns.Name).Watch(t.Context(), metav1.ListOptions{}))(t),
+	}
 	mustMention(t, n.Server.Run(t, "echo y | skerry node remove greedy"), "Draining greedy", "Removed greedy", "joined with the agents' token")
-	lab.Within(t, 10*time.Second, "its watch, its tunnel and its keys to end", func() error {
+	lab.Within(t, 10*time.Second, "its watches, its tunnel and its keys to end", func() error {
 		if _, err := n.greedy.Exec("busybox", "ping", "-c1", "-W1", n.web.Addrs[0].String()); err == nil {
 			return errors.New("a peer takes its packets")
 		} else if strings.Contains(n.Server.Run(t, tunnels), itsTunnel) {
 			return errors.New("its tunnel is open")
 		}
-		for {
-			select {
-			case _, running := <-open.ResultChan():
-				if !running {
-					return lab.Expect(n.Agent.Run(t, gossipKey) != known, "a peer has its key")
-				}
-			default:
-				return errors.New("the watch is open")
+		for whose, w := range open {
+			if !hasEnded(w) {
+				return fmt.Errorf("%s watch is open", whose)
 			}
 		}
+		return lab.Expect(n.Agent.Run(t, gossipKey) != known, "a peer has its key")
 	})
 	mustBeEnded()
 	mustMention(t, n.greedy.Run(t, "ip route get "+n.web.Addrs[0].String()), "dev flannel-wg") // So it is the peer that refuses.
