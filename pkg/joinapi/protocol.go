@@ -125,3 +125,10 @@ type CertRequest struct {
 
 // Certificates is the answer to a CertRequest, in PEM.
 type Certificates map[Credential][]byte
+
+// HasBeenRemoved is what a machine hears after `skerry node remove`.
+func HasBeenRemoved(node string) health.Problem {
+	return health.New(Removed, "this machine, the node %s, has been removed from the cluster", node).
+		Fix("run `skerry uninstall` here; or to take it back, run `skerry node readmit %s` on a server, "+
+			"and restart skerry here with a token", node)
+}

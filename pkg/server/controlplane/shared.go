@@ -8,6 +8,7 @@ import (
 
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/health"
+	"skerry/pkg/joinapi"
 	"skerry/pkg/lifecycle"
 	"skerry/pkg/pki"
 	"skerry/pkg/server/carotation"
@@ -22,6 +23,8 @@ const (
 	// Nodes are sent elsewhere once a second poll in a row has failed. An election takes one.
 	pollGrace = pollInterval
 )
+
+func (s Spec) machine() string { return join.HashPassword(s.NodePassword.Reveal()) }
 
 func (s Spec) encryptionFile() string { return s.Dir.Server("cred", "encryption-config.json") }
 
@@ -62,11 +65,17 @@ func (p *process) follow(_ context.Context, cluster datastore.Cluster) error {
 }
 
 // poll reads what other servers change. It is also how a server learns that it is cut off from the
-// datastore, and that nodes had better use another.
+// datastore, and that nodes had better use another. It fails once this server has been removed.
 func (p *process) poll(ctx context.Context, _ func()) error {
 	grace, unhealthy := health.Grace{Period: pollGrace}, false
 	for ; ctx.Err() == nil; lifecycle.Sleep(ctx, pollInterval) {
 		err, said := p.refresh(ctx), unhealthy
+		if problem, _ := health.As(err); problem.Code == joinapi.Removed {
+			leaving, cancel := context.WithTimeout(ctx, pollLimit)
+			_ = p.controllers.StepDown(leaving) // Its Leases expire otherwise.
+			cancel()
+			return err
+		}
 		if unhealthy = grace.Over(time.Now(), err != nil); err == nil {
 			p.problems.Set("datastore")
 		} else if unhealthy && !said {
@@ -85,10 +94,12 @@ func (p *process) refresh(ctx context.Context) error {
 		return err
 	}
 	now := records.Current.Get()
-	if _, listed := now.Servers.Find(p.spec.Node); listed || now.Removed.Bars(join.HashPassword(p.spec.NodePassword.Reveal())) != "" {
+	if err := now.CheckNotRemoved(p.spec.Node, p.spec.machine()); err != nil {
+		return err
+	} else if _, listed := now.Servers.Find(p.spec.Node); listed {
 		return nil
 	}
-	// Whoever still has the datastore is a server, unless its node was removed too. A removed member of embedded etcd does not get here.
+	// Whoever else still has the datastore is a server. A removed member of embedded etcd does not get here.
 	return records.ChangeServers(ctx, func(servers datastore.ServerList) datastore.ServerList {
 		return servers.With(datastore.Server{Server: p.spec.self()})
 	})

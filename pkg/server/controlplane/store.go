@@ -121,6 +121,7 @@ func (s Spec) enter(ctx context.Context, into *store) (err error) {
 	}
 	into.records, err = datastore.Enter(ctx, into.Store, datastore.Arrival{
 		Dir: s.Dir, Self: s.self(), Token: s.Token, Settings: s.Cluster, CADir: s.Control.CADir, Alone: !s.Datastore.Shared(),
+		Machine: s.machine(),
 	})
 	if external, is := into.Store.(storage.External); err == nil && is && !s.Datastore.Local() {
 		into.ahead, err = datastore.Ahead(ctx, external)

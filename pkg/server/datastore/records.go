@@ -45,6 +45,8 @@ type Arrival struct {
 	Token    pki.Token
 	Settings config.Cluster
 	CADir    string
+	// Machine is the hash of its node password.
+	Machine string
 	// Alone says that the datastore has room for no other server.
 	Alone bool
 }
@@ -53,6 +55,9 @@ type Arrival struct {
 func Enter(ctx context.Context, store Store, a Arrival) (*Records, error) {
 	bundle, token, err := CABundle(ctx, store, a.Token, a.Dir, a.CADir)
 	if err != nil {
+		return nil, err
+	}
+	if err := a.checkNotRemoved(ctx, store); err != nil {
 		return nil, err
 	}
 	if err := a.checkSettings(ctx, store); err != nil {
@@ -79,6 +84,23 @@ func Enter(ctx context.Context, store Store, a Arrival) (*Records, error) {
 	records.Current.Set(Cluster{Bundle: bundle, Token: token})
 	// After the server list, so that no rotation of keys can both miss this server and be missed by it.
 	return records, records.Refresh(ctx)
+}
+
+func (a Arrival) checkNotRemoved(ctx context.Context, store Store) error {
+	servers, _, _, serversErr := read[ServerList](ctx, store, ServersKey)
+	removed, _, _, removedErr := read[pki.RemovedNodes](ctx, store, RemovedKey)
+	if err := errors.Join(serversErr, removedErr); err != nil || a.Alone {
+		return err
+	}
+	return Cluster{Servers: servers, Removed: removed}.CheckNotRemoved(a.Self.Name, a.Machine)
+}
+
+// CheckNotRemoved fails for a server whose machine has been removed. The only one stays, since no other could readmit it.
+func (c Cluster) CheckNotRemoved(server, machine string) error {
+	if node := c.Removed.Bars(machine); node != "" && len(c.Servers.Without(server)) > 0 {
+		return joinapi.HasBeenRemoved(node)
+	}
+	return nil
 }
 
 // Refresh reads what other servers may have changed.

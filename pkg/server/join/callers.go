@@ -67,7 +67,7 @@ func (s *Server) identify(r *http.Request) (caller, error) {
 	case s.wasRemoved(r) && given && len(s.Shared.Get().Removed[node].Barred) == 0: // It has been readmitted.
 		return caller{}, err
 	case s.wasRemoved(r):
-		return caller{}, removed(node)
+		return caller{}, joinapi.HasBeenRemoved(node)
 	case current:
 		return caller{onlyNode: node}, nil
 	case secrets == nil:

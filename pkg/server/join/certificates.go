@@ -89,7 +89,7 @@ func (s *Server) check(e joinapi.CertRequest, from caller) (map[joinapi.Credenti
 		return nil, malformed(fmt.Errorf("it needs a password of %d characters and at most %d addresses", minPassword, maxAddrs))
 	}
 	if name := s.Shared.Get().Removed.Bars(HashPassword(e.Password)); name != "" {
-		return nil, removed(name)
+		return nil, joinapi.HasBeenRemoved(name)
 	}
 	keys := map[joinapi.Credential]crypto.PublicKey{}
 	for credential, request := range e.Requests {
@@ -177,10 +177,4 @@ func (s *Server) certifiable(e joinapi.CertRequest, sans []string) []netip.Addr 
 func malformed(err error) health.Problem {
 	return health.New(joinapi.BadCertRequest, "the server cannot use this node's request: %v", err).
 		Fix("run a release of skerry that is no newer than the server's")
-}
-
-func removed(node string) health.Problem {
-	return health.New(joinapi.Removed, "this machine, the node %s, has been removed from the cluster", node).
-		Fix("run `skerry uninstall` here; or to take it back, run `skerry node readmit %s` on a server, "+
-			"and restart skerry here with a token", node)
 }
