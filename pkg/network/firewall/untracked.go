@@ -5,6 +5,7 @@ import (
 
 	"skerry/pkg/network/iptables"
 	"skerry/pkg/network/nft"
+	"skerry/pkg/network/plan"
 	"skerry/pkg/network/ruleset"
 )
 
@@ -13,13 +14,18 @@ import (
 // to a pod whose source port was masqueraded to VXLAN's.
 func untrackedVXLAN(s state) []nft.Chain {
 	const beforeTracking = -300
-	outer := nft.VXLAN(s.vxlanPort, s.vni)
+	networks := []nft.Rule{nft.VXLAN(s.vxlanPort, s.vni)}
+	if s.balancing {
+		networks = append(networks, nft.VXLAN(plan.ReturnPathPort, plan.ReturnPathVNI))
+	}
 	arriving := nft.Chain{Name: "vxlan-arriving", Hook: nft.Filter(nft.Prerouting, beforeTracking)}
 	leaving := nft.Chain{Name: "vxlan-leaving", Hook: nft.Filter(nft.Output, beforeTracking)}
-	addRule(&leaving, slices.Concat(outer, nft.Rule{nft.NoTrack})...)
-	for _, f := range s.families {
-		for _, addr := range f.own {
-			addRule(&arriving, slices.Concat(outer, nft.Rule{toAddr(addr), nft.NoTrack})...)
+	for _, outer := range networks {
+		addRule(&leaving, slices.Concat(outer, nft.Rule{nft.NoTrack})...)
+		for _, f := range s.families {
+			for _, addr := range f.own {
+				addRule(&arriving, slices.Concat(outer, nft.Rule{toAddr(addr), nft.NoTrack})...)
+			}
 		}
 	}
 	return []nft.Chain{arriving, leaving}

@@ -16,8 +16,8 @@ const (
 	EtcdPeerPort = 2380
 	// EtcdMetricsPort is used under etcd-expose-metrics.
 	EtcdMetricsPort = 2381
-	// ReturnPathPort is that of ReturnPathDevice.
-	ReturnPathPort = 8473
+	// ReturnPathPort and ReturnPathVNI are those of ReturnPathDevice.
+	ReturnPathPort, ReturnPathVNI = 8473, 83
 	// GossipPort is where nodes agree on who announces a floating address.
 	GossipPort = 8474
 )

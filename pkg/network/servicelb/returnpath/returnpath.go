@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	vni = 83
+
 	// tableBase plus a peer's number is the routing table that leads to it.
 	tableBase = 0x5300
 	// narrowBase is the same for packets with model.NarrowMark.
@@ -74,10 +74,10 @@ func ensureDevice(path model.Path) (netlink.Link, error) {
 	attrs := netlink.NewLinkAttrs()
 	attrs.Name, attrs.HardwareAddr, attrs.MTU = plan.ReturnPathDevice, model.MAC(path.Node), max(path.MTU, minMTU)
 	// Without a UDP checksum, a NIC cannot segment or merge what the tunnel carries.
-	wanted := &netlink.Vxlan{LinkAttrs: attrs, VxlanId: vni, SrcAddr: path.Local.AsSlice(), Port: plan.ReturnPathPort, UDPCSum: true}
+	wanted := &netlink.Vxlan{LinkAttrs: attrs, VxlanId: plan.ReturnPathVNI, SrcAddr: path.Local.AsSlice(), Port: plan.ReturnPathPort, UDPCSum: true}
 	link, err := netlink.LinkByName(plan.ReturnPathDevice)
 	if err == nil {
-		if found, ok := link.(*netlink.Vxlan); !ok || found.VxlanId != vni || found.Port != plan.ReturnPathPort || !found.SrcAddr.Equal(wanted.SrcAddr) {
+		if found, ok := link.(*netlink.Vxlan); !ok || found.VxlanId != plan.ReturnPathVNI || found.Port != plan.ReturnPathPort || !found.SrcAddr.Equal(wanted.SrcAddr) {
 			if err := netlink.LinkDel(link); err != nil {
 				return nil, err
 			}
