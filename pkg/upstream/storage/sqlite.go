@@ -53,6 +53,7 @@ func OpenSQLite(ctx context.Context, path string) (*SQLite, error) {
 	if err != nil {
 		return nil, err
 	}
+	_ = emptySpareIndexes(ctx, s.dialect.DB) // On a full disk they stay as they are.
 	ctx, cancel := context.WithCancel(ctx)
 	closeFile := s.stop
 	s.stop = func() {
@@ -107,7 +108,7 @@ func openFile(ctx context.Context, path string) (*SQLite, error) {
 	return s, nil
 }
 
-// setPageSize halves that of a new database. Each write logs a whole page of the table and of each of kine's six indexes.
+// setPageSize halves that of a new database. Each write logs a whole page of the table and of each index.
 func setPageSize(ctx context.Context, path string) error {
 	connector, err := modernc.NewConnector((&url.URL{Scheme: "file", Path: path}).String())
 	if err != nil {
