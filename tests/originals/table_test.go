@@ -65,6 +65,13 @@ var originals = map[string][]original{
 		decl(apiserver, "pkg/authentication/request/x509/x509.go", "Authenticator.AuthenticateRequest", "171bf38f"),
 		decl(apiserver, "pkg/authentication/request/x509/x509.go", "CommonNameUserConversion", "c22044a6"),
 	},
+	"pkg/upstream/controlplane/history.go": {
+		decl(apiserver, "pkg/storage/cacher/watch_cache_history.go", "watchCacheHistory", "c44d0f9c"),
+		decl(apiserver, "pkg/storage/cacher/watch_cache_history.go", "watchCacheHistory.updateCache", "2b46f7a8"),
+		decl(apiserver, "pkg/storage/cacher/watch_cache_history.go", "watchCacheHistory.resizeCacheLocked", "ba42d176"),
+		decl(apiserver, "pkg/storage/cacher/watch_cache_history.go", "watchCacheHistory.GetIntervalLocked", "84ee7a7a"),
+		decl(apiserver, "pkg/storage/cacher/watch_cache.go", "watchCache.processEvent", "7e1ea670"),
+	},
 	"pkg/upstream/controlplane/revoked.go": {
 		decl(apiserver, "pkg/authorization/authorizer/interfaces.go", "Authorizer", "88c714b4"),
 	},

@@ -33,6 +33,10 @@ func (c *ControlPlane) runAPIServer(ctx context.Context, options apiserveroption
 	}
 	generic := config.KubeAPIs.ControlPlane.Generic
 	generic.SkipOpenAPIInstallation = true
+	var history histories
+	custom := &config.ApiExtensions.ExtraConfig.CRDRESTOptionsGetter
+	generic.RESTOptionsGetter, *custom = history.following(generic.RESTOptionsGetter), history.following(*custom)
+	go history.keep(ctx)
 	generic.AdmissionControl = admission.NewChainHandler(stayReady{}, blankNodes{}, generic.AdmissionControl)
 	// Every request enters by the aggregator.
 	entrance := &config.Aggregator.GenericConfig.Authentication

@@ -12,8 +12,7 @@ func forgetPatterns(container *restful.Container) {
 	for _, service := range container.RegisteredWebServices() {
 		routes := service.Routes()
 		for i := range routes {
-			pattern := reflect.ValueOf(&routes[i]).Elem().FieldByName("pathExpr")
-			reflect.NewAt(pattern.Type(), pattern.Addr().UnsafePointer()).Elem().SetZero()
+			private(reflect.ValueOf(&routes[i]), "pathExpr").SetZero()
 		}
 	}
 }

@@ -14,8 +14,7 @@ import (
 	genericapiserver "k8s.io/apiserver/pkg/server"
 )
 
-// watch is one that is open.
-type watch struct {
+type openWatch struct {
 	user user.Info
 	end  context.CancelFunc
 }
@@ -26,7 +25,7 @@ type watches struct{ open sync.Map }
 // EndRevokedWatches ends those whose user has been revoked since they began.
 func (c *ControlPlane) EndRevokedWatches() {
 	for key := range c.watches.open.Range {
-		if w := key.(*watch); c.Revoked.ends(w.user) {
+		if w := key.(*openWatch); c.Revoked.ends(w.user) {
 			w.end()
 		}
 	}
@@ -49,7 +48,7 @@ func (c *ControlPlane) guardWatches(config *genericapiserver.Config) {
 			}
 			ctx, end := context.WithCancel(r.Context())
 			defer end()
-			open := &watch{who, end}
+			open := &openWatch{who, end}
 			c.watches.open.Store(open, nil)
 			defer c.watches.open.Delete(open)
 			if c.Revoked.ends(who) { // Since it was authenticated.
