@@ -153,12 +153,12 @@ spec:
             initialDelaySeconds: 60
             timeoutSeconds: 5
             failureThreshold: 5
-          # It asks often only until the first answer, and waits for the API for as long as that takes.
+          # It asks often only until the first answer. A restart after more than ten minutes has no backoff.
           startupProbe:
             httpGet: {path: /ready, port: 8181}
             periodSeconds: 1
             timeoutSeconds: 5
-            failureThreshold: 1000000
+            failureThreshold: 660
           readinessProbe:
             httpGet: {path: /ready, port: 8181}
             timeoutSeconds: 5
