@@ -120,7 +120,12 @@ root = {{ text .Root }}
 state = {{ text .State }}
 imports = {{ list .Imports }}
 required_plugins = ["io.containerd.grpc.v1.cri"]
+{{- if .Imports }}
 disabled_plugins = ["io.containerd.internal.v1.opt"]
+{{- else }}
+# Only a drop-in can have metrics or traces served.
+disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.metrics.v1.grpc-prometheus", "io.containerd.metrics.v1.grpc-otel"]
+{{- end }}
 
 [plugins."io.containerd.server.v1.grpc"]
 address = {{ text .Socket }}

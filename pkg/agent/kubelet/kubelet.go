@@ -162,7 +162,7 @@ func (s Spec) KubeletArgs() []string {
 		}
 	}
 	taken := func(arg config.Arg) bool { return isConfigSource(arg) || arg.Name == "node-labels" }
-	return flags.Logging(s.Logging).With(slices.DeleteFunc(slices.Concat(s.Node.KubeletArgs, s.reserveArgs()), taken))
+	return flags.Logging(s.Logging).With(slices.DeleteFunc(slices.Concat(s.Node.KubeletArgs, s.reserveArgs(defaults)), taken))
 }
 
 func joinPairs(pairs map[string]string, sign string) string {
@@ -199,7 +199,7 @@ func (s Spec) ProxyArgs() []string {
 		}
 		everywhere = append(everywhere, netip.PrefixFrom(prefix.Addr(), 0).Masked())
 	}
-	return cmdline.Flags{
+	flags := cmdline.Flags{
 		"kubeconfig":        s.kubeconfig("kube-proxy"),
 		"hostname-override": s.Node.Name,
 		"proxy-mode":        string(s.ProxyMode),
@@ -211,5 +211,9 @@ func (s Spec) ProxyArgs() []string {
 		"conntrack-max-per-core":            "0",
 		"conntrack-tcp-timeout-established": "0s",
 		"conntrack-tcp-timeout-close-wait":  "0s",
-	}.With(s.Node.KubeProxyArgs)
+	}
+	if s.ProxyMode == plan.ProxyNFTables { // It writes only what has changed, so a change need not wait a second for others.
+		flags["iptables-min-sync-period"] = "250ms"
+	}
+	return flags.With(s.Node.KubeProxyArgs)
 }

@@ -61,8 +61,7 @@ func (s Spec) userReserves() bool {
 }
 
 // reserveArgs repeat the file's reserves where a user's flag, as for the CPU, would replace their whole map.
-func (s Spec) reserveArgs() (args []config.Arg) {
-	defaults := s.defaults()
+func (s Spec) reserveArgs(defaults kubeletconfig.KubeletConfiguration) (args []config.Arg) {
 	for name, own := range map[string]map[string]string{"kube-reserved": defaults.KubeReserved, "system-reserved": defaults.SystemReserved} {
 		if _, given := config.LastArg(s.Node.KubeletArgs, name); given && own != nil {
 			args = append(args, config.Arg{Name: name, Merge: config.Prepend, Value: joinPairs(own, "=")})
