@@ -160,7 +160,7 @@ func (n *Node) Begin(ctx context.Context) (config.Secret, error) {
 	if n.cfg.Network.OpenPorts {
 		n.ports.Sync(ctx) // A server joins etcd only if the others reach it.
 	}
-	if err := n.planner.holdStandIn(n.Plan().Get()); err != nil || n.cfg.Control.DisableAgent {
+	if err := n.planner.holdStandIn(n.Plan().Get()); err != nil {
 		return "", err
 	}
 	return bootstrap.NodePassword(n.dir)

@@ -159,6 +159,7 @@ func testTwoServers(t *testing.T, startDatastore func(*testing.T, *lab.Host) str
 		mustHaveMark(t, lab.StartServer(t, home, lab.Options{Config: withoutAddons + "disable-agent: true"}), mark)
 	})
 	t.Run("its snapshot restores into an empty one", func(t *testing.T) { mustRestoreInto(t, l, lan, a, startDatastore) })
+	step(t, "a server that is removed while it runs stays out until it is readmitted", func(t *testing.T) { mustStayOut(t, cluster, a, b) })
 	if !withFailover {
 		return
 	}
@@ -178,27 +179,28 @@ func testTwoServers(t *testing.T, startDatastore func(*testing.T, *lab.Host) str
 		victim.NICs[0].Plug(t)
 		mustExecThrough(t, web, victim)
 	})
-	t.Run("a server that is removed while it runs stays out until it is readmitted", func(t *testing.T) {
-		awaitMemberList(t, a, `2 of 2 servers answer`)
-		mustRun(t, a.Host, 0, "skerry node remove --yes b", "Removed b", "only `skerry certificate rotate-ca` shuts it out")
-		mustBeOut := func() {
-			time.Sleep(10 * time.Second) // It would list itself again within a few.
-			mustMention(t, a.Run(t, "skerry member list"), `1 of 1 servers? answer`)
-			mustMention(t, cluster.Kubectl(t, "get", "nodes", "-o", "name"), "^node/a\nnode/agent\n$")
-			awaitAPIEndpoints(t, cluster, a)
-		}
-		b.Skerry.WaitFor(t, "node readmit b")
-		mustBeOut()
-		b.Skerry.Stop(t)
-		b.Up(t)
-		if status := b.Skerry.Wait(t); status != 1 || !strings.Contains(b.Skerry.Output(), "node readmit b") {
-			t.Errorf("started again, it exits with %d:\n%s", status, b.Skerry.Output())
-		}
-		mustBeOut()
-		a.Run(t, "skerry node readmit b")
-		b.Restart(t)
-		awaitAPIEndpoints(t, cluster, a, b)
-	})
+}
+
+func mustStayOut(t *testing.T, cluster *lab.Cluster, a, b *lab.Node) {
+	awaitMemberList(t, a, `2 of 2 servers answer`)
+	mustRun(t, a.Host, 0, "skerry node remove --yes b", "Removed b", "only `skerry certificate rotate-ca` shuts it out")
+	mustBeOut := func() {
+		time.Sleep(5 * time.Second) // It would list itself again within one.
+		mustMention(t, a.Run(t, "skerry member list"), `1 of 1 servers? answer`)
+		mustShow(t, a.Host, "skerry kubectl get nodes -o name", "node/b", false)
+		awaitAPIEndpoints(t, cluster, a)
+	}
+	b.Skerry.WaitFor(t, "node readmit b")
+	mustBeOut()
+	b.Skerry.Stop(t)
+	b.Up(t)
+	if status := b.Skerry.Wait(t); status != 1 || !strings.Contains(b.Skerry.Output(), "node readmit b") {
+		t.Errorf("started again, it exits with %d:\n%s", status, b.Skerry.Output())
+	}
+	mustBeOut()
+	a.Run(t, "skerry node readmit b")
+	b.Restart(t)
+	awaitAPIEndpoints(t, cluster, a, b)
 }
 
 func mustRestoreInto(t *testing.T, l *lab.Lab, lan *lab.LAN, from *lab.Node, startDatastore func(*testing.T, *lab.Host) string) {

@@ -9,14 +9,15 @@ import (
 	"skerry/tests/lab"
 )
 
-// vxlanFrame starts as a datagram of the network with VNI 1 does.
-const vxlanFrame = "\x08\x00\x00\x00\x00\x00\x01\x00a frame"
+// These start as a datagram of the network with VNI 1 does, and as one of the return path.
+const vxlanFrame, returnFrame = "\x08\x00\x00\x00\x00\x00\x01\x00a frame", "\x08\x00\x00\x00\x00\x00\x53\x00a frame"
 
 func withVXLANPeer(t *testing.T, body func(t *testing.T, r *rig, wantTracked func(bool))) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.changePlan(func(p *plan.Plan) { p.Overlay.VXLAN.VNI = 1 })
 		r.Nodes.Set([]plan.Node{{Name: "peer", Internal: outsideIPs}})
 		here, there := r.node.ListenPacket(t, "udp", ":8472"), r.outside.ListenPacket(t, "udp", ":8472")
+		returnHere, returnThere := r.node.ListenPacket(t, "udp", ":8473"), r.outside.ListenPacket(t, "udp", ":8473")
 		r.start(t)
 		body(t, r, func(tracked bool) {
 			t.Helper()
@@ -30,9 +31,13 @@ func withVXLANPeer(t *testing.T, body func(t *testing.T, r *rig, wantTracked fun
 				wantNextDatagram(t, here, vxlanFrame)
 				send(t, r.node, lab.At(outsideIPs[i], 8472), vxlanFrame)
 				wantNextDatagram(t, there, vxlanFrame)
+				send(t, r.outside, lab.At(node, 8473), returnFrame)
+				wantNextDatagram(t, returnHere, returnFrame)
+				send(t, r.node, lab.At(outsideIPs[i], 8473), returnFrame)
+				wantNextDatagram(t, returnThere, returnFrame)
 			}
-			flows := r.node.Run(t, "conntrack -L -p udp --dport 8472 2>/dev/null")
-			if got, want := strings.Count(flows, "\n"), map[bool]int{true: 4}[tracked]; got != want {
+			flows := r.node.Run(t, "for port in 8472 8473; do conntrack -L -p udp --dport $port 2>/dev/null; done")
+			if got, want := strings.Count(flows, "\n"), map[bool]int{true: 8}[tracked]; got != want {
 				t.Fatalf("%d flows are tracked, want %d:\n%s", got, want, flows)
 			}
 		})

@@ -50,6 +50,7 @@ func (c *Controllers) DescribeAgent(ctx context.Context, name string) (agent adm
 
 // RemoveAgent ends its certificates, bars its machine, and deletes its Node.
 func (c *Controllers) RemoveAgent(ctx context.Context, name string) error {
+	listed, _ := c.Records.Current.Get().Servers.Find(name)
 	agent, err := c.DescribeAgent(ctx, name)
 	if err == nil && agent.Server {
 		err = c.remove(ctx, name)
@@ -66,9 +67,11 @@ func (c *Controllers) RemoveAgent(ctx context.Context, name string) error {
 		return err
 	}
 	if err := c.Records.ChangeRemoved(ctx, name, func(node *pki.RemovedNode) {
-		node.UID = cmp.Or(string(object.GetUID()), node.UID)
-		if node.Count++; hash != "" && !slices.Contains(node.Barred, hash) {
-			node.Barred = append(node.Barred, hash)
+		node.UID, node.Count = cmp.Or(string(object.GetUID()), node.UID), node.Count+1
+		for _, machine := range []string{hash, listed.Machine} {
+			if machine != "" && !slices.Contains(node.Barred, machine) {
+				node.Barred = append(node.Barred, machine)
+			}
 		}
 	}); err != nil {
 		return err

@@ -44,10 +44,13 @@ func (p *process) controllerOptions() controllers.Options {
 	s := p.spec
 	opts := controllers.Options{
 		SANs: p.spec.Control.TLSSANs,
-		Dir:  s.Dir, Node: s.Node, Advertise: s.Advertise, Kubelet: s.Kubelet, NodePassword: s.NodePassword,
+		Dir:  s.Dir, Node: s.Node, Advertise: s.Advertise, Kubelet: s.Kubelet,
 		Cluster: s.Cluster, NoProxy: s.NoProxy, Admin: p.ids.admin, Controller: p.ids.controller, JoinAPI: p.joinAPI,
 		Datastore: s.Datastore, Store: p.store.Store, Records: p.store.records, Members: p.store.members, Archive: s.archive(),
 		Log: p.log, LogFile: filepath.Join(s.Dir.Logs(), launch.Name+".log"), Problems: p.problems,
+	}
+	if !s.Control.DisableAgent {
+		opts.NodePassword = s.NodePassword
 	}
 	if s.runsTypeChecker() {
 		opts.TypeChecker = upstream.RunTypeChecker

@@ -101,6 +101,6 @@ func (p *process) refresh(ctx context.Context) error {
 	}
 	// Whoever else still has the datastore is a server. A removed member of embedded etcd does not get here.
 	return records.ChangeServers(ctx, func(servers datastore.ServerList) datastore.ServerList {
-		return servers.With(datastore.Server{Server: p.spec.self()})
+		return servers.With(datastore.Server{Server: p.spec.self(), Machine: p.spec.machine()})
 	})
 }

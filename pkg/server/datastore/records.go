@@ -68,7 +68,7 @@ func Enter(ctx context.Context, store Store, a Arrival) (*Records, error) {
 	}
 	if err := update(ctx, store, ServersKey, func(servers ServerList) ServerList {
 		self, _ := servers.Find(a.Self.Name)
-		if self.Server = a.Self; a.Alone {
+		if self.Server, self.Machine = a.Self, a.Machine; a.Alone {
 			servers = nil
 		}
 		return servers.With(self)

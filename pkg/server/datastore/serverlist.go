@@ -22,6 +22,8 @@ type Server struct {
 	Keyring string `json:"keyring,omitempty"`
 	// NodeUID is its Node, once it has had one. The server leaves the cluster when that is deleted.
 	NodeUID string `json:"nodeUID,omitempty"`
+	// Machine is the hash of its node password, by which a removal bars it also if it has no Node.
+	Machine string `json:"machine,omitempty"`
 }
 
 // ServerList is a cluster's servers, ordered by name.

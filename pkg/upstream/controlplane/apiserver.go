@@ -34,8 +34,8 @@ func (c *ControlPlane) runAPIServer(ctx context.Context, options apiserveroption
 	generic := config.KubeAPIs.ControlPlane.Generic
 	generic.SkipOpenAPIInstallation = true
 	var history histories
-	custom := &config.ApiExtensions.ExtraConfig.CRDRESTOptionsGetter
-	generic.RESTOptionsGetter, *custom = history.following(generic.RESTOptionsGetter), history.following(*custom)
+	history.follow(&generic.RESTOptionsGetter, &config.Aggregator.GenericConfig.RESTOptionsGetter,
+		&config.ApiExtensions.GenericConfig.RESTOptionsGetter, &config.ApiExtensions.ExtraConfig.CRDRESTOptionsGetter)
 	go history.keep(ctx)
 	generic.AdmissionControl = admission.NewChainHandler(stayReady{}, blankNodes{}, generic.AdmissionControl)
 	// Every request enters by the aggregator.

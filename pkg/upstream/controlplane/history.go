@@ -20,16 +20,18 @@ import (
 	"skerry/pkg/lifecycle"
 )
 
-// historyLasts is as long as the datastore itself is sure to keep a revision.
+// historyLasts is as long as Kubernetes's manual lets clients count on.
 const historyLasts, historyInterval = 5 * time.Minute, time.Minute
 
 // histories are the watch caches' logs of events. Upstream lets each grow in a burst, and shrinks it only as further
 // events push the old ones out, which on a quiet cluster takes months.
 type histories struct{ caches sync.Map }
 
-// following returns getter, whose watch caches it then knows of.
-func (h *histories) following(getter generic.RESTOptionsGetter) generic.RESTOptionsGetter {
-	return followedOptions{getter, h}
+// follow has it hear of the watch caches that are made through the getters.
+func (h *histories) follow(getters ...*generic.RESTOptionsGetter) {
+	for _, getter := range getters {
+		*getter = followedOptions{*getter, h}
+	}
 }
 
 type followedOptions struct {
