@@ -238,4 +238,5 @@ func (n *neighbours) testRemoval(t *testing.T) {
 	n.greedy.Options.Config = "node-name: greedy"
 	n.greedy.Restart(t)
 	mustBeEnded()
+	mustShow(t, n.Server.Host, "skerry kubectl get node greedy", `greedy +Ready +`, true)
 }

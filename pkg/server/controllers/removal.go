@@ -118,5 +118,6 @@ func (c *Controllers) ReadmitAgent(ctx context.Context, name string) error {
 	if c.Records.Current.Get().Removed[name].Count == 0 {
 		return health.New("node-unknown", "no node %.64q has been removed", name).Fix("check the name")
 	}
-	return c.Records.ChangeRemoved(ctx, name, func(node *pki.RemovedNode) { node.Barred = nil })
+	// The removal's drain has cordoned it.
+	return errors.Join(c.Records.DropCordon(ctx, name), c.Records.ChangeRemoved(ctx, name, func(node *pki.RemovedNode) { node.Barred = nil }))
 }
