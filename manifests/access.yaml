@@ -186,51 +186,6 @@ metadata:
 spec:
   policyName: node-claims.skerry.io
   validationActions: [Deny]
----
-# kube-proxy would give a Service any port of a node's, and refuse that port's clients while the Service has no pod.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: reserved-ports.skerry.io
-spec:
-  failurePolicy: Ignore
-  paramKind: {apiVersion: v1, kind: Node}
-  matchConstraints:
-    resourceRules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        operations: [CREATE, UPDATE]
-        resources: [services]
-  matchConditions:
-    - name: changes-its-spec
-      expression: "oldObject == null || object.spec != oldObject.spec"
-  variables:
-    - name: reserved
-      expression: "params.metadata.?annotations[?'skerry.io/reserved-ports'].orValue('').split(',')"
-    - name: atTheNode
-      expression: "object.spec.?externalIPs.orValue([]).exists(ip, params.status.?addresses.orValue([]).exists(a, a.address == ip))"
-  validations:
-    - expression: >-
-        !variables.atTheNode || !object.spec.?ports.orValue([]).exists(p, (string(p.port) + '/' + p.protocol) in variables.reserved)
-      messageExpression: >-
-        'externalIPs cannot take a port that node ' + params.metadata.name + ' needs: choose another than ' +
-        variables.reserved.filter(r, !r.endsWith('/loopback')).join(', ')
-    # Kubernetes has picked the NodePorts by now. An agent's word counts only for a few, outside the usual range.
-    - expression: >-
-        size(variables.reserved) > 32 || !object.spec.?ports.orValue([]).exists(p, has(p.nodePort) &&
-          (p.nodePort < 30000 || p.nodePort > 32767 || 'node-role.kubernetes.io/control-plane' in params.metadata.?labels.orValue({})) &&
-          variables.reserved.exists(r, r.startsWith(string(p.nodePort) + '/' + p.protocol)))
-      messageExpression: >-
-        'a NodePort cannot be one that node ' + params.metadata.name + ' needs: choose another than ' + variables.reserved.join(', ')
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: reserved-ports.skerry.io
-spec:
-  policyName: reserved-ports.skerry.io
-  paramRef: {selector: {}, parameterNotFoundAction: Allow}
-  validationActions: [Deny]
 {{- if .APIAddrs}}
 ---
 # kube-proxy would take the address from the API on every node.

@@ -89,6 +89,7 @@ func TestRegistriesAndRuntimes(t *testing.T) {
 	s.serveRegistries(t, registry, host)
 	host.WriteFile(t, registriesFile, labRegistries)
 	host.WriteFile(t, containerdEtc+"/config.toml.d/ports.toml", "[plugins.\"io.containerd.cri.v1.runtime\"]\nmax_container_log_line_size = 12345\n")
+	host.WriteFile(t, containerdEtc+"/config.toml.d/metrics.toml", "[plugins.\"io.containerd.server.v1.metrics\"]\naddress = \"127.0.0.1:1338\"\n")
 	host.WriteFile(t, containerdEtc+"/config.toml.d/slips.toml",
 		"oom_scor = 1\n[plugins.\"io.containerd.cri.v1.runtime\"]\nenable_cdy = true\n")
 	host.WriteFile(t, containerdEtc+"/certs.d/handmade.test/hosts.toml", `server = "http://plain.lan.test:5000"`)
@@ -102,6 +103,7 @@ func TestRegistriesAndRuntimes(t *testing.T) {
 	t.Run("pods on both runtimes", s.testPods)
 	t.Run("a drop-in adds to the configuration", func(t *testing.T) {
 		mustMention(t, s.agent.Run(t, "skerry crictl info"), `"maxContainerLogLineSize": 12345`, lab.DataDir+"/agent/etc/cni/net.d")
+		mustMention(t, s.agent.Run(t, "curl -sS http://127.0.0.1:1338/v1/metrics"), "\ngrpc_server_handled_total")
 	})
 	t.Run("containerd's unknown keys are findings", func(t *testing.T) {
 		text := printedBy(t, s.agent.Host, "skerry", "doctor")

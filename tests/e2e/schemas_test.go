@@ -45,3 +45,12 @@ func TestAdmissionPoliciesAreTypeChecked(t *testing.T) {
 			strings.Contains(checked.ExpressionWarnings[0].Warning, "undefined field 'replikas'"), "the status is %+v", checked)
 	})
 }
+
+// An aggregated API server is not ready until it has listed the parameters of every policy in the cluster.
+func TestNoPolicyOfSkerrysHasParameters(t *testing.T) {
+	const kinds = "validatingadmissionpolicies,mutatingadmissionpolicies"
+	listed := shared(t).Kubectl(t, "get", kinds, "-o", `jsonpath={range .items[*]}{.metadata.name}={.spec.paramKind}{"\n"}{end}`)
+	if mustMention(t, listed, `node-claims\.skerry\.io=\n`); strings.Contains(listed, "skerry.io={") {
+		t.Error(listed)
+	}
+}

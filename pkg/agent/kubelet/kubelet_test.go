@@ -2,10 +2,12 @@ package kubelet
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
 	"skerry/pkg/config"
+	"skerry/pkg/network/plan"
 )
 
 func TestAnArgumentAddsToSkerrysThresholdsOrReplacesThem(t *testing.T) {
@@ -25,5 +27,18 @@ func TestLabelsComeFromTheKeyAndTheArgument(t *testing.T) {
 	}})
 	if fmt.Sprint(got) != "map[a:key b:]" {
 		t.Errorf("got %v", got)
+	}
+}
+
+func TestKubeProxyHurriesOnlyWithNFTables(t *testing.T) {
+	const flag = "--iptables-min-sync-period="
+	slower := config.Node{KubeProxyArgs: []config.Arg{{Name: "iptables-min-sync-period", Value: "1s"}}}
+	for want, s := range map[string]Spec{
+		flag + "250ms": {ProxyMode: plan.ProxyNFTables}, flag + "1s": {ProxyMode: plan.ProxyNFTables, Node: slower}, "": {ProxyMode: plan.ProxyIPTables},
+	} {
+		given := slices.DeleteFunc(s.ProxyArgs(), func(arg string) bool { return !strings.HasPrefix(arg, flag) })
+		if got := strings.Join(given, " "); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
 	}
 }

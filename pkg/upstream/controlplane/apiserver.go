@@ -37,7 +37,8 @@ func (c *ControlPlane) runAPIServer(ctx context.Context, options apiserveroption
 	history.follow(&generic.RESTOptionsGetter, &config.Aggregator.GenericConfig.RESTOptionsGetter,
 		&config.ApiExtensions.GenericConfig.RESTOptionsGetter, &config.ApiExtensions.ExtraConfig.CRDRESTOptionsGetter)
 	go history.keep(ctx)
-	generic.AdmissionControl = admission.NewChainHandler(stayReady{}, blankNodes{}, generic.AdmissionControl)
+	nodes := config.KubeAPIs.ControlPlane.VersionedInformers.Core().V1().Nodes().Lister()
+	generic.AdmissionControl = admission.NewChainHandler(stayReady{}, blankNodes{}, reservedPorts{nodes}, generic.AdmissionControl)
 	// Every request enters by the aggregator.
 	entrance := &config.Aggregator.GenericConfig.Authentication
 	entrance.Authenticator = c.Revoked.authenticator(rememberClients(*entrance, clock.RealClock{}))
