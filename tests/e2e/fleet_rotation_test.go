@@ -20,6 +20,28 @@ done
 openssl req -newkey rsa:2048 -nodes -keyout other.key -subj /O=system:masters/CN=other 2>/dev/null |
 	openssl x509 -req -CA root.crt -CAkey root.key -set_serial 3 -days 30 -out other.crt 2>/dev/null`
 
+func mustNotBeginWithoutC(t *testing.T, a, b, c *lab.Node) {
+	c.PowerOff(t)
+	mustShow(t, a.Host, "skerry member list", "2 of 3 voters answer", true)
+	mustShow(t, a.Host, "skerry certificate rotate-ca --status", "the CAs that it began with", true)
+	mustFail(t, a.Host, "skerry certificate rotate-ca", "the server c does not answer")
+	c.PowerOn(t)
+	c.Up(t)
+	awaitMembers(t, a, b, c)
+}
+
+// mustWaitForC cuts its power in the first stage.
+func mustWaitForC(t *testing.T, a, c *lab.Node) {
+	const status, held = "skerry certificate rotate-ca --status", `^Stage 1 .* It waits for c\.`
+	mustShowWithin(t, fleetLimit, a.Host, status, "Stage 1")
+	c.PowerOff(t)
+	mustShowWithin(t, fleetLimit, a.Host, status, held)
+	time.Sleep(20 * time.Second) // Long enough for another server's restart, which would cost the quorum.
+	mustMention(t, a.Run(t, status), held)
+	c.PowerOn(t)
+	c.Up(t)
+}
+
 func TestFleetRotation(t *testing.T) {
 	onlyInTheLongRun(t)
 	t.Parallel()
@@ -37,15 +59,7 @@ func TestFleetRotation(t *testing.T) {
 		mustMention(t, a.Run(t, call("-H 'Authorization: Bearer "+leakedToken+"'")), "^200$")
 		mustMention(t, a.Run(t, call("--cert /etc/cas/other.crt --key /etc/cas/other.key")), "^401$")
 	})
-	step(t, "none begins while a server is off", func(t *testing.T) {
-		c.PowerOff(t)
-		mustShow(t, a.Host, "skerry member list", "2 of 3 voters answer", true)
-		mustShow(t, a.Host, "skerry certificate rotate-ca --status", "the CAs that it began with", true)
-		mustFail(t, a.Host, "skerry certificate rotate-ca", "the server c does not answer")
-		c.PowerOn(t)
-		c.Up(t)
-		awaitMembers(t, a, b, c)
-	})
+	step(t, "none begins while a server is off", func(t *testing.T) { mustNotBeginWithoutC(t, a, b, c) })
 	stopLoad := f.startLoad(t, a, b)
 	writesFlow, stopWrites := f.startWrites(t)
 	crash := func(node *lab.Node, stage string, then ...string) {
@@ -56,14 +70,7 @@ func TestFleetRotation(t *testing.T) {
 	step(t, "the first two stages go on past kills, and past a node that is off", func(t *testing.T) {
 		f.agent.PowerOff(t)
 		command := b.Start(t, "sh", "-c", "until skerry certificate rotate-ca; do sleep 1; done")
-		mustShowWithin(t, fleetLimit, a.Host, "skerry certificate rotate-ca --status", "Stage 1")
-		c.PowerOff(t)
-		const held = `^Stage 1 .* It waits for c\.`
-		mustShowWithin(t, fleetLimit, a.Host, "skerry certificate rotate-ca --status", held)
-		time.Sleep(20 * time.Second) // Long enough for another server's restart, which would cost the quorum.
-		mustMention(t, a.Run(t, "skerry certificate rotate-ca --status"), held)
-		c.PowerOn(t)
-		c.Up(t)
+		mustWaitForC(t, a, c)
 		crash(f.far, "Stage 2")
 		awaitExit(t, command)
 		t.Log(command.Output())

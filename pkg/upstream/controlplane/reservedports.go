@@ -52,6 +52,7 @@ func checkPorts(service core.ServiceSpec, node *corev1.Node) error {
 	const loopback = "/loopback"
 	reserved := nodemeta.ReservedPorts.Read(node.Annotations)
 	_, isServer := node.Labels[plan.ControlPlaneLabel]
+	//nolint:staticcheck // externalIPs are deprecated, and kube-proxy still serves them.
 	atTheNode := slices.ContainsFunc(node.Status.Addresses, func(own corev1.NodeAddress) bool { return slices.Contains(service.ExternalIPs, own.Address) })
 	for _, port := range service.Ports {
 		if atTheNode && slices.Contains(reserved, fmt.Sprintf("%d/%s", port.Port, port.Protocol)) {

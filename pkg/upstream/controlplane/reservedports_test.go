@@ -33,6 +33,7 @@ func TestWhichPortsANodeKeepsFromServices(t *testing.T) {
 			ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{c.label: ""}, Annotations: map[string]string{string(nodemeta.ReservedPorts): c.reserved}},
 			Status:     corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Address: own}}},
 		}
+		//nolint:staticcheck // As in checkPorts.
 		service := core.ServiceSpec{ExternalIPs: []string{c.externalIP}, Ports: []core.ServicePort{{Protocol: core.ProtocolTCP, Port: c.port, NodePort: c.nodePort}}}
 		if err := checkPorts(service, node); (err != nil) != c.refused {
 			t.Errorf("%+v: %v", c, err)
