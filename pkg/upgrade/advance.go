@@ -48,7 +48,7 @@ func (r Roll) giveUpSilent(c Cluster) Roll {
 		case node.Step == Done || node.Step == Failed:
 		case i < 0:
 			r = r.With(node.Name, func(t *Target) { t.Fail("it has left the cluster") })
-		case node.Step == Fetching && !c.Machines[i].Healthy && lasted > answerLimit:
+		case node.Step == Fetching && c.Machines[i].Down > answerLimit: // Writing the binary can stall a slow disk for a moment.
 			r = r.With(node.Name, func(t *Target) { t.Fail("it is no longer Ready; look at that machine") })
 		case node.Step == Asked && lasted > answerLimit:
 			r = r.With(node.Name, func(t *Target) {

@@ -16,8 +16,9 @@ type Machine struct {
 	Name, Version string
 	Labels        labels.Set
 	Server        bool
-	// Healthy says that its Node is Ready, and that a server's API answers.
+	// Healthy says that its Node is Ready, and that a server's API answers. Down is for how long it has not been.
 	Healthy bool
+	Down    time.Duration
 }
 
 // Cluster is what the leader sees.

@@ -102,7 +102,7 @@ func TestANodeThatFailsWhileItFetchesStopsTheRoll(t *testing.T) {
 	if roll = roll.Advance(c); !roll.Active() {
 		t.Fatal(roll.Summary())
 	}
-	c.Machines[3].Healthy = false
+	c.Machines[3].Healthy, c.Machines[3].Down = false, time.Hour
 	if roll = roll.Advance(c); !strings.Contains(roll.Summary(), "stopped: a: it is no longer Ready") {
 		t.Error(roll.Summary())
 	}

@@ -38,11 +38,12 @@ type Leader struct {
 	Log      *slog.Logger
 
 	since map[string]time.Time
+	down  map[string]*health.Grace
 }
 
 // Run runs until ctx ends.
 func (l *Leader) Run(ctx context.Context) error {
-	l.since = map[string]time.Time{}
+	l.since, l.down = map[string]time.Time{}, map[string]*health.Grace{}
 	loop := reconcile.Loop{
 		Inputs: []reconcile.Input{&l.Records.Current}, Resync: idleInterval, Retry: reconcile.Backoff(activeInterval, idleInterval),
 	}
@@ -66,6 +67,17 @@ func (l *Leader) lasted(key string) time.Duration {
 		l.since[key] = time.Now()
 	}
 	return time.Since(l.since[key])
+}
+
+// timeOutages fills in for how long each machine has been down without a break.
+func (l *Leader) timeOutages(machines []upgrade.Machine, now time.Time) {
+	for i, m := range machines {
+		if l.down[m.Name] == nil {
+			l.down[m.Name] = &health.Grace{}
+		}
+		l.down[m.Name].Over(now, !m.Healthy)
+		machines[i].Down = l.down[m.Name].Lasted(now)
+	}
 }
 
 func (l *Leader) change(ctx context.Context, change func(upgrade.Roll) upgrade.Roll) error {
@@ -120,6 +132,7 @@ func (l *Leader) follow(ctx context.Context, object *corev1.ConfigMap) error {
 	if err != nil {
 		return err
 	}
+	l.timeOutages(cluster.Machines, time.Now())
 	if cluster.Lasted = l.lasted; id == roll.ID {
 		return l.change(ctx, func(roll upgrade.Roll) upgrade.Roll {
 			roll.Pace = request.Pace
@@ -131,6 +144,7 @@ func (l *Leader) follow(ctx context.Context, object *corev1.ConfigMap) error {
 		roll = roll.Stop("cannot tell which APIs are in use: " + err.Error())
 	}
 	clear(l.since)
+	clear(l.down)
 	l.Log.Info("checking an upgrade to " + request.Version.String())
 	return l.replace(ctx, roll)
 }
