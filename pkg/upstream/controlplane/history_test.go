@@ -66,7 +66,11 @@ func TestOldHistoryEndsAndNoWatchMissesAnEvent(t *testing.T) {
 		t.Helper()
 		events := open(from)
 		for want := from + 1; want <= to; want++ {
-			if event := <-events; event.Type != watch.Added || event.Object.(metav1.Object).GetResourceVersion() != strconv.Itoa(want) {
+			event, running := <-events
+			for ; !running; event, running = <-events { // Upstream ends a watch that falls behind.
+				events = open(want - 1)
+			}
+			if event.Type != watch.Added || event.Object.(metav1.Object).GetResourceVersion() != strconv.Itoa(want) {
 				t.Fatalf("in place of revision %d: %v", want, event)
 			}
 		}
