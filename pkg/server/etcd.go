@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"skerry/pkg/agent"
-	"skerry/pkg/agent/bootstrap"
 	"skerry/pkg/agent/lastrun"
 	"skerry/pkg/atomicfile"
 	"skerry/pkg/config"
@@ -19,20 +18,16 @@ import (
 	"skerry/pkg/lifecycle/child"
 	"skerry/pkg/logging"
 	"skerry/pkg/network/plan"
-	"skerry/pkg/pki"
 	"skerry/pkg/server/datastore"
 	"skerry/pkg/server/etcd"
+	"skerry/pkg/server/launch"
 	"skerry/pkg/server/snapshot"
 )
 
 // etcdUnit runs the server's member of embedded etcd, and restarts it when its address changes. It
 // counts in starts each time that the member has become a voter.
-func etcdUnit(cfg config.Config, token pki.Token, plans *latest.Value[plan.Plan], env agent.Env, starts *latest.Value[int]) lifecycle.Unit {
+func etcdUnit(cfg config.Config, own launch.Spec, plans *latest.Value[plan.Plan], env agent.Env, starts *latest.Value[int]) lifecycle.Unit {
 	return lifecycle.Unit{Name: etcd.Name, Phase: "embedded etcd", Run: func(ctx context.Context, ready func()) error {
-		password, err := bootstrap.NodePassword(datadir.Dir(cfg.DataDir))
-		if err != nil {
-			return err
-		}
 		restarts := &latest.Value[int]{}
 		spec := latest.Map2(ctx, plans, restarts, func(p plan.Plan, restarts int) etcd.Spec {
 			addr := p.Advertise.Addr()
@@ -41,7 +36,7 @@ func etcdUnit(cfg config.Config, token pki.Token, plans *latest.Value[plan.Plan]
 			}
 			return etcd.Spec{
 				Dir: datadir.Dir(cfg.DataDir), Node: cfg.Node.Name, Debug: cfg.Logging.Debug, Addr: addr,
-				Server: strings.TrimPrefix(cfg.Join.ServerURL, "https://"), Token: token, NodePassword: password,
+				Server: strings.TrimPrefix(cfg.Join.ServerURL, "https://"), Token: own.Token, NodePassword: own.NodePassword,
 				Cluster: cfg.Cluster, Datastore: cfg.Control.Datastore, CertLifetime: cfg.Control.CertLifetime,
 				Snapshots: cfg.Control.Snapshots, APIPort: cfg.Control.Port, Restarts: restarts,
 			}

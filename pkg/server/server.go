@@ -107,7 +107,7 @@ func units(ctx context.Context, cfg config.Config, env agent.Env, spec launch.Sp
 		})},
 	}
 	if spec.Datastore == config.EmbeddedEtcd {
-		member := etcdUnit(cfg, spec.Token, node.Plan(), env, etcdStarts)
+		member := etcdUnit(cfg, spec, node.Plan(), env, etcdStarts)
 		units[0].Needs = []string{member.Name}
 		units = slices.Insert(units, 0, member)
 	}

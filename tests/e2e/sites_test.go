@@ -236,6 +236,10 @@ func (s *sites) testBackends(t *testing.T) {
 }
 
 func (s *sites) testMove(t *testing.T) {
+	// The last that the home hears of the VPS is that it does not reach the friend, through whom it must be found.
+	s.friendsRouter.Run(t, fmt.Sprintf(`nft 'add table inet old; add chain inet old on { type filter hook forward priority 0; }
+		add rule inet old on ip daddr %s ip protocol udp drop; add rule inet old on ip6 daddr %s meta l4proto udp drop'`, s.public[0], s.public[1]))
+	mustRelay(t, s.Cluster, "vps", "friend")
 	s.public = s.cloudRouter.MoveOneToOne(t, s.Server.Host)
 	s.nameTheVPS(t, s.friend.Host)
 	mustGetBlog(t, s.visitor, s.public)

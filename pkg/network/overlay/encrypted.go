@@ -19,7 +19,7 @@ import (
 )
 
 func (r *runner) syncWireGuard(now time.Time, v view) (layout, error) {
-	links, annotation, err := r.wireguard.Sync(now, v.Plan, v.peers, r.serverAddrs())
+	links, annotation, err := r.wireguard.Sync(now, v.Plan, v.peers, r.reach(now, v))
 	l := wireGuardLayout(v, links)
 	nodemeta.LANPeers.Write(l.annotations, r.findLANPeers(now, v, l.links))
 	nodemeta.WireGuard.Write(l.annotations, cmp.Or(annotation, nodemeta.WireGuard.Read(v.self.Annotations)))
@@ -31,11 +31,17 @@ func (r *runner) syncWireGuard(now time.Time, v view) (layout, error) {
 	return l, err
 }
 
-func (r *runner) serverAddrs() map[string]netip.Addr {
-	if r.Servers == nil {
-		return nil
+func (r *runner) reach(now time.Time, v view) wireguard.Reach {
+	reach := wireguard.Reach{Silent: map[string]bool{}}
+	for _, peer := range v.peers {
+		if r.monitor.Unreachable(now, peer.Name) {
+			reach.Silent[peer.Name] = true
+		}
 	}
-	return r.Servers.Get()
+	if r.Servers != nil {
+		reach.Servers = r.Servers.Get()
+	}
+	return reach
 }
 
 // movedAfter is how long a peer that was on the LAN must answer through a relay alone to count as gone from it.

@@ -87,9 +87,12 @@ func Enter(ctx context.Context, store Store, a Arrival) (*Records, error) {
 }
 
 func (a Arrival) checkNotRemoved(ctx context.Context, store Store) error {
+	if a.Alone {
+		return nil
+	}
 	servers, _, _, serversErr := read[ServerList](ctx, store, ServersKey)
 	removed, _, _, removedErr := read[pki.RemovedNodes](ctx, store, RemovedKey)
-	if err := errors.Join(serversErr, removedErr); err != nil || a.Alone {
+	if err := errors.Join(serversErr, removedErr); err != nil {
 		return err
 	}
 	return Cluster{Servers: servers, Removed: removed}.CheckNotRemoved(a.Self.Name, a.Machine)

@@ -40,12 +40,31 @@ func advertise(key wgtypes.Key, port uint16, links []Link) string {
 	return string(text)
 }
 
+// Reach is what this node has found out for itself, by the nodes' names.
+type Reach struct {
+	// Servers has the address at which each server's API answers.
+	Servers map[string]netip.Addr
+	// Silent has those that give no answer on the pod network.
+	Silent map[string]bool
+}
+
+// cutOff reports whether news of the cluster can only come over the pod network.
+func (r Reach) cutOff(p plan.Plan) bool {
+	for _, addr := range r.Servers {
+		if !ipfamily.Within(p.Cluster.PodRanges, addr) {
+			return false
+		}
+	}
+	return true
+}
+
 // peersOf returns the nodes that have a usable advert, servers first and otherwise in order.
-func peersOf(p plan.Plan, own wgtypes.Key, nodes []plan.Node, found map[string]netip.Addr) []Peer {
+func peersOf(p plan.Plan, own wgtypes.Key, nodes []plan.Node, reach Reach) []Peer {
 	nodes = slices.Clone(nodes)
 	rank := map[bool]int{true: 0, false: 1}
 	slices.SortStableFunc(nodes, func(a, b plan.Node) int { return cmp.Compare(rank[a.Server], rank[b.Server]) })
 
+	cutOff := reach.cutOff(p)
 	var peers []Peer
 	var adverts []advert
 	taken := map[wgtypes.Key]bool{own: true}
@@ -57,12 +76,13 @@ func peersOf(p plan.Plan, own wgtypes.Key, nodes []plan.Node, found map[string]n
 		}
 		taken[key] = true
 		peer := Peer{Name: node.Name, Key: key, Ranges: node.PodRanges, Probe: ProbeAddr(node.PodRanges), Indirect: a.Indirect}
+		peer.Sought, peer.Silent = cutOff && node.Server, reach.Silent[node.Name]
 		for _, addr := range slices.Concat(node.Internal, node.External) {
 			if endpoint := netip.AddrPortFrom(addr, a.Port); dialable(p, endpoint) {
 				peer.Declared = append(peer.Declared, endpoint)
 			}
 		}
-		if at := netip.AddrPortFrom(found[node.Name], a.Port); dialable(p, at) && !slices.Contains(peer.Declared, at) {
+		if at := netip.AddrPortFrom(reach.Servers[node.Name], a.Port); dialable(p, at) && !slices.Contains(peer.Declared, at) {
 			peer.Observed = append(peer.Observed, at)
 		}
 		peers, adverts = append(peers, peer), append(adverts, a)

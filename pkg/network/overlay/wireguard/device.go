@@ -37,10 +37,8 @@ type Device struct {
 
 // Sync makes the device if there is none, and takes one step towards each of the nodes. It
 // returns the paths to those that have a key, and the value for this node's Annotation. Both
-// hold despite an error, as far as they are not empty. found has further addresses to try, by node.
-func (d *Device) Sync(now time.Time, p plan.Plan, nodes []plan.Node, found map[string]netip.Addr) (
-	links []Link, annotation string, err error,
-) {
+// hold despite an error, as far as they are not empty.
+func (d *Device) Sync(now time.Time, p plan.Plan, nodes []plan.Node, reach Reach) (links []Link, annotation string, err error) {
 	if d.key == (wgtypes.Key{}) {
 		if d.key, err = loadKey(d.KeyFile); err != nil {
 			return nil, "", err
@@ -51,7 +49,7 @@ func (d *Device) Sync(now time.Time, p plan.Plan, nodes []plan.Node, found map[s
 		return nil, "", err
 	}
 	public := d.key.PublicKey()
-	links = d.mesh.step(now, peersOf(p, public, nodes, found), statusesOf(device))
+	links = d.mesh.step(now, peersOf(p, public, nodes, reach), statusesOf(device))
 	moved := d.internal != nil && !slices.Equal(d.internal, p.Internal)
 	d.internal = p.Internal
 	if change, needed := changes(device, d.key, p.Overlay, links, moved); needed {

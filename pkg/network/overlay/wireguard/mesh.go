@@ -6,6 +6,7 @@
 package wireguard
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -42,6 +43,10 @@ type Peer struct {
 	Declared, Observed []netip.AddrPort
 	// Indirect names the nodes that it does not reach directly.
 	Indirect []string
+	// Sought is set for a server while no server's API answers outside the pod network.
+	Sought bool
+	// Silent is set if it has long given no answer on the path that pods use.
+	Silent bool
 }
 
 // status is what the device knows of a peer.
@@ -83,6 +88,8 @@ type contact struct {
 	answering       bool           // the peer has just begun a handshake
 	worked          netip.AddrPort // the endpoint when it was last direct
 	dialled         map[netip.AddrPort]time.Time
+	relay           string // unknown for a link that was taken over
+	relaySince      time.Time
 
 	lost, lastDial, pinged time.Time
 	answered, asked        time.Time // when it answered our probe, and sent its own
@@ -125,28 +132,10 @@ func (m *mesh) step(now time.Time, peers []Peer, statuses map[wgtypes.Key]status
 	}
 	for i := range links {
 		link := &links[i]
-		firstHop := link
-		if relay := chooseRelay(links, link); relay != nil {
-			firstHop, link.Relay = relay, relay.Name
-		}
-		m.contacts[link.Key].relayed = link.Relay != ""
+		firstHop := cmp.Or(m.contacts[link.Key].pickRelay(now, links, link), link)
 		firstHop.allowed = append(firstHop.allowed, link.Ranges...)
 	}
 	return links
-}
-
-// chooseRelay must give the same node at both ends, since each accepts the other's packets from
-// its relay alone.
-func chooseRelay(links []Link, to *Link) *Link {
-	if to.Direct {
-		return nil
-	}
-	for i := range links {
-		if relay := &links[i]; relay.Direct && !slices.Contains(to.Indirect, relay.Name) {
-			return relay
-		}
-	}
-	return nil
 }
 
 func (c *contact) step(now time.Time, peer Peer, s status) Link {

@@ -55,6 +55,39 @@ func TestBothEndsChooseOneRelayThatReachesBoth(t *testing.T) {
 	}
 }
 
+func TestANodeThatIsCutOffSeeksItsServerThroughEachPeer(t *testing.T) {
+	now, c := time.Unix(1e9, 0), &contact{}
+	for _, step := range []struct {
+		what   string
+		after  time.Duration
+		server Peer
+		want   string
+	}{
+		{"by the advert at first", 0, Peer{Sought: true, Indirect: []string{"a"}}, "b"},
+		{"while the answer may still come", relayTurn - time.Second, Peer{Sought: true, Silent: true}, "b"},
+		{"when none has come", time.Second, Peer{Sought: true, Silent: true}, "a"},
+		{"when none has come there either", relayTurn, Peer{Sought: true, Silent: true}, "b"},
+		{"when an old advert comes through the relay", relayTurn, Peer{Sought: true, Indirect: []string{"a", "b"}}, "b"},
+		{"when the API answers by itself", 0, Peer{Silent: true, Indirect: []string{"a", "b"}}, ""},
+		{"when the last advert names no relay", 0, Peer{Sought: true, Indirect: []string{"a", "b"}}, "a"},
+	} {
+		now = now.Add(step.after)
+		links := []Link{{Peer: step.server}, {Peer: Peer{Name: "a"}, Direct: true}, {Peer: Peer{Name: "off"}}, {Peer: Peer{Name: "b"}, Direct: true}}
+		if c.pickRelay(now, links, &links[0]); links[0].Relay != step.want {
+			t.Errorf("%s the relay is %q, want %q", step.what, links[0].Relay, step.want)
+		}
+	}
+}
+
+func TestAServerThatAnswersOnlyOnThePodNetworkIsStillSought(t *testing.T) {
+	p := plan.Plan{Cluster: config.Cluster{PodRanges: []netip.Prefix{netip.MustParsePrefix("10.42.0.0/16")}}}
+	for addr, want := range map[string]bool{"10.42.0.1": true, "203.0.113.7": false, "127.0.0.1": false} {
+		if got := (Reach{Servers: map[string]netip.Addr{"vps": netip.MustParseAddr(addr)}}).cutOff(p); got != want {
+			t.Errorf("with the API at %s it is cut off: %t", addr, got)
+		}
+	}
+}
+
 func TestARelayIsKeptWhileThePeersSkerryIsDown(t *testing.T) {
 	now := time.Unix(1e9, 0)
 	c := &contact{relayed: true, answered: now, last: status{handshake: now}}
@@ -80,7 +113,7 @@ func TestAdvertsAreNotTrusted(t *testing.T) {
 		node("first", wgtypes.Key{1}, "127.0.0.1:51820"), node("second", wgtypes.Key{2}, "10.42.0.1:51820"), node("third", wgtypes.Key{3}, "203.0.113.1:7"),
 		node("a clone", wgtypes.Key{1}, "203.0.113.2:7"), node("our clone", own, "203.0.113.3:7"),
 		{Name: "garbled", Annotations: map[string]string{string(nodemeta.WireGuard): "{"}}, {Name: "silent"},
-	}, nil)
+	}, Reach{})
 	if len(peers) != 3 || len(peers[0].Declared) != 0 || fmt.Sprint(peers[0].Observed) != "[203.0.113.1:7]" {
 		t.Errorf("got %+v", peers)
 	}

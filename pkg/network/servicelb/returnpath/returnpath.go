@@ -19,7 +19,6 @@ import (
 )
 
 const (
-
 	// tableBase plus a peer's number is the routing table that leads to it.
 	tableBase = 0x5300
 	// narrowBase is the same for packets with model.NarrowMark.
