@@ -71,6 +71,9 @@ func removeNode(_ context.Context, cmd *cli.Command) error {
 	for _, volume := range agent.Volumes {
 		fmt.Fprintf(out, "The data of %s stays on that machine, out of the cluster's reach.\n", volume)
 	}
+	if len(agent.Unmanaged) > 0 {
+		fmt.Fprintf(out, "These pods have no controller, and will be lost: %s.\n", health.Few(agent.Unmanaged, 20))
+	}
 	if !cmd.Bool("yes") {
 		fmt.Fprintf(out, "Remove %s? [y/N] ", name)
 		answer, _ := bufio.NewReader(cmd.Root().Reader).ReadString('\n') // No answer is no.

@@ -147,6 +147,9 @@ func pruneSnapshots(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	removed, err := archive.Prune(ctx, cmd.String("name"))
+	if err == nil && len(removed) == 0 {
+		_, _ = fmt.Fprintln(cmd.Root().ErrWriter, "Nothing to remove.")
+	}
 	return printLocations(cmd, "Removed", removed, err)
 }
 

@@ -23,6 +23,22 @@ func Cordon(ctx context.Context, api kubernetes.Interface, node string, closed b
 	return err
 }
 
+// Unmanaged names a node's unfinished pods that nothing would replace.
+func Unmanaged(ctx context.Context, api kubernetes.Interface, node string) (names []string, err error) {
+	pods, err := api.CoreV1().Pods("").List(ctx, metav1.ListOptions{
+		FieldSelector: "spec.nodeName=" + node + ",status.phase!=Succeeded,status.phase!=Failed",
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, pod := range pods.Items {
+		if metav1.GetControllerOf(&pod) == nil {
+			names = append(names, pod.Namespace+"/"+pod.Name)
+		}
+	}
+	return names, nil
+}
+
 // Evict heeds disruption budgets. Unless the node is to go for good, it refuses to end a pod that nothing would replace.
 // A health.Problem names what is in the way.
 func Evict(ctx context.Context, api kubernetes.Interface, node string, limit time.Duration, forGood bool) error {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -23,6 +24,7 @@ type Inventory struct {
 	Root string
 
 	settings   config.Cluster
+	nodes      []string
 	volumes    []*corev1.PersistentVolume
 	waiting    []*corev1.PersistentVolumeClaim
 	unreadable int
@@ -35,6 +37,8 @@ func (i *Inventory) Add(key string, value []byte) error {
 	switch {
 	case key == "/skerry/settings":
 		err = json.Unmarshal(value, &i.settings)
+	case strings.HasPrefix(key, "/registry/minions/"):
+		i.nodes = append(i.nodes, path.Base(key))
 	case strings.HasPrefix(key, "/registry/persistentvolumes/"), strings.HasPrefix(key, "/registry/persistentvolumeclaims/"):
 		err = i.addObject(value)
 	}
@@ -76,7 +80,7 @@ func (i *Inventory) Report(node string, dataDir datadir.Dir) []string {
 	lines := reportOwn(s, node, byNode[node], remembered)
 	delete(byNode, node)
 	for _, other := range slices.Sorted(maps.Keys(byNode)) {
-		lines = append(lines, reportOther(s, other, byNode[other])...)
+		lines = append(lines, reportOther(s, other, byNode[other], slices.Contains(i.nodes, node))...)
 	}
 	for _, claim := range i.waiting {
 		if name := volumeName(claim); !known[name] {
@@ -93,8 +97,8 @@ func (i *Inventory) Report(node string, dataDir datadir.Dir) []string {
 	if len(strays) > 0 {
 		lines = append(lines, "These directories belong to no volume in the snapshot. They stay on disk:")
 	}
-	for _, path := range strays {
-		lines = append(lines, "  "+path)
+	for _, stray := range strays {
+		lines = append(lines, "  "+stray)
 	}
 	if err != nil {
 		lines = append(lines, "The storage directory cannot be read to its end: "+err.Error())
@@ -127,7 +131,8 @@ func reportOwn(s storage, node string, volumes []*corev1.PersistentVolume, remem
 	return append(lines, advice...)
 }
 
-func reportOther(s storage, node string, volumes []*corev1.PersistentVolume) []string {
+// reportOther suggests that node's name, unless this machine's own is known to the snapshot.
+func reportOther(s storage, node string, volumes []*corev1.PersistentVolume, known bool) []string {
 	lines := []string{"The cluster expects these volumes on the node " + node + ", which checks them when it starts:"}
 	for _, volume := range volumes {
 		lines = append(lines, reportLine("expected", volume.Spec.Local.Path, volume))
@@ -135,6 +140,8 @@ func reportOther(s storage, node string, volumes []*corev1.PersistentVolume) []s
 	advice := "If this machine replaces that one, set `node-name: " + node + "` and restore again."
 	if slices.ContainsFunc(volumes, func(v *corev1.PersistentVolume) bool { return !atomicfile.Missing(s.home(v)) }) {
 		advice = "This machine has their directories, but no pod can use them under another node name. " + advice
+	} else if known {
+		return lines
 	}
 	return append(lines, advice)
 }

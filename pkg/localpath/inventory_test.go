@@ -67,6 +67,11 @@ func TestTheInventoryListsWhatARestoreExpects(t *testing.T) {
 		`present +`+root+`/pvc-4_`, `node b.*\n +expected +`+root+`/pvc-5_.*\n.*node-name: b`,
 		`start-empty/pvc-2. starts it empty`, `stay on disk:\n +`+root+`/pvc-6_ns_newer$`)
 
+	must(t, inventory.Add("/registry/minions/a", nil))
+	if report := strings.Join(inventory.Report("a", dir), "\n"); strings.Contains(report, "node-name: b") {
+		t.Errorf("one of the snapshot's nodes is told to take another's name:\n%s", report)
+	}
+
 	if inventory.Add("/registry/persistentvolumes/pvc-6", []byte("k8s\x00cut")) == nil {
 		t.Error("a record that is cut was taken")
 	}

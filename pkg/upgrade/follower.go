@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"skerry/pkg/atomicfile"
@@ -130,8 +131,8 @@ func (f *Follower) obey(ctx context.Context, order joinapi.UpgradeOrder) error {
 		}
 	}
 	if err != nil && ctx.Err() == nil && !errors.Is(err, context.Canceled) { // The upgrade has ended meanwhile.
-		f.report.Failure = err.Error()
-		f.Log.Warn("this node does not upgrade to " + order.Version + ": " + err.Error())
+		f.report.Failure = strings.ReplaceAll(err.Error(), "\n", ". Also, ")
+		f.Log.Warn("this node does not upgrade to " + order.Version + ": " + f.report.Failure)
 	}
 	return nil
 }

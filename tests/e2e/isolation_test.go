@@ -202,7 +202,7 @@ func (n *neighbours) testRemoval(t *testing.T) {
 		"the node's": succeed(old["skerry:node:greedy"].CoreV1().Services("").Watch(t.Context(), metav1.ListOptions{}))(t),
 		"its pod's":  succeed(n.podsClient(t, n.greedy).CoreV1().ConfigMaps(n.ns.Name).Watch(t.Context(), metav1.ListOptions{}))(t),
 	}
-	mustMention(t, n.Server.Run(t, "echo y | skerry node remove greedy"), "Draining greedy", "Removed greedy", "joined with the agents' token")
+	mustMention(t, n.Server.Run(t, "echo y | skerry node remove greedy"), "no controller, and will be lost: .*/tenant", "Draining greedy", "Removed greedy", "joined with the agents' token")
 	lab.Within(t, 10*time.Second, "its watches, its tunnel and its keys to end", func() error {
 		if _, err := n.greedy.Exec("busybox", "ping", "-c1", "-W1", n.web.Addrs[0].String()); err == nil {
 			return errors.New("a peer takes its packets")

@@ -61,6 +61,8 @@ type Agent struct {
 	// Server says that it is one, and so knows the keys of the CAs.
 	Server  bool
 	Volumes []string
+	// Unmanaged are its pods that no controller would replace.
+	Unmanaged []string
 	// JoinedWith is empty if that was not recorded.
 	JoinedWith join.TokenName
 }

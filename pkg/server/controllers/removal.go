@@ -44,6 +44,9 @@ func (c *Controllers) DescribeAgent(ctx context.Context, name string) (agent adm
 	if agent.JoinedWith, err = c.passwords().JoinedWith(ctx, name); err != nil {
 		return agent, err
 	}
+	if agent.Unmanaged, err = drain.Unmanaged(ctx, c.client, name); err != nil {
+		return agent, err
+	}
 	agent.Volumes, err = localpath.VolumesOn(ctx, c.client, name)
 	return agent, err
 }

@@ -139,6 +139,8 @@ func explain(o object, err error) error {
 	switch text := err.Error(); {
 	case o.GetKind() == "Secret" && strings.Contains(text, "patch: Invalid value"):
 		return errors.New("the API cannot read it: data must be base64, and stringData must be text")
+	case strings.Contains(text, "failed to discover client"), strings.Contains(text, "could not find the requested resource"):
+		return fmt.Errorf("the cluster has no such kind in %s; check the spelling and the capitals of both, or install its CRD", o.GetAPIVersion())
 	case quotedPatch.MatchString(text):
 		return errors.New("the API cannot read it: " + quotedPatch.ReplaceAllString(text, ""))
 	case o.ref().HoldsData() && strings.Contains(text, "immutable"):

@@ -2,6 +2,7 @@ package upgrades
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -37,7 +38,11 @@ func Inspect(file string) (release.Signature, error) {
 		return release.Signature{}, health.New(release.Refused, "nodes run only signed releases, and %s has no signature: %v", file, err).
 			Fix("give the binary that is not packed, with the release's %s file beside it", release.SignatureSuffix)
 	}
-	return release.ParseSignature(text)
+	signature, err := release.ParseSignature(text)
+	if err != nil {
+		return signature, fmt.Errorf("%s%s: %w", file, release.SignatureSuffix, err)
+	}
+	return signature, nil
 }
 
 // Give replaces all that the store holds with files of one version, each for another architecture.
