@@ -170,7 +170,9 @@ func (a *addonSite) testManifestsKeepData(t *testing.T) {
 		strings.ReplaceAll(whole, "\n", "\r"):              "line 1: a line ends with CR alone",
 		strings.Replace(whole, "1Mi}}}\n---", "1Mi}}}", 1): `line 10: the key "apiVersion" is already in line 6`,
 		"": "it is empty",
-		strings.Replace(whole, "ReadWriteOnce", "ReadOnlyMany", 1): "line 6: PersistentVolumeClaim ledger: skerry never",
+		strings.Replace(whole, "ReadWriteOnce", "ReadOnlyMany", 1):          "line 6: PersistentVolumeClaim ledger: skerry never",
+		strings.Replace(whole, "kind: Service", "kind: service", 1):         "line 4: service desk: the cluster has no such kind in v1",
+		strings.Replace(whole, "v1, kind: Service", "v9, kind: Service", 1): "line 4: Service desk: the cluster has no such kind in v9",
 		// A replacement that the API would refuse leaves the old object.
 		strings.Replace(whole, "ClusterIP", "Nonsense", 1): "line 4: Service desk",
 	} {
