@@ -12,6 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	genericapiserver "k8s.io/apiserver/pkg/server"
+	"k8s.io/apiserver/pkg/server/routine"
 )
 
 type openWatch struct {
@@ -47,10 +48,18 @@ func (c *ControlPlane) guardWatches(config *genericapiserver.Config) {
 				return
 			}
 			ctx, end := context.WithCancel(r.Context())
-			defer end()
 			open := &openWatch{who, end}
 			c.watches.open.Store(open, nil)
-			defer c.watches.open.Delete(open)
+			defer func() {
+				forget := func() {
+					end()
+					c.watches.open.Delete(open)
+				}
+				// With the gate APIServingWithRoutine, the watch is served after its handlers have returned.
+				if !routine.AppendTask(ctx, &routine.Task{Func: forget}) {
+					forget()
+				}
+			}()
 			if c.Revoked.ends(who) { // Since it was authenticated.
 				end()
 			}
