@@ -49,11 +49,11 @@ func (c *Controllers) runVolumes(ctx context.Context) error {
 		return c.retry(ctx, "the local-path class cannot be removed", c.installer.LocalStorage)
 	}
 	go func() {
-		_ = c.retry(ctx, "the local-path class cannot be applied", c.installer.LocalStorage) // Only ctx ends it.
+		applied := c.retry(ctx, "the local-path class cannot be applied", c.installer.LocalStorage) == nil
+		if applied && !c.installer.Skips(string(config.LocalStorage)) {
+			outcomes.WatchLocalClass(ctx, c.admin, c.Problems)
+		}
 	}()
-	if !c.installer.Skips(string(config.LocalStorage)) {
-		go outcomes.WatchLocalClass(ctx, c.admin, c.Problems)
-	}
 	go localpath.ReportForeignConfig(ctx, c.admin, c.Problems)
 	recorder := warnings.Events(ctx, c.client, "local-path")
 	return localpath.Controller{API: c.client, Nodes: c.nodes, Events: recorder, Problems: c.Problems}.Run(ctx)

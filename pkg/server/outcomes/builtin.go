@@ -46,7 +46,7 @@ func unreadKeys(objects []*corev1.ConfigMap) (notes []health.Problem) {
 func WatchLocalClass(ctx context.Context, api kubernetes.Interface, problems *health.Tracker) {
 	const name = "local-path"
 	defer problems.Set(name)
-	first := true // The first look may come before it is made.
+	first := true // The first look may come before the API's cache has it.
 	apicache.StorageClasses(api, apicache.Filter{Fields: "metadata.name=" + name}).Poll(ctx, func(found []*storagev1.StorageClass) {
 		var gone []health.Problem
 		if len(found) == 0 && !first {
