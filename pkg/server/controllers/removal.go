@@ -23,18 +23,24 @@ import (
 // spreadTime is how long the other servers take to hear of a removal. Until then they would take the Node again.
 const spreadTime = 2 * time.Second
 
-// DescribeAgent returns what its removal would concern.
-func (c *Controllers) DescribeAgent(ctx context.Context, name string) (agent admin.Agent, err error) {
+// checkRemoval fails for a node that this server may not remove, and reports whether it is a server.
+func (c *Controllers) checkRemoval(name string) (server bool, err error) {
 	if len(validation.IsDNS1123Subdomain(name))+len(validation.IsValidLabelValue(name)) > 0 {
-		return agent, health.New("node-unknown", "%.64q is no node's name", name).Fix("`kubectl get nodes` shows them")
+		return false, health.New("node-unknown", "%.64q is no node's name", name).Fix("`kubectl get nodes` shows them")
 	}
 	if name == c.Node {
-		return agent, health.New("server-is-self", "%s is this server", name).Fix("run the command on another")
+		return false, health.New("server-is-self", "%s is this server", name).Fix("run the command on another")
 	}
-	if _, agent.Server = c.Records.Current.Get().Servers.Find(name); agent.Server && c.Members != nil {
-		if err := c.Members.CheckRemoval(name); err != nil {
-			return agent, err
-		}
+	if _, server = c.Records.Current.Get().Servers.Find(name); server && c.Members != nil {
+		err = c.Members.CheckRemoval(name)
+	}
+	return server, err
+}
+
+// DescribeAgent returns what its removal would concern.
+func (c *Controllers) DescribeAgent(ctx context.Context, name string) (agent admin.Agent, err error) {
+	if agent.Server, err = c.checkRemoval(name); err != nil {
+		return agent, err
 	}
 	node, err := c.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	if agent.Registered = err == nil; err != nil && !apierrors.IsNotFound(err) {
@@ -54,8 +60,8 @@ func (c *Controllers) DescribeAgent(ctx context.Context, name string) (agent adm
 // RemoveAgent ends its certificates, bars its machine, and deletes its Node.
 func (c *Controllers) RemoveAgent(ctx context.Context, name string) error {
 	listed, _ := c.Records.Current.Get().Servers.Find(name)
-	agent, err := c.DescribeAgent(ctx, name)
-	if err == nil && agent.Server {
+	server, err := c.checkRemoval(name)
+	if err == nil && server {
 		err = c.remove(ctx, name)
 	}
 	if err != nil {

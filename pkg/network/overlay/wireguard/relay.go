@@ -24,7 +24,7 @@ func chooseRelay(links []Link, to *Link) *Link {
 
 // seekRelay goes by answers, and not by adverts. Those may be out of date, and newer ones can only come through the
 // relay itself: a watch that catches up passes through states in which the server reached nobody.
-func (c *contact) seekRelay(now time.Time, links []Link, server *Link) *Link {
+func (c *contact) seekRelay(now time.Time, links []Link, server, advised *Link) *Link {
 	var relays []*Link
 	for i := range links {
 		if links[i].Direct {
@@ -35,7 +35,7 @@ func (c *contact) seekRelay(now time.Time, links []Link, server *Link) *Link {
 		return nil
 	}
 	inUse := slices.IndexFunc(relays, func(relay *Link) bool { return relay.Name == c.relay })
-	switch advised := chooseRelay(links, server); {
+	switch {
 	case inUse < 0 && advised != nil:
 		return advised
 	case inUse < 0 || server.Silent && now.Sub(c.relaySince) >= relayTurn:
@@ -48,7 +48,7 @@ func (c *contact) seekRelay(now time.Time, links []Link, server *Link) *Link {
 func (c *contact) pickRelay(now time.Time, links []Link, to *Link) *Link {
 	relay := chooseRelay(links, to)
 	if to.Sought {
-		relay = c.seekRelay(now, links, to)
+		relay = c.seekRelay(now, links, to, relay)
 	}
 	if relay != nil {
 		to.Relay = relay.Name
