@@ -20,6 +20,11 @@ func TestSchemasAreThereWhenAskedFor(t *testing.T) {
 	mustMention(t, s.Kubectl(t, "get", "--raw", "/openapi/v3"), `"api/v1"`, `"apis/batch/v1"`, `"apis/apiregistration.k8s.io/v1"`)
 }
 
+func TestKindsPrintTheirOwnColumns(t *testing.T) {
+	mustMention(t, shared(t).Kubectl(t, "get", "-A", "nodes,services,priorityclasses,clusterrolebindings,leases"),
+		`STATUS +ROLES`, `TYPE +CLUSTER-IP`, `VALUE +GLOBAL-DEFAULT`, `ROLE +AGE`, `HOLDER +AGE`)
+}
+
 func TestAdmissionPoliciesAreTypeChecked(t *testing.T) {
 	policies := shared(t).AdmissionregistrationV1().ValidatingAdmissionPolicies()
 	created, err := policies.Create(t.Context(), &admissionv1.ValidatingAdmissionPolicy{

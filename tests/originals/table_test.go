@@ -45,6 +45,21 @@ var originals = map[string][]original{
 		decl(kubernetes, "cmd/kube-apiserver/app/server.go", "Run", "710fff8a"),
 		decl(kubernetes, "cmd/kube-apiserver/app/server.go", "CreateServerChain", "7fd392ae"),
 	},
+	"pkg/upstream/controlplane/groups.go": {
+		decl(apiserver, "pkg/server/genericapiserver.go", "GenericAPIServer.InstallAPIGroups", "a8e6b45b"),
+		decl(kubernetes, "pkg/printers/tablegenerator.go", "HumanReadableGenerator", "ac75e74f"),
+		decl(kubernetes, "pkg/printers/tablegenerator.go", "HumanReadableGenerator.GenerateTable", "acf9748b"),
+	},
+	"pkg/upstream/controlplane/roles.go": {
+		decl(kubernetes, "pkg/registry/rbac/rest/storage_rbac.go", "RESTStorageProvider.PostStartHook", "e6ed8817"),
+		decl(kubernetes, "pkg/registry/rbac/rest/storage_rbac.go", "PolicyData.EnsureRBACPolicy", "60d0936b"),
+		decl(kubernetes, "pkg/registry/rbac/rest/storage_rbac.go", "primeAggregatedClusterRoles", "66651dda"),
+		decl(kubernetes, "pkg/registry/rbac/rest/storage_rbac.go", "primeSplitClusterRoleBindings", "a218ccc9"),
+	},
+	"pkg/server/controllers/readiness.go": {
+		text(kubernetes, "pkg/registry/rbac/rest/storage_rbac.go", `"rbac/bootstrap-roles"`),
+		text(kubernetes, "pkg/registry/scheduling/rest/storage_scheduling.go", `"scheduling/bootstrap-system-priority-classes"`),
+	},
 	"pkg/upstream/controlplane/controlplane.go": {
 		decl(kubernetes, "cmd/kube-apiserver/app/server.go", "NewAPIServerCommand", "2250f07b"),
 	},

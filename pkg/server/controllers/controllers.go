@@ -143,9 +143,7 @@ func (c *Controllers) Keys() encryption.Keys {
 
 // GrantAccess waits for the API, gives skerry's parts their roles, and lets nodes join.
 func (c *Controllers) GrantAccess(ctx context.Context, _ func()) error {
-	if err := c.retry(ctx, "the apiserver is not ready", func(ctx context.Context) error {
-		return apiReady(ctx, c.client.Discovery().RESTClient())
-	}); err != nil {
+	if err := c.awaitAPI(ctx, sleepingHooks...); err != nil {
 		return err
 	}
 	if err := c.retry(ctx, "skerry's roles cannot be applied", c.installer.Access); err != nil {
@@ -155,7 +153,7 @@ func (c *Controllers) GrantAccess(ctx context.Context, _ func()) error {
 		return err
 	}
 	c.JoinAPI.Admit(c.passwords())
-	return nil
+	return c.awaitAPI(ctx)
 }
 
 // Run calls serving once the Nodes are known, and then stands for election.

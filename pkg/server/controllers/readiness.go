@@ -11,9 +11,22 @@ import (
 
 var failedCheck = regexp.MustCompile(`(?m)^\[-\](\S+) failed`)
 
+// sleepingHooks wait for a second before their first try, which is time enough to grant access.
+var sleepingHooks = []string{"poststarthook/rbac/bootstrap-roles", "poststarthook/scheduling/bootstrap-system-priority-classes"}
+
+func (c *Controllers) awaitAPI(ctx context.Context, except ...string) error {
+	return c.retry(ctx, "the apiserver is not ready", func(ctx context.Context) error {
+		return apiReady(ctx, c.admin.Discovery().RESTClient(), except...)
+	})
+}
+
 // apiReady names the checks that fail. The apiserver's own answer lists some forty that do not.
-func apiReady(ctx context.Context, client rest.Interface) error {
-	answer, err := client.Get().AbsPath("/readyz").DoRaw(ctx)
+func apiReady(ctx context.Context, client rest.Interface, except ...string) error {
+	request := client.Get().AbsPath("/readyz")
+	for _, check := range except {
+		request.Param("exclude", check)
+	}
+	answer, err := request.DoRaw(ctx)
 	var failed []string
 	for _, match := range failedCheck.FindAllSubmatch(answer, -1) {
 		failed = append(failed, string(match[1]))

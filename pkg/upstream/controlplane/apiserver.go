@@ -33,6 +33,9 @@ func (c *ControlPlane) runAPIServer(ctx context.Context, options apiserveroption
 	}
 	generic := config.KubeAPIs.ControlPlane.Generic
 	generic.SkipOpenAPIInstallation = true
+	if err := seedRolesEarly(generic); err != nil {
+		return err
+	}
 	var history histories
 	history.follow(&generic.RESTOptionsGetter, &config.Aggregator.GenericConfig.RESTOptionsGetter,
 		&config.ApiExtensions.GenericConfig.RESTOptionsGetter, &config.ApiExtensions.ExtraConfig.CRDRESTOptionsGetter)
@@ -58,7 +61,7 @@ func (c *ControlPlane) runAPIServer(ctx context.Context, options apiserveroption
 	if !ok {
 		return errors.New("the aggregator does not delegate to the Kubernetes API")
 	}
-	forgetPatterns(kube.Handler.GoRestfulContainer)
+	slimGroups(installedGroups(kube))
 	for root, handler := range c.Paths {
 		chain.GenericAPIServer.Handler.NonGoRestfulMux.UnlistedHandle(root, handler)
 		chain.GenericAPIServer.Handler.NonGoRestfulMux.UnlistedHandlePrefix(root+"/", handler)
@@ -77,5 +80,9 @@ func (c *ControlPlane) runAPIServer(ctx context.Context, options apiserveroption
 		return err
 	}
 	forgetSchemas(documents)
+	for server := chain.GenericAPIServer; server != nil; server, _ = server.NextDelegate().(*genericapiserver.GenericAPIServer) {
+		slimRoutes(server.Handler.GoRestfulContainer)
+		forgetCallers(server.Handler.NonGoRestfulMux)
+	}
 	return prepared.Run(ctx)
 }

@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"reflect"
@@ -10,6 +11,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/kubernetes"
 	"k8s.io/apiserver/pkg/server"
+	"k8s.io/apiserver/pkg/server/mux"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
 )
@@ -20,13 +22,37 @@ func TestUpstreamsRouterDoesWithoutPatterns(t *testing.T) {
 	service.Route(service.GET("/pods/{name}/proxy/{path:*}").To(func(r *restful.Request, w *restful.Response) {
 		_, _ = w.Write([]byte(r.PathParameter("name") + " " + r.PathParameter("path"))) // A recorder takes all.
 	}))
-	forgetPatterns(handler.GoRestfulContainer.Add(service))
+	slimRoutes(handler.GoRestfulContainer.Add(service))
 	if !reflect.ValueOf(service.Routes()[0]).FieldByName("pathExpr").IsNil() {
 		t.Error("the route has kept its pattern")
 	}
 	answer := httptest.NewRecorder()
 	if handler.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/api/pods/web/proxy/a/b", nil)); answer.Body.String() != "web a/b" {
 		t.Errorf("got %d %q", answer.Code, answer.Body)
+	}
+}
+
+func TestRoutesShareOnlyEqualParameters(t *testing.T) {
+	service := new(restful.WebService).Path("/api")
+	for i, description := range []string{"of a pod", "of a node", "of a pod"} {
+		service.Route(service.GET(fmt.Sprint("/", i)).Param(service.QueryParameter("name", description)).To(func(*restful.Request, *restful.Response) {}))
+	}
+	slimRoutes(restful.NewContainer().Add(service))
+	routes := service.Routes()
+	if pod, node, again := routes[0].ParameterDocs[0], routes[1].ParameterDocs[0], routes[2].ParameterDocs[0]; pod != again || node.Data().Description != "of a node" {
+		t.Errorf("the parameters are %p, %+v and %p", pod, node.Data(), again)
+	}
+}
+
+func TestUpstreamsMuxDoesWithoutCallers(t *testing.T) {
+	paths := mux.NewPathRecorderMux("test")
+	paths.HandleFunc("/a", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTeapot) })
+	forgetCallers(paths)
+	paths.HandleFunc("/b", http.NotFound)
+	answer := httptest.NewRecorder()
+	paths.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/a", nil))
+	if kept := reflect.ValueOf(paths).Elem().FieldByName("pathStacks").Len(); kept != 1 || answer.Code != http.StatusTeapot {
+		t.Errorf("%d callers are kept, and the answer is %d", kept, answer.Code)
 	}
 }
 
