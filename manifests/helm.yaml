@@ -13,7 +13,7 @@
                       ignoreUpdates: {type: boolean, description: "The Secret may be missing, and a change to it upgrades nothing."}
                 failurePolicy: {type: string, enum: [retry, abort, reinstall], description: "What follows a failed release; retry unless set."}
                 serverSide: {x-kubernetes-preserve-unknown-fields: true, description: "true, false or auto."}
-                forceConflicts: {type: boolean}
+                forceConflicts: {type: boolean, description: An upgrade wins over others' changes to its fields; true unless set.}
 {{- end -}}
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -44,31 +44,36 @@ spec:
               type: object
               properties:
                 chart: {type: string, description: "A name in repo, or the https:// or oci:// address of a chart."}
-                version: {type: string}
-                repo: {type: string}
+                version: {type: string, description: A version or a range; the newest unless set.}
+                repo: {type: string, description: The address of a chart repository.}
                 chartContent: {type: string, description: A chart's archive in base64. It beats chart.}
-                repoCA: {type: string}
-                repoCAConfigMap: {type: object, properties: {name: {type: string}}}
-                authSecret: {type: object, properties: {name: {type: string}}}
-                authPassCredentials: {type: boolean}
-                dockerRegistrySecret: {type: object, properties: {name: {type: string}}}
-                insecureSkipTLSVerify: {type: boolean}
-                plainHTTP: {type: boolean}
+                repoCA: {type: string, description: "Certificate authorities to trust besides the host's, as PEM."}
+                repoCAConfigMap: {type: object, properties: {name: {type: string}}, description: A ConfigMap with more of them.}
+                authSecret: {type: object, properties: {name: {type: string}}, description: A Secret with username and password.}
+                authPassCredentials: {type: boolean, description: Send authSecret to other hosts than the named one too.}
+                dockerRegistrySecret: {type: object, properties: {name: {type: string}}, description: "A Secret with .dockerconfigjson, for a registry."}
+                insecureSkipTLSVerify: {type: boolean, description: Trust any certificate.}
+                plainHTTP: {type: boolean, description: Reach the registry without TLS.}
                 {{- template "tuning" }}
                 set:
                   type: object
                   description: Single values by their paths. They beat all others.
                   additionalProperties: {x-kubernetes-preserve-unknown-fields: true}
-                targetNamespace: {type: string, maxLength: 63, pattern: '^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$'}
-                createNamespace: {type: boolean}
+                targetNamespace:
+                  type: string
+                  description: Where the release goes; this namespace unless set. A release cannot move.
+                  maxLength: 63
+                  pattern: '^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$'
+                createNamespace: {type: boolean, description: Make targetNamespace if it is missing.}
                 timeout: {type: string, description: "How long Helm waits for a hook; 5m unless set."}
-                takeOwnership: {type: boolean}
+                takeOwnership: {type: boolean, description: Take up objects that exist and are not the release's.}
                 driver:
                   type: string
+                  description: Where Helm keeps the release's record. It cannot be changed.
                   enum: [secret, configmap]
                   default: secret
                   x-kubernetes-validations: [{rule: self == oldSelf, message: a release cannot change its driver}]
-                backOffLimit: {type: integer, format: int32, minimum: 0}
+                backOffLimit: {type: integer, format: int32, minimum: 0, description: How often a failed release is tried again; 1000 unless set.}
                 helmVersion: {type: string, description: No effect.}
                 bootstrap: {type: boolean, description: No effect; no chart needs a pod network to be installed.}
                 jobImage: {type: string, description: No effect; there is no Job.}

@@ -16,8 +16,17 @@ func TestSchemasAreThereWhenAskedFor(t *testing.T) {
 		mustMention(t, s.Kubectl(t, "explain", "-o", output, "pod.spec.hostNetwork"), `hostNetwork <boolean>`, `host's network namespace`)
 		mustMention(t, s.Kubectl(t, "explain", "-o", output, "deployment.spec.replicas"), `replicas <integer>`)
 		mustMention(t, s.Kubectl(t, "explain", "-o", output, "crd.spec.scope"), `scope <string>`)
+		mustMention(t, s.Kubectl(t, "explain", "-o", output, "podmetrics.containers"), `usage\s+<map`)
+	}
+	if fields := s.Kubectl(t, "explain", "helmchart.spec"); strings.Count(fields, "<no description>") > 1 { // The spec's own.
+		t.Errorf("a field of a HelmChart has no description:\n%s", fields)
 	}
 	mustMention(t, s.Kubectl(t, "get", "--raw", "/openapi/v3"), `"api/v1"`, `"apis/batch/v1"`, `"apis/apiregistration.k8s.io/v1"`)
+}
+
+func TestControllersWriteAsSkerry(t *testing.T) {
+	mustMention(t, shared(t).Kubectl(t, "get", "-n", "kube-system", "deployment/coredns", "--show-managed-fields",
+		"-o", `jsonpath={.metadata.managedFields[?(@.subresource=="status")].manager}`), `^skerry$`)
 }
 
 func TestKindsPrintTheirOwnColumns(t *testing.T) {

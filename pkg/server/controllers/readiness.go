@@ -22,11 +22,7 @@ func (c *Controllers) awaitAPI(ctx context.Context, except ...string) error {
 
 // apiReady names the checks that fail. The apiserver's own answer lists some forty that do not.
 func apiReady(ctx context.Context, client rest.Interface, except ...string) error {
-	request := client.Get().AbsPath("/readyz")
-	for _, check := range except {
-		request.Param("exclude", check)
-	}
-	answer, err := request.DoRaw(ctx)
+	answer, err := readyz(client, except...).DoRaw(ctx)
 	var failed []string
 	for _, match := range failedCheck.FindAllSubmatch(answer, -1) {
 		failed = append(failed, string(match[1]))
@@ -39,6 +35,13 @@ func apiReady(ctx context.Context, client rest.Interface, except ...string) erro
 
 // CheckAPI fails unless the apiserver is ready, whatever the datastore does.
 func (c *Controllers) CheckAPI(ctx context.Context) error {
-	return c.admin.Discovery().RESTClient().Get().AbsPath("/readyz").
-		Param("exclude", "etcd").Param("exclude", "etcd-readiness").MaxRetries(0).Do(ctx).Error()
+	return readyz(c.admin.Discovery().RESTClient(), "etcd", "etcd-readiness").MaxRetries(0).Do(ctx).Error()
+}
+
+func readyz(client rest.Interface, except ...string) *rest.Request {
+	request := client.Get().AbsPath("/readyz")
+	for _, check := range except {
+		request.Param("exclude", check)
+	}
+	return request
 }

@@ -67,7 +67,7 @@ func (s Spec) openStore(ctx context.Context, problems *health.Tracker) (*store, 
 		}
 		if !s.Datastore.Shared() {
 			return nil, health.New("datastore-unusable", "cannot use the datastore: %v", err).
-				Fix("check that its disk has room and can be written, or run `skerry snapshot restore`")
+				Fix("check that its disk has room and can be written, and that no other program has locked it; as a last resort, run `skerry snapshot restore`")
 		}
 		problems.Set("datastore", s.datastoreDown(err))
 	}

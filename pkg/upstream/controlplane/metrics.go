@@ -2,6 +2,7 @@ package controlplane
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,10 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/endpoints/openapi"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	listers "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/kube-openapi/pkg/validation/spec"
 	apiserver "k8s.io/kubernetes/cmd/kube-apiserver/app"
 	kubeletclient "k8s.io/kubernetes/pkg/kubelet/client"
 	metricsapi "sigs.k8s.io/metrics-server/pkg/api"
@@ -37,12 +40,25 @@ func serveMetrics(ctx context.Context, kube *genericapiserver.GenericAPIServer, 
 	if err != nil {
 		return err
 	}
+	nameMetricsKinds(config.KubeAPIs.ControlPlane.Generic)
 	if err := metricsapi.Install(store, runningPods{pods: core.Pods().Lister()}, nodes, kube, nil); err != nil {
 		return err
 	}
 	scrape := scraper.NewScraper(nodes, kubelets, scrapeTimeout, nil)
 	go wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) { store.Store(scrape.Scrape(ctx)) }, metricsResolution)
 	return nil
+}
+
+// nameMetricsKinds marks their schemas with their kinds, by which `kubectl explain` finds them.
+func nameMetricsKinds(config *genericapiserver.Config) {
+	builtin, metrics := config.OpenAPIV3Config.GetDefinitionName, openapi.NewDefinitionNamer(metricsapi.Scheme)
+	name := func(definition string) (string, spec.Extensions) {
+		if strings.HasPrefix(definition, "io.k8s.metrics.") {
+			return metrics.GetDefinitionName(definition)
+		}
+		return builtin(definition)
+	}
+	config.OpenAPIConfig.GetDefinitionName, config.OpenAPIV3Config.GetDefinitionName = name, name
 }
 
 func metricsClient(kubelets kubeletclient.KubeletClientConfig) (scraperclient.KubeletMetricsGetter, error) {

@@ -22,7 +22,10 @@ import (
 )
 
 // FULL syncs each commit; kine's default, NORMAL, can lose acknowledged writes in a power cut.
-const sqliteOptions = "_pragma=busy_timeout(30000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_txlock=immediate&_kine_disable_startup_vacuum"
+const sqliteOptions = awaitLocks + "&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_txlock=immediate&_kine_disable_startup_vacuum"
+
+// awaitLocks belongs in every connection's options, since a backup or a monitor may have the file open.
+const awaitLocks = "_pragma=busy_timeout(30000)"
 
 // SQLite is kine on a file.
 type SQLite struct {
@@ -110,7 +113,7 @@ func openFile(ctx context.Context, path string) (*SQLite, error) {
 
 // setPageSize halves that of a new database. Each write logs a whole page of the table and of each index.
 func setPageSize(ctx context.Context, path string) error {
-	connector, err := modernc.NewConnector((&url.URL{Scheme: "file", Path: path}).String())
+	connector, err := modernc.NewConnector((&url.URL{Scheme: "file", Path: path, RawQuery: awaitLocks}).String())
 	if err != nil {
 		return err
 	}

@@ -81,7 +81,7 @@ func checkIntegrity(ctx context.Context, path string) error {
 	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
 		return nil
 	}
-	source := url.URL{Scheme: "file", Path: path, RawQuery: "mode=ro&_pragma=busy_timeout(30000)"}
+	source := url.URL{Scheme: "file", Path: path, RawQuery: "mode=ro&" + awaitLocks}
 	connector, err := sqlite.NewConnector(source.String())
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"testing"
+	"time"
 )
 
 func openConnection(t *testing.T) *sql.Conn {
@@ -80,4 +81,22 @@ func TestACancelledQueryLeavesNoStatementBehind(t *testing.T) {
 	if err := conn.QueryRowContext(t.Context(), text, 2).Scan(&sum); err != nil || sum != 3 {
 		t.Errorf("the same text then gave %d: %v", sum, err)
 	}
+}
+
+func TestANewDatabaseWaitsForAnotherProgramsLock(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "state.db")
+	other, err := sql.Open("sqlite", path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	other.SetMaxOpenConns(1)
+	if _, err := other.ExecContext(t.Context(), "BEGIN; SELECT * FROM sqlite_schema"); err != nil {
+		t.Fatal(err)
+	}
+	time.AfterFunc(300*time.Millisecond, func() { _ = other.Close() }) // If it stays open, the test fails below.
+	store, err := OpenSQLite(t.Context(), path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	store.Close()
 }

@@ -10,6 +10,21 @@ import (
 	"skerry/tests/lab/bounded"
 )
 
+func TestAGateThatCannotWorkIsRefusedByName(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	const plain = withoutAddons + "disable-agent: true\n"
+	server := lab.StartServer(t, l.Host(t, "server", l.LAN(t, homeIPv4)), lab.Options{Config: plain}).Server
+	gates := plain + "kube-apiserver-arg:\n- runtime-config=api/all=true\n- feature-gates=AllAlpha=true,AllBeta=true"
+	for _, gate := range []string{"ControllerManagerReleaseLeaderElectionLockOnExit", "ClientsPreferCBOR"} {
+		server.Options.Config = gates
+		mustRefuseToRun(t, server, `error: the feature gate `+gate+` cannot be on.*set `+gate+`=false`)
+		gates += "," + gate + "=false"
+	}
+	server.Options.Config = gates
+	server.Restart(t)
+}
+
 // With this gate a watch outlives its handlers, among them the one with which skerry ends a revoked user's watches.
 func TestAWatchInItsOwnGoroutineStaysOpen(t *testing.T) {
 	onlyInTheLongRun(t)
