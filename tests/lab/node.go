@@ -79,16 +79,3 @@ func AbsentNode(n int) *corev1.Node {
 		Annotations: map[string]string{"skerry.io/internal-ip": fmt.Sprint("172.20.0.", n+1)},
 	}}
 }
-
-// AwaitCached waits until the node could start these pods with no server, as its cache has each as a ready endpoint.
-func (n *Node) AwaitCached(t T, pods ...string) {
-	t.Helper()
-	for _, pod := range pods {
-		Eventually(t, n.Name+" to cache pod "+pod, func() error {
-			_, err := n.Exec("sh", "-ec", `cd `+DataDir+`/agent/offline; test -f index.json; cd objects
-				grep -ls "\"name\": *\"$0" pods/* | xargs grep -qs '"podIP"' /dev/null
-				grep -qs "\"name\": *\"$0" endpointslices*/*`, pod)
-			return err
-		})
-	}
-}
