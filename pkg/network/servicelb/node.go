@@ -253,13 +253,20 @@ func (n *node) apply(damaged bool) {
 	if err := atomicfile.WriteJSON(recordFile(n.Held.runDir), n.Held.record); err != nil {
 		n.Log.Debug("the load balancer's state is not recorded", "error", err)
 	}
-	if n.tableErr = n.Held.program(0); n.tableErr == nil && !state.Userspace {
-		n.sweeper.Changed(n.swept, state)
-		n.swept = state
+	if n.tableErr = nil; !state.Userspace {
+		n.tableErr = n.changeRules(state, func() error { return n.Held.program(0) })
 	}
 	if !reflect.DeepEqual(before.Path, state.Path) {
 		n.pathChecked = time.Time{}
 	}
+}
+
+func (n *node) changeRules(to model.State, program func() error) error {
+	err := n.sweeper.Change(n.swept, to, program)
+	if err == nil {
+		n.swept = to
+	}
+	return err
 }
 
 // checkPath repairs and probes the return path, and reports whether it now reaches other peers.
@@ -337,10 +344,8 @@ func (n *node) remove(p plan.Plan) {
 	n.Held.record.State, n.decision = model.State{}, nil
 	err := errors.Join(returnpath.Remove(), os.RemoveAll(recordFile(n.Held.runDir)), os.RemoveAll(n.holdersFile()))
 	if p.Firewall.NFTables {
-		err = errors.Join(err, n.Held.table.Remove())
-		n.sweeper.Changed(n.swept, model.State{})
+		err = errors.Join(err, n.changeRules(model.State{}, n.Held.table.Remove))
 	}
-	n.swept = model.State{}
 	if n.removed = err == nil; n.removed {
 		n.Problems.Set("servicelb")
 		return

@@ -235,6 +235,42 @@ func TestKernelBusyFlowsFollowChanges(t *testing.T) {
 	})
 }
 
+// The sweep for a deleted Service is still reading a large table when the Service comes back.
+func TestKernelASweepSparesTheFlowsOfLaterRules(t *testing.T) {
+	r := newRig(t)
+	r.publish(80, r.a)
+	r.sync(t)
+	entry, filler := r.a.addrs[0], r.a.ListenPacket(t, "udp", "127.0.0.1:0")
+	for port := 1024; port <= 65535; port++ {
+		if _, err := filler.WriteTo(nil, &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	syncEntry := func() { r.a.in(t, func() { r.a.loop.sync(true) }) }
+	r.unpublish(80)
+	syncEntry()
+	r.publish(80, r.a)
+	syncEntry()
+	conns := make([]net.Conn, 20)
+	for i := range conns {
+		conn, err := r.lan.DialContext(t.Context(), "tcp", lab.At(entry, 80))
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = conn.Close() })
+		conns[i] = conn
+	}
+	// A connection that the kernel has forgotten now goes to the other pod, which resets it.
+	witness := flow{r.lan.ListenPacket(t, "udp", ":0")}
+	witness.await(t, entry, 80, r.a.pod)
+	r.publish(80, r.b)
+	syncEntry()
+	witness.await(t, entry, 80, r.b.pod)
+	for _, conn := range conns {
+		wantAnswerOn(t, conn, r.a.pod)
+	}
+}
+
 func wantAnswerOn(t *testing.T, conn net.Conn, server *machine) {
 	t.Helper()
 	_ = conn.SetDeadline(time.Now().Add(10 * time.Second))

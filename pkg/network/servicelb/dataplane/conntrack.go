@@ -26,8 +26,9 @@ import (
 type Sweeper struct {
 	wake latest.Signal
 
-	mu      sync.Mutex
+	mu      sync.Mutex // held while the kernel's rules change, so that they are never ahead of state
 	state   model.State
+	index   *model.Index // of state, once a sweep has needed it
 	touched map[model.Socket]model.Frontend
 }
 
@@ -36,8 +37,14 @@ func NewSweeper() *Sweeper {
 	return &Sweeper{touched: map[model.Socket]model.Frontend{}}
 }
 
-// Changed tells that the kernel's rules went from before to after.
-func (s *Sweeper) Changed(before, after model.State) {
+// Change has program take the kernel's rules from before to after. A sweep follows, unless that fails.
+func (s *Sweeper) Change(before, after model.State, program func() error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := program(); err != nil {
+		return err
+	}
+	s.state, s.index = after, nil
 	same := map[string]bool{"": true}
 	for name, target := range after.Targets {
 		same[name] = target.Equal(before.Targets[name])
@@ -46,9 +53,6 @@ func (s *Sweeper) Changed(before, after model.State) {
 	for _, f := range before.AllFrontends() {
 		gone[f] = true
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.state = after
 	for _, f := range after.AllFrontends() {
 		if !gone[f] || !same[f.Inside] || !same[f.Outside] {
 			s.touched[f.Socket] = f
@@ -68,15 +72,14 @@ func (s *Sweeper) Changed(before, after model.State) {
 	if len(s.touched) > 0 {
 		s.wake.Raise()
 	}
+	return nil
 }
 
 // Run sweeps after each change until ctx ends.
 func (s *Sweeper) Run(ctx context.Context, log *slog.Logger) {
 	reconcile.Loop{Inputs: []reconcile.Input{&s.wake}}.Run(ctx, func(ctx context.Context, _ bool) reconcile.Next {
-		s.mu.Lock()
-		filter := stale{index: s.state.Index(), touched: s.touched}
-		s.touched = map[model.Socket]model.Frontend{}
-		s.mu.Unlock()
+		filter := s.begin()
+		defer s.end()
 		if len(filter.touched) == 0 {
 			return reconcile.Done
 		}
@@ -92,8 +95,36 @@ func (s *Sweeper) Run(ctx context.Context, log *slog.Logger) {
 	})
 }
 
+func (s *Sweeper) begin() stale {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	filter := stale{sweeper: s, touched: s.touched}
+	s.touched = map[model.Socket]model.Frontend{}
+	return filter
+}
+
+func (s *Sweeper) end() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.index = nil
+}
+
+// current returns the kernel's rules as they are now, and what they last had at a frontend's socket.
+// They may have changed since the sweep began, and older rules would condemn the flows that newer ones made.
+func (s *Sweeper) current(frontend model.Frontend) (*model.Index, model.Frontend) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.index == nil {
+		s.index = s.state.Index()
+	}
+	if later, touched := s.touched[frontend.Socket]; touched {
+		frontend = later
+	}
+	return s.index, frontend
+}
+
 type stale struct {
-	index   *model.Index
+	sweeper *Sweeper
 	touched map[model.Socket]model.Frontend
 }
 
@@ -116,7 +147,8 @@ func (s stale) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 		return false
 	}
 	client := ipfamily.AddrOf(flow.Forward.SrcIP)
-	target, served := s.index.Target(socket, client)
+	index, frontend := s.sweeper.current(frontend)
+	target, served := index.Target(socket, client)
 	tcp, isTCP := flow.ProtoInfo.(*netlink.ProtoInfoTCP)
 	established := isTCP && tcp.State != nl.TCP_CONNTRACK_SYN_SENT
 	endpoint := model.Endpoint{Addr: netip.AddrPortFrom(ipfamily.AddrOf(flow.Reverse.SrcIP), flow.Reverse.SrcPort), NextHop: model.NextHop(flow.Mark >> 24)}
