@@ -8,11 +8,13 @@
                     type: object
                     required: [name]
                     properties:
-                      name: {type: string}
-                      keys: {type: array, items: {type: string}}
-                      ignoreUpdates: {type: boolean, description: "The Secret may be missing, and a change to it upgrades nothing."}
+                      name: {type: string, description: The Secret's name.}
+                      keys: {type: array, items: {type: string}, description: The keys to read. An item without any has no effect.}
+                      ignoreUpdates:
+                        type: boolean
+                        description: A change to the Secret upgrades nothing. It may be missing as long as the release has no values from it.
                 failurePolicy: {type: string, enum: [retry, abort, reinstall], description: "What follows a failed release; retry unless set."}
-                serverSide: {x-kubernetes-preserve-unknown-fields: true, description: "true, false or auto."}
+                serverSide: {x-kubernetes-preserve-unknown-fields: true, description: "Whether Helm uses server-side apply: true, false or auto; auto unless set."}
                 forceConflicts: {type: boolean, description: An upgrade wins over others' changes to its fields; true unless set.}
 {{- end -}}
 apiVersion: apiextensions.k8s.io/v1
@@ -42,6 +44,7 @@ spec:
           properties:
             spec:
               type: object
+              description: The chart, its values, and how it is installed.
               properties:
                 chart: {type: string, description: "A name in repo, or the https:// or oci:// address of a chart."}
                 version: {type: string, description: A version or a range; the newest unless set.}
@@ -79,7 +82,17 @@ spec:
                 jobImage: {type: string, description: No effect; there is no Job.}
                 podSecurityContext: {type: object, x-kubernetes-preserve-unknown-fields: true, description: No effect; there is no Job.}
                 securityContext: {type: object, x-kubernetes-preserve-unknown-fields: true, description: No effect; there is no Job.}
-            status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+            status:
+              type: object
+              description: What became of the release. Fields that are not listed are skerry's own records.
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                conditions:
+                  type: array
+                  description: Ready and Failed, each with a reason and a message.
+                  items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                namespace: {type: string, description: Where the release is.}
+                revision: {type: integer, description: The release's revision.}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -100,5 +113,6 @@ spec:
           properties:
             spec:
               type: object
+              description: What overrides the HelmChart's own fields.
               properties:
                 {{- template "tuning" }}

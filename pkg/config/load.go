@@ -108,6 +108,7 @@ func (l *loader) finish() (Result, error) {
 		l.checkControl()
 		l.checkDatastore()
 		l.checkCluster()
+		l.checkGates()
 	}
 	l.checkBGPPeers()
 	l.checkArgs()

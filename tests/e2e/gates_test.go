@@ -18,7 +18,7 @@ func TestAGateThatCannotWorkIsRefusedByName(t *testing.T) {
 	gates := plain + "kube-apiserver-arg:\n- runtime-config=api/all=true\n- feature-gates=AllAlpha=true,AllBeta=true"
 	for _, gate := range []string{"ControllerManagerReleaseLeaderElectionLockOnExit", "ClientsPreferCBOR"} {
 		server.Options.Config = gates
-		mustRefuseToRun(t, server, `error: the feature gate `+gate+` cannot be on.*set `+gate+`=false`)
+		mustRefuseToRun(t, server, `kube-apiserver-arg turns on the feature gate `+gate+`.*add `+gate+`=false`)
 		gates += "," + gate + "=false"
 	}
 	server.Options.Config = gates

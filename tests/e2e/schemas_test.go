@@ -18,8 +18,10 @@ func TestSchemasAreThereWhenAskedFor(t *testing.T) {
 		mustMention(t, s.Kubectl(t, "explain", "-o", output, "crd.spec.scope"), `scope <string>`)
 		mustMention(t, s.Kubectl(t, "explain", "-o", output, "podmetrics.containers"), `usage\s+<map`)
 	}
-	if fields := s.Kubectl(t, "explain", "helmchart.spec"); strings.Count(fields, "<no description>") > 1 { // The spec's own.
-		t.Errorf("a field of a HelmChart has no description:\n%s", fields)
+	for _, path := range []string{"helmchart.spec", "helmchart.spec.valuesSecrets", "helmchart.status", "helmchartconfig.spec"} {
+		if fields := s.Kubectl(t, "explain", path); strings.Contains(fields, "<no description>") || strings.Contains(fields, "<empty>") {
+			t.Errorf("%s lacks a description:\n%s", path, fields)
+		}
 	}
 	mustMention(t, s.Kubectl(t, "get", "--raw", "/openapi/v3"), `"api/v1"`, `"apis/batch/v1"`, `"apis/apiregistration.k8s.io/v1"`)
 }

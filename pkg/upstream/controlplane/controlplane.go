@@ -65,9 +65,6 @@ func NewControlPlane(apiArgs, controllerArgs, schedulerArgs []string) (*ControlP
 	if err := plane.api.GenericServerRunOptions.ComponentGlobalsRegistry.Set(); err != nil {
 		return nil, cmdline.Rejected("the feature-gates arguments", err)
 	}
-	if err := checkGates(feature.DefaultFeatureGate); err != nil {
-		return nil, err
-	}
 	if err := logsapi.ValidateAndApply(plane.api.Logs, feature.DefaultFeatureGate); err != nil {
 		return nil, cmdline.Rejected("the logging arguments", err)
 	}
