@@ -17,7 +17,7 @@ import (
 
 // datastoreFiles are the local datastores, in the data directory.
 const datastoreFiles = `
-	server/db/state.db server/db/state.db-wal server/db/state.db-shm server/db/state.db-revision
+	server/db/state.db server/db/state.db-wal server/db/state.db-journal server/db/state.db-shm server/db/state.db-revision
 	server/db/etcd/member server/db/etcd/authority.json server/db/etcd/peer.crt server/db/etcd/peer-ca.crt
 	server/db/etcd/removed server/db/etcd/behind server/db/etcd/rotate`
 

@@ -18,8 +18,8 @@ import (
 	"skerry/pkg/health"
 )
 
-// A database that was not closed has its newest commits in its log.
-var databaseFiles = []string{"state.db", "state.db-wal"}
+// A database that was not closed has its newest commits in its log, or what it must undo in its journal.
+var databaseFiles = []string{"state.db", "state.db-wal", "state.db-journal"}
 
 // Data is a server's data as one version sees it.
 type Data struct {
@@ -177,8 +177,8 @@ func copyDatabase(from, to string) error {
 	if _, err := os.Stat(filepath.Join(from, databaseFiles[0])); err != nil {
 		return err
 	}
-	// Another database's log, index and mark must not be taken for this one's.
-	for _, stale := range []string{"state.db-wal", "state.db-shm", "state.db-revision"} {
+	// Another database's log, journal, index and mark must not be taken for this one's.
+	for _, stale := range []string{"state.db-wal", "state.db-journal", "state.db-shm", "state.db-revision"} {
 		if err := atomicfile.Remove(filepath.Join(to, stale)); err != nil {
 			return err
 		}

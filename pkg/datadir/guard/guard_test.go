@@ -46,6 +46,7 @@ func TestOnlyAVersionThatNeverServedIsUndone(t *testing.T) {
 			}
 			write(t, next.Dir, "state.db", "touched")
 			write(t, next.Dir, "state.db-wal", "touched")
+			write(t, next.Dir, "state.db-journal", "touched")
 		}
 		want := "original"
 		if serves {
@@ -57,7 +58,8 @@ func TestOnlyAVersionThatNeverServedIsUndone(t *testing.T) {
 		undone, err := next.Undo()
 		database, readErr := os.ReadFile(next.Dir.Server("db", "state.db"))
 		_, noLog := os.Stat(next.Dir.Server("db", "state.db-wal"))
-		if err != nil || readErr != nil || undone == serves || string(database) != want || (noLog == nil) != serves {
+		_, noJournal := os.Stat(next.Dir.Server("db", "state.db-journal"))
+		if err != nil || readErr != nil || undone == serves || string(database) != want || (noLog == nil) != serves || (noJournal == nil) != serves {
 			t.Errorf("served %v: undone %v, %v, leaving %q", serves, undone, err, database)
 		}
 	}

@@ -45,7 +45,7 @@ func exists(path string) bool { return !atomicfile.Missing(path) }
 func SetAside(dir datadir.Dir, names ...string) (string, error) {
 	var files []string
 	for _, name := range names {
-		for _, suffix := range []string{"", "-wal", "-shm", storage.MarkSuffix} {
+		for _, suffix := range []string{"", "-wal", "-journal", "-shm", storage.MarkSuffix} {
 			if exists(dir.Server("db", name+suffix)) {
 				files = append(files, name+suffix)
 			}

@@ -72,8 +72,17 @@ func (s *SQLite) checkFile(ctx context.Context) error {
 	return s.damage.note(err)
 }
 
-// checkIntegrity reads all of a database that exists, and writes to neither it nor its log.
+// checkIntegrity reads all of a database that exists. It writes to neither it nor its log, except to roll back
+// a journal: the change to WAL mode leaves one if the power fails, and SQLite reads nothing until it is gone.
 func checkIntegrity(ctx context.Context, path string) error {
+	err := checkInMode(ctx, path, "ro")
+	if failure, ok := errors.AsType[*sqlite.Error](err); ok && failure.Code() == codes.SQLITE_READONLY_ROLLBACK {
+		return checkInMode(ctx, path, "rw")
+	}
+	return err
+}
+
+func checkInMode(ctx context.Context, path, mode string) error {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return err
@@ -81,7 +90,7 @@ func checkIntegrity(ctx context.Context, path string) error {
 	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
 		return nil
 	}
-	source := url.URL{Scheme: "file", Path: path, RawQuery: "mode=ro&" + awaitLocks}
+	source := url.URL{Scheme: "file", Path: path, RawQuery: "mode=" + mode + "&" + awaitLocks}
 	connector, err := sqlite.NewConnector(source.String())
 	if err != nil {
 		return err

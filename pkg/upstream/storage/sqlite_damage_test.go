@@ -3,6 +3,7 @@ package storage
 import (
 	"bytes"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"os"
@@ -61,6 +62,46 @@ func TestADamagedDatabaseIsNeitherOpenedNorChanged(t *testing.T) {
 		if now, err := os.ReadFile(path); err != nil || !bytes.Equal(now, content) {
 			t.Errorf("%s, it was changed: %v", name, err)
 		}
+	}
+}
+
+// cutShort returns a database with that content as a power cut leaves it, in a write that goes through a journal.
+func cutShort(t *testing.T, content []byte) string {
+	t.Helper()
+	live, left := filepath.Join(t.TempDir(), "state.db"), filepath.Join(t.TempDir(), "state.db")
+	overwrite(t, live, content)
+	db, err := sql.Open("sqlite", live)
+	check(t, err)
+	defer func() { check(t, db.Close()) }()
+	db.SetMaxOpenConns(1)
+	// The small cache makes SQLite write to the file before the commit.
+	_, err = db.ExecContext(t.Context(), "PRAGMA journal_mode=DELETE; PRAGMA cache_size=1; BEGIN; CREATE TABLE unfinished AS SELECT randomblob(1000000)")
+	check(t, err)
+	for _, suffix := range []string{"", "-journal"} {
+		written, err := os.ReadFile(live + suffix)
+		check(t, err)
+		overwrite(t, left+suffix, written)
+	}
+	return left
+}
+
+func TestAJournalThatAPowerCutLeftIsRolledBack(t *testing.T) {
+	_, whole := builtSQLite(t)
+	for name, before := range map[string]struct {
+		content []byte
+		entries int
+	}{"a new database": {}, "one with entries": {whole, len(entries())}} {
+		t.Run(name, func(t *testing.T) {
+			store := openSQLite(t, cutShort(t, before.content))
+			var kept, unfinished int
+			check(t, store.dialect.DB.QueryRowContext(t.Context(), `SELECT
+				(SELECT count(*) FROM kine WHERE length(value) = 1000),
+				(SELECT count(*) FROM sqlite_schema WHERE name = 'unfinished')`).Scan(&kept, &unfinished))
+			if kept != before.entries || unfinished != 0 {
+				t.Errorf("it has %d of %d entries, and %d unfinished tables", kept, before.entries, unfinished)
+			}
+			check(t, store.Put(t.Context(), "/skerry/new", []byte("x"), 0))
+		})
 	}
 }
 
