@@ -32,8 +32,9 @@ const (
 	ledgerNamespace = "kube-node-lease" // It exists from the start.
 	dbDir           = lab.DataDir + "/server/db"
 	// With no cache, a watch resumes from the datastore's own history after a restart.
+	// A snapshot that fell due on a full disk would stay a finding until its next try, which is minutes later.
 	durableConfig = "disable-agent: true\ndisable-scheduler: true\ndisable: coredns,servicelb,traefik,metrics-server,local-storage\n" +
-		"egress-selector-mode: cluster\nkube-apiserver-arg: watch-cache-sizes=configmaps#0\n"
+		"egress-selector-mode: cluster\nkube-apiserver-arg: watch-cache-sizes=configmaps#0\netcd-snapshot-schedule-cron: 0 0 29 2 *\n"
 )
 
 // ledger is what the servers have acknowledged, and what a watch has seen.
